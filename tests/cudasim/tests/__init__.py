@@ -1,0 +1,1 @@
+"""The simulator's own tests. Each module skips itself unless the simulator is installed."""
