@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: what differs between NumPy and CuPy, with no Tensor in sight."""

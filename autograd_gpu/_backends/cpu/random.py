@@ -1,0 +1,54 @@
+"""Random numbers from NumPy's Philox. ``kernels/philox.cu`` gives the same ones on a GPU."""
+
+import math
+
+import numpy as np
+
+from ..types import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, Array, ArrayType, Shape
+
+BLOCK_BYTES = 32  # what Philox4x64 makes from one counter
+# Uniform numbers have no more bits than their type holds, so none rounds up to one.
+PRECISION = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24, FLOAT64: 53, BOOL: 24, INT64: 63}
+
+
+def word_bytes(dtype: ArrayType) -> int:
+    return 8 if dtype.itemsize == 8 else 4
+
+
+def blocks_for(count: int, dtype: ArrayType) -> int:
+    return -(-count * word_bytes(dtype) // BLOCK_BYTES)
+
+
+def _uniform(words: Array, bits: int) -> Array:
+    real = FLOAT64 if words.itemsize == 8 else FLOAT32
+    return (words >> (8 * words.itemsize - bits)).astype(real) * 2.0**-bits
+
+
+def _normal(words: Array) -> Array:
+    """The Box-Muller transform of neighbouring pairs."""
+    uniform = _uniform(words, 53 if words.itemsize == 8 else 24)
+    radius, angle = np.sqrt(-2 * np.log(1 - uniform[::2])), 2 * math.pi * uniform[1::2]
+    uniform[::2], uniform[1::2] = radius * np.cos(angle), radius * np.sin(angle)
+    return uniform
+
+
+def draw(state: Array, shape: Shape, dtype: ArrayType, distribution: str, p: float) -> Array:
+    """Draw from ``state``, which holds the seed and the offset, and advance it.
+
+    ``distribution`` is uniform, normal, bernoulli (with probability ``p``) or integer (63 bits).
+    """
+    count = math.prod(shape)
+    blocks = blocks_for(count, dtype)
+    seed, offset = state.view(np.uint64).tolist()
+    state[1] += blocks
+    raw = np.random.Philox(key=seed, counter=offset).random_raw(4 * blocks)
+    words = raw.view(f"u{word_bytes(dtype)}")
+    if distribution == "normal":
+        values = _normal(words)
+    elif distribution == "integer":
+        values = words >> 1
+    else:
+        values = _uniform(words, PRECISION[dtype])
+        if distribution == "bernoulli":
+            values = values < p
+    return values[:count].astype(dtype, copy=False).reshape(shape)

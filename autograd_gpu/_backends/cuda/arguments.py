@@ -1,0 +1,136 @@
+"""Kernel arguments. RawKernel checks none, so each is converted by its declared type."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..layout import coalesce, span
+from ..types import BFLOAT16, Array, ArrayType, Shape, accumulator_type, as_scalar
+from . import faults
+
+C_TYPES: dict[ArrayType, str] = {
+    np.dtype(np.bool_): "bool",
+    np.dtype(np.uint8): "unsigned char",
+    np.dtype(np.int8): "signed char",
+    np.dtype(np.int16): "short",
+    np.dtype(np.int32): "int",
+    np.dtype(np.uint32): "unsigned",
+    np.dtype(np.int64): "long long",
+    np.dtype(np.uint64): "unsigned long long",
+    np.dtype(np.float16): "float16",
+    BFLOAT16: "bfloat16",
+    np.dtype(np.float32): "float",
+    np.dtype(np.float64): "double",
+    np.dtype(np.complex64): "complex64",
+    np.dtype(np.complex128): "complex128",
+}
+_ARRAY_TYPES = {name: dtype for dtype, name in C_TYPES.items()}
+VECTOR_BYTES = 16
+
+Converter = Callable[[Any], Any]
+
+
+class Struct(NamedTuple):
+    """A struct of 64-bit integers, passed by value."""
+
+    c_type: str
+    packed: Array
+
+    @classmethod
+    def of(cls, c_type: str, words: Sequence[int]) -> "Struct":
+        return cls(c_type, np.array([(words,)], [("words", np.int64, (len(words),))]))
+
+
+def rank_class(*shapes: Shape) -> int:
+    """The ``RANK`` to compile for. There are few, so a new shape seldom means a compilation."""
+    rank = max(map(len, shapes))
+    return 4 if rank <= 4 else -(-rank // 8) * 8
+
+
+def layout_struct(shape: Shape, strides: Sequence[Shape], rank: int) -> Struct:
+    """The ``Layout`` of ``kernels/layout.cuh`` for several arrays of one shape."""
+    padding = [0] * (rank - len(shape))
+    words = [len(shape)]
+    for row in (shape, *strides):
+        words += [*reversed(row), *padding]
+    return Struct.of(f"Layout<{rank}, {len(strides)}>", words)
+
+
+def index_type(shape: Shape, strides: Sequence[Shape]) -> str:
+    """Division is several times faster in 32 bits, so use them when every offset fits."""
+    largest = max(math.prod(shape), *(span(shape, each) for each in strides))
+    backwards = any(stride < 0 for each in strides for stride in each)
+    return "unsigned" if largest < 2**31 and not backwards else "long long"
+
+
+class Walk(NamedTuple):
+    """How a kernel visits several arrays together: ``RANK``, ``Index`` and the ``Layout``."""
+
+    rank: int
+    index_type: str
+    layout: Struct
+
+    @classmethod
+    def over(cls, shape: Shape, strides: Sequence[Shape]) -> "Walk":
+        shape, strides = coalesce(shape, strides)
+        rank = rank_class(shape)
+        return cls(rank, index_type(shape, strides), layout_struct(shape, strides, rank))
+
+
+def vector_width(columns: int, *arrays: Array | None) -> int:
+    """Elements per access for contiguous rows of ``columns``: 16 bytes if all are aligned."""
+    present = [array for array in arrays if array is not None]
+    width: int = VECTOR_BYTES // max(array.itemsize for array in present)
+    aligned = all(array.data.ptr % (width * array.itemsize) == 0 for array in present)
+    return width if aligned and columns % width == 0 else 1
+
+
+def converter(declared: str, device: int) -> Converter:
+    """A function that checks a value against the C type ``declared`` and readies it for CuPy."""
+    c_type = " ".join(re.sub(r"\b(const|volatile|__restrict__)\b|\*", " ", declared).split())
+    c_type = re.sub(r"^unsigned int$", "unsigned", c_type)
+    if stored := re.fullmatch(r"accumulator_t<(.+)>", c_type):
+        c_type = C_TYPES[accumulator_type(_ARRAY_TYPES[stored[1]])]
+    dtype = _ARRAY_TYPES.get(c_type)
+    if c_type == "Fault":
+        return _fault_converter(faults.address())
+    if "*" in declared:
+        return _pointer_converter(dtype, device)
+    if dtype is None:
+        return _struct_converter(c_type)
+    if dtype.kind in "iu":
+        return lambda value: dtype.type(operator.index(value))
+    return lambda value: value if type(value) is dtype.type else as_scalar(value, dtype)
+
+
+def _pointer_converter(dtype: ArrayType | None, device: int) -> Converter:
+    def convert(array: Array | None) -> int:
+        if array is None:
+            return 0
+        memory = getattr(array, "data", None)
+        if not hasattr(memory, "device_id"):
+            raise TypeError(f"expected a CuPy array, got {type(array).__name__}")
+        if dtype is not None and array.dtype != dtype:
+            raise TypeError(f"expected an array of {dtype}, got {array.dtype}")
+        if array.data.device_id != device and array.size:
+            raise TypeError(f"expected an array on cuda:{device}, got cuda:{array.data.device_id}")
+        return array.data.ptr  # type: ignore[no-any-return]
+
+    return convert
+
+
+def _struct_converter(c_type: str) -> Converter:
+    def convert(struct: Struct) -> Array:
+        if getattr(struct, "c_type", None) != c_type:
+            raise TypeError(f"expected a {c_type}, got {getattr(struct, 'c_type', struct)}")
+        return struct.packed
+
+    return convert
+
+
+def _fault_converter(address: int) -> Converter:
+    return lambda code: Struct.of("Fault", (address, code)).packed

@@ -1,0 +1,1 @@
+"""Scalar formulas as data, and their printers."""

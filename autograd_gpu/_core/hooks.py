@@ -1,0 +1,66 @@
+"""Where hooks on tensors and nodes are kept. The engine calls them."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+_ids = itertools.count()
+
+
+class RemovableHandle:
+    """Removes a hook, on ``remove()`` or at the end of a ``with`` block."""
+
+    def __init__(self, hooks: collections.OrderedDict[int, Any]) -> None:
+        self.id = next(_ids)
+        self._hooks = weakref.ref(hooks)
+
+    def remove(self) -> None:
+        hooks = self._hooks()
+        if hooks is not None:
+            hooks.pop(self.id, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+class HookList(collections.OrderedDict[int, Callable[..., Any]]):
+    """Hooks in the order in which they run."""
+
+    def add(self, hook: Callable[..., Any]) -> RemovableHandle:
+        if not callable(hook):
+            raise TypeError(f"a hook must be callable, not {type(hook).__name__}")
+        handle = RemovableHandle(self)
+        self[handle.id] = hook
+        return handle
+
+    def snapshot(self) -> list[Callable[..., Any]]:
+        """A copy to iterate over, since a hook may add or remove others."""
+        return list(self.values())
+
+
+class NodeHooks:
+    """A node's hooks, in the order in which they run. The first two kinds are per output."""
+
+    def __init__(self) -> None:
+        self.tensor: dict[int, HookList] = {}
+        self.retained: dict[int, weakref.ref[Tensor]] = {}
+        self.pre = HookList()
+        self.post = HookList()
+
+
+class LeafHooks:
+    """A leaf's hooks. They live on the tensor, because its node lives only as long as a graph."""
+
+    def __init__(self) -> None:
+        self.tensor = HookList()
+        self.post_accumulate = HookList()

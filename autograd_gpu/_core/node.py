@@ -1,0 +1,105 @@
+"""The graph that backward walks.
+
+A tensor points at its node, and a node at the nodes of its inputs. Nothing points the other way,
+so reference counting frees a graph of any depth.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from .._backends.cuda import streams
+from .._backends.types import Shape
+from .devices import CPU, Device
+from .dtypes import DType
+from .hooks import NodeHooks, RemovableHandle
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+Grads: TypeAlias = Sequence["Tensor | None"]
+Edges: TypeAlias = Sequence["Edge | None"]
+
+next_sequence_nr = itertools.count().__next__
+
+
+class Node:
+    """One step of backward: it turns gradients of an op's outputs into gradients of its inputs."""
+
+    __slots__ = ("__weakref__", "_arity", "_edges", "_hooks", "_metadata", "_sequence", "_streams")
+
+    def __init__(self, edges: Edges, sequence_nr: int, arity: int = 1) -> None:
+        self._edges = edges  # one per input; None where no gradient is wanted
+        self._sequence = sequence_nr  # of the ready nodes, the highest runs first
+        self._arity = arity  # the number of outputs
+        self._streams: dict[int, streams.CupyStream] | None = None  # the forward's, by device
+        self._hooks: NodeHooks | None = None
+        self._metadata: dict[Any, Any] | None = None
+
+    def _backward(self, grads: Grads, edges: Edges) -> Grads:
+        """One gradient per input. ``edges`` is ``_edges`` without those this pass does not need."""
+        raise NotImplementedError
+
+    def _release(self) -> None:
+        """Drop the saved tensors."""
+
+    def _output(self, index: int, tensor: Tensor) -> Edge:
+        """Declare ``tensor``, just computed on the current stream, to be output ``index``."""
+        device = tensor._device
+        if device is not CPU:
+            self._streams = {**(self._streams or {}), device._index: streams.current(device._index)}
+        return Edge(self, index, tensor._array.shape, tensor._dtype, device)
+
+    def _ensure_hooks(self) -> NodeHooks:
+        if self._hooks is None:
+            self._hooks = NodeHooks()
+        return self._hooks
+
+    def name(self) -> str:
+        """The name that errors and profiles use, such as ``MulBackward0``."""
+        return type(self).__name__
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        """For each input, the node that gets its gradient and which output of that node it is."""
+        return tuple((None, 0) if edge is None else (edge.node, edge.index) for edge in self._edges)
+
+    @property
+    def metadata(self) -> dict[Any, Any]:
+        """A dictionary for your own use. Anomaly mode keeps the forward stack in it."""
+        if self._metadata is None:
+            self._metadata = {}
+        return self._metadata
+
+    def _sequence_nr(self) -> int:
+        return self._sequence
+
+    def register_prehook(self, fn: Callable[..., Any]) -> RemovableHandle:
+        """Call ``fn(grad_outputs)`` before the node. It may return a new ``grad_outputs``."""
+        return self._ensure_hooks().pre.add(fn)
+
+    def register_hook(self, fn: Callable[..., Any]) -> RemovableHandle:
+        """Call ``fn(grad_inputs, grad_outputs)`` after the node. It may return new ``grad_inputs``."""
+        return self._ensure_hooks().post.add(fn)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} object at {id(self):#x}>"
+
+
+class Edge:
+    """One output of a node, and what a gradient for it must look like."""
+
+    __slots__ = ("device", "dtype", "index", "node", "shape")
+
+    def __init__(self, node: Node, index: int, shape: Shape, dtype: DType, device: Device) -> None:
+        self.node = node
+        self.index = index
+        self.shape = shape
+        self.dtype = dtype
+        self.device = device
+
+    @classmethod
+    def like(cls, tensor: Tensor, node: Node, index: int) -> Edge:
+        return cls(node, index, tensor._array.shape, tensor._dtype, tensor._device)

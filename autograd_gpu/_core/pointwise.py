@@ -1,0 +1,214 @@
+"""Pointwise ops: one scalar formula, and one more for the gradient of each input.
+
+From those come the NumPy path, the CUDA kernels for forward and backward, the in-place form, the
+differentiable gradient for ``create_graph``, and the forward-mode rule. Formulas are written for
+real numbers; for complex ones the gradient is conjugated here.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._backends import layout
+from .._backends.cpu import pointwise as on_cpu
+from .._backends.cpu.arrays import silent
+from .._backends.cuda import pointwise as on_cuda
+from .._backends.cuda.runtime import run_on
+from .._backends.types import Shape
+from .._codegen.formula import Atom, Formula, Value
+from . import devices, dtypes
+from .devices import CPU, Device
+from .dtypes import DType, Kind
+from .primitive import InplacePrimitive, Primitive
+from .promotion import Operand, as_operand, common_device, common_dtype
+from .state import local
+from .tensor import Tensor, wrap
+
+ALL_KINDS = frozenset(Kind)
+REAL = ALL_KINDS - {Kind.COMPLEX}
+
+
+class Returns(enum.Enum):
+    """How the dtype of a result follows from the operands."""
+
+    COMMON = enum.auto()
+    FLOATING = enum.auto()  # the common dtype, or the default one for integers
+    BOOL = enum.auto()
+    FIRST = enum.auto()  # the dtype of the first operand
+
+
+class Pointwise(Primitive[Tensor]):
+    """A formula applied to each element of operands that are broadcast and promoted."""
+
+    instances: ClassVar[list[Pointwise]] = []
+
+    def __init__(
+        self,
+        formula: Formula,
+        returns: Returns = Returns.COMMON,
+        kinds: frozenset[Kind] = REAL,
+        node: str | None = None,
+    ) -> None:
+        super().__init__(formula.name, self._compute, formula.parameters, node=node)
+        self.formula, self.returns, self.kinds = formula, returns, kinds
+        self.derivatives: dict[int, Derivative] = {}
+        self._inplace = InplacePrimitive(f"{self.name}_", self._write, self.parameters, like=self)
+        self.instances.append(self)
+
+    def add_derivative(self, input: str, function: Callable[..., Value]) -> None:
+        """Declare ``function(grad, ...)``, whose other parameters name operands or ``result``."""
+        derivative = Derivative(Formula(f"{self.name}_backward_{input}", function))
+        self.derivatives[self.parameters.index(input)] = derivative
+        self.rules.add(derivative.in_tensor_ops, [input], False, derivative.names)
+        self.rules.add(derivative.fused, [input], True, derivative.names)
+        self._expose(derivative.names)
+
+    def inplace(self, input: Tensor, *others: Operand) -> Tensor:
+        if local.state.duals is not None and self.derivatives:  # the tangent needs the old values
+            operands = [each.clone() if isinstance(each, Tensor) else each for each in (input, *others)]
+            result = self(*operands)
+            check_fits(self._inplace.name, input, result._dtype, result._array.shape, result._device)
+            return input.copy_(result)
+        return self._inplace(input, *others)
+
+    def _analyse(self, args: Sequence[Any]) -> tuple[list[Any], DType, DType, Shape, Device]:
+        """The operands for a backend, their common dtype, and the result's dtype, shape, device."""
+        name = self.name
+        operands = [each if type(each) is Tensor else as_operand(name, each) for each in args]
+        tensors = [each for each in operands if isinstance(each, Tensor)]
+        if not tensors:
+            raise TypeError(f"{name}(): expected a Tensor, not only {type(args[0]).__name__}")
+        common = self._common_dtype(operands)
+        device = common_device(name, tensors)
+        shape = layout.broadcast_shapes(name, [tensor._array.shape for tensor in tensors])
+        raw: list[Any] = []
+        for each in operands:
+            if isinstance(each, Tensor):
+                raw.append(each._array if each._device is device else each._array.item())
+            elif self.returns is Returns.BOOL and common.itemsize == 2 and common.is_floating_point:
+                raw.append(float(silent().run(common._numpy.type, each)))  # 0.1 equals its half
+            else:
+                raw.append(each)
+        return raw, common, dtypes.bool_ if self.returns is Returns.BOOL else common, shape, device
+
+    def _common_dtype(self, operands: list[Operand]) -> DType:
+        if self.returns is Returns.FIRST:
+            return common_dtype(operands[:1])
+        if any(self.formula.booleans):
+            pairs = zip(operands, self.formula.booleans, strict=True)
+            operands = [operand for operand, boolean in pairs if not boolean]
+        common = common_dtype(operands)
+        if self.returns is Returns.FLOATING and not common._differentiable:
+            common = dtypes.get_default_dtype()
+        if common._kind not in self.kinds:
+            raise NotImplementedError(f"{self.name} is not implemented for {common}")
+        return common
+
+    def _compute(self, *args: Any) -> Tensor:
+        raw, common, dtype, shape, device = self._analyse(args)
+        strides = layout.result_strides(shape, [each for each in raw if hasattr(each, "strides")])
+        task = self.formula, raw, common._compute, dtype._numpy, shape, strides
+        if device is CPU:
+            return wrap(silent().run(on_cpu.evaluate, *task), dtype, device)
+        return wrap(run_on(device._index, on_cuda.evaluate, *task), dtype, device)
+
+    def _write(self, target: Tensor, *others: Any) -> Tensor:
+        raw, common, dtype, shape, device = self._analyse((target, *others))
+        check_fits(self._inplace.name, target, dtype, shape, device)
+        task = target._array, self.formula, raw, common._compute
+        if device is CPU:
+            silent().run(on_cpu.evaluate_into, *task)
+        else:
+            run_on(device._index, on_cuda.evaluate_into, *task)
+        return target
+
+
+def check_fits(name: str, target: Tensor, dtype: DType, shape: Shape, device: Device) -> None:
+    """Raise unless a result like this may be written to ``target``."""
+    if device is not target._device:
+        raise devices.mismatch(name, target._device, device)
+    if shape != target._array.shape:
+        raise RuntimeError(
+            f"{name}: output with shape {list(target.shape)} doesn't match the broadcast shape "
+            f"{list(shape)}"
+        )
+    if not dtypes.can_cast(dtype, target._dtype):
+        raise RuntimeError(
+            f"{name}: result type {dtype} can't be cast to the desired output type {target._dtype}"
+        )
+
+
+class Derivative:
+    """The gradient formula of one input of a pointwise op."""
+
+    def __init__(self, formula: Formula) -> None:
+        self.formula = formula
+        self.names = formula.parameters[1:]
+
+    @functools.cached_property
+    def passes_through(self) -> bool:
+        return self.formula.program.result == self.formula.parameters[0]
+
+    @functools.cached_property
+    def _real(self) -> Pointwise:
+        return Pointwise(self.formula, Returns.FIRST)
+
+    @functools.cached_property
+    def _complex(self) -> Pointwise:
+        def conjugated(grad: Value, *values: Value) -> Value:
+            return np.conjugate(self.formula.function(np.conjugate(grad), *values))
+
+        formula = Formula(f"{self.formula.name}_complex", conjugated, self.formula.parameters)
+        return Pointwise(formula, Returns.FIRST)
+
+    def fused(self, grad: Tensor, *values: Operand) -> Tensor:
+        """One kernel, with no gradient of its own."""
+        if self.passes_through:
+            return grad
+        return (self._complex if grad._dtype.is_complex else self._real)(grad, *values)
+
+    def in_tensor_ops(self, grad: Tensor, *values: Operand) -> Tensor:
+        if self.passes_through:
+            return grad
+        formula = self._complex.formula if grad._dtype.is_complex else self.formula
+        return interpret(formula, grad, *values)
+
+
+@functools.cache
+def op_for(function: str) -> Pointwise:
+    """The first pointwise op whose whole formula is the NumPy function of that name."""
+    for op in Pointwise.instances:
+        steps = op.formula.program.steps
+        if len(steps) == 1 and steps[0][1:] == (function, op.parameters):
+            return op
+    raise NotImplementedError(f"no op computes numpy.{function}, so it has no derivative")
+
+
+def interpret(formula: Formula, first: Tensor, *others: Operand) -> Tensor:
+    """Evaluate a formula op by op, in the dtype of ``first``, so that it has a history."""
+    dtype = first._dtype
+    values: dict[Atom, Operand] = {}
+    for name, boolean, value in zip(formula.parameters, formula.booleans, (first, *others), strict=True):
+        values[name] = value.to(dtype) if isinstance(value, Tensor) and not boolean else value
+
+    def numeric(value: Operand) -> Tensor:
+        return value.to(dtype) if isinstance(value, Tensor) else first.new_full((), value)
+
+    for step in formula.program.steps:
+        operands = [values[atom] if isinstance(atom, str) else atom for atom in step.arguments]
+        slots = [slot for slot in range(len(operands)) if not step.takes_boolean(slot)]
+        if not any(isinstance(operand, Tensor) for operand in operands) and hasattr(np, step.function):
+            values[step.target] = silent().run(getattr(np, step.function), *operands).item()
+            continue
+        # Numbers and booleans alone would be computed in the default dtype.
+        if slots and not any(getattr(operands[slot], "_dtype", None) is dtype for slot in slots):
+            operands[slots[0]] = numeric(operands[slots[0]])
+        values[step.target] = op_for(step.function)(*operands)
+    result = formula.program.result
+    value = numeric(values[result] if isinstance(result, str) else result)
+    return value if value.shape == first.shape else value + first.new_zeros(first.shape)

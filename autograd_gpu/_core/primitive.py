@@ -1,0 +1,229 @@
+"""Primitives: the only things that compute. Every other op is written in terms of them.
+
+Note [Two paths]
+A call takes the fast path, which computes and records history, unless something is watching. The
+general path adds RecordFunction callbacks, forward-mode AD and the stack of interceptors.
+
+Arguments are positional. A list holds tensors; any other sequence is a tuple of plain values.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from .history import gradient_edge
+from .node import Edges, next_sequence_nr
+from .origin import user_stack
+from .record import RecordScope, recorded
+from .rules import RuleNode, RuleSet
+from .state import ThreadState, local, process
+from .tensor import Tensor, alias
+from .views import Step, View, check_no_overlap, check_writable, rebase
+
+Result = TypeVar("Result", covariant=True)
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
+Compute: TypeAlias = Callable[..., Any]
+# interceptor(primitive, args, compute) returns compute(*args), or new tensors that equal it.
+Interceptor: TypeAlias = Callable[["Primitive[Any]", tuple[Any, ...], Compute], Any]
+
+REGISTRY: dict[str, Primitive[Any]] = {}
+
+
+def tensors_in(values: Any) -> list[Tensor]:
+    """The tensors in an argument, a result, or a sequence of them."""
+    if isinstance(values, tuple | list):
+        return [tensor for value in values for tensor in tensors_in(value)]
+    return [values] if isinstance(values, Tensor) else []
+
+
+class Primitive(Generic[Result]):
+    """An op that returns new tensors.
+
+    ``compute`` maps tensors to tensors and knows nothing of autograd. Of several ``results`` the
+    first ``differentiable`` ones get a history. ``writes`` names the arguments that it changes.
+    """
+
+    views = False
+    node_base: type[RuleNode] = RuleNode
+
+    def __init__(
+        self,
+        name: str,
+        compute: Compute,
+        parameters: tuple[str, ...],
+        *,
+        results: tuple[str, ...] = ("result",),
+        differentiable: int | None = 1,
+        writes: tuple[str, ...] = (),
+        node: str | None = None,
+    ) -> None:
+        self.name = name
+        self.compute = compute
+        self.parameters = parameters
+        self.differentiable = differentiable  # None: all, however many there are
+        self.writes = tuple(map(parameters.index, writes))
+        self.rules = RuleSet(parameters, results)
+        node = node or name.title().replace("_", "") + "Backward0"
+        members = {"__slots__": (), "_rules": self.rules, "_takes_all_grads": differentiable != 1}
+        self.node_type: type[RuleNode] = type(node, (self.node_base,), members)
+        REGISTRY.setdefault(name, self)
+
+    def __repr__(self) -> str:
+        return f"aten.{self.name}.default"
+
+    def gradient(self, *inputs: str) -> Callable[[_Rule], _Rule]:
+        """Declare the gradient of ``inputs``, in tensor ops. ``rules`` says what it may ask for."""
+
+        def register(function: _Rule) -> _Rule:
+            self._expose(self.rules.add(function, inputs, fused=False).names)
+            return function
+
+        return register
+
+    def fused_gradient(self, input: str, backward: Primitive[Any]) -> None:
+        """Use ``backward`` when the gradient of ``input`` need not be differentiable itself."""
+        self._expose(self.rules.add(backward, [input], True, backward.parameters[1:]).names)
+
+    def _expose(self, names: Sequence[str]) -> None:
+        """Show saved values as ``node._saved_<name>``. PyTorch calls the first argument self."""
+        for name in names:
+            reader = property(functools.partial(RuleNode._load, name=name))
+            setattr(self.node_type, f"_saved_{name}", reader)
+            if name == self.parameters[0]:
+                self.node_type._saved_self = reader  # type: ignore[attr-defined]
+
+    def __call__(self, *args: Any) -> Result:
+        state = local.state
+        if state.general or process.general:
+            return self._call_watched(args, state)
+        return self._apply(args, self.compute, state, None)
+
+    def _call_watched(self, args: tuple[Any, ...], state: ThreadState) -> Result:
+        compute = self.compute
+        for depth, interceptor in enumerate(state.interceptors):
+            # The innermost interceptor is asked first. The ops that it calls go to the others.
+            below = state.replace(
+                interceptors=state.interceptors[:depth], grad_enabled=False, forward_ad=False
+            )
+            compute = functools.partial(self._intercept, below, interceptor, compute)
+        sequence_nr = next_sequence_nr()
+        run: Callable[[], Result] = functools.partial(self._apply, args, compute, state, sequence_nr)
+        if state.duals is not None:
+            run = functools.partial(state.duals.propagate, self, args, run)
+        shown = sequence_nr if state.grad_enabled else -1
+        return recorded(self.name, RecordScope.FUNCTION, shown, args, run)
+
+    def _intercept(
+        self, state: ThreadState, interceptor: Interceptor, compute: Compute, *args: Any
+    ) -> Any:
+        return state.run(interceptor, self, args, compute)
+
+    def _apply(
+        self, args: tuple[Any, ...], compute: Compute, state: ThreadState, sequence_nr: int | None
+    ) -> Result:
+        edges = self._edges(args) if state.grad_enabled else None
+        written = tensors_in([args[position] for position in self.writes]) if self.writes else ()
+        result: Result = compute(*args)
+        for tensor in written:
+            tensor._storage.version += 1
+        if edges is not None:
+            self._record(args, result, edges, state, sequence_nr)
+        return result
+
+    def differentiable_arguments(self, args: Sequence[Any]) -> Sequence[Any]:
+        inputs = [args[position] for position in self.rules.inputs]
+        return inputs[0] if inputs and type(inputs[0]) is list else inputs
+
+    def _edges(self, args: Sequence[Any]) -> Edges | None:
+        """The edges of a node for this call, or None if it needs none."""
+        edges = [
+            gradient_edge(value) if isinstance(value, Tensor) else None
+            for value in self.differentiable_arguments(args)
+        ]
+        return edges if any(edges) else None
+
+    def _record(
+        self,
+        args: Sequence[Any],
+        result: Any,
+        edges: Edges,
+        state: ThreadState,
+        sequence_nr: int | None,
+    ) -> None:
+        results = (result,) if isinstance(result, Tensor) else result
+        outputs = results[: self.differentiable]
+        if not (outputs and outputs[0]._dtype._differentiable):
+            return
+        number = next_sequence_nr() if sequence_nr is None else sequence_nr
+        node = self.node_type(edges, number, len(outputs))
+        for index, output in enumerate(outputs):
+            output._edge = node._output(index, output)
+        if process.anomaly:
+            node.metadata["traceback_"] = user_stack()
+        node._save(args, results, state)
+
+
+class ViewPrimitive(Primitive[Result]):
+    """An op whose results show other elements of its first argument's storage."""
+
+    views = True
+
+    def _apply(
+        self, args: tuple[Any, ...], compute: Compute, state: ThreadState, sequence_nr: int | None
+    ) -> Result:
+        result = super()._apply(args, compute, state, sequence_nr)
+        source, rest = args[0], args[1:]
+        if self.rules.inputs and not source._storage.inference:
+            if isinstance(result, Tensor):
+                result._view = View(source, Step(None, self, rest, None), state)
+            else:
+                for output, each in enumerate(tensors_in(result)):
+                    each._view = View(source, Step(None, self, rest, output), state)
+        return result
+
+
+class InplacePrimitive(Primitive[Tensor]):
+    """An op that changes its first argument and returns it. Its rules see the old values."""
+
+    def __init__(
+        self,
+        name: str,
+        compute: Compute,
+        parameters: tuple[str, ...],
+        *,
+        like: Primitive[Any] | None = None,
+        node: str | None = None,
+    ) -> None:
+        super().__init__(name, compute, parameters, writes=parameters[:1], node=node)
+        if like is not None:
+            self.rules, self.node_type = like.rules, like.node_type
+
+    def _apply(
+        self, args: tuple[Any, ...], compute: Compute, state: ThreadState, sequence_nr: int | None
+    ) -> Tensor:
+        target: Tensor = args[0]
+        if state.grad_enabled and target._view is not None and target.requires_grad:
+            check_writable(self.name, target, True)  # before a stale history raises a vaguer error
+        edges = self._edges(args) if state.grad_enabled and target._dtype._differentiable else None
+        check_writable(self.name, target, edges is not None)
+        check_no_overlap(self.name, target)
+        before = args if edges is None else self.preserved(args, edges)
+        compute(*args)
+        target._storage.version += 1
+        if edges is not None:
+            written = alias(target)
+            self._record(before, written, edges, state, sequence_nr)
+            assert written._edge is not None
+            rebase(target, written._edge)
+        return target
+
+    def preserved(self, args: Sequence[Any], wanted: Sequence[object]) -> list[Any]:
+        """``args``, with copies of those that the rules read and the write would destroy."""
+        kept = list(args)
+        for _, from_results, position, read in self.rules.plan_for(wanted).reads:
+            value = None if from_results or read else args[position]
+            if isinstance(value, Tensor) and value._storage is args[0]._storage:
+                kept[position] = value.clone()
+        return kept

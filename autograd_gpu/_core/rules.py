@@ -1,0 +1,196 @@
+"""An op's gradient rules, and the node that runs them.
+
+A rule is a function of the incoming gradient and of whatever else its parameters name:
+
+    an argument or a result of the op    saved for backward
+    <one of those>_shape, _strides, ...  only that property, so the tensor itself is not kept
+    needs                                for a rule of several inputs, which of them want a gradient
+
+A node saves only what the rules of the inputs that require grad name.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from .node import Edges, Grads, Node
+from .saved import SavedTensor, already_freed, save
+from .state import ThreadState, local
+from .tensor import Tensor
+
+_PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
+    "shape": lambda tensor: tensor._array.shape,
+    "strides": Tensor.stride,
+    "dtype": lambda tensor: tensor._dtype,
+    "device": lambda tensor: tensor._device,
+}
+
+
+class Read(NamedTuple):
+    name: str
+    from_results: bool
+    position: int
+    property: Callable[[Tensor], Any] | None
+
+
+class Rule(NamedTuple):
+    function: Callable[..., Any]
+    inputs: tuple[int, ...]  # the positions of the arguments whose gradients it returns
+    names: tuple[str, ...]  # its parameters after the gradient
+    fused: bool
+
+
+class Plan(NamedTuple):
+    """What to save and what to run, for one choice of inputs that want a gradient."""
+
+    reads: tuple[Read, ...]
+    holds_tensors: bool
+    general: tuple[Rule, ...]
+    fastest: tuple[Rule, ...]  # for when the gradient need not be differentiable
+
+
+class RuleSet:
+    def __init__(self, parameters: tuple[str, ...], results: tuple[str, ...]) -> None:
+        self._parameters, self._results = parameters, results
+        self._rules: list[Rule] = []
+        self._reads: dict[str, Read] = {}
+        self._plans: dict[tuple[bool, ...], Plan] = {}
+        self.inputs: tuple[int, ...] = ()  # the positions of the differentiable arguments
+
+    def add(
+        self,
+        function: Callable[..., Any],
+        inputs: Sequence[str],
+        fused: bool,
+        names: Sequence[str] | None = None,
+    ) -> Rule:
+        names = tuple(inspect.signature(function).parameters)[1:] if names is None else names
+        self._reads |= {name: self._locate(name) for name in names if name != "needs"}
+        rule = Rule(function, tuple(map(self._parameters.index, inputs)), tuple(names), fused)
+        self._rules.append(rule)
+        self.inputs = tuple(sorted({*self.inputs, *rule.inputs}))
+        self._plans.clear()
+        return rule
+
+    def _locate(self, name: str) -> Read:
+        owner, _, suffix = name.rpartition("_")
+        for source, read in ((name, None), (owner, _PROPERTIES.get(suffix))):
+            for from_results, names in enumerate((self._parameters, self._results)):
+                if source in names and (read or source == name):
+                    return Read(name, bool(from_results), names.index(source), read)
+        raise TypeError(f"a gradient rule names {name!r}, which is none of {self._parameters + self._results}")
+
+    def plan(self, needs: tuple[bool, ...]) -> Plan:
+        plan = self._plans.get(needs)
+        if plan is None:
+            wanted = {position for position, need in zip(self.inputs, needs, strict=True) if need}
+            rules = [rule for rule in self._rules if wanted.intersection(rule.inputs)]
+            fused = {position for rule in rules if rule.fused for position in rule.inputs}
+            named = {name for rule in rules for name in rule.names}
+            reads = [read for read in self._reads.values() if read.name in named]
+            reads.sort(key=lambda read: (read.from_results, read.position))
+            whole = [read for read in reads if read.property is None]
+            plan = self._plans[needs] = Plan(
+                tuple(reads),
+                any(read.from_results or read.position in self.inputs for read in whole),
+                tuple(rule for rule in rules if not rule.fused),
+                tuple(rule for rule in rules if rule.fused or not fused.issuperset(rule.inputs)),
+            )
+        return plan
+
+    def plan_for(self, edges: Sequence[object]) -> Plan:
+        if len(edges) != len(self.inputs):  # one argument that is a list of tensors
+            return self.plan((True,))
+        return self.plan(tuple([edge is not None for edge in edges]))
+
+    def run(
+        self, rules: Sequence[Rule], grad: Any, load: Callable[[str], Any], wanted: Sequence[object]
+    ) -> Grads:
+        """The gradient of each differentiable argument whose entry in ``wanted`` is not None."""
+        grads: list[Tensor | None] = [None] * len(wanted)
+        for rule in rules:
+            slots = [self.inputs.index(position) for position in rule.inputs]
+            values = [
+                tuple([wanted[slot] is not None for slot in slots]) if name == "needs" else load(name)
+                for name in rule.names
+            ]
+            result = rule.function(grad, *values)
+            if len(slots) > 1:
+                for slot, each in zip(slots, result, strict=True):
+                    grads[slot] = each
+            elif type(result) is list:
+                return result
+            else:
+                grads[slots[0]] = result
+        return grads
+
+
+def read_values(plan: Plan, args: Sequence[Any], results: Sequence[Tensor]) -> dict[str, Any]:
+    values = {}
+    for name, from_results, position, read in plan.reads:
+        value = results[position] if from_results else args[position]
+        if read is not None and value is not None:
+            value = [read(each) for each in value] if type(value) is list else read(value)
+        values[name] = value
+    return values
+
+
+class RuleNode(Node):
+    """The node of a built-in op. Each op has a subclass that bears its name."""
+
+    __slots__ = ("_holds_tensors", "_values")
+    _rules: ClassVar[RuleSet]
+    _takes_all_grads: ClassVar[bool] = False
+    _values: dict[str, Any] | None
+    _holds_tensors: bool
+
+    def _save(self, args: Sequence[Any], results: Sequence[Tensor], state: ThreadState) -> None:
+        plan = self._rules.plan_for(self._edges)
+        self._values = values = read_values(plan, args, results)
+        self._holds_tensors = plan.holds_tensors
+        for name, from_results, position, read in plan.reads:
+            value = values[name]
+            if isinstance(value, Tensor):
+                output = position if from_results and position < self._arity else None
+                values[name] = save(value, output, state)
+                self._holds_tensors = True
+            elif type(value) is list and read is None:
+                values[name] = [save(each, None, state) for each in value]
+                self._holds_tensors = True
+
+    def _load(self, name: str) -> Any:
+        values = self._values
+        if values is None:
+            raise already_freed(self)
+        value = values.get(name)
+        if isinstance(value, SavedTensor):
+            return value.unpack(self)
+        if type(value) is list:
+            return [each.unpack(self) if isinstance(each, SavedTensor) else each for each in value]
+        return value
+
+    def _backward(self, grads: Grads, edges: Edges) -> Grads:
+        if grads[0] is None and all(grad is None for grad in grads):
+            return [None] * len(edges)
+        plan, state = self._rules.plan_for(edges), local.state
+        rules = plan.general if state.grad_enabled or state.duals else plan.fastest
+        load = self._load if len(rules) == 1 else _once(self._load)
+        return self._rules.run(rules, grads if self._takes_all_grads else grads[0], load, edges)
+
+    def _release(self) -> None:
+        if self._holds_tensors:
+            self._values = None
+
+
+def _once(load: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Unpack hooks may be costly, or allowed only once."""
+    loaded: dict[str, Any] = {}
+
+    def load_once(name: str) -> Any:
+        if name not in loaded:
+            loaded[name] = load(name)
+        return loaded[name]
+
+    return load_once

@@ -1,0 +1,113 @@
+"""The switches that decide how ops and autograd behave.
+
+Note [Thread state]
+Each thread points at one immutable ThreadState, and changing a switch points it at another. So a
+snapshot is just a reference: the engine hands one to its workers, and nothing is left behind.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from .dtypes import DType
+    from .primitive import Interceptor, Primitive
+    from .record import Callback
+    from .tensor import Tensor
+
+_Result = TypeVar("_Result")
+SavedTensorHooks = tuple[Callable[["Tensor"], Any], Callable[[Any], "Tensor"]]
+
+
+class DualLevel(Protocol):
+    """What ops need from forward-mode AD, which is built on the engine above them."""
+
+    def propagate(
+        self, primitive: Primitive[Any], args: tuple[Any, ...], run: Callable[[], _Result]
+    ) -> _Result:
+        """Call ``run``, which applies the primitive, and give its results their tangents."""
+
+    def share(self, tensor: Tensor, alias: Tensor) -> None:
+        """Let ``alias`` have whatever tangent ``tensor`` has or gets."""
+
+
+@dataclass(frozen=True)
+class ThreadState:
+    grad_enabled: bool = True
+    inference: bool = False
+    multithreading: bool = True
+    view_replay: bool = False
+    forward_ad: bool = True
+    dual_level: DualLevel | None = None
+    autocast_cpu: DType | None = None
+    autocast_cuda: DType | None = None
+    saved_tensor_hooks: SavedTensorHooks | None = None
+    saved_tensor_hooks_ban: str | None = None  # the error for whoever installs some
+    interceptors: tuple[Interceptor, ...] = ()  # outermost first
+    callbacks: tuple[Callback, ...] = ()
+    observed: bool = True  # off inside a callback
+    exec_group: object | None = None
+    # Derived: the level whose tangents ops follow, and whether ops must take the general path.
+    duals: DualLevel | None = None
+    general: bool = False
+
+    def replace(self, **changes: Any) -> ThreadState:
+        new = object.__new__(ThreadState)  # dataclasses.replace takes five times as long
+        fields = new.__dict__
+        fields.update(self.__dict__, **changes)
+        fields.pop("for_callbacks", None)
+        fields["duals"] = new.dual_level if new.forward_ad else None
+        fields["general"] = bool(
+            new.duals or new.saved_tensor_hooks or new.interceptors or new.callbacks
+        )
+        return new
+
+    def unobserved(self, grad_enabled: bool) -> ThreadState:
+        """For bookkeeping that no hook, callback or interceptor should notice."""
+        return self.replace(
+            grad_enabled=grad_enabled,
+            forward_ad=False,
+            saved_tensor_hooks=None,
+            interceptors=(),
+            observed=False,
+        )
+
+    @functools.cached_property
+    def for_callbacks(self) -> ThreadState:
+        return self.unobserved(grad_enabled=False)
+
+    def run(self, function: Callable[..., _Result], *args: Any) -> _Result:
+        """Call ``function`` in this state."""
+        previous, local.state = local.state, self
+        try:
+            return function(*args)
+        finally:
+            local.state = previous
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.state = ThreadState().replace()
+
+
+class _Process:
+    """The switches that hold for all threads."""
+
+    def __init__(self) -> None:
+        self.callbacks: tuple[Callback, ...] = ()
+        self.anomaly = False
+        self.check_nan = True
+        self.general = False
+
+    def update(self, **changes: Any) -> None:
+        for name, value in changes.items():
+            setattr(self, name, value)
+        self.general = bool(self.callbacks or self.anomaly)
+
+
+local = _Local()
+process = _Process()

@@ -1,0 +1,29 @@
+"""The memory behind a tensor and all its views."""
+
+from .._backends.cuda.memory import Loan
+from .._backends.cuda.streams import CupyStream
+from .._backends.types import Array
+
+
+class Storage:
+    """A dense array that owns the memory, and the count of writes to it."""
+
+    __slots__ = ("buffer", "escaped", "inference", "loan", "version")
+
+    def __init__(self, buffer: Array, inference: bool) -> None:
+        self.buffer = buffer
+        self.inference = inference
+        self.version = 0
+        self.escaped = False  # see Note [Owning a gradient]
+
+    def with_version(self, version: int) -> "Storage":
+        """The same memory with a counter of its own."""
+        twin = Storage(self.buffer, self.inference)
+        twin.version, twin.escaped, self.escaped = version, True, True
+        return twin
+
+    def lend(self, stream: CupyStream) -> None:
+        """Keep the memory from being reused until ``stream`` is done with it."""
+        if not hasattr(self, "loan"):
+            self.loan = Loan(self.buffer)
+        self.loan.borrowers[stream.ptr] = stream

@@ -1,0 +1,108 @@
+"""Declaring pointwise ops. See ``docs/architecture.md`` for the other kinds."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec
+
+from .._codegen.formula import Formula, Value
+from .._core.dtypes import Kind
+from .._core.fastpath import FastPointwise
+from .._core.pointwise import ALL_KINDS, REAL, Returns, check_fits
+from .._core.promotion import OPERAND_TYPES, Operand
+from .._core.state import local
+from .._core.tensor import Tensor
+from .._core.views import check_writable
+
+__all__ = [
+    *("ALL_KINDS", "INTEGRAL", "NUMERIC", "ONLY_FLOATING", "REAL", "Returns", "Value"),
+    *("binary", "inplace", "operator", "pointwise", "unary"),
+]
+
+_P = ParamSpec("_P")
+Scalar = Callable[..., Value]
+INTEGRAL = frozenset({Kind.BOOL, Kind.INTEGER})
+NUMERIC = ALL_KINDS - {Kind.BOOL}
+ONLY_FLOATING = frozenset({Kind.FLOATING})
+
+
+def pointwise(
+    returns: Returns = Returns.COMMON,
+    kinds: frozenset[Kind] = REAL,
+    *,
+    node: str | None = None,
+    **derivatives: Scalar,
+) -> Callable[[Scalar], FastPointwise]:
+    """Make a primitive of a scalar formula. Each keyword gives the gradient formula of an input.
+
+    A public function in front of it calls ``op.call(...)``, and a method ``op.inplace(...)``.
+    """
+
+    def declare(function: Scalar) -> FastPointwise:
+        op = FastPointwise(Formula(function.__name__.strip("_"), function), returns, kinds, node)
+        for name in sorted(derivatives, key=op.parameters.index):
+            op.add_derivative(name, derivatives[name])
+        op.call = op.shortcut()
+        return op
+
+    return declare
+
+
+def _public(op: FastPointwise, function: Scalar) -> Any:
+    call: Any = op.call
+    for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
+        setattr(call, attribute, getattr(function, attribute))
+    call._primitive = op
+    return call
+
+
+def unary(
+    returns: Returns = Returns.COMMON, kinds: frozenset[Kind] = REAL, **derivatives: Any
+) -> Callable[[Scalar], Callable[[Tensor], Tensor]]:
+    """Like ``pointwise``, for an op whose public form is just ``op(input)``."""
+    return lambda function: _public(pointwise(returns, kinds, **derivatives)(function), function)
+
+
+def binary(
+    returns: Returns = Returns.COMMON, kinds: frozenset[Kind] = REAL, **derivatives: Any
+) -> Callable[[Scalar], Callable[[Operand, Operand], Tensor]]:
+    """Like ``pointwise``, for an op whose public form is just ``op(input, other)``."""
+    return lambda function: _public(pointwise(returns, kinds, **derivatives)(function), function)
+
+
+def inplace(function: Callable[Concatenate[Tensor, _P], Tensor]) -> Callable[Concatenate[Tensor, _P], Tensor]:
+    """The in-place method of an op: one kernel for ``unary`` and ``binary`` ones, else a copy."""
+    primitive: FastPointwise | None = getattr(function, "_primitive", None)
+    name = f"{function.__name__}_"
+
+    @functools.wraps(function)
+    def method(self: Tensor, /, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
+        if primitive is not None and not kwargs and len(args) == len(primitive.parameters) - 1:
+            return primitive.inplace(self, *args)  # type: ignore[arg-type]
+        recording = local.state.grad_enabled
+        check_writable(name, self, recording and self.requires_grad)
+        # Backward may need the old values of any argument that is about to be overwritten.
+        first, *rest = (
+            each.clone() if recording and isinstance(each, Tensor) and each._storage is self._storage else each
+            for each in (self, *args)
+        )
+        result = function(first, *rest, **kwargs)  # type: ignore[arg-type]
+        check_fits(name, self, result._dtype, result._array.shape, result._device)
+        return self.copy_(result)
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"The in-place form of ``{function.__name__}``."
+    del method.__wrapped__  # type: ignore[attr-defined]
+    return method
+
+
+def operator(
+    function: Callable[..., Tensor], reflected: bool = False
+) -> Callable[[Tensor, Any], Tensor]:
+    """A Python operator, which leaves operands of other types to their own methods."""
+
+    def method(self: Tensor, other: Any) -> Any:
+        if not isinstance(other, OPERAND_TYPES):
+            return NotImplemented
+        return function(other, self) if reflected else function(self, other)
+
+    return method

@@ -1,0 +1,36 @@
+"""Automatic differentiation: backward, custom Functions, forward mode and gradient checks."""
+
+from .._core.modes import (
+    enable_grad,
+    inference_mode,
+    is_multithreading_enabled,
+    is_view_replay_enabled,
+    no_grad,
+    set_grad_enabled,
+    set_multithreading_enabled,
+    set_view_replay_enabled,
+)
+from . import forward_ad, function
+from ._backward import backward, grad
+from ._engine import queue_callback
+from .anomaly_mode import detect_anomaly, set_detect_anomaly
+from .function import Function
+
+__all__ = [
+    "Function",
+    "backward",
+    "detect_anomaly",
+    "enable_grad",
+    "forward_ad",
+    "function",
+    "grad",
+    "inference_mode",
+    "is_multithreading_enabled",
+    "is_view_replay_enabled",
+    "no_grad",
+    "queue_callback",
+    "set_detect_anomaly",
+    "set_grad_enabled",
+    "set_multithreading_enabled",
+    "set_view_replay_enabled",
+]

@@ -1,0 +1,260 @@
+"""Runs graph tasks: decides which thread runs which node, and when.
+
+Note [Threads]
+Each GPU has one worker thread with one ready queue, shared by all backward calls. CPU nodes run
+on the thread that called backward, which serves a queue of its own until the task is done. A graph
+without CUDA nodes, or with multithreading off, needs no queue.
+
+Note [Reentrant backward]
+A node may call backward. On a worker that call goes on serving the worker's queue, as nobody else
+would. Each level uses up Python stack, so halfway to the recursion limit the call moves to a new
+thread, which stands in for the blocked one.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import contextvars
+import heapq
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from .._backends.cuda import runtime, streams
+from .._core.node import Grads, Node
+from .._core.tensor import Tensor
+from ._task import GraphTask, Ready, running
+
+_PATIENCE = 2.0  # seconds to wait for a running node after Ctrl-C, and at exit
+_tie_breaker = itertools.count().__next__
+
+
+class _ReadyQueue:
+    """Nodes that can run, the newest first."""
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[int, int, _Job, Node, list[Tensor | None]]] = []
+        self._changed = threading.Condition()
+
+    def push(self, job: _Job, node: Node, grads: list[Tensor | None]) -> None:
+        with self._changed:
+            heapq.heappush(self._heap, (-node._sequence, _tie_breaker(), job, node, grads))
+            self._changed.notify()
+
+    def wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+    def serve(self, is_done: Callable[[], bool]) -> None:
+        while (job := self._run_next(is_done)) is not None:
+            job.node_done()  # only now, so that the caller finds nothing of its graph held here
+            del job
+
+    def _run_next(self, is_done: Callable[[], bool]) -> _Job | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._heap or is_done())
+            if is_done():
+                return None
+            *_, job, node, grads = heapq.heappop(self._heap)
+        job.run(node, grads)
+        return job
+
+
+class _Serving(threading.local):
+    queue: _ReadyQueue | None = None  # of the device whose worker this thread is
+
+
+_serving = _Serving()
+
+
+class _Workers:
+    """The worker threads. They start when first needed and never keep the process alive."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """Start afresh, as the child of a fork must: it inherits no threads."""
+        self._lock = threading.Lock()
+        self._queues: dict[int, _ReadyQueue] = {}
+        self._threads: list[threading.Thread] = []
+        self.stopping = False
+
+    def queue(self, device: int) -> _ReadyQueue:
+        with self._lock:
+            if device not in self._queues:
+                queue, name = _ReadyQueue(), f"autograd-cuda:{device}"
+                thread = threading.Thread(None, self._work, name, (device, queue), daemon=True)
+                thread.start()
+                self._queues[device] = queue
+                self._threads.append(thread)
+            return self._queues[device]
+
+    def _work(self, device: int, queue: _ReadyQueue) -> None:
+        runtime.api.setDevice(device)
+        _serving.queue = queue
+        queue.serve(lambda: self.stopping)
+
+    def stop(self) -> None:
+        """Let running nodes finish: a thread that is inside CUDA at exit can crash the process."""
+        self.stopping = True
+        for queue in list(self._queues.values()):
+            queue.wake()
+        for thread in self._threads:
+            thread.join(_PATIENCE)
+
+
+_workers = _Workers()
+atexit.register(_workers.stop)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.forget)
+
+
+class _Job:
+    """A graph task that is spread over threads."""
+
+    def __init__(self, task: GraphTask) -> None:
+        self._task = task
+        self._home = _serving.queue or _ReadyQueue()
+        self._allocator = runtime.cupy.cuda.get_allocator()
+        self._context = contextvars.copy_context()
+        self._changed = threading.Condition()
+        self._outstanding = 0  # queued or running
+        self._running: list[int] = []  # the threads that are inside a node
+        self._failed = False
+        self._errors: list[BaseException] = []
+
+    def complete(self, ready: list[Ready]) -> None:
+        try:
+            self._submit(ready)
+            self._home.serve(lambda: not self._outstanding)
+        except BaseException:  # Ctrl-C while waiting
+            self._failed = True
+            with self._changed:
+                self._changed.wait_for(lambda: not self._running, _PATIENCE)
+            raise
+        if self._errors:
+            del self._errors[1:]
+            raise self._errors.pop()  # a variable would tie the error to this frame in a cycle
+
+    def _submit(self, ready: list[Ready]) -> None:
+        with self._changed:
+            self._outstanding += len(ready)
+        while ready:
+            node, grads = ready.pop()
+            queue = _workers.queue(next(iter(node._streams))) if node._streams else self._home
+            queue.push(self, node, grads)
+
+    def run(self, node: Node, grads: list[Tensor | None]) -> None:
+        task, outer, thread = self._task, running.task, threading.get_ident()
+        self._running.append(thread)
+        try:
+            if not self._failed:
+                running.task = task
+                with runtime.cupy.cuda.using_allocator(self._allocator):
+                    self._submit(self._context.copy().run(task.state.run, task.run, node, grads))
+        except BaseException as error:
+            self._failed = True
+            self._errors.append(error)
+            if isinstance(error, KeyboardInterrupt) and _serving.queue is None:
+                raise self._errors.pop() from None
+        finally:
+            running.task = outer
+            self._running.remove(thread)
+
+    def node_done(self) -> None:
+        with self._changed:
+            self._outstanding -= 1
+            finished = not self._outstanding
+            self._changed.notify_all()
+        if finished:
+            self._home.wake()
+
+
+def _run_on_this_thread(task: GraphTask, ready: list[Ready]) -> None:
+    heap: list[tuple[int, int, Node, list[Tensor | None]]] = []
+    while ready or heap:
+        if len(ready) == 1 and not heap:
+            node, grads = ready[0]
+        else:
+            for node, grads in ready:
+                heapq.heappush(heap, (-node._sequence, _tie_breaker(), node, grads))
+            *_, node, grads = heapq.heappop(heap)
+        ready = task.run(node, grads)
+
+
+def _complete(task: GraphTask, grads: Grads) -> None:
+    outer, running.task = running.task, task
+    try:
+        try:
+            if task.streams and task.state.multithreading and not _workers.stopping:
+                _Job(task).complete(task.start(grads))
+            else:
+                _run_on_this_thread(task, task.start(grads))
+        finally:
+            task.join_streams()
+        for callback in task.callbacks:  # which may append more
+            callback()
+    finally:
+        running.task = outer
+        task.close()
+
+
+def _stack_is_deep() -> bool:
+    try:
+        sys._getframe(min(sys.getrecursionlimit(), 1000) // 2)
+    except ValueError:
+        return False
+    return True
+
+
+def _on_new_thread(function: Callable[..., None], *args: Any) -> None:
+    """Call ``function`` on a new thread that has this one's CUDA state and queue."""
+    queue, errors = _serving.queue, []
+    devices = range(runtime.device_count()) if runtime.is_initialized() else ()
+    current = [(device, streams.current(device)) for device in devices]
+    cuda = (runtime.api.getDevice(), runtime.cupy.cuda.get_allocator()) if devices else None
+
+    def stand_in() -> None:
+        _serving.queue = queue
+        try:
+            with contextlib.ExitStack() as stack:
+                for device, stream in current:
+                    streams.swap(device, stream)
+                if cuda is not None:
+                    runtime.api.setDevice(cuda[0])
+                    stack.enter_context(runtime.cupy.cuda.using_allocator(cuda[1]))
+                function(*args)
+        except BaseException as error:
+            errors.append(error)
+
+    context = contextvars.copy_context()
+    thread = threading.Thread(None, context.run, "autograd-reentrant", (stand_in,), daemon=True)
+    thread.start()
+    thread.join()
+    if errors:
+        raise errors.pop()
+
+
+def execute(task: GraphTask, grads: Grads) -> None:
+    """Run ``task`` to its end, final callbacks included, from the gradients of its roots."""
+    if running.task is not None and _stack_is_deep():
+        _on_new_thread(task.state.run, _complete, task, grads)
+    else:
+        task.state.run(_complete, task, grads)
+
+
+def queue_callback(callback: Callable[[], object]) -> None:
+    """Call ``callback()`` when the backward pass that is now running has all its gradients.
+
+    Callbacks run in order, on the thread and the streams that called backward, unless it fails.
+    """
+    if running.task is None:
+        raise RuntimeError("Final callbacks can only be installed during backward pass.")
+    if not callable(callback):
+        raise TypeError(f"queue_callback: expected a callable, not {type(callback).__name__}")
+    running.task.callbacks.append(callback)

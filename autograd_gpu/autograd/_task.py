@@ -1,0 +1,281 @@
+"""One backward pass: which nodes run, what each is waiting for, and how one is run.
+
+Note [Streams in backward]
+A node runs on the streams that its forward ran on. A gradient on its way to a node on another
+stream is ordered by an event, and lent to that stream so that its memory is not reused early.
+The first gradients come from the caller's streams, which at the end wait for all the others.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from .._backends import layout
+from .._backends.cuda import runtime, streams
+from .._core.devices import CPU
+from .._core.history import AccumulateGrad, is_disposable
+from .._core.node import Edge, Edges, Grads, Node
+from .._core.record import RecordScope, recorded
+from .._core.state import ThreadState, process
+from .._core.tensor import Tensor
+from . import _hooks
+from .anomaly_mode import check_for_nan, explain_failure
+
+Ready = tuple[Node, list[Tensor | None]]  # a node and the gradients of its outputs
+_ids = itertools.count()
+
+
+class _Running(threading.local):
+    task: GraphTask | None = None
+
+
+running = _Running()
+
+
+class GraphTask:
+    """Backward from ``roots``, to all leaves or only as far as ``targets``.
+
+    The gradients that reach the targets end up in ``captured``. A target that is a leaf also gets
+    its gradient added to ``grad`` if ``accumulate`` is set.
+    """
+
+    def __init__(
+        self,
+        roots: Sequence[Edge],
+        targets: Sequence[tuple[Node, int]] | None,
+        accumulate: bool,
+        keep_graph: bool,
+        state: ThreadState,
+    ) -> None:
+        self.id = next(_ids)
+        self.roots = roots
+        self.accumulate = accumulate
+        self.keep_graph = keep_graph
+        self.state = state
+        self.callbacks: list[Callable[[], object]] = []
+        self.cleanups: list[Callable[[], object]] = []  # run even if the pass fails
+        self.captured: list[Tensor | None] = [None] * len(targets or ())
+        self.streams: dict[tuple[int, int], streams.CupyStream] = {}  # by device and handle
+        self._lock = threading.RLock()
+        self._buffers: dict[Node, list[Tensor | None]] = {}
+        self._waiting = self._count_dependencies()
+        self._targets: dict[Node, list[tuple[int, int]]] = {}
+        self._needed: set[Node] | None = None  # None: every node runs
+        if targets is not None:
+            for slot, (node, index) in enumerate(targets):
+                self._targets.setdefault(node, []).append((slot, index))
+            self._needed = self._nodes_leading_to_targets()
+
+    def _count_dependencies(self) -> dict[Node, int]:
+        waiting: dict[Node, int] = {}
+        stack: list[Edges] = [self.roots]
+        while stack:
+            for edge in stack.pop():
+                if edge is None:
+                    continue
+                node = edge.node
+                if node in waiting:
+                    waiting[node] += 1
+                    continue
+                waiting[node] = 1
+                stack.append(node._edges)
+                if node._streams is not None:
+                    for device, stream in node._streams.items():
+                        self.streams[device, stream.ptr] = stream
+        return waiting
+
+    def _nodes_leading_to_targets(self) -> set[Node]:
+        consumers: dict[Node, list[Node]] = {}
+        for node in self._waiting:
+            for edge in filter(None, node._edges):
+                consumers.setdefault(edge.node, []).append(node)
+        stack = [node for node in self._targets if node in self._waiting]
+        needed = {node for node in stack if self.accumulate and isinstance(node, AccumulateGrad)}
+        while stack:
+            for node in consumers.pop(stack.pop(), ()):
+                needed.add(node)
+                stack.append(node)
+        return needed
+
+    def will_reach(self, node: Node) -> bool:
+        """Whether this pass brings gradients to ``node``."""
+        return node in self._waiting and (
+            self._needed is None or node in self._needed or node in self._targets
+        )
+
+    @property
+    def is_partial(self) -> bool:
+        return self._needed is not None
+
+    def _wanted(self, edges: Edges) -> Edges:
+        return [edge if edge and self.will_reach(edge.node) else None for edge in edges]
+
+    def start(self, grads: Grads) -> list[Ready]:
+        _hooks.mark_escaped(grads)
+        return self._deliver(None, self._wanted(self.roots), grads)
+
+    def run(self, node: Node, grads: list[Tensor | None]) -> list[Ready]:
+        """Run ``node``, and return the nodes that were waiting only for it."""
+        if node._streams is None:
+            return self._evaluate(node, grads)
+        previous = [(device, streams.swap(device, s)) for device, s in node._streams.items()]
+        try:
+            return runtime.run_on(previous[0][0], self._evaluate, node, grads)
+        finally:
+            for device, stream in previous:
+                streams.swap(device, stream)
+
+    def _evaluate(self, node: Node, grads: list[Tensor | None]) -> list[Ready]:
+        try:
+            edges = node._edges
+            if node._hooks is not None:
+                _hooks.run_tensor_hooks(node._hooks, grads)
+            if self._needed is not None:
+                self._capture(node, grads)
+                if node not in self._needed:
+                    return []
+                edges = self._wanted(edges)
+            if self.state.general or process.general or node._hooks is not None:
+                results = self._call_watched(node, grads, edges)
+            else:
+                results = node._backward(grads, edges)
+            if not self.keep_graph:
+                node._release()
+            return self._deliver(node, edges, results)
+        except Exception as error:
+            explain_failure(node, error)
+            raise
+        finally:
+            grads.clear()  # whoever handed them over may hold the list for a while
+
+    def _call_watched(self, node: Node, grads: Grads, edges: Edges) -> Grads:
+        def call() -> Grads:
+            if node._hooks is None:
+                return node._backward(grads, edges)
+            given = _hooks.run_pre_hooks(node._hooks, grads)
+            results = _fit_all(node, edges, node._backward(given, edges))
+            return _hooks.run_post_hooks(node._hooks, results, given)
+
+        is_leaf = isinstance(node, AccumulateGrad)
+        number, scope = -1 if is_leaf else node._sequence, RecordScope.BACKWARD_FUNCTION
+        results = recorded(type(node).__name__, scope, number, grads, call)
+        if any(each.needs_inputs or each.needs_outputs for each in process.callbacks + self.state.callbacks):
+            _hooks.mark_escaped(results)
+        if process.anomaly and process.check_nan:
+            check_for_nan(node, [grad if edge else None for grad, edge in zip(results, edges, strict=True)])
+        return results
+
+    def _capture(self, node: Node, grads: Grads) -> None:
+        if not self.accumulate:
+            for slot, index in self._targets.get(node, ()):
+                self.captured[slot] = grads[index]
+                _hooks.mark_escaped([grads[index]])
+
+    def _deliver(self, source: Node | None, edges: Edges, grads: Grads) -> list[Ready]:
+        ready = []
+        if len(edges) > 1:
+            grads = _fit_all(source, edges, grads)
+            _mark_duplicates(grads)
+        for position, edge in enumerate(edges):
+            if edge is None:
+                continue
+            node, grad = edge.node, grads[position]
+            if grad is not None and (
+                grad._array.shape != edge.shape
+                or grad._dtype is not edge.dtype
+                or grad._device is not edge.device
+            ):
+                grad = _fit(source, position, grad, edge)
+            with self._lock:
+                buffer = self._buffers.pop(node, None) or [None] * node._arity
+                if grad is not None:
+                    old = buffer[edge.index]
+                    if edge.device is not CPU:
+                        grad = _hand_over(old, grad, node)
+                    elif old is not None:
+                        grad = _add(old, grad)
+                    buffer[edge.index] = grad
+                self._waiting[node] = remaining = self._waiting[node] - 1
+                if remaining:
+                    self._buffers[node] = buffer
+                else:
+                    ready.append((node, buffer))
+        return ready
+
+    def join_streams(self) -> None:
+        """Make the caller's streams wait for every stream that took part."""
+        for (device, _), stream in self.streams.items():
+            streams.order(device, stream, streams.current(device))
+
+    def close(self) -> None:
+        self._buffers.clear()
+        self._waiting.clear()
+        self._targets.clear()
+        self.callbacks.clear()
+        self.roots, self._needed = (), self._needed and set()
+        while self.cleanups:
+            self.cleanups.pop()()
+
+
+def _add(old: Tensor, new: Tensor) -> Tensor:
+    if is_disposable(old):
+        return old.add_(new)
+    return new.add_(old) if is_disposable(new) else old + new
+
+
+def _hand_over(old: Tensor | None, grad: Tensor, node: Node) -> Tensor:
+    """Bring ``grad`` from the current stream to the stream of ``node``, and add it to ``old``."""
+    device = grad._device._index
+    producer = streams.current(device)
+    consumer = (node._streams or {}).get(device, producer)
+    if producer.ptr == consumer.ptr:
+        return grad if old is None else _add(old, grad)
+    streams.order(device, producer, consumer)
+    grad._storage.lend(consumer)
+    if old is None:
+        return grad
+    streams.swap(device, consumer)
+    try:
+        return _add(old, grad)
+    finally:
+        streams.swap(device, producer)
+
+
+def _mark_duplicates(grads: Iterable[Tensor | None]) -> None:
+    seen: set[Any] = set()
+    for grad in grads:
+        if grad is not None:
+            if grad._storage in seen:
+                grad._storage.escaped = True
+            seen.add(grad._storage)
+
+
+def _fit_all(source: Node | None, edges: Edges, grads: Grads) -> Grads:
+    return [
+        None if grad is None or edge is None else _fit(source, position, grad, edge)
+        for position, (grad, edge) in enumerate(zip(grads, edges, strict=True))
+    ]
+
+
+def _fit(source: Node | None, position: int, grad: Tensor, edge: Edge) -> Tensor:
+    """Undo broadcasting and type promotion. This is the one place that does."""
+    if grad._array.shape != edge.shape:
+        if not layout.broadcasts_to(edge.shape, grad._array.shape):
+            problem = f"got {list(grad.shape)} but expected shape compatible with {list(edge.shape)}"
+            raise _invalid(source, position, problem)
+        grad = grad.sum_to_size(edge.shape)
+    if grad._dtype is not edge.dtype:
+        grad = (grad if edge.dtype.is_complex else grad.real).to(edge.dtype)
+    if grad._device is not edge.device:
+        if edge.shape:
+            raise _invalid(source, position, f"expected device {edge.device} but got {grad.device}")
+        grad = grad.to(edge.device)
+    return grad
+
+
+def _invalid(source: Node | None, position: int, problem: str) -> RuntimeError:
+    who = "backward was given" if source is None else f"Function {type(source).__name__} returned"
+    return RuntimeError(f"{who} an invalid gradient at index {position} - {problem}")

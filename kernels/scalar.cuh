@@ -1,0 +1,164 @@
+// The functions that scalar formulas are made of, with NumPy's names and NumPy's results.
+#include "types.cuh"
+
+namespace scalar {
+
+#define UNARY(name, value) \
+  template <typename T> __device__ T name(T x) { return value; }
+#define BINARY(name, value) \
+  template <typename T> __device__ T name(T a, T b) { return value; }
+#define COMPARISON(name, op) \
+  template <typename T> __device__ bool name(T a, T b) { return a op b; }
+// Integers are whole already.
+#define ROUNDING(name) \
+  template <typename T> __device__ T name(T x) { if constexpr (is_real<T>) return ::name(x); else return x; }
+#define OF_COMPLEX(name, ...) \
+  template <typename T> __device__ complex<T> name(complex<T> z) { return __VA_ARGS__; }
+
+BINARY(add, a + b)
+BINARY(subtract, a - b)
+BINARY(multiply, a * b)
+BINARY(divide, a / b)
+UNARY(negative, -x)
+UNARY(positive, x)
+UNARY(square, x * x)
+UNARY(reciprocal, T(1) / x)
+UNARY(conjugate, x)
+UNARY(sign, x != x ? x : T((x > 0) - (x < 0)))
+BINARY(maximum, a != a || a > b ? a : b)  // NaN wins
+BINARY(minimum, a != a || a < b ? a : b)
+BINARY(fmax, b != b || a > b ? a : b)  // NaN loses
+BINARY(fmin, b != b || a < b ? a : b)
+
+BINARY(bitwise_and, a & b)
+BINARY(bitwise_or, a | b)
+BINARY(bitwise_xor, a ^ b)
+UNARY(invert, (is_same<T, bool> ? !x : ~x))
+BINARY(left_shift, b < 0 || b >= 8 * sizeof(T) ? 0 : a << b)
+BINARY(right_shift, b < 0 || b >= 8 * sizeof(T) ? -(a < 0) : a >> b)
+BINARY(logical_and, a && b)
+BINARY(logical_or, a || b)
+BINARY(logical_xor, a != b)
+UNARY(logical_not, !x)
+
+COMPARISON(equal, ==)
+COMPARISON(not_equal, !=)
+COMPARISON(less, <)
+COMPARISON(less_equal, <=)
+COMPARISON(greater, >)
+COMPARISON(greater_equal, >=)
+
+UNARY(sqrt, ::sqrt(x))
+UNARY(cbrt, ::cbrt(x))
+UNARY(exp, ::exp(x))
+UNARY(exp2, ::exp2(x))
+UNARY(expm1, ::expm1(x))
+UNARY(log, ::log(x))
+UNARY(log2, ::log2(x))
+UNARY(log10, ::log10(x))
+UNARY(log1p, ::log1p(x))
+UNARY(sin, ::sin(x))
+UNARY(cos, ::cos(x))
+UNARY(tan, ::tan(x))
+UNARY(arcsin, ::asin(x))
+UNARY(arccos, ::acos(x))
+UNARY(arctan, ::atan(x))
+UNARY(sinh, ::sinh(x))
+UNARY(cosh, ::cosh(x))
+UNARY(tanh, ::tanh(x))
+UNARY(arcsinh, ::asinh(x))
+UNARY(arccosh, ::acosh(x))
+UNARY(arctanh, ::atanh(x))
+UNARY(erf, ::erf(x))
+UNARY(erfc, ::erfc(x))
+UNARY(logistic, 1 / (1 + ::exp(-x)))
+BINARY(arctan2, ::atan2(a, b))
+BINARY(hypot, ::hypot(a, b))
+BINARY(copysign, ::copysign(a, b))
+BINARY(logaddexp, a == b ? a + T(0.6931471805599453) : maximum(a, b) + ::log1p(::exp(-::fabs(a - b))))
+ROUNDING(floor)
+ROUNDING(ceil)
+ROUNDING(trunc)
+ROUNDING(rint)
+
+template <typename T> __device__ T where(bool condition, T a, T b) { return condition ? a : b; }
+template <typename T> __device__ bool isnan(T x) { return x != x; }
+template <typename T> __device__ bool isfinite(T x) { return x - x == T(0); }
+
+template <typename T>
+__device__ bool isinf(T x) {
+  if constexpr (is_complex<T>) return isinf(x.real) || isinf(x.imag);
+  else return !isnan(x) && !isfinite(x);
+}
+
+template <typename T>
+__device__ bool signbit(T x) {
+  if constexpr (is_real<T>) return ::copysign(T(1), x) < 0;
+  else return x < 0;
+}
+
+template <typename T>
+__device__ T absolute(T x) {
+  if constexpr (is_complex<T>) return ::hypot(x.real, x.imag);
+  else if constexpr (is_real<T>) return ::fabs(x);
+  else return x < 0 ? -x : x;
+}
+
+template <typename T>
+__device__ T fmod(T a, T b) {
+  if constexpr (is_real<T>) return ::fmod(a, b);
+  else return b == 0 ? 0 : a % b;
+}
+
+// Takes the sign of the divisor, as in Python.
+template <typename T>
+__device__ T remainder(T a, T b) {
+  const T rest = fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <typename T>
+__device__ T floor_divide(T a, T b) {
+  if (b == 0) return is_real<T> ? a / b : 0;
+  const T rest = fmod(a, b), quotient = rint(T((a - rest) / b));
+  return rest != 0 && (rest < 0) != (b < 0) ? quotient - 1 : quotient;
+}
+
+OF_COMPLEX(conjugate, {z.real, -z.imag})
+OF_COMPLEX(sign, z == complex<T>(0) ? z : z / absolute(z))
+OF_COMPLEX(exp, complex<T>(::exp(z.real)) * complex<T>(::cos(z.imag), ::sin(z.imag)))
+OF_COMPLEX(log, {::log(::hypot(z.real, z.imag)), ::atan2(z.imag, z.real)})
+OF_COMPLEX(sin, {::sin(z.real) * ::cosh(z.imag), ::cos(z.real) * ::sinh(z.imag)})
+OF_COMPLEX(cos, {::cos(z.real) * ::cosh(z.imag), -::sin(z.real) * ::sinh(z.imag)})
+
+template <typename T>
+__device__ complex<T> sqrt(complex<T> z) {
+  const T large = ::sqrt((::hypot(z.real, z.imag) + ::fabs(z.real)) / 2);
+  const T small = large == 0 ? 0 : ::fabs(z.imag) / (2 * large);
+  if (z.real < 0) return {small, ::copysign(large, z.imag)};
+  return {large, ::copysign(small, z.imag)};
+}
+
+template <typename T>
+__device__ T power(T base, T exponent) {
+  if constexpr (is_real<T>) {
+    return ::pow(base, exponent);
+  } else if constexpr (is_complex<T>) {
+    if (exponent == T(0)) return T(1);
+    return base == T(0) && exponent.real > 0 ? base : exp(exponent * log(base));
+  } else {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    T result = 1;
+    for (long long left = absolute<long long>(exponent); left; left >>= 1, base *= base)
+      if (left & 1) result *= base;
+    return result;
+  }
+}
+
+#undef UNARY
+#undef BINARY
+#undef COMPARISON
+#undef ROUNDING
+#undef OF_COMPLEX
+
+}  // namespace scalar
