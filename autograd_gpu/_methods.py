@@ -4,33 +4,76 @@ Type checkers see ``TensorMethods`` as the base class of Tensor, so they need no
 """
 
 from ._core.tensor import Tensor
-from ._ops import (
-    activations, arithmetic, comparison, complex_numbers, copies, creation, elementary, formats, gathering, host, indexing, joining, matmul, printing, reductions, sampling, selection, softmax, splitting, strided, views,
+from ._interop import exports as interop
+from ._ops.indexing import gathering, selecting, subscripts
+from ._ops.layers import activations
+from ._ops.linalg import contractions, decompositions, matmul, norms, solvers
+from ._ops.pointwise import (
+    arithmetic,
+    comparison,
+    complex_numbers,
+    elementary,
+    rounding,
+    selection,
+    special,
+    trigonometry,
+)
+from ._ops.random import discrete, sampling
+from ._ops.reductions import accumulations, basic, searching, softmax, sorting, statistics
+from ._ops.shapes import diagonals, joining, repeating, splitting, strided, views
+from ._ops.tensors import (
+    constructors,
+    copies,
+    creation,
+    formats,
+    grids,
+    host,
+    introspection,
+    printing,
 )
 from .autograd import _backward, _hooks
 
 
 class TensorMethods(
+    accumulations.Methods,
     activations.Methods,
     arithmetic.Methods,
+    basic.Methods,
     comparison.Methods,
     complex_numbers.Methods,
+    constructors.Methods,
+    contractions.Methods,
     copies.Methods,
     creation.Methods,
+    decompositions.Methods,
+    diagonals.Methods,
+    discrete.Methods,
     elementary.Methods,
     formats.Methods,
     gathering.Methods,
+    grids.Methods,
     host.Methods,
-    indexing.Methods,
+    interop.Methods,
+    introspection.Methods,
     joining.Methods,
     matmul.Methods,
+    norms.Methods,
     printing.Methods,
-    reductions.Methods,
+    repeating.Methods,
+    rounding.Methods,
     sampling.Methods,
+    searching.Methods,
+    selecting.Methods,
     selection.Methods,
     softmax.Methods,
+    solvers.Methods,
+    sorting.Methods,
+    special.Methods,
     splitting.Methods,
+    statistics.Methods,
     strided.Methods,
+    subscripts.Methods,
+    trigonometry.Methods,
     views.Methods,
 ):
     backward = _backward.tensor_backward
@@ -40,7 +83,11 @@ class TensorMethods(
 
 
 def bind() -> None:
+    own = vars(type("Empty", (), {})).keys() | {
+        "__annotations__",
+        "__firstlineno__",
+        "__static_attributes__",
+    }
     for family in TensorMethods.__mro__[:-1]:
-        for name, member in vars(family).items():
-            if name not in ("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "__firstlineno__", "__static_attributes__"):
-                setattr(Tensor, name, member)
+        for name in vars(family).keys() - own:
+            setattr(Tensor, name, vars(family)[name])

@@ -20,7 +20,8 @@ struct Coefficients {
   Real step_size, correction, mean_rate, beta2, square_rate, eps, shrink, penalty;
 };
 
-// One thread per tensor: counts the step, and does in double all that does not depend on an element.
+// One thread per tensor: counts the step, and does in double all that does not depend on an
+// element.
 template <typename T, int CAPACITY>
 __global__ void adam_prepare(accumulator_t<T>* __restrict__ table, AdamBatch<CAPACITY> batch,
                              const double* __restrict__ settings, bool decoupled) {
@@ -39,8 +40,8 @@ __global__ void adam_prepare(accumulator_t<T>* __restrict__ table, AdamBatch<CAP
 }
 
 template <int WIDTH, typename T, typename Real>
-__device__ void update(T* parameter, const T* grad, T* mean, T* square, T* max_square, const Coefficients<Real>& c,
-                       bool maximize) {
+__device__ void update(T* parameter, const T* grad, T* mean, T* square, T* max_square,
+                       const Coefficients<Real>& c, bool maximize) {
   auto p = load_wide<WIDTH>(parameter), g = load_wide<WIDTH>(grad);
   auto m = load_wide<WIDTH>(mean), v = load_wide<WIDTH>(square);
 #pragma unroll
@@ -54,7 +55,9 @@ __device__ void update(T* parameter, const T* grad, T* mean, T* square, T* max_s
   store_each<WIDTH>(square, [&](int lane) { return v[lane]; });
   if (max_square) {
     const auto most = load_wide<WIDTH>(max_square);
-    store_each<WIDTH>(max_square, [&](int lane) { return v[lane] = most[lane] > v[lane] ? most[lane] : v[lane]; });
+    store_each<WIDTH>(max_square, [&](int lane) {
+      return v[lane] = most[lane] > v[lane] ? most[lane] : v[lane];
+    });
   }
   store_each<WIDTH>(parameter, [&](int lane) {
     return p[lane] * c.shrink - c.step_size * m[lane] / (sqrt(v[lane]) * c.correction + c.eps);
@@ -63,18 +66,20 @@ __device__ void update(T* parameter, const T* grad, T* mean, T* square, T* max_s
 
 // Each block updates `chunk` elements, a multiple of WIDTH, of one tensor.
 template <typename T, int WIDTH, int CAPACITY>
-__global__ void adam_update(AdamBatch<CAPACITY> batch, const accumulator_t<T>* __restrict__ table, long long chunk,
-                            bool maximize) {
+__global__ void adam_update(AdamBatch<CAPACITY> batch, const accumulator_t<T>* __restrict__ table,
+                            long long chunk, bool maximize) {
   int index = 0;
   while (index + 1 < batch.count && batch.tensors[index + 1].first_block <= blockIdx.x) ++index;
   const auto tensor = batch.tensors[index];
   const auto coefficients = reinterpret_cast<const Coefficients<accumulator_t<T>>*>(table)[index];
   const long long start = (blockIdx.x - tensor.first_block) * chunk;
   const long long length = min(chunk, tensor.size - start), whole = length / WIDTH * WIDTH;
-  const auto at = [&](void* array, long long column) { return array ? static_cast<T*>(array) + start + column : nullptr; };
+  const auto at = [&](void* array, long long column) {
+    return array ? static_cast<T*>(array) + start + column : nullptr;
+  };
   for_each_column<WIDTH>(whole, [&](long long i) {
-    update<WIDTH>(at(tensor.parameter, i), at(tensor.grad, i), at(tensor.mean, i), at(tensor.square, i),
-                  at(tensor.max_square, i), coefficients, maximize);
+    update<WIDTH>(at(tensor.parameter, i), at(tensor.grad, i), at(tensor.mean, i),
+                  at(tensor.square, i), at(tensor.max_square, i), coefficients, maximize);
   });
   if (const long long i = whole + threadIdx.x; WIDTH > 1 && i < length)
     update<1>(at(tensor.parameter, i), at(tensor.grad, i), at(tensor.mean, i), at(tensor.square, i),

@@ -5,10 +5,12 @@
 #include "rows.cuh"
 
 template <typename T, int WIDTH>
-__global__ void cross_entropy_forward(accumulator_t<T>* __restrict__ losses, accumulator_t<T>* __restrict__ largest,
-                                      accumulator_t<T>* __restrict__ log_sum, const T* __restrict__ logits,
-                                      const long long* __restrict__ targets, long long rows, long long columns,
-                                      long long ignore_index, Fault fault) {
+__global__ void cross_entropy_forward(accumulator_t<T>* __restrict__ losses,
+                                      accumulator_t<T>* __restrict__ largest,
+                                      accumulator_t<T>* __restrict__ log_sum,
+                                      const T* __restrict__ logits,
+                                      const long long* __restrict__ targets, long long rows,
+                                      long long columns, long long ignore_index, Fault fault) {
   const long long row = this_row();
   if (row >= rows) return;
   logits += row * columns;
@@ -23,11 +25,13 @@ __global__ void cross_entropy_forward(accumulator_t<T>* __restrict__ losses, acc
 
 // grad_logits = grad * (softmax(logits) - one_hot(target)); zero for rows that do not count.
 template <typename T, int WIDTH>
-__global__ void cross_entropy_backward(T* __restrict__ grad_logits, const accumulator_t<T>* __restrict__ grad,
-                                       const T* __restrict__ logits, const long long* __restrict__ targets,
+__global__ void cross_entropy_backward(T* __restrict__ grad_logits,
+                                       const accumulator_t<T>* __restrict__ grad,
+                                       const T* __restrict__ logits,
+                                       const long long* __restrict__ targets,
                                        const accumulator_t<T>* __restrict__ largest,
-                                       const accumulator_t<T>* __restrict__ log_sum, long long rows, long long columns,
-                                       long long ignore_index) {
+                                       const accumulator_t<T>* __restrict__ log_sum, long long rows,
+                                       long long columns, long long ignore_index) {
   const long long row = this_row();
   if (row >= rows) return;
   logits += row * columns, grad_logits += row * columns;

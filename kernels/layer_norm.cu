@@ -3,7 +3,8 @@
 #include "rows.cuh"
 
 template <int WIDTH, typename T>
-__device__ Pack<accumulator_t<T>, WIDTH> load_or(const T* optional, long long column, int otherwise) {
+__device__ Pack<accumulator_t<T>, WIDTH> load_or(const T* optional, long long column,
+                                                 int otherwise) {
   if (optional) return load_wide<WIDTH>(optional + column);
   Pack<accumulator_t<T>, WIDTH> pack;
 #pragma unroll
@@ -13,32 +14,36 @@ __device__ Pack<accumulator_t<T>, WIDTH> load_or(const T* optional, long long co
 
 template <typename T, int WIDTH>
 __global__ void layer_norm_forward(T* __restrict__ result, accumulator_t<T>* __restrict__ means,
-                                   accumulator_t<T>* __restrict__ rstds, const T* __restrict__ input,
-                                   const T* __restrict__ weight, const T* __restrict__ bias, long long rows,
-                                   long long columns, accumulator_t<T> eps) {
+                                   accumulator_t<T>* __restrict__ rstds,
+                                   const T* __restrict__ input, const T* __restrict__ weight,
+                                   const T* __restrict__ bias, long long rows, long long columns,
+                                   accumulator_t<T> eps) {
   using Real = accumulator_t<T>;
   const long long row = this_row();
   if (row >= rows) return;
   input += row * columns, result += row * columns;
   // Two passes: the mean of squares minus the squared mean cancels when the mean is large.
   const Real mean = sum_over_row<WIDTH>(input, columns, [](Real x) { return x; }) / columns;
-  const Real squares = sum_over_row<WIDTH>(input, columns, [&](Real x) { return (x - mean) * (x - mean); });
+  const Real squares =
+      sum_over_row<WIDTH>(input, columns, [&](Real x) { return (x - mean) * (x - mean); });
   const Real rstd = 1 / sqrt(squares / columns + eps);
   if (threadIdx.x == 0) means[row] = mean, rstds[row] = rstd;
   for_each_column<WIDTH>(columns, [&](long long column) {
     const auto x = load_wide<WIDTH>(input + column);
     const auto w = load_or<WIDTH>(weight, column, 1), b = load_or<WIDTH>(bias, column, 0);
-    store_each<WIDTH>(result + column, [&](int lane) { return (x[lane] - mean) * rstd * w[lane] + b[lane]; });
+    store_each<WIDTH>(result + column,
+                      [&](int lane) { return (x[lane] - mean) * rstd * w[lane] + b[lane]; });
   });
 }
 
-// With g = grad * weight and n the normalized input: grad_input = rstd * (g - mean(g) - n * mean(g * n)).
+// With g = grad * weight and n the normalized input: grad_input = rstd * (g - mean(g) - n * mean(g
+// * n)).
 template <typename T, int WIDTH>
 __global__ void layer_norm_backward_input(T* __restrict__ grad_input, const T* __restrict__ grad,
                                           const T* __restrict__ input, const T* __restrict__ weight,
                                           const accumulator_t<T>* __restrict__ means,
-                                          const accumulator_t<T>* __restrict__ rstds, long long rows,
-                                          long long columns) {
+                                          const accumulator_t<T>* __restrict__ rstds,
+                                          long long rows, long long columns) {
   using Real = accumulator_t<T>;
   const long long row = this_row();
   if (row >= rows) return;
@@ -67,10 +72,11 @@ __global__ void layer_norm_backward_input(T* __restrict__ grad_input, const T* _
 // Sums grad * n down the rows. One thread per column; the blocks along y take the rows in turn, and
 // each writes one row of `partial` for a reduction to finish.
 template <typename T>
-__global__ void layer_norm_backward_weight(accumulator_t<T>* __restrict__ partial, const T* __restrict__ grad,
-                                           const T* __restrict__ input, const accumulator_t<T>* __restrict__ means,
-                                           const accumulator_t<T>* __restrict__ rstds, long long rows,
-                                           long long columns) {
+__global__ void layer_norm_backward_weight(accumulator_t<T>* __restrict__ partial,
+                                           const T* __restrict__ grad, const T* __restrict__ input,
+                                           const accumulator_t<T>* __restrict__ means,
+                                           const accumulator_t<T>* __restrict__ rstds,
+                                           long long rows, long long columns) {
   const long long column = (long long)blockIdx.x * blockDim.x + threadIdx.x;
   if (column >= columns) return;
   accumulator_t<T> sum = 0;

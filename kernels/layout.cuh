@@ -17,7 +17,8 @@ struct Layout {
       const Index rest = dim + 1 < rank ? item / Index(size[dim]) : 0;
       const Index position = item - rest * Index(size[dim]);
 #pragma unroll
-      for (int array = 0; array < ARRAYS; ++array) offsets[array] += position * Index(stride[array][dim]);
+      for (int array = 0; array < ARRAYS; ++array)
+        offsets[array] += position * Index(stride[array][dim]);
       item = rest;
     }
   }
@@ -35,7 +36,8 @@ struct Layout {
 template <typename Index = long long, typename Visit>
 __device__ void for_each_item(long long count, Visit visit) {
   const Index step = Index(gridDim.x) * blockDim.x;
-  for (Index item = Index(blockIdx.x) * blockDim.x + threadIdx.x; item < Index(count); item += step) visit(item);
+  for (Index item = Index(blockIdx.x) * blockDim.x + threadIdx.x; item < Index(count); item += step)
+    visit(item);
 }
 
 // Calls visit(offsets) once for each element of the layout.

@@ -12,7 +12,8 @@ __device__ Pack<Bits, 4> philox(Bits seed, Bits counter) {
   Bits key[2] = {seed, 0};
 #pragma unroll
   for (int round = 0; round < 10; ++round) {
-    x = {{__umul64hi(SECOND, x[2]) ^ x[1] ^ key[0], SECOND * x[2], __umul64hi(FIRST, x[0]) ^ x[3] ^ key[1], FIRST * x[0]}};
+    x = {{__umul64hi(SECOND, x[2]) ^ x[1] ^ key[0], SECOND * x[2],
+          __umul64hi(FIRST, x[0]) ^ x[3] ^ key[1], FIRST * x[0]}};
     key[0] += 0x9E3779B97F4A7C15, key[1] += 0xBB67AE8584CAA73B;
   }
   return x;
@@ -21,15 +22,21 @@ __device__ Pack<Bits, 4> philox(Bits seed, Bits counter) {
 // Number `word` of a block, in [0, 1): one of four doubles or of eight floats.
 template <typename Real, int PRECISION>
 __device__ Real uniform(const Pack<Bits, 4>& block, int word) {
-  if constexpr (is_same<Real, double>) return (block[word] >> (64 - PRECISION)) * (1.0 / (1ULL << PRECISION));
-  else return (unsigned(block[word / 2] >> word % 2 * 32) >> (32 - PRECISION)) * (1.0f / (1 << PRECISION));
+  if constexpr (is_same<Real, double>)
+    return (block[word] >> (64 - PRECISION)) * (1.0 / (1ULL << PRECISION));
+  else
+    return (unsigned(block[word / 2] >> word % 2 * 32) >> (32 - PRECISION)) *
+           (1.0f / (1 << PRECISION));
 }
 
 template <typename T, typename Real, Distribution KIND, int PRECISION>
 __device__ T sample(const Pack<Bits, 4>& block, int word, float p) {
-  if constexpr (KIND == INTEGER) return block[word] >> 1;
-  else if constexpr (KIND == BERNOULLI) return uniform<Real, PRECISION>(block, word) < p;
-  else if constexpr (KIND == UNIFORM) return convert<T>(uniform<Real, PRECISION>(block, word));
+  if constexpr (KIND == INTEGER)
+    return block[word] >> 1;
+  else if constexpr (KIND == BERNOULLI)
+    return uniform<Real, PRECISION>(block, word) < p;
+  else if constexpr (KIND == UNIFORM)
+    return convert<T>(uniform<Real, PRECISION>(block, word));
   else {  // the Box-Muller transform of neighbouring pairs
     constexpr int FULL = is_same<Real, double> ? 53 : 24;
     const Real radius = sqrt(-2 * log(1 - uniform<Real, FULL>(block, word & ~1)));
@@ -40,13 +47,15 @@ __device__ T sample(const Pack<Bits, 4>& block, int word, float p) {
 
 // One item per Philox block.
 template <typename T, typename Real, Distribution KIND, int PRECISION>
-__global__ void philox_draw(T* __restrict__ out, long long count, const long long* __restrict__ state, float p) {
+__global__ void philox_draw(T* __restrict__ out, long long count,
+                            const long long* __restrict__ state, float p) {
   constexpr int WORDS = 32 / sizeof(Real);
   for_each_item((count + WORDS - 1) / WORDS, [&](long long item) {
     const auto block = philox(state[0], state[1] + item + 1);
     Pack<T, WORDS> values;
 #pragma unroll
-    for (int word = 0; word < WORDS; ++word) values[word] = sample<T, Real, KIND, PRECISION>(block, word, p);
+    for (int word = 0; word < WORDS; ++word)
+      values[word] = sample<T, Real, KIND, PRECISION>(block, word, p);
     if ((item + 1) * WORDS <= count) return store_pack(out + item * WORDS, values);
 #pragma unroll
     for (int word = 0; word < WORDS; ++word)

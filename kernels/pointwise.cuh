@@ -17,7 +17,8 @@ struct Place {
     Pack<T, WIDTH> pack;
     pack[0] = data[0];
 #pragma unroll
-    for (int lane = 1; lane < WIDTH; ++lane) pack[lane] = repeated || lane >= remaining ? pack[0] : data[lane];
+    for (int lane = 1; lane < WIDTH; ++lane)
+      pack[lane] = repeated || lane >= remaining ? pack[0] : data[lane];
     return pack;
   }
 
@@ -38,7 +39,8 @@ __device__ void for_each_pack(const Layout<RANK, ARRAYS>& layout, Visit visit) {
     const Index row = RANK == 1 ? 0 : item / packs, column = (item - row * packs) * WIDTH;
     Place<WIDTH, Index, RANK, ARRAYS> place{layout, {}, columns - column};
 #pragma unroll
-    for (int array = 0; array < ARRAYS; ++array) place.offsets[array] = column * Index(layout.stride[array][0]);
+    for (int array = 0; array < ARRAYS; ++array)
+      place.offsets[array] = column * Index(layout.stride[array][0]);
     layout.template advance<1>(place.offsets, row);
     visit(place);
   });

@@ -34,8 +34,9 @@ struct Team {
 };
 
 template <typename Reducer, typename In, typename Out, typename Index, int RANK>
-__global__ void reduce(Out* __restrict__ out, void* __restrict__ partials, const In* __restrict__ input,
-                       Layout<RANK, 1> kept, Layout<RANK, 1> reduced, bool along_x) {
+__global__ void reduce(Out* __restrict__ out, void* __restrict__ partials,
+                       const In* __restrict__ input, Layout<RANK, 1> kept, Layout<RANK, 1> reduced,
+                       bool along_x) {
   const Team team(along_x);
   const long long count = reduced.count();
   const bool active = team.output < kept.count();
@@ -43,7 +44,8 @@ __global__ void reduce(Out* __restrict__ out, void* __restrict__ partials, const
   if (active) {
     Index start[1] = {};
     kept.advance(start, Index(team.output));
-    for (Index position = blockIdx.y * team.lanes + team.lane; position < Index(count); position += gridDim.y * team.lanes) {
+    for (Index position = blockIdx.y * team.lanes + team.lane; position < Index(count);
+         position += gridDim.y * team.lanes) {
       Index offset[1] = {start[0]};
       reduced.advance(offset, position);
       state = Reducer::combine(state, Reducer::lift(input[offset[0]], position));
@@ -51,18 +53,22 @@ __global__ void reduce(Out* __restrict__ out, void* __restrict__ partials, const
   }
   state = team.combine<Reducer>(state);
   if (!active || team.lane) return;
-  if (gridDim.y == 1) out[team.output] = convert<Out>(Reducer::finish(state, count));
-  else static_cast<decltype(state)*>(partials)[team.output * gridDim.y + blockIdx.y] = state;
+  if (gridDim.y == 1)
+    out[team.output] = convert<Out>(Reducer::finish(state, count));
+  else
+    static_cast<decltype(state)*>(partials)[team.output * gridDim.y + blockIdx.y] = state;
 }
 
 template <typename Reducer, typename Out>
-__global__ void reduce_partials(Out* __restrict__ out, const void* __restrict__ partials, long long outputs,
-                                int splits, long long count) {
+__global__ void reduce_partials(Out* __restrict__ out, const void* __restrict__ partials,
+                                long long outputs, int splits, long long count) {
   const Team team(true);
   auto state = Reducer::identity();
   const auto* states = static_cast<const decltype(state)*>(partials) + team.output * splits;
   if (team.output < outputs)
-    for (int split = team.lane; split < splits; split += team.lanes) state = Reducer::combine(state, states[split]);
+    for (int split = team.lane; split < splits; split += team.lanes)
+      state = Reducer::combine(state, states[split]);
   state = team.combine<Reducer>(state);
-  if (team.output < outputs && !team.lane) out[team.output] = convert<Out>(Reducer::finish(state, count));
+  if (team.output < outputs && !team.lane)
+    out[team.output] = convert<Out>(Reducer::finish(state, count));
 }

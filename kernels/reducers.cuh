@@ -3,22 +3,31 @@
 
 template <typename T>
 __device__ T highest() {
-  if constexpr (is_real<T>) return infinity<T>();
-  else if constexpr (T(-1) > T(0)) return T(-1);
-  else return T((1ULL << (8 * sizeof(T) - 1)) - 1);
+  if constexpr (is_real<T>)
+    return infinity<T>();
+  else if constexpr (T(-1) > T(0))
+    return T(-1);
+  else
+    return T((1ULL << (8 * sizeof(T) - 1)) - 1);
 }
 
 template <typename T>
 __device__ T lowest() {
-  if constexpr (is_real<T>) return -infinity<T>();
-  else if constexpr (T(-1) > T(0)) return 0;
-  else return -highest<T>() - 1;
+  if constexpr (is_real<T>)
+    return -infinity<T>();
+  else if constexpr (T(-1) > T(0))
+    return 0;
+  else
+    return -highest<T>() - 1;
 }
 
 template <typename T>
 struct OfValues {
   using State = T;
-  template <typename In> __device__ static T lift(In element, long long) { return convert<T>(element); }
+  template <typename In>
+  __device__ static T lift(In element, long long) {
+    return convert<T>(element);
+  }
   __device__ static T finish(T state, long long) { return state; }
 };
 
@@ -59,13 +68,19 @@ struct PositionOf {
     long long position;
   };
   __device__ static State identity() { return {Extreme::identity(), highest<long long>()}; }
-  template <typename In> __device__ static State lift(In element, long long position) { return {convert<T>(element), position}; }
+  template <typename In>
+  __device__ static State lift(In element, long long position) {
+    return {convert<T>(element), position};
+  }
   __device__ static State combine(State a, State b) {
-    if (a.value == b.value || (a.value != a.value && b.value != b.value)) return a.position < b.position ? a : b;
+    if (a.value == b.value || (a.value != a.value && b.value != b.value))
+      return a.position < b.position ? a : b;
     return a.value != a.value || Extreme::combine(a.value, b.value) == a.value ? a : b;
   }
   __device__ static long long finish(State state, long long) { return state.position; }
 };
 
-template <typename T> using ArgMax = PositionOf<T, Max<T>>;
-template <typename T> using ArgMin = PositionOf<T, Min<T>>;
+template <typename T>
+using ArgMax = PositionOf<T, Max<T>>;
+template <typename T>
+using ArgMin = PositionOf<T, Min<T>>;

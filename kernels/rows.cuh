@@ -33,7 +33,8 @@ __device__ T row_sum(T value) {
 // Calls visit(column) for the first column of each pack that belongs to this thread.
 template <int WIDTH, typename Visit>
 __device__ void for_each_column(long long columns, Visit visit) {
-  for (long long column = threadIdx.x * WIDTH; column < columns; column += blockDim.x * WIDTH) visit(column);
+  for (long long column = threadIdx.x * WIDTH; column < columns; column += blockDim.x * WIDTH)
+    visit(column);
 }
 
 template <int WIDTH, typename T>

@@ -4,24 +4,42 @@
 namespace scalar {
 
 #define UNARY(name, value) \
-  template <typename T> __device__ T name(T x) { return value; }
-#define BINARY(name, value) \
-  template <typename T> __device__ T name(T a, T b) { return value; }
-#define COMPARISON(name, op) \
-  template <typename T> __device__ bool name(T a, T b) { return a op b; }
+  template <typename T>    \
+  __device__ T name(T x) { \
+    return value;          \
+  }
+#define BINARY(name, value)     \
+  template <typename T>         \
+  __device__ T name(T a, T b) { \
+    return value;               \
+  }
+#define COMPARISON(name, op)       \
+  template <typename T>            \
+  __device__ bool name(T a, T b) { \
+    return a op b;                 \
+  }
 // Integers are whole already.
-#define ROUNDING(name) \
-  template <typename T> __device__ T name(T x) { if constexpr (is_real<T>) return ::name(x); else return x; }
-#define OF_COMPLEX(name, ...) \
-  template <typename T> __device__ complex<T> name(complex<T> z) { return __VA_ARGS__; }
+#define ROUNDING(name)        \
+  template <typename T>       \
+  __device__ T name(T x) {    \
+    if constexpr (is_real<T>) \
+      return ::name(x);       \
+    else                      \
+      return x;               \
+  }
+#define OF_COMPLEX(name, ...)                \
+  template <typename T>                      \
+  __device__ complex<T> name(complex<T> z) { \
+    return __VA_ARGS__;                      \
+  }
 
 BINARY(add, a + b)
 BINARY(subtract, a - b)
-BINARY(multiply, a * b)
+BINARY(multiply, a* b)
 BINARY(divide, a / b)
 UNARY(negative, -x)
 UNARY(positive, x)
-UNARY(square, x * x)
+UNARY(square, x* x)
 UNARY(reciprocal, T(1) / x)
 UNARY(conjugate, x)
 UNARY(sign, x != x ? x : T((x > 0) - (x < 0)))
@@ -30,13 +48,13 @@ BINARY(minimum, a != a || a < b ? a : b)
 BINARY(fmax, b != b || a > b ? a : b)  // NaN loses
 BINARY(fmin, b != b || a < b ? a : b)
 
-BINARY(bitwise_and, a & b)
+BINARY(bitwise_and, a& b)
 BINARY(bitwise_or, a | b)
 BINARY(bitwise_xor, a ^ b)
 UNARY(invert, (is_same<T, bool> ? !x : ~x))
 BINARY(left_shift, b < 0 || b >= 8 * sizeof(T) ? 0 : a << b)
 BINARY(right_shift, b < 0 || b >= 8 * sizeof(T) ? -(a < 0) : a >> b)
-BINARY(logical_and, a && b)
+BINARY(logical_and, a&& b)
 BINARY(logical_or, a || b)
 BINARY(logical_xor, a != b)
 UNARY(logical_not, !x)
@@ -75,39 +93,58 @@ UNARY(logistic, 1 / (1 + ::exp(-x)))
 BINARY(arctan2, ::atan2(a, b))
 BINARY(hypot, ::hypot(a, b))
 BINARY(copysign, ::copysign(a, b))
-BINARY(logaddexp, a == b ? a + T(0.6931471805599453) : maximum(a, b) + ::log1p(::exp(-::fabs(a - b))))
+BINARY(logaddexp,
+       a == b ? a + T(0.6931471805599453) : maximum(a, b) + ::log1p(::exp(-::fabs(a - b))))
 ROUNDING(floor)
 ROUNDING(ceil)
 ROUNDING(trunc)
 ROUNDING(rint)
 
-template <typename T> __device__ T where(bool condition, T a, T b) { return condition ? a : b; }
-template <typename T> __device__ bool isnan(T x) { return x != x; }
-template <typename T> __device__ bool isfinite(T x) { return x - x == T(0); }
+template <typename T>
+__device__ T where(bool condition, T a, T b) {
+  return condition ? a : b;
+}
+template <typename T>
+__device__ bool isnan(T x) {
+  return x != x;
+}
+template <typename T>
+__device__ bool isfinite(T x) {
+  return x - x == T(0);
+}
 
 template <typename T>
 __device__ bool isinf(T x) {
-  if constexpr (is_complex<T>) return isinf(x.real) || isinf(x.imag);
-  else return !isnan(x) && !isfinite(x);
+  if constexpr (is_complex<T>)
+    return isinf(x.real) || isinf(x.imag);
+  else
+    return !isnan(x) && !isfinite(x);
 }
 
 template <typename T>
 __device__ bool signbit(T x) {
-  if constexpr (is_real<T>) return ::copysign(T(1), x) < 0;
-  else return x < 0;
+  if constexpr (is_real<T>)
+    return ::copysign(T(1), x) < 0;
+  else
+    return x < 0;
 }
 
 template <typename T>
 __device__ T absolute(T x) {
-  if constexpr (is_complex<T>) return ::hypot(x.real, x.imag);
-  else if constexpr (is_real<T>) return ::fabs(x);
-  else return x < 0 ? -x : x;
+  if constexpr (is_complex<T>)
+    return ::hypot(x.real, x.imag);
+  else if constexpr (is_real<T>)
+    return ::fabs(x);
+  else
+    return x < 0 ? -x : x;
 }
 
 template <typename T>
 __device__ T fmod(T a, T b) {
-  if constexpr (is_real<T>) return ::fmod(a, b);
-  else return b == 0 ? 0 : a % b;
+  if constexpr (is_real<T>)
+    return ::fmod(a, b);
+  else
+    return b == 0 ? 0 : a % b;
 }
 
 // Takes the sign of the divisor, as in Python.

@@ -6,8 +6,8 @@ constexpr int MAX_THREADS = 256;
 
 // One thread per line. Neighbouring threads read neighbouring elements when inner > 1.
 template <typename Reducer, typename T>
-__global__ void scan_columns(T* __restrict__ out, const T* __restrict__ input, long long lines, long long length,
-                             long long inner) {
+__global__ void scan_columns(T* __restrict__ out, const T* __restrict__ input, long long lines,
+                             long long length, long long inner) {
   for_each_item(lines, [&](long long line) {
     auto state = Reducer::identity();
     long long at = line / inner * length * inner + line % inner;

@@ -3,7 +3,9 @@
 struct float16 {
   unsigned short bits;
   float16() = default;
-  __device__ explicit float16(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
+  __device__ explicit float16(float value) {
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  }
   __device__ explicit operator float() const {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -50,34 +52,66 @@ struct alignas(2 * sizeof(T)) complex {
 using complex64 = complex<float>;
 using complex128 = complex<double>;
 
-template <typename A, typename B> constexpr bool is_same = false;
-template <typename A> constexpr bool is_same<A, A> = true;
-template <typename T> constexpr bool is_half = is_same<T, float16> || is_same<T, bfloat16>;
-template <typename T> constexpr bool is_real = is_same<T, float> || is_same<T, double>;
-template <typename T> constexpr bool is_complex = is_same<T, complex64> || is_same<T, complex128>;
+template <typename A, typename B>
+constexpr bool is_same = false;
+template <typename A>
+constexpr bool is_same<A, A> = true;
+template <typename T>
+constexpr bool is_half = is_same<T, float16> || is_same<T, bfloat16>;
+template <typename T>
+constexpr bool is_real = is_same<T, float> || is_same<T, double>;
+template <typename T>
+constexpr bool is_complex = is_same<T, complex64> || is_same<T, complex128>;
 
 // Half types are only stored: arithmetic on them is done in float.
-template <typename T> struct Accumulator { using type = T; };
-template <> struct Accumulator<float16> { using type = float; };
-template <> struct Accumulator<bfloat16> { using type = float; };
-template <typename T> using accumulator_t = typename Accumulator<T>::type;
+template <typename T>
+struct Accumulator {
+  using type = T;
+};
+template <>
+struct Accumulator<float16> {
+  using type = float;
+};
+template <>
+struct Accumulator<bfloat16> {
+  using type = float;
+};
+template <typename T>
+using accumulator_t = typename Accumulator<T>::type;
 
 template <typename To, typename From>
 __device__ To convert(From value) {
-  if constexpr (is_same<To, From>) return value;
-  else if constexpr (is_half<From>) return convert<To>(float(value));
-  else if constexpr (is_complex<From> && is_complex<To>) return To(value.real, value.imag);
-  else if constexpr (is_complex<From> && is_same<To, bool>) return value != From(0);
-  else if constexpr (is_complex<From>) return convert<To>(value.real);
-  else if constexpr (is_half<To>) return To(float(value));
+  if constexpr (is_same<To, From>)
+    return value;
+  else if constexpr (is_half<From>)
+    return convert<To>(float(value));
+  else if constexpr (is_complex<From> && is_complex<To>)
+    return To(value.real, value.imag);
+  else if constexpr (is_complex<From> && is_same<To, bool>)
+    return value != From(0);
+  else if constexpr (is_complex<From>)
+    return convert<To>(value.real);
+  else if constexpr (is_half<To>)
+    return To(float(value));
   // Narrow integers wrap, as on the CPU; converting straight to them would saturate.
-  else if constexpr (is_real<From> && sizeof(To) < 4 && !is_same<To, bool>) return To(int(value));
-  else return To(value);
+  else if constexpr (is_real<From> && sizeof(To) < 4 && !is_same<To, bool>)
+    return To(int(value));
+  else
+    return To(value);
 }
 
-template <typename T> __device__ accumulator_t<T> widen(T value) { return convert<accumulator_t<T>>(value); }
-template <typename T> __device__ T infinity() { return T(__int_as_float(0x7f800000)); }
-template <typename T> __device__ T not_a_number() { return T(__int_as_float(0x7fc00000)); }
+template <typename T>
+__device__ accumulator_t<T> widen(T value) {
+  return convert<accumulator_t<T>>(value);
+}
+template <typename T>
+__device__ T infinity() {
+  return T(__int_as_float(0x7f800000));
+}
+template <typename T>
+__device__ T not_a_number() {
+  return T(__int_as_float(0x7fc00000));
+}
 
 // WIDTH neighbouring elements, moved by one instruction.
 template <typename T, int WIDTH>

@@ -46,8 +46,9 @@ def broadcast_shapes(name: str, shapes: Sequence[Shape]) -> Shape:
         for dim, (a, b) in enumerate(zip(left, right, strict=True)):
             if a != b and a != 1 and b != 1:
                 raise RuntimeError(
-                    f"{name}: The size of tensor a ({a}) must match the size of tensor b ({b}) at "
-                    f"non-singleton dimension {dim}; the shapes are {list(result)} and {list(shape)}"
+                    f"{name}: The size of tensor a ({a}) must match the size of tensor b ({b}) at"
+                    f" non-singleton dimension {dim}; the shapes are {list(result)} and"
+                    f" {list(shape)}"
                 )
         result = tuple([b if a == 1 else a for a, b in zip(left, right, strict=True)])
     return result

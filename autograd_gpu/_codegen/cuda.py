@@ -55,7 +55,8 @@ def kernel_source(
     formula: Formula, operands: list[Operand], compute_type: str, result_type: str, loop: Loop
 ) -> str:
     """A kernel with the parameters ``(out, *operands, layout)``; ``out`` may be an operand too."""
-    parameters, loads, elements = [f"{result_type}* out"], [], []
+    parameters, elements = [f"{result_type}* out"], []
+    loads: list[str] = []
     for name, (c_type, is_array) in zip(formula.parameters, operands, strict=True):
         if is_array:
             parameters.append(f"const {c_type}* {name}_data")

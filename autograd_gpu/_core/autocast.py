@@ -38,7 +38,9 @@ class autocast(Mode):
             warnings.warn("CUDA is not available, so autocast is disabled.", stacklevel=2)
             enabled = False
         if enabled and device_type == "cpu" and dtype not in (float16, bfloat16):
-            warnings.warn(f"CPU autocast does not support {dtype}, so it is disabled.", stacklevel=2)
+            warnings.warn(
+                f"CPU autocast does not support {dtype}, so it is disabled.", stacklevel=2
+            )
             enabled = False
         self._dtype = dtype if enabled else None
 

@@ -103,7 +103,12 @@ def as_dtype(value: Any, default: DType | None = None) -> DType:
         return value
     if value is None:
         return default or _default
-    for python_type, dtype in ((bool, bool_), (int, int64), (float, float64), (complex, complex128)):
+    for python_type, dtype in (
+        (bool, bool_),
+        (int, int64),
+        (float, float64),
+        (complex, complex128),
+    ):
         if value is python_type:
             return dtype
     raise TypeError(f"dtype must be an autograd_gpu.dtype, such as float32, not {value!r}")

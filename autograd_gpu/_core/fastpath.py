@@ -1,152 +1,279 @@
 """The shortcut for the commonest call: a pointwise op on contiguous float tensors on the CPU.
 
-With small tensors Python is the whole cost, so each arity gets a closure that skips promotion and
-dispatch, and its node's backward calls the formulas on raw arrays. Anything else goes to the
-Pointwise primitive, which gives the same results.
+With small tensors Python is the whole cost, and each object made or function called is a few
+percent of it. So this file is written for speed: each arity gets a closure that skips promotion
+and dispatch, and history is a single object that the engine can run on raw arrays. Anything else
+goes to the Pointwise primitive, which gives the same results.
 """
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._backends.cpu.arrays import silent
-from .._backends.types import Array
+from .._backends.types import Array, Shape
 from .devices import CPU
 from .dtypes import DType, float32, float64
 from .history import gradient_edge
-from .node import Edge, Edges, Grads, next_sequence_nr
+from .node import Edges, Node, next_sequence_nr
 from .pointwise import Pointwise
+from .promotion import OPERAND_TYPES
 from .rules import RuleNode
-from .saved import SavedTensor
+from .saved import SavedTensor, already_freed
 from .state import local, process
 from .storage import Storage
 from .tensor import Tensor, assemble
 
+_new, _ndarray, _as_array = object.__new__, np.ndarray, np.array
+# A gradient formula, or None if the gradient passes through, and what picks its arguments out of
+# (grad, a, b, result).
+Slope = tuple[Callable[..., Array] | None, Callable[[tuple[Any, ...]], tuple[Any, ...]]]
 
-def _tensor(array: Array, dtype: DType, inference: bool) -> Tensor:
-    if type(array) is not np.ndarray or array.dtype is not dtype._numpy:
-        array = np.asarray(array, dtype._numpy)
-    return assemble(array, Storage(array, inference), 0, dtype, CPU)
 
+class ShortcutNode(RuleNode):
+    """A node, its saved tensors and the Edge of its output, all in one.
 
-class _ShortcutNode(RuleNode):
-    __slots__ = ("_op",)
-    _op: FastPointwise  # set only by the shortcut
+    It takes its op's class, and so its name, when it is first reached through ``node``. Until then
+    it has no hooks, and all such nodes are of one class, whose attributes Python reads faster.
+    """
 
-    def _backward(self, grads: Grads, edges: Edges) -> Grads:
-        grad, state, values = grads[0], local.state, self._values
-        op = getattr(self, "_op", None)
-        if op is None or grad is None or values is None or not grad._array.flags.c_contiguous:
-            return super()._backward(grads, edges)
-        if state.grad_enabled or state.general or process.general:
-            return super()._backward(grads, edges)
-        results: list[Tensor | None] = []
-        for edge, derivative in zip(edges, op.derivatives.values(), strict=False):
-            if edge is None or derivative.passes_through:
-                results.append(edge and grad)
-                continue
-            arrays = [grad._array]
-            for name in derivative.names:
-                value = values[name]
-                if type(value) is SavedTensor:
-                    if value.tensor._storage.version != value.version:
-                        value.unpack(self)  # raises
-                    value = value.tensor._array
-                arrays.append(value)
-            array = silent().run(derivative.formula.function, *arrays)
-            results.append(_tensor(array, grad._dtype, state.inference))
-        return results
+    __slots__ = (
+        "_a",
+        "_a_version",
+        "_b",
+        "_b_version",
+        "_first",
+        "_freed",
+        "_op",
+        "_result",
+        "_second",
+        "_sequence",
+        "dtype",
+        "shape",
+    )
+    _op: FastPointwise
+    _first: Any  # the edges of the two operands
+    _second: Any
+    _a: Any  # what backward needs of them: a tensor, a number as an array, or None
+    _b: Any
+    _a_version: int | None  # None unless that is a tensor
+    _b_version: int | None
+    _result: Storage | None  # if backward needs it; its buffer is the whole result
+    _freed: bool
+    shape: Shape
+    dtype: DType
+    index = 0
+    device = CPU
+    __init__ = object.__init__  # the shortcut fills the slots
+
+    @property
+    def node(self) -> Node:
+        self.__class__ = self._op.shortcut_type
+        return self
+
+    @property
+    def _edges(self) -> Edges:  # type: ignore[override]
+        return (self._first, self._second)[: len(self._op.parameters)]
+
+    def _load(self, name: str) -> Any:
+        a, a_version, b, b_version, result = (
+            self._a,
+            self._a_version,
+            self._b,
+            self._b_version,
+            self._result,
+        )
+        if self._freed:
+            raise already_freed(self)
+        value: Any
+        version: Any
+        if name == "result":
+            value, version = result and assemble(result.buffer, result, 0, self.dtype, CPU), 0
+        else:
+            value, version = (a, a_version) if name == self._op.parameters[0] else (b, b_version)
+        if not isinstance(value, Tensor):
+            return None if value is None else value.item()
+        saved = SavedTensor(value, 0 if name == "result" else None)
+        saved.version = version
+        return saved.unpack(self)
+
+    def _release(self) -> None:
+        if not (self._a is None and self._b is None and self._result is None):
+            self._freed = True
+            self._a = self._b = self._result = None
 
 
 class FastPointwise(Pointwise):
-    node_base = _ShortcutNode
     call: Callable[..., Tensor]  # the op, with the shortcut in front where there is one
+    shortcut_type: type[ShortcutNode]
+    slopes: tuple[Slope, Slope]
 
-    def _record_shortcut(self, args: tuple[Any, ...], result: Tensor, edges: Edges, needs: tuple[bool, ...]) -> None:
-        node: Any = self.node_type(edges, next_sequence_nr())
-        result._edge = Edge(node, 0, result._array.shape, result._dtype, CPU)
-        plan = self.rules.plan(needs)
-        node._op, node._holds_tensors, node._values = self, plan.holds_tensors, {}
-        for name, from_results, position, _ in plan.reads:
-            value = result if from_results else args[position]
-            if isinstance(value, Tensor):
-                value = SavedTensor(value, 0 if from_results else None)
-            node._values[name] = value
-
-    def shortcut(self) -> Callable[..., Tensor]:
-        """A plain function that computes this op. Call it once the derivatives are declared."""
+    def shortcut(self, as_operator: bool = False) -> Callable[..., Tensor]:
+        """A plain function that computes this op. Ask for it once the derivatives are declared."""
         arity = len(self.parameters)
-        complete = list(self.derivatives) == list(range(arity))
-        if complete and arity <= 2 and not any(self.formula.booleans):
-            return _unary(self) if arity == 1 else _binary(self)
-        if arity == 1:
-            return lambda input: self(input)
-        return (lambda input, other: self(input, other)) if arity == 2 else self.__call__
+        general: Callable[..., Tensor] = python_operator(self) if as_operator else self
+        usable = [each.uses_grad for each in self.derivatives.values()]  # else it has another shape
+        if arity > 2 or any(self.formula.booleans) or usable != [True] * arity:
+            if arity == 1:
+                return lambda input: general(input)
+            return (lambda input, other: general(input, other)) if arity == 2 else self.__call__
+        if not hasattr(self, "slopes"):
+            self.slopes = self._slope(0), self._slope(arity - 1)
+            self.shortcut_type = type(self.node_type.__name__, (ShortcutNode, self.node_type), {})
+        return _unary(self) if arity == 1 else _binary(self, general)
+
+    def _slope(self, position: int) -> Slope:
+        derivative = self.derivatives[position]
+        places = {"result": 3} | {name: place for place, name in enumerate(self.parameters, 1)}
+        picked = [0, *(places[name] for name in derivative.names)]
+        pick: Any = operator.itemgetter(*picked) if picked[1:] else operator.itemgetter(slice(1))
+        return None if derivative.passes_through else derivative.formula.function, pick
+
+    def saves(self, *positions: int) -> tuple[bool, bool, bool]:
+        """Whether the gradients of these operands read the first, the second and the result."""
+        names = {name for position in positions for name in self.derivatives[position].names}
+        first, second = (*self.parameters, "")[:2]
+        return first in names, second in names, "result" in names
+
+
+def python_operator(function: Callable[..., Tensor]) -> Callable[[Any, Any], Tensor]:
+    """``function`` as an operator, which leaves operands of other types to their own methods."""
+
+    def method(input: Any, other: Any) -> Any:
+        known = isinstance(other, OPERAND_TYPES) and isinstance(input, OPERAND_TYPES)
+        return function(input, other) if known else NotImplemented
+
+    return method
+
+
+def adopt(array: Array, dtype: DType, inference: bool) -> Tensor:
+    """``wrap`` for the CPU, with its calls written out."""
+    if type(array) is not _ndarray or array.dtype is not dtype._numpy:
+        array = np.asarray(array, dtype._numpy)
+    storage = _new(Storage)
+    storage.buffer = array
+    storage.inference = inference
+    storage.version = 0
+    storage.escaped = False
+    tensor = _new(Tensor)
+    tensor._array = array
+    tensor._storage = storage
+    tensor._offset = 0
+    tensor._dtype = dtype
+    tensor._device = CPU
+    tensor._requires_grad = False
+    tensor._edge = tensor._view = None
+    return tensor
 
 
 def _unary(op: FastPointwise) -> Callable[..., Tensor]:
-    formula, record = op.formula.function, op._record_shortcut
+    formula = op.formula.function
+    saves_input, _, saves_result = op.saves(0)
 
     def call(input: Tensor) -> Tensor:
         state = local.state
-        if state.general or process.general or not _is_plain(input):
+        if state.general or process.general or not isinstance(input, Tensor):
             return op(input)
-        result = _tensor(silent().run(formula, input._array), input._dtype, state.inference)
-        if state.grad_enabled and (edge := gradient_edge(input)):
-            record((input,), result, (edge,), (True,))
+        array, dtype = input._array, input._dtype
+        if not (
+            input._device is CPU
+            and (dtype is float32 or dtype is float64)
+            and array.flags.c_contiguous
+        ):
+            return op(input)
+        result = adopt(silent().run(formula, array), dtype, state.inference)
+        if not state.grad_enabled:
+            return result
+        edge = input._edge
+        if edge is None or input._view is not None:
+            edge = gradient_edge(input)
+            if edge is None:
+                return result
+            if input._storage.inference:  # saving it is an error, which the primitive raises
+                return op(input)
+        node: Any = ShortcutNode()
+        node._op, node._sequence, node._freed = op, next_sequence_nr(), False
+        node.shape, node.dtype = array.shape, dtype
+        node._first = edge
+        node._second = node._b = node._b_version = None
+        if saves_input:
+            node._a, node._a_version = input, input._storage.version
+        else:
+            node._a = node._a_version = None
+        node._result = result._storage if saves_result else None
+        result._edge = node
         return result
 
     return call
 
 
-def _binary(op: FastPointwise) -> Callable[..., Tensor]:
-    formula, record = op.formula.function, op._record_shortcut
+def _binary(op: FastPointwise, general: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    formula = op.formula.function
+    only_first, only_second, both = op.saves(0), op.saves(1), op.saves(0, 1)
 
     def call(input: Any, other: Any) -> Tensor:
         state = local.state
         if state.general or process.general:
-            return op(input, other)
-        if _is_plain(input):
-            dtype, left = input._dtype, input._array
-            right = _beside(other, dtype)
-        elif _is_plain(other):
-            dtype, right = other._dtype, other._array
-            left = _beside(input, dtype)
+            return general(input, other)
+        first_is_tensor, second_is_tensor = isinstance(input, Tensor), isinstance(other, Tensor)
+        tensor, partner = (input, other) if first_is_tensor else (other, input)
+        if not ((first_is_tensor or second_is_tensor) and tensor._device is CPU):
+            return general(input, other)
+        array, dtype = tensor._array, tensor._dtype
+        if not ((dtype is float32 or dtype is float64) and array.flags.c_contiguous):
+            return general(input, other)
+        if first_is_tensor and second_is_tensor:
+            beside = other._array
+            if not (other._device is CPU and other._dtype is dtype and beside.flags.c_contiguous):
+                return general(input, other)
+        elif (type(partner) is float or type(partner) is int) and -1e18 < partner < 1e18:
+            beside = _as_array(partner, dtype._numpy)
         else:
-            return op(input, other)
-        if left is None or right is None:
-            return op(input, other)
+            return general(input, other)
         try:
-            result = _tensor(silent().run(formula, left, right), dtype, state.inference)
+            array = (
+                silent().run(formula, array, beside)
+                if first_is_tensor
+                else silent().run(formula, beside, array)
+            )
         except ValueError:  # the primitive has a better message for shapes that do not broadcast
-            result = None
-        if result is None:
-            return op(input, other)
-        if state.grad_enabled:
-            first, input = (gradient_edge(input), input) if type(left) is np.ndarray else (None, left)
-            second, other = (gradient_edge(other), other) if type(right) is np.ndarray else (None, right)
-            if first or second:
-                record((input, other), result, (first, second), (first is not None, second is not None))
+            array = None
+        if array is None:
+            return general(input, other)
+        result = adopt(array, dtype, state.inference)
+        if not state.grad_enabled:
+            return result
+        first = input._edge if first_is_tensor else None
+        if first_is_tensor and (first is None or input._view is not None):
+            first = gradient_edge(input)
+        second = gradient_edge(other) if second_is_tensor else None
+        if first is None and second is None:
+            return result
+        saves_a, saves_b, saves_result = (
+            only_first if second is None else only_second if first is None else both
+        )
+        node: Any = ShortcutNode()
+        node._op, node._sequence, node._freed = op, next_sequence_nr(), False
+        node.shape, node.dtype = array.shape, dtype
+        node._first, node._second = first, second
+        node._a = node._b = node._a_version = node._b_version = None
+        if saves_a or saves_b:
+            if tensor._storage.inference or (second_is_tensor and other._storage.inference):
+                return general(input, other)
+            if saves_a:
+                node._a, node._a_version = (
+                    (input, input._storage.version) if first_is_tensor else (beside, None)
+                )
+            if saves_b:
+                node._b, node._b_version = (
+                    (other, other._storage.version) if second_is_tensor else (beside, None)
+                )
+        node._result = result._storage if saves_result else None
+        result._edge = node
         return result
 
     return call
-
-
-def _is_plain(value: Any) -> bool:
-    return (
-        isinstance(value, Tensor)
-        and value._device is CPU
-        and (value._dtype is float32 or value._dtype is float64)
-        and value._array.flags.c_contiguous
-        and not value._storage.inference  # saving one is an error, which the primitive raises
-    )
-
-
-def _beside(value: Any, dtype: DType) -> Array:
-    """``value`` for NumPy if it leaves ``dtype`` as the result's, otherwise None."""
-    if type(value) is float or type(value) is int:
-        return dtype._numpy.type(value) if -1e18 < value < 1e18 else None
-    return value._array if _is_plain(value) and value._dtype is dtype else None

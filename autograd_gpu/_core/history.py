@@ -23,10 +23,11 @@ def gradient_edge(tensor: Tensor) -> Edge | None:
         return tensor._edge
     if not (tensor._requires_grad or (view is not None and view.base.requires_grad)):
         return None
-    node = tensor._accumulator and tensor._accumulator()
+    node = None if tensor._accumulator is None else tensor._accumulator()
     if node is None:
         with _accumulator_lock:  # two nodes for one leaf would race on its gradient
-            node = (tensor._accumulator and tensor._accumulator()) or AccumulateGrad(tensor)
+            node = None if tensor._accumulator is None else tensor._accumulator()
+            node = node or AccumulateGrad(tensor)
             tensor._accumulator = weakref.ref(node)
     return Edge(node, 0, tensor._array.shape, tensor._dtype, tensor._device)
 
@@ -58,7 +59,7 @@ def is_disposable(grad: Tensor) -> bool:
 
 
 def _as_first_gradient(grad: Tensor, leaf: Tensor) -> Tensor:
-    """``grad`` in memory of its own, laid out like ``leaf`` so that optimizers run at full speed."""
+    """``grad`` in memory of its own, laid out like ``leaf`` so that optimizers are fast."""
     if leaf._array.flags.c_contiguous and grad._array.flags.c_contiguous and is_disposable(grad):
         return alias(grad)
     shape, strides, _ = leaf._geometry
@@ -71,8 +72,6 @@ def _as_first_gradient(grad: Tensor, leaf: Tensor) -> Tensor:
 
 class AccumulateGrad(Node):
     """Adds a gradient to the ``grad`` of the leaf ``variable``."""
-
-    __slots__ = ("_lock", "variable")
 
     def __init__(self, variable: Tensor) -> None:
         super().__init__((), sys.maxsize)  # runs as soon as it can, to free the gradient

@@ -134,7 +134,9 @@ class Setter(Mode):
 
     def __init__(self, mode: bool) -> None:
         if not isinstance(mode, bool):
-            raise TypeError(f"{type(self).__name__}: mode must be a bool, not {type(mode).__name__}")
+            raise TypeError(
+                f"{type(self).__name__}: mode must be a bool, not {type(mode).__name__}"
+            )
         self.mode = mode
         super().__enter__()
         self._entered_early = True

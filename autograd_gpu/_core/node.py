@@ -28,15 +28,15 @@ next_sequence_nr = itertools.count().__next__
 class Node:
     """One step of backward: it turns gradients of an op's outputs into gradients of its inputs."""
 
-    __slots__ = ("__weakref__", "_arity", "_edges", "_hooks", "_metadata", "_sequence", "_streams")
+    _arity = 1  # the number of outputs
+    _streams: dict[int, streams.CupyStream] | None = None  # the forward's, by device
+    _hooks: NodeHooks | None = None
+    _metadata: dict[Any, Any] | None = None
 
     def __init__(self, edges: Edges, sequence_nr: int, arity: int = 1) -> None:
         self._edges = edges  # one per input; None where no gradient is wanted
         self._sequence = sequence_nr  # of the ready nodes, the highest runs first
-        self._arity = arity  # the number of outputs
-        self._streams: dict[int, streams.CupyStream] | None = None  # the forward's, by device
-        self._hooks: NodeHooks | None = None
-        self._metadata: dict[Any, Any] | None = None
+        self._arity = arity
 
     def _backward(self, grads: Grads, edges: Edges) -> Grads:
         """One gradient per input. ``edges`` is ``_edges`` without those this pass does not need."""
@@ -81,7 +81,7 @@ class Node:
         return self._ensure_hooks().pre.add(fn)
 
     def register_hook(self, fn: Callable[..., Any]) -> RemovableHandle:
-        """Call ``fn(grad_inputs, grad_outputs)`` after the node. It may return new ``grad_inputs``."""
+        """Call ``fn(grad_inputs, grad_outputs)`` after the node. It may replace the former."""
         return self._ensure_hooks().post.add(fn)
 
     def __repr__(self) -> str:

@@ -70,9 +70,13 @@ class Pointwise(Primitive[Tensor]):
 
     def inplace(self, input: Tensor, *others: Operand) -> Tensor:
         if local.state.duals is not None and self.derivatives:  # the tangent needs the old values
-            operands = [each.clone() if isinstance(each, Tensor) else each for each in (input, *others)]
+            operands = [
+                each.clone() if isinstance(each, Tensor) else each for each in (input, *others)
+            ]
             result = self(*operands)
-            check_fits(self._inplace.name, input, result._dtype, result._array.shape, result._device)
+            check_fits(
+                self._inplace.name, input, result._dtype, result._array.shape, result._device
+            )
             return input.copy_(result)
         return self._inplace(input, *others)
 
@@ -154,6 +158,11 @@ class Derivative:
     def passes_through(self) -> bool:
         return self.formula.program.result == self.formula.parameters[0]
 
+    @property
+    def uses_grad(self) -> bool:
+        grad, steps = self.formula.parameters[0], self.formula.program.steps
+        return self.passes_through or any(grad in step.arguments for step in steps)
+
     @functools.cached_property
     def _real(self) -> Pointwise:
         return Pointwise(self.formula, Returns.FIRST)
@@ -193,7 +202,9 @@ def interpret(formula: Formula, first: Tensor, *others: Operand) -> Tensor:
     """Evaluate a formula op by op, in the dtype of ``first``, so that it has a history."""
     dtype = first._dtype
     values: dict[Atom, Operand] = {}
-    for name, boolean, value in zip(formula.parameters, formula.booleans, (first, *others), strict=True):
+    for name, boolean, value in zip(
+        formula.parameters, formula.booleans, (first, *others), strict=True
+    ):
         values[name] = value.to(dtype) if isinstance(value, Tensor) and not boolean else value
 
     def numeric(value: Operand) -> Tensor:
@@ -202,7 +213,9 @@ def interpret(formula: Formula, first: Tensor, *others: Operand) -> Tensor:
     for step in formula.program.steps:
         operands = [values[atom] if isinstance(atom, str) else atom for atom in step.arguments]
         slots = [slot for slot in range(len(operands)) if not step.takes_boolean(slot)]
-        if not any(isinstance(operand, Tensor) for operand in operands) and hasattr(np, step.function):
+        if not any(isinstance(operand, Tensor) for operand in operands) and hasattr(
+            np, step.function
+        ):
             values[step.target] = silent().run(getattr(np, step.function), *operands).item()
             continue
         # Numbers and booleans alone would be computed in the default dtype.

@@ -10,6 +10,7 @@ Arguments are positional. A list holds tensors; any other sequence is a tuple of
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -46,7 +47,6 @@ class Primitive(Generic[Result]):
     """
 
     views = False
-    node_base: type[RuleNode] = RuleNode
 
     def __init__(
         self,
@@ -66,8 +66,8 @@ class Primitive(Generic[Result]):
         self.writes = tuple(map(parameters.index, writes))
         self.rules = RuleSet(parameters, results)
         node = node or name.title().replace("_", "") + "Backward0"
-        members = {"__slots__": (), "_rules": self.rules, "_takes_all_grads": differentiable != 1}
-        self.node_type: type[RuleNode] = type(node, (self.node_base,), members)
+        members = {"_rules": self.rules, "_takes_all_grads": differentiable != 1}
+        self.node_type: type[RuleNode] = type(node, (RuleNode,), members)
         REGISTRY.setdefault(name, self)
 
     def __repr__(self) -> str:
@@ -89,7 +89,7 @@ class Primitive(Generic[Result]):
     def _expose(self, names: Sequence[str]) -> None:
         """Show saved values as ``node._saved_<name>``. PyTorch calls the first argument self."""
         for name in names:
-            reader = property(functools.partial(RuleNode._load, name=name))
+            reader = property(operator.methodcaller("_load", name))
             setattr(self.node_type, f"_saved_{name}", reader)
             if name == self.parameters[0]:
                 self.node_type._saved_self = reader  # type: ignore[attr-defined]
@@ -109,7 +109,9 @@ class Primitive(Generic[Result]):
             )
             compute = functools.partial(self._intercept, below, interceptor, compute)
         sequence_nr = next_sequence_nr()
-        run: Callable[[], Result] = functools.partial(self._apply, args, compute, state, sequence_nr)
+        run: Callable[[], Result] = functools.partial(
+            self._apply, args, compute, state, sequence_nr
+        )
         if state.duals is not None:
             run = functools.partial(state.duals.propagate, self, args, run)
         shown = sequence_nr if state.grad_enabled else -1

@@ -80,7 +80,9 @@ class RuleSet:
             for from_results, names in enumerate((self._parameters, self._results)):
                 if source in names and (read or source == name):
                     return Read(name, bool(from_results), names.index(source), read)
-        raise TypeError(f"a gradient rule names {name!r}, which is none of {self._parameters + self._results}")
+        raise TypeError(
+            f"a gradient rule names {name!r}, which is none of {self._parameters + self._results}"
+        )
 
     def plan(self, needs: tuple[bool, ...]) -> Plan:
         plan = self._plans.get(needs)
@@ -113,7 +115,11 @@ class RuleSet:
         for rule in rules:
             slots = [self.inputs.index(position) for position in rule.inputs]
             values = [
-                tuple([wanted[slot] is not None for slot in slots]) if name == "needs" else load(name)
+                (
+                    tuple([wanted[slot] is not None for slot in slots])
+                    if name == "needs"
+                    else load(name)
+                )
                 for name in rule.names
             ]
             result = rule.function(grad, *values)
@@ -140,11 +146,10 @@ def read_values(plan: Plan, args: Sequence[Any], results: Sequence[Tensor]) -> d
 class RuleNode(Node):
     """The node of a built-in op. Each op has a subclass that bears its name."""
 
-    __slots__ = ("_holds_tensors", "_values")
     _rules: ClassVar[RuleSet]
     _takes_all_grads: ClassVar[bool] = False
-    _values: dict[str, Any] | None
-    _holds_tensors: bool
+    _values: dict[str, Any] | None = None
+    _holds_tensors = False
 
     def _save(self, args: Sequence[Any], results: Sequence[Tensor], state: ThreadState) -> None:
         plan = self._rules.plan_for(self._edges)

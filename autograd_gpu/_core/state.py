@@ -57,8 +57,8 @@ class ThreadState:
 
     def replace(self, **changes: Any) -> ThreadState:
         new = object.__new__(ThreadState)  # dataclasses.replace takes five times as long
-        fields = new.__dict__
-        fields.update(self.__dict__, **changes)
+        fields = self.__dict__ | changes
+        object.__setattr__(new, "__dict__", fields)
         fields.pop("for_callbacks", None)
         fields["duals"] = new.dual_level if new.forward_ad else None
         fields["general"] = bool(

@@ -232,7 +232,9 @@ class Tensor(TensorMethods):
     def grad(self, grad: Tensor | None) -> None:
         if grad is not None:
             if not isinstance(grad, Tensor):
-                raise TypeError(f"assigned grad expected to be a Tensor or None, not {type(grad).__name__}")
+                raise TypeError(
+                    f"assigned grad expected to be a Tensor or None, not {type(grad).__name__}"
+                )
             if grad is self:
                 raise RuntimeError("can't assign Variable as its own grad")
             for what, name in (("size", "shape"), ("dtype", "dtype"), ("device", "device")):
@@ -298,7 +300,9 @@ def assemble(
 
 def alias(source: Tensor, cls: type[Tensor] = Tensor) -> Tensor:
     """The same elements and version counter, without history."""
-    return assemble(source._array, source._storage, source._offset, source._dtype, source._device, cls)
+    return assemble(
+        source._array, source._storage, source._offset, source._dtype, source._device, cls
+    )
 
 
 def restride(source: Tensor, geometry: Geometry, dtype: DType | None = None) -> Tensor:

@@ -126,8 +126,6 @@ class View:
 class CopySlices(Node):
     """The node of a base after a write to one of its views. Inputs: old base, written values."""
 
-    __slots__ = ("_step", "_strides")
-
     def __init__(self, view: View, written: Edge) -> None:
         super().__init__((gradient_edge(view.base), written), next_sequence_nr())
         self._step, self._strides = view.step, view.base.stride()
@@ -178,8 +176,9 @@ def check_no_overlap(name: str, target: Tensor) -> None:
     array = target._array
     if not array.flags.c_contiguous and layout.is_expanded(array.shape, array.strides):
         raise RuntimeError(
-            f"{name}: unsupported operation: more than one element of the written-to tensor refers "
-            "to a single memory location. Please clone() the tensor before performing the operation."
+            f"{name}: unsupported operation: more than one element of the written-to tensor refers"
+            " to a single memory location. Please clone() the tensor before performing the"
+            " operation."
         )
 
 

@@ -27,7 +27,9 @@ def integers(name: str, values: Sequence[Any]) -> Shape:
 def new_shape(name: str, values: Sequence[Any]) -> Shape:
     shape = integers(name, values)
     if shape and min(shape) < 0:
-        raise RuntimeError(f"{name}: Trying to create tensor with negative dimension: {list(shape)}")
+        raise RuntimeError(
+            f"{name}: Trying to create tensor with negative dimension: {list(shape)}"
+        )
     return shape
 
 
@@ -85,4 +87,6 @@ def check_fill_value(name: str, value: Number, dtype: DType) -> None:
         limits = np.iinfo(dtype._numpy)
         lowest = limits.min or -limits.max  # small negative numbers wrap into uint8
         if isinstance(value, complex) or not lowest <= value <= limits.max:
-            raise RuntimeError(f"{name}: value {value} cannot be converted to type {dtype} without overflow")
+            raise RuntimeError(
+                f"{name}: value {value} cannot be converted to type {dtype} without overflow"
+            )

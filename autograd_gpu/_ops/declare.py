@@ -6,16 +6,26 @@ from typing import Any, Concatenate, ParamSpec
 
 from .._codegen.formula import Formula, Value
 from .._core.dtypes import Kind
-from .._core.fastpath import FastPointwise
+from .._core.fastpath import FastPointwise, python_operator
 from .._core.pointwise import ALL_KINDS, REAL, Returns, check_fits
-from .._core.promotion import OPERAND_TYPES, Operand
+from .._core.promotion import Operand
 from .._core.state import local
 from .._core.tensor import Tensor
 from .._core.views import check_writable
 
 __all__ = [
-    *("ALL_KINDS", "INTEGRAL", "NUMERIC", "ONLY_FLOATING", "REAL", "Returns", "Value"),
-    *("binary", "inplace", "operator", "pointwise", "unary"),
+    "ALL_KINDS",
+    "INTEGRAL",
+    "NUMERIC",
+    "ONLY_FLOATING",
+    "REAL",
+    "Returns",
+    "Value",
+    "binary",
+    "inplace",
+    "operator",
+    "pointwise",
+    "unary",
 ]
 
 _P = ParamSpec("_P")
@@ -69,7 +79,9 @@ def binary(
     return lambda function: _public(pointwise(returns, kinds, **derivatives)(function), function)
 
 
-def inplace(function: Callable[Concatenate[Tensor, _P], Tensor]) -> Callable[Concatenate[Tensor, _P], Tensor]:
+def inplace(
+    function: Callable[Concatenate[Tensor, _P], Tensor],
+) -> Callable[Concatenate[Tensor, _P], Tensor]:
     """The in-place method of an op: one kernel for ``unary`` and ``binary`` ones, else a copy."""
     primitive: FastPointwise | None = getattr(function, "_primitive", None)
     name = f"{function.__name__}_"
@@ -81,28 +93,31 @@ def inplace(function: Callable[Concatenate[Tensor, _P], Tensor]) -> Callable[Con
         recording = local.state.grad_enabled
         check_writable(name, self, recording and self.requires_grad)
         # Backward may need the old values of any argument that is about to be overwritten.
-        first, *rest = (
-            each.clone() if recording and isinstance(each, Tensor) and each._storage is self._storage else each
+        kept: list[Any] = [
+            (
+                each.clone()
+                if recording and isinstance(each, Tensor) and each._storage is self._storage
+                else each
+            )
             for each in (self, *args)
-        )
-        result = function(first, *rest, **kwargs)  # type: ignore[arg-type]
+        ]
+        result = function(kept[0], *kept[1:], **kwargs)
         check_fits(name, self, result._dtype, result._array.shape, result._device)
         return self.copy_(result)
 
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"The in-place form of ``{function.__name__}``."
-    del method.__wrapped__  # type: ignore[attr-defined]
     return method
 
 
 def operator(
     function: Callable[..., Tensor], reflected: bool = False
 ) -> Callable[[Tensor, Any], Tensor]:
-    """A Python operator, which leaves operands of other types to their own methods."""
-
-    def method(self: Tensor, other: Any) -> Any:
-        if not isinstance(other, OPERAND_TYPES):
-            return NotImplemented
-        return function(other, self) if reflected else function(self, other)
-
-    return method
+    """A Python operator made of a function of two operands, or of a pointwise primitive."""
+    op = getattr(function, "_primitive", function)
+    call = (
+        op.shortcut(as_operator=True)
+        if isinstance(op, FastPointwise)
+        else python_operator(function)
+    )
+    return (lambda self, other: call(other, self)) if reflected else call

@@ -15,6 +15,7 @@ from ._backward import backward, grad
 from ._engine import queue_callback
 from .anomaly_mode import detect_anomaly, set_detect_anomaly
 from .function import Function
+from .gradcheck import gradcheck, gradgradcheck
 
 __all__ = [
     "Function",
@@ -24,6 +25,8 @@ __all__ = [
     "forward_ad",
     "function",
     "grad",
+    "gradcheck",
+    "gradgradcheck",
     "inference_mode",
     "is_multithreading_enabled",
     "is_view_replay_enabled",

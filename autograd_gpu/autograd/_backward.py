@@ -30,7 +30,8 @@ def get_gradient_edge(tensor: Tensor) -> GradientEdge:
     edge = gradient_edge(tensor)
     if edge is None:
         raise RuntimeError(
-            "It is not possible to get the gradient edge for a Tensor that does not require gradients"
+            "It is not possible to get the gradient edge for a Tensor that does not require"
+            " gradients"
         )
     return GradientEdge(edge.node, edge.index, edge)
 
@@ -101,7 +102,13 @@ def _run(
     create_graph: bool,
 ) -> list[Tensor | None]:
     outputs = _as_tuple("outputs", outputs)
-    given = [None] * len(outputs) if grads is None else [grads] if isinstance(grads, Tensor) else list(grads)
+    given = (
+        [None] * len(outputs)
+        if grads is None
+        else [grads]
+        if isinstance(grads, Tensor)
+        else list(grads)
+    )
     if len(given) != len(outputs):
         raise RuntimeError(f"got {len(outputs)} tensors and {len(given)} gradients")
     if inputs is not None and not inputs:
@@ -191,7 +198,9 @@ def grad(
         )
     targets = _as_tuple("inputs", inputs)
     if materialize and not all(isinstance(target, Tensor) for target in targets):
-        raise RuntimeError("materialize_grads cannot be used when the given input is a GradientEdge")
+        raise RuntimeError(
+            "materialize_grads cannot be used when the given input is a GradientEdge"
+        )
     if is_grads_batched:
         results = _run_batched(outputs, grad_outputs, targets, retain_graph, create_graph)
     else:
@@ -215,15 +224,21 @@ def _run_batched(
     create_graph: bool,
 ) -> list[Tensor | None]:
     """One pass for each vector, stacked."""
-    outputs, batches = _as_tuple("outputs", outputs), [grads] if isinstance(grads, Tensor) else grads or ()
+    outputs, batches = (
+        _as_tuple("outputs", outputs),
+        [grads] if isinstance(grads, Tensor) else grads or (),
+    )
     lengths = {len(batch) if batch is not None and batch.ndim else 0 for batch in batches}
     if len(lengths) != 1 or 0 in lengths:
         raise RuntimeError(
-            "If `is_grads_batched=True`, each of grad_outputs needs the same, non-empty first dimension"
+            "If `is_grads_batched=True`, each of grad_outputs needs the same, non-empty first"
+            " dimension"
         )
     rows, (length,) = [], lengths
     for row in range(length):
         vectors = [None if batch is None else batch[row] for batch in batches]
         keep = retain_graph if row == length - 1 else True
         rows.append(_run(outputs, vectors, inputs, False, keep, create_graph))
-    return [None if column[0] is None else Tensor._stack(column) for column in zip(*rows, strict=True)]
+    return [
+        None if column[0] is None else Tensor._stack(column) for column in zip(*rows, strict=True)
+    ]

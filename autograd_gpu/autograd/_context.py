@@ -21,7 +21,8 @@ def _check_tensors(method: str, values: Sequence[Any], optional: bool = False) -
     for index, value in enumerate(values):
         if not (isinstance(value, Tensor) or (optional and value is None)):
             raise TypeError(
-                f"{method} can only take tensors, but argument {index} is of type {type(value).__name__}"
+                f"{method} can only take tensors, but argument {index} is of type"
+                f" {type(value).__name__}"
             )
 
 

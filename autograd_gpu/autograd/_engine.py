@@ -24,9 +24,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from .._backends.cpu.arrays import silent
 from .._backends.cuda import runtime, streams
 from .._core.node import Grads, Node
 from .._core.tensor import Tensor
+from . import _arrays
 from ._task import GraphTask, Ready, running
 
 _PATIENCE = 2.0  # seconds to wait for a running node after Ctrl-C, and at exit
@@ -184,7 +186,10 @@ def _run_on_this_thread(task: GraphTask, ready: list[Ready]) -> None:
             for node, grads in ready:
                 heapq.heappush(heap, (-node._sequence, _tie_breaker(), node, grads))
             *_, node, grads = heapq.heappop(heap)
-        ready = task.run(node, grads)
+        shortcut = None
+        if grads[0] is not None and _arrays.can_start(task, node, grads[0]):
+            shortcut = silent().run(_arrays.run, task, node, grads[0], -heap[0][0] if heap else -1)
+        ready = task.run(node, grads) if shortcut is None else shortcut
 
 
 def _complete(task: GraphTask, grads: Grads) -> None:

@@ -51,7 +51,7 @@ class Level:
         return cell
 
     def _owner(self, tensor: Tensor) -> tuple[Tensor, Step | None, Step | None]:
-        """The tensor that holds the tangent, and the view steps from it as ``replay`` wants them."""
+        """The tensor that holds the tangent, and the steps from it for ``replay``."""
         view = tensor._view
         if view is None or self._has_cell(tensor):
             return tensor, None, None
@@ -85,7 +85,9 @@ class Level:
         def patched() -> Tensor:
             old = self.tangent(owner)  # other tensors may share it, so it is copied
             whole = _laid_out_like(owner, owner.new_zeros(()) if old is None else old)
-            replay(whole, step, after).copy_(target.new_zeros(()) if tangent is None else _fitted(target, tangent))
+            replay(whole, step, after).copy_(
+                target.new_zeros(()) if tangent is None else _fitted(target, tangent)
+            )
             return whole
 
         self._cell(owner).tangent = _without_duals(patched)
@@ -160,7 +162,9 @@ def _transposed(
     differentiable = local.state.grad_enabled and any(each.requires_grad for each in involved)
 
     def differentiate() -> Sequence[Tensor | None]:
-        probes = [each.new_zeros(each.shape, requires_grad=True) for each in results[: op.differentiable]]
+        probes = [
+            each.new_zeros(each.shape, requires_grad=True) for each in results[: op.differentiable]
+        ]
         given = probes[0] if op.differentiable == 1 else probes
         pulled = op.rules.run(plan.general, given, values.__getitem__, tangents)
         # A rule may leave broadcasting and promotion to the engine, so the tangent is fitted to it.

@@ -16,6 +16,7 @@ from typing import Any
 from .._backends import layout
 from .._backends.cuda import runtime, streams
 from .._core.devices import CPU
+from .._core.fastpath import ShortcutNode
 from .._core.history import AccumulateGrad, is_disposable
 from .._core.node import Edge, Edges, Grads, Node
 from .._core.record import RecordScope, recorded
@@ -60,8 +61,8 @@ class GraphTask:
         self.captured: list[Tensor | None] = [None] * len(targets or ())
         self.streams: dict[tuple[int, int], streams.CupyStream] = {}  # by device and handle
         self._lock = threading.RLock()
-        self._buffers: dict[Node, list[Tensor | None]] = {}
-        self._waiting = self._count_dependencies()
+        self.buffers: dict[Node, list[Tensor | None]] = {}
+        self.waiting = self._count_dependencies()
         self._targets: dict[Node, list[tuple[int, int]]] = {}
         self._needed: set[Node] | None = None  # None: every node runs
         if targets is not None:
@@ -71,29 +72,33 @@ class GraphTask:
 
     def _count_dependencies(self) -> dict[Node, int]:
         waiting: dict[Node, int] = {}
-        stack: list[Edges] = [self.roots]
+        stack: list[Any] = list(self.roots)
         while stack:
-            for edge in stack.pop():
-                if edge is None:
-                    continue
-                node = edge.node
-                if node in waiting:
-                    waiting[node] += 1
-                    continue
-                waiting[node] = 1
-                stack.append(node._edges)
-                if node._streams is not None:
-                    for device, stream in node._streams.items():
-                        self.streams[device, stream.ptr] = stream
+            edge = stack.pop()
+            if edge is None:
+                continue
+            node = edge if type(edge) is ShortcutNode else edge.node
+            if node in waiting:
+                waiting[node] += 1
+                continue
+            waiting[node] = 1
+            if node is edge:
+                stack += edge._first, edge._second
+                continue
+            stack += node._edges
+            for device, stream in (node._streams or {}).items():
+                self.streams[device, stream.ptr] = stream
         return waiting
 
     def _nodes_leading_to_targets(self) -> set[Node]:
         consumers: dict[Node, list[Node]] = {}
-        for node in self._waiting:
+        for node in self.waiting:
             for edge in filter(None, node._edges):
                 consumers.setdefault(edge.node, []).append(node)
-        stack = [node for node in self._targets if node in self._waiting]
-        needed = {node for node in stack if self.accumulate and isinstance(node, AccumulateGrad)}
+        stack = [node for node in self._targets if node in self.waiting]
+        needed: set[Node] = {
+            node for node in stack if self.accumulate and isinstance(node, AccumulateGrad)
+        }
         while stack:
             for node in consumers.pop(stack.pop(), ()):
                 needed.add(node)
@@ -102,9 +107,13 @@ class GraphTask:
 
     def will_reach(self, node: Node) -> bool:
         """Whether this pass brings gradients to ``node``."""
-        return node in self._waiting and (
+        return node in self.waiting and (
             self._needed is None or node in self._needed or node in self._targets
         )
+
+    def passes_through(self, node: Node) -> bool:
+        """Whether ``node`` runs, with no gradient captured on the way in."""
+        return self._needed is None or (node in self._needed and node not in self._targets)
 
     @property
     def is_partial(self) -> bool:
@@ -115,7 +124,7 @@ class GraphTask:
 
     def start(self, grads: Grads) -> list[Ready]:
         _hooks.mark_escaped(grads)
-        return self._deliver(None, self._wanted(self.roots), grads)
+        return self.deliver(None, self._wanted(self.roots), grads)
 
     def run(self, node: Node, grads: list[Tensor | None]) -> list[Ready]:
         """Run ``node``, and return the nodes that were waiting only for it."""
@@ -144,7 +153,7 @@ class GraphTask:
                 results = node._backward(grads, edges)
             if not self.keep_graph:
                 node._release()
-            return self._deliver(node, edges, results)
+            return self.deliver(node, edges, results)
         except Exception as error:
             explain_failure(node, error)
             raise
@@ -162,10 +171,15 @@ class GraphTask:
         is_leaf = isinstance(node, AccumulateGrad)
         number, scope = -1 if is_leaf else node._sequence, RecordScope.BACKWARD_FUNCTION
         results = recorded(type(node).__name__, scope, number, grads, call)
-        if any(each.needs_inputs or each.needs_outputs for each in process.callbacks + self.state.callbacks):
+        if any(
+            each.needs_inputs or each.needs_outputs
+            for each in process.callbacks + self.state.callbacks
+        ):
             _hooks.mark_escaped(results)
         if process.anomaly and process.check_nan:
-            check_for_nan(node, [grad if edge else None for grad, edge in zip(results, edges, strict=True)])
+            check_for_nan(
+                node, [grad if edge else None for grad, edge in zip(results, edges, strict=True)]
+            )
         return results
 
     def _capture(self, node: Node, grads: Grads) -> None:
@@ -174,7 +188,10 @@ class GraphTask:
                 self.captured[slot] = grads[index]
                 _hooks.mark_escaped([grads[index]])
 
-    def _deliver(self, source: Node | None, edges: Edges, grads: Grads) -> list[Ready]:
+    def deliver(
+        self, source: Node | None, edges: Edges, grads: Grads, count: int = 1
+    ) -> list[Ready]:
+        """Add each gradient, the sum of ``count`` contributions, to the buffer of its edge."""
         ready = []
         if len(edges) > 1:
             grads = _fit_all(source, edges, grads)
@@ -190,7 +207,7 @@ class GraphTask:
             ):
                 grad = _fit(source, position, grad, edge)
             with self._lock:
-                buffer = self._buffers.pop(node, None) or [None] * node._arity
+                buffer = self.buffers.pop(node, None) or [None] * node._arity
                 if grad is not None:
                     old = buffer[edge.index]
                     if edge.device is not CPU:
@@ -198,9 +215,9 @@ class GraphTask:
                     elif old is not None:
                         grad = _add(old, grad)
                     buffer[edge.index] = grad
-                self._waiting[node] = remaining = self._waiting[node] - 1
+                self.waiting[node] = remaining = self.waiting[node] - count
                 if remaining:
-                    self._buffers[node] = buffer
+                    self.buffers[node] = buffer
                 else:
                     ready.append((node, buffer))
         return ready
@@ -211,8 +228,8 @@ class GraphTask:
             streams.order(device, stream, streams.current(device))
 
     def close(self) -> None:
-        self._buffers.clear()
-        self._waiting.clear()
+        self.buffers.clear()
+        self.waiting.clear()
         self._targets.clear()
         self.callbacks.clear()
         self.roots, self._needed = (), self._needed and set()
@@ -230,7 +247,7 @@ def _hand_over(old: Tensor | None, grad: Tensor, node: Node) -> Tensor:
     """Bring ``grad`` from the current stream to the stream of ``node``, and add it to ``old``."""
     device = grad._device._index
     producer = streams.current(device)
-    consumer = (node._streams or {}).get(device, producer)
+    consumer: Any = (node._streams or {}).get(device, producer)
     if producer.ptr == consumer.ptr:
         return grad if old is None else _add(old, grad)
     streams.order(device, producer, consumer)
@@ -264,7 +281,9 @@ def _fit(source: Node | None, position: int, grad: Tensor, edge: Edge) -> Tensor
     """Undo broadcasting and type promotion. This is the one place that does."""
     if grad._array.shape != edge.shape:
         if not layout.broadcasts_to(edge.shape, grad._array.shape):
-            problem = f"got {list(grad.shape)} but expected shape compatible with {list(edge.shape)}"
+            problem = (
+                f"got {list(grad.shape)} but expected shape compatible with {list(edge.shape)}"
+            )
             raise _invalid(source, position, problem)
         grad = grad.sum_to_size(edge.shape)
     if grad._dtype is not edge.dtype:

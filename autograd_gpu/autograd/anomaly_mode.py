@@ -68,7 +68,7 @@ def check_for_nan(node: Node, grads: Grads) -> None:
 
 
 def explain_failure(node: Node, error: Exception) -> None:
-    """In anomaly mode, warn with the forward stack of ``node`` and add its last line to ``error``."""
+    """In anomaly mode, warn with the forward stack of ``node`` and note its end on ``error``."""
     if not process.anomaly:
         return
     name, stack = type(node).__name__, (node._metadata or {}).get("traceback_")

@@ -16,7 +16,14 @@ from .._core.state import local
 from .._core.tensor import Tensor
 from ._tangents import Level
 
-__all__ = ["UnpackedDualTensor", "dual_level", "enter_dual_level", "exit_dual_level", "make_dual", "unpack_dual"]
+__all__ = [
+    "UnpackedDualTensor",
+    "dual_level",
+    "enter_dual_level",
+    "exit_dual_level",
+    "make_dual",
+    "unpack_dual",
+]
 
 
 class UnpackedDualTensor(NamedTuple):
@@ -68,14 +75,18 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
         )
     for name, value in (("primal", tensor), ("tangent", tangent)):
         if not value.dtype._differentiable:
-            raise ValueError(f"Expected {name} to be floating point or complex, but got: {value.dtype}")
+            raise ValueError(
+                f"Expected {name} to be floating point or complex, but got: {value.dtype}"
+            )
     if tangent.shape != tensor.shape:
         raise RuntimeError(
             "Trying to set a forward gradient that has a different size than that of the original "
             f"Tensor: {list(tangent.shape)} for {list(tensor.shape)}"
         )
     if current.tangent(tensor) is not None or current.tangent(tangent) is not None:
-        raise RuntimeError("Setting a forward grad at a level where there is one already is not supported")
+        raise RuntimeError(
+            "Setting a forward grad at a level where there is one already is not supported"
+        )
     dual = tensor._alias()
     current.attach(dual, tangent)
     return dual

@@ -47,12 +47,16 @@ class Function:
         cls._context_type = type(f"{cls.__name__}Backward", (FunctionCtx,), {"_function": cls})
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        raise RuntimeError(f"a Function is not called through an instance: use {type(self).__name__}.apply")
+        raise RuntimeError(
+            f"a Function is not called through an instance: use {type(self).__name__}.apply"
+        )
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
         """Compute the outputs, with grad disabled. Takes ``ctx`` unless ``setup_context`` does."""
-        raise NotImplementedError("You must implement the forward function for custom autograd.Function.")
+        raise NotImplementedError(
+            "You must implement the forward function for custom autograd.Function."
+        )
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> Any:
@@ -80,7 +84,9 @@ class Function:
     @classmethod
     def _backward_method(cls) -> Callable[..., Any]:
         if cls.backward is not Function.backward and cls.vjp is not Function.vjp:
-            raise RuntimeError("Implementing both 'backward' and 'vjp' for a custom Function is not allowed.")
+            raise RuntimeError(
+                "Implementing both 'backward' and 'vjp' for a custom Function is not allowed."
+            )
         return cls.backward if cls.vjp is Function.vjp else cls.vjp
 
     @classmethod
@@ -109,7 +115,9 @@ def _apply(function: type[Function], separate: bool, args: tuple[Any, ...], numb
     if process.anomaly:
         ctx.metadata["traceback_"] = user_stack()
     level = state.duals if isinstance(state.duals, Level) else None
-    tangents = [level.tangent(each) if level and isinstance(each, Tensor) else None for each in args]
+    tangents = [
+        level.tangent(each) if level and isinstance(each, Tensor) else None for each in args
+    ]
 
     def forward() -> Any:
         if not separate:
@@ -150,13 +158,16 @@ def _attach(ctx: FunctionCtx, inputs: list[Tensor], raw: tuple[Any, ...]) -> lis
                 "output. The inputs that are modified inplace must all be outputs of the Function."
             )
         tensor._storage.version += 1
-    recording, outputs, looks = any(ctx._edges), list(raw), []
+    recording, outputs = any(ctx._edges), list(raw)
+    looks: list[Any] = []
     ctx._arity = len(raw)
     for index, output in enumerate(raw):
         if not isinstance(output, Tensor):
             looks.append(None)
             continue
-        differentiable = output.dtype._differentiable and not _among(output, ctx._non_differentiable)
+        differentiable = output.dtype._differentiable and not _among(
+            output, ctx._non_differentiable
+        )
         looks.append((output._array.shape, output.dtype, output.device, differentiable))
         if _among(output, ctx._dirty):
             if recording and differentiable:
@@ -196,7 +207,9 @@ def _push_tangents(
         if tangent is not None:
             # jvp must change the tangent of a dirty input in place, and others may share it.
             return tangent.clone() if _among(value, ctx._dirty) else tangent
-        wanted = ctx._materialize_grads and isinstance(value, Tensor) and value.dtype._differentiable
+        wanted = (
+            ctx._materialize_grads and isinstance(value, Tensor) and value.dtype._differentiable
+        )
         return value.new_zeros(value.shape) if wanted else None
 
     def jvp() -> Any:

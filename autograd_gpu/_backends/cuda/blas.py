@@ -67,7 +67,9 @@ def _gemm(out: Array, left: Array, right: Array, alpha: float, beta: float) -> N
     *batch, rows, columns = out.shape
     depth = left.shape[-1]
     if max(*out.shape, depth) > _LARGEST:
-        raise RuntimeError(f"cuBLAS cannot multiply {left.shape} by {right.shape}: a size is 2**31 or more")
+        raise RuntimeError(
+            f"cuBLAS cannot multiply {left.shape} by {right.shape}: a size is 2**31 or more"
+        )
     a, b = _operand(left), _operand(right)
     scales = np.array([alpha, beta], accumulator_type(out.dtype))
     kind, address = _DATA_TYPES[out.dtype], scales.ctypes.data

@@ -93,7 +93,11 @@ class Kernel:
         """The declared parameters, with this instance's template arguments filled in."""
         template = r"(?:template\s*<([^>]*)>\s*)?"
         bounds = r"(?:__launch_bounds__\([^)]*\)\s*)?"
-        found = re.search(rf"{template}__global__\s+void\s+{bounds}{self.name}\s*\((.*?)\)\s*{{", source, re.DOTALL)
+        found = re.search(
+            rf"{template}__global__\s+void\s+{bounds}{self.name}\s*\((.*?)\)\s*{{",
+            source,
+            re.DOTALL,
+        )
         if found is None:
             raise ValueError(f"the source defines no `__global__ void {self.name}(...)`")
         names = [name for _, name in _split(found[1] or "")]

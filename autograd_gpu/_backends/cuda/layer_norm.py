@@ -57,5 +57,7 @@ def backward_weight(grad: Array, input: Array, mean: Array, rstd: Array, dims: i
     partial = empty((splits, *input.shape[-dims:]), mean.dtype)
     threads = WARP if columns <= WARP else THREADS // 2
     launch = (-(-columns // threads), splits), (threads,)
-    _backward_weight[input.dtype](*launch, partial, *_packed(grad, input, mean, rstd), rows, columns)
+    _backward_weight[input.dtype](
+        *launch, partial, *_packed(grad, input, mean, rstd), rows, columns
+    )
     return reduce("Sum", partial, (0,), False, input.dtype)

@@ -66,7 +66,9 @@ def _plan(
     width = _width(arrays, strides) if strides[0][-1] == 1 else 1
     layout = layout_struct(shape, strides, 1 if len(shape) == 1 else rank_class(shape))
     declared = tuple(
-        printer.Operand(C_TYPES[operand[0] if operand else BOOL if boolean else compute], bool(operand))
+        printer.Operand(
+            C_TYPES[operand[0] if operand else BOOL if boolean else compute], bool(operand)
+        )
         for operand, boolean in zip(operands, formula.booleans, strict=True)
     )
     loop = printer.Loop(width, index_type(shape, strides), layout.c_type)

@@ -47,9 +47,12 @@ def install_advice() -> str:
 def _probe() -> tuple[int, str]:
     """The number of GPUs, and the reason if there are none."""
     if driver_version() is None:
-        return 0, (
-            "no NVIDIA driver was found. On a machine with an NVIDIA GPU, install the driver "
-            f"(`nvidia-smi` should then work) and {install_advice()}"
+        return (
+            0,
+            (
+                "no NVIDIA driver was found. On a machine with an NVIDIA GPU, install the driver "
+                f"(`nvidia-smi` should then work) and {install_advice()}"
+            ),
         )
     try:
         version = importlib.import_module("cupy").__version__
@@ -62,9 +65,12 @@ def _probe() -> tuple[int, str]:
     try:
         count = api.getDeviceCount()
     except RuntimeError as error:
-        return 0, (
-            f"CUDA did not start ({error}). Check `nvidia-smi` and CUDA_VISIBLE_DEVICES; for a "
-            f"CuPy that matches the driver, {install_advice()}"
+        return (
+            0,
+            (
+                f"CUDA did not start ({error}). Check `nvidia-smi` and CUDA_VISIBLE_DEVICES; for a "
+                f"CuPy that matches the driver, {install_advice()}"
+            ),
         )
     return count, "the driver reports no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
 

@@ -1,0 +1,1 @@
+"""Sharing memory and gradients with CuPy, NumPy and DLPack."""

@@ -1,0 +1,238 @@
+"""Reading and writing at places that a tensor of indices gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, overload
+
+import numpy as np
+
+from ..._backends.cpu.arrays import widen
+from ..._backends.cuda import indexing as kernels
+from ..._backends.layout import broadcast_shapes, broadcasts_to
+from ..._backends.types import Array, Shape
+from ..._core.promotion import Operand
+from ..._core.structured import inplace_primitive, primitive
+from ..._core.tensor import Tensor, wrap_dim
+from ..checks import check_alike, check_indices
+from ..shapes.joining import stack
+
+__all__ = ["gather", "nonzero", "scatter", "scatter_add"]
+
+
+def _coordinates(name: str, array: Array, dim: int, index: Array) -> tuple[Array, ...]:
+    size = array.shape[dim]
+    if index.size and (index.min() < 0 or index.max() >= size):
+        bad = index[(index < 0) | (index >= size)][0]
+        raise RuntimeError(
+            f"{name}: index {bad} is out of bounds for dimension {dim} with size {size}"
+        )
+    grid = np.indices(index.shape, sparse=True)
+    return (*grid[:dim], index, *grid[dim + 1 :])
+
+
+def _put(array: Array, key: tuple[Array, ...], values: Array, accumulate: bool) -> None:
+    if not accumulate:
+        array[key] = values
+        return
+    wide = widen(array)
+    np.add.at(wide, key, widen(values))
+    if wide is not array:
+        array[...] = wide
+
+
+@primitive(cuda=kernels.gather)
+def _gather(input: Array, dim: int, index: Array) -> Array:
+    return input[_coordinates("gather", input, dim, index)]
+
+
+@_gather.gradient("input")
+def _gather_gradient(grad: Tensor, input_shape: Shape, dim: int, index: Tensor) -> Tensor:
+    return _scatter_(grad.new_zeros(input_shape), dim, index, grad, True)
+
+
+@inplace_primitive(cuda=kernels.scatter_)
+def _scatter_(input: Array, dim: int, index: Array, src: Array, accumulate: bool) -> None:
+    _put(input, _coordinates("scatter", input, dim, index), src, accumulate)
+
+
+@_scatter_.gradient("input")
+def _scatter_input_gradient(grad: Tensor, dim: int, index: Tensor, accumulate: bool) -> Tensor:
+    return (
+        grad
+        if accumulate
+        else _scatter_(grad.clone(), dim, index, grad.new_zeros(()).expand(index.shape), False)
+    )
+
+
+@_scatter_.gradient("src")
+def _scatter_src_gradient(grad: Tensor, dim: int, index: Tensor) -> Tensor:
+    return _gather(grad, dim, index)
+
+
+def _lined_up(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
+    """Check an index for ``gather`` or ``scatter``, and give 0-d tensors a dimension."""
+    dim = wrap_dim(name, dim, input.ndim)
+    if index.numel():
+        check_indices(name, index)
+    input, index = (each if each.ndim else each.unsqueeze(0) for each in (input, index))
+    if not index.numel():
+        return input, dim, index.long().reshape((0,) * input.ndim)
+    if index.ndim != input.ndim or any(
+        d != dim and index.shape[d] > input.shape[d] for d in range(input.ndim)
+    ):
+        raise RuntimeError(
+            f"{name}: Expected index {list(index.shape)} to have as many dimensions as self "
+            f"{list(input.shape)}, and to be no larger apart from dimension {dim}"
+        )
+    return input, dim, index
+
+
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """Pick along ``dim``: for a matrix and ``dim=1``, ``out[i, j] = input[i, index[i, j]]``."""
+    result = _gather(*_lined_up("gather", input, dim, index))
+    return result if result.shape == index.shape else result.view(index.shape)
+
+
+def _scatter_into(
+    name: str, target: Tensor, dim: int, index: Tensor, src: Operand, accumulate: bool
+) -> Tensor:
+    lined_up, dim, index = _lined_up(name, target, dim, index)
+    if not isinstance(src, Tensor):
+        src = target.new_full((), src).expand(index.shape)
+    check_alike(name, target, src)
+    src = src if src.ndim else src.unsqueeze(0)
+    if src.shape != index.shape:
+        if not index.numel():
+            src = src.flatten()[:0].view(index.shape)
+        elif src.ndim != index.ndim or any(
+            a > b for a, b in zip(index.shape, src.shape, strict=True)
+        ):
+            raise RuntimeError(
+                f"{name}: Expected index {list(index.shape)} to be no larger than src"
+                f" {list(src.shape)}"
+            )
+        src = src[tuple(map(slice, index.shape))]
+    _scatter_(lined_up, dim, index, src, accumulate)
+    return target
+
+
+def scatter_(self: Tensor, dim: int, index: Tensor, src: Operand) -> Tensor:
+    """The in-place form of ``scatter``."""
+    return _scatter_into("scatter", self, dim, index, src, False)
+
+
+def scatter(input: Tensor, dim: int, index: Tensor, src: Operand) -> Tensor:
+    """A copy of ``input`` with ``src`` written where ``gather`` would read."""
+    return scatter_(input.clone(), dim, index, src)
+
+
+def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """The in-place form of ``scatter_add``."""
+    return _scatter_into("scatter_add", self, dim, index, src, True)
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """A copy of ``input`` with ``src`` added where ``gather`` would read."""
+    return scatter_add_(input.clone(), dim, index, src)
+
+
+def _key(name: str, array: Array, dim: int, indices: Sequence[Array]) -> tuple[Array, ...]:
+    for axis, index in enumerate(indices, dim):
+        size = array.shape[axis]
+        if index.size and (index.min() < -size or index.max() >= size):
+            bad = index[(index < -size) | (index >= size)][0]
+            raise IndexError(
+                f"{name}: index {bad} is out of bounds for dimension {axis} with size {size}"
+            )
+    return (*[slice(None)] * dim, *indices, ...)
+
+
+@primitive(cuda=kernels.index)
+def index(input: Array, dim: int, indices: list[Array]) -> Array:
+    """``input[:, ..., :, *indices]``, with ``dim`` slices."""
+    result = input[_key("index", input, dim, indices)]
+    return result if any(each.ndim for each in indices) else result.copy()
+
+
+@index.gradient("input")
+def _index_gradient(grad: Tensor, input_shape: Shape, dim: int, indices: list[Tensor]) -> Tensor:
+    return _index_put_(grad.new_zeros(input_shape), dim, indices, grad, True)
+
+
+@inplace_primitive(cuda=kernels.index_put_)
+def _index_put_(
+    input: Array, dim: int, indices: list[Array], values: Array, accumulate: bool
+) -> None:
+    _put(input, _key("index_put", input, dim, indices), values, accumulate)
+
+
+@_index_put_.gradient("input")
+def _index_put_input_gradient(
+    grad: Tensor, dim: int, indices: list[Tensor], accumulate: bool
+) -> Tensor:
+    return (
+        grad if accumulate else _index_put_(grad.clone(), dim, indices, grad.new_zeros(()), False)
+    )
+
+
+@_index_put_.gradient("values")
+def _index_put_values_gradient(grad: Tensor, dim: int, indices: list[Tensor]) -> Tensor:
+    return index(grad, dim, indices)
+
+
+def indexed_shape(input: Tensor, dim: int, indices: list[Tensor]) -> Shape:
+    shapes = [each._array.shape for each in indices]
+    try:
+        common = broadcast_shapes("index", shapes)
+    except RuntimeError:
+        raise IndexError(
+            "shape mismatch: indexing tensors could not be broadcast together with shapes "
+            + ", ".join(str(list(shape)) for shape in shapes)
+        ) from None
+    return (*input.shape[:dim], *common, *input.shape[dim + len(indices) :])
+
+
+def put_at(
+    input: Tensor, dim: int, indices: list[Tensor], values: Tensor, accumulate: bool
+) -> None:
+    """Write or add ``values`` to the places that ``index`` would read."""
+    shape = indexed_shape(input, dim, indices)
+    if not broadcasts_to(values._array.shape, shape):
+        raise RuntimeError(
+            f"shape mismatch: value tensor of shape {list(values.shape)} cannot be broadcast to "
+            f"indexing result of shape {list(shape)}"
+        )
+    values = values if values.ndim else values.to(input.device, input.dtype)
+    check_alike("index_put", input, values)
+    _index_put_(input, dim, indices, values, accumulate)
+
+
+@primitive(cuda=kernels.flat_nonzero)
+def _flat_nonzero(input: Array) -> Array:
+    return np.flatnonzero(widen(input)).astype(np.int64, copy=False)
+
+
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
+    """The indices of the non-zero elements: one row each, or one tensor per dimension.
+
+    On CUDA this waits for the GPU, since the shape of the result depends on the values.
+    """
+    rest, columns = _flat_nonzero(input), []
+    for size in reversed(input.shape[1:]):
+        columns.append(rest % size)
+        rest = rest // size
+    coordinates = (rest, *reversed(columns))
+    if as_tuple:
+        return coordinates
+    return stack(coordinates, 1) if input.ndim else rest.new_empty(len(rest), 0)
+
+
+class Methods:
+    gather = gather
+    nonzero = nonzero
+    scatter, scatter_, scatter_add, scatter_add_ = scatter, scatter_, scatter_add, scatter_add_

@@ -1,0 +1,5 @@
+__all__: list[str] = []
+
+
+class Methods:
+    pass

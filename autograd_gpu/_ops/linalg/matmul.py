@@ -1,0 +1,187 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..._backends.cpu.arrays import narrow, widen
+from ..._backends.cuda import blas
+from ..._backends.layout import broadcast_shapes, broadcasts_to
+from ..._backends.types import Array, Number, Shape
+from ..._core import autocast
+from ..._core.structured import primitive
+from ..._core.tensor import Tensor
+from ..checks import check_alike
+from ..declare import inplace, operator
+
+__all__ = ["addmm", "bmm", "dot", "matmul", "mm"]
+
+
+@primitive(cuda=blas.product)
+def _mm(input: Array, mat2: Array) -> Array:
+    return narrow(np.matmul(widen(input), widen(mat2)), input.dtype)
+
+
+@primitive(cuda=blas.product)
+def _bmm(input: Array, mat2: Array) -> Array:
+    return narrow(np.matmul(widen(input), widen(mat2)), input.dtype)
+
+
+def _product(left: Tensor, right: Tensor, like_strides: Shape = ()) -> Tensor:
+    """``left @ right``, column-major if those strides are: a weight's gradient needs no copy."""
+    multiply = _mm if left.ndim == 2 else _bmm
+    if like_strides and like_strides[-2] == 1 != like_strides[-1]:
+        return multiply(right.mT, left.mT).mT
+    return multiply(left, right)
+
+
+@_mm.gradient("input")
+@_bmm.gradient("input")
+def _left_gradient(grad: Tensor, mat2: Tensor, input_strides: Shape) -> Tensor:
+    return _product(grad, mat2.mT.conj(), input_strides)
+
+
+@_mm.gradient("mat2")
+@_bmm.gradient("mat2")
+def _right_gradient(grad: Tensor, input: Tensor, mat2_strides: Shape) -> Tensor:
+    return _product(input.mT.conj(), grad, mat2_strides)
+
+
+def _check_operands(name: str, left: Tensor, right: Tensor, ndim: int) -> None:
+    check_alike(name, left, right)
+    a, b = left._array.shape, right._array.shape
+    if len(a) != ndim or len(b) != ndim:
+        raise RuntimeError(
+            f"{name}: expected two {ndim}D tensors, but got shapes {list(a)} and {list(b)}"
+        )
+    if a[-1] != b[-2] or a[:-2] != b[:-2]:
+        shapes = " and ".join("x".join(map(str, shape)) for shape in (a, b))
+        raise RuntimeError(f"{name}: mat1 and mat2 shapes cannot be multiplied ({shapes})")
+
+
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
+    input, mat2 = autocast.lowered(input, mat2)
+    _check_operands("mm", input, mat2, 2)
+    return _mm(input, mat2)
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two equally long batches of matrices."""
+    input, mat2 = autocast.lowered(input, mat2)
+    _check_operands("bmm", input, mat2, 3)
+    return _bmm(input, mat2)
+
+
+@primitive(cuda=blas.add_product)
+def _addmm(input: Array, mat1: Array, mat2: Array, beta: Number, alpha: Number) -> Array:
+    result = np.matmul(widen(mat1), widen(mat2))
+    if alpha != 1:
+        result *= alpha
+    if beta != 0:
+        result += widen(input) if beta == 1 else beta * widen(input)
+    return narrow(result, mat1.dtype)
+
+
+def _scaled(grad: Tensor, factor: Number) -> Tensor:
+    return grad if factor == 1 else grad * factor.conjugate()
+
+
+@_addmm.gradient("input")
+def _addmm_input_gradient(grad: Tensor, beta: Number) -> Tensor:
+    return _scaled(grad, beta)
+
+
+@_addmm.gradient("mat1")
+def _addmm_left_gradient(grad: Tensor, mat2: Tensor, mat1_strides: Shape, alpha: Number) -> Tensor:
+    return _scaled(_left_gradient(grad, mat2, mat1_strides), alpha)
+
+
+@_addmm.gradient("mat2")
+def _addmm_right_gradient(grad: Tensor, mat1: Tensor, mat2_strides: Shape, alpha: Number) -> Tensor:
+    return _scaled(_right_gradient(grad, mat1, mat2_strides), alpha)
+
+
+def addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """``beta * input + alpha * mat1 @ mat2``. With ``beta`` zero, NaNs in ``input`` are ignored."""
+    input, mat1, mat2 = autocast.lowered(input, mat1, mat2)
+    _check_operands("addmm", mat1, mat2, 2)
+    check_alike("addmm", mat1, input)
+    shape = mat1._array.shape[0], mat2._array.shape[1]
+    if not broadcasts_to(input._array.shape, shape):
+        raise RuntimeError(
+            f"addmm: an input of shape {list(input.shape)} does not broadcast to {list(shape)}"
+        )
+    if not mat1.dtype._differentiable:
+        beta, alpha = int(beta.real), int(alpha.real)
+    return _addmm(input, mat1, mat2, beta, alpha)
+
+
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The sum of the products of two vectors' elements."""
+    check_alike("dot", input, tensor)
+    if input.ndim != 1 or input.shape != tensor.shape:
+        raise RuntimeError(
+            f"dot: expected two 1D tensors of one size, but got {list(input.shape)} and"
+            f" {list(tensor.shape)}"
+        )
+    return _mm(input.unsqueeze(0), tensor.unsqueeze(1)).view(())
+
+
+def _as_rows(input: Tensor) -> Tensor:
+    *leading, columns = input._array.shape
+    return input.reshape(math.prod(leading), columns)
+
+
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """``input @ other``: the last two dimensions are matrices, and the others broadcast."""
+    input, other = autocast.lowered(input, other)
+    check_alike("matmul", input, other)
+    left, right = input._array.shape, other._array.shape
+    if not left or not right:
+        raise RuntimeError(
+            f"both arguments to matmul need to be at least 1D, but they are {len(left)}D and"
+            f" {len(right)}D"
+        )
+    if len(right) == 1:
+        return matmul(input, other.unsqueeze(1)).squeeze(-1)
+    if len(left) == 1:
+        return matmul(input.unsqueeze(0), other).squeeze(-2)
+    if len(right) == 2:  # one large product is faster than many small ones
+        return (
+            mm(input, other)
+            if len(left) == 2
+            else mm(_as_rows(input), other).view(*left[:-1], right[1])
+        )
+    batch = broadcast_shapes("matmul", [left[:-2], right[:-2]])
+
+    def as_batch(operand: Tensor) -> Tensor:
+        matrix = operand._array.shape[-2:]
+        if operand._array.shape[:-2] != batch:
+            operand = operand.expand(*batch, *matrix)
+        return operand if len(batch) == 1 else operand.reshape(math.prod(batch), *matrix)
+
+    product = bmm(as_batch(input), as_batch(other))
+    return product if len(batch) == 1 else product.view(*batch, left[-2], right[-1])
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``input @ weight.T + bias``."""
+    input, weight, bias = autocast.lowered(input, weight, bias)
+    check_alike(input, weight, bias)
+    if bias is None or weight.ndim != 2 or bias.ndim > 1 or not input.ndim:
+        product = matmul(input, weight.t())
+        return product if bias is None else product + bias
+    if input.ndim == 2:
+        return addmm(bias, input, weight.t())
+    return addmm(bias, _as_rows(input), weight.t()).view(*input.shape[:-1], len(weight))
+
+
+class Methods:
+    mm, bmm, dot, matmul = mm, bmm, dot, matmul
+    addmm, addmm_ = addmm, inplace(addmm)
+    __matmul__, __rmatmul__ = operator(matmul), operator(matmul, True)

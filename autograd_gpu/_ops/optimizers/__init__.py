@@ -1,0 +1,1 @@
+"""The updates that optimizers apply."""

@@ -1,0 +1,105 @@
+"""Cutting a tensor into several views."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+
+from ..._backends.layout import Geometry
+from ..._backends.types import Shape
+from ..._core.node import Grads
+from ..._core.structured import multi_view_primitive
+from ..._core.tensor import Tensor
+from ..checks import Ints, integers
+from .joining import cat, stack
+
+__all__ = ["chunk", "split", "unbind"]
+
+
+def _or_zeros(grads: Grads, shapes: Sequence[Shape]) -> list[Tensor]:
+    present = next(grad for grad in grads if grad is not None)
+    zero = present.new_zeros(()) if any(grad is None for grad in grads) else present
+    return [
+        zero.expand(shape) if grad is None else grad
+        for grad, shape in zip(grads, shapes, strict=True)
+    ]
+
+
+def _resized(shape: Shape, dim: int, size: int) -> Shape:
+    return (*shape[:dim], size, *shape[dim + 1 :])
+
+
+@multi_view_primitive
+def _split(input: Geometry, sizes: Shape, dim: int) -> list[Geometry]:
+    shape, strides, offset = input
+    pieces = zip(sizes, itertools.accumulate(sizes, initial=0), strict=False)
+    return [
+        Geometry(_resized(shape, dim, size), strides, offset + start * strides[dim])
+        for size, start in pieces
+    ]
+
+
+@_split.gradient("input")
+def _split_gradient(grads: Grads, input_shape: Shape, sizes: Shape, dim: int) -> Tensor:
+    return cat(_or_zeros(grads, [_resized(input_shape, dim, size) for size in sizes]), dim)
+
+
+def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views along ``dim``: of one length, the last perhaps shorter, or of the listed lengths."""
+    dim = tensor._dimension("split", dim)
+    total = tensor._array.shape[dim]
+    if isinstance(split_size_or_sections, Sequence):
+        sizes = integers("split", split_size_or_sections)
+        if sum(sizes) != total or min(sizes, default=0) < 0:
+            raise RuntimeError(
+                f"split expects non-negative split_sizes that sum exactly to {total} (input "
+                f"tensor's size at dimension {dim}), but got split_sizes={list(sizes)}"
+            )
+        return _split(tensor, sizes, dim)
+    size = operator.index(split_size_or_sections)
+    if size < 0 or (size == 0 and total):
+        raise RuntimeError(f"split expects a positive split_size, but got split_size={size}")
+    return _split(
+        tensor, tuple([min(size, total - at) for at in range(0, total or 1, size or 1)]), dim
+    )
+
+
+def _split_method(self: Tensor, split_size: Ints, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views along ``dim``; see ``split``."""
+    return split(self, split_size, dim)
+
+
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """At most ``chunks`` views along ``dim``, of one length except for the last."""
+    if chunks <= 0:
+        raise RuntimeError(f"chunk expects `chunks` to be greater than 0, got: {chunks}")
+    total = input.size(dim)
+    return split(input, -(-total // chunks) if total else (0,) * chunks, dim)
+
+
+@multi_view_primitive
+def _unbind(input: Geometry, dim: int) -> list[Geometry]:
+    shape, strides, offset = input
+    rest = shape[:dim] + shape[dim + 1 :], strides[:dim] + strides[dim + 1 :]
+    return [Geometry(*rest, offset + index * strides[dim]) for index in range(shape[dim])]
+
+
+@_unbind.gradient("input")
+def _unbind_gradient(grads: Grads, input_shape: Shape, dim: int) -> Tensor:
+    return stack(_or_zeros(grads, [input_shape[:dim] + input_shape[dim + 1 :]] * len(grads)), dim)
+
+
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of each entry along ``dim``."""
+    return _unbind(input, input._dimension("unbind", dim))
+
+
+def _iterate(self: Tensor) -> Iterator[Tensor]:
+    if not self.ndim:
+        raise TypeError("iteration over a 0-d tensor")
+    return iter(unbind(self))
+
+
+class Methods:
+    split, chunk, unbind, __iter__ = _split_method, chunk, unbind, _iterate

@@ -1,0 +1,83 @@
+"""``as_strided``: any view at all, given by its strides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..._backends import layout
+from ..._backends.layout import Geometry
+from ..._backends.types import Shape
+from ..._core.dtypes import int64
+from ..._core.structured import view_primitive
+from ..._core.tensor import Tensor
+from ..checks import integers, new_shape
+from ..tensors.creation import arange
+
+__all__ = ["as_strided"]
+
+
+@view_primitive
+def _as_strided(input: Geometry, shape: Shape, strides: Shape, shift: int) -> Geometry:
+    # The offset is relative, so that the step can be replayed on a gradient in other memory.
+    return Geometry(shape, strides, input.offset + shift)
+
+
+def _addresses(memory: Tensor, geometry: Geometry) -> Tensor:
+    return _as_strided(arange(len(memory), dtype=int64, device=memory.device), *geometry).flatten()
+
+
+def _add_into(memory: Tensor, geometry: Geometry, values: Tensor) -> None:
+    """Add ``values`` to the elements of ``memory``, all zeros, that ``geometry`` shows."""
+    if layout.may_overlap(geometry.shape, geometry.strides):
+        memory.index_put_((_addresses(memory, geometry),), values.flatten(), accumulate=True)
+    else:
+        _as_strided(memory, *geometry).copy_(values)
+
+
+@_as_strided.gradient("input")
+def _as_strided_gradient(
+    grad: Tensor, input_shape: Shape, input_strides: Shape, shape: Shape, strides: Shape, shift: int
+) -> Tensor:
+    """Lay the gradient out in a model of the storage, then read it as the input does."""
+    start = min(shift, 0)
+    source = Geometry(input_shape, input_strides, -start)
+    distinct = tuple(
+        [1 if stride == 0 and size else size for size, stride in zip(shape, strides, strict=True)]
+    )
+    target = Geometry(distinct, strides, shift - start)
+    length = max(each.offset + layout.span(each.shape, each.strides) for each in (source, target))
+    memory = grad.new_zeros(length)
+    _add_into(memory, target, grad.sum_to_size(distinct))
+    if layout.may_overlap(input_shape, input_strides):  # elements at one address share its gradient
+        counts = grad.new_zeros(length)
+        _add_into(counts, source, grad.new_ones(input_shape))
+        memory = memory / counts.real.clamp_min(1)
+    return _as_strided(memory, *source)
+
+
+def as_strided(
+    input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+) -> Tensor:
+    """A view of the storage of ``input`` with the given shape, strides and offset."""
+    shape, strides = new_shape("as_strided", size), integers("as_strided", stride)
+    offset = input._offset if storage_offset is None else storage_offset
+    if len(shape) != len(strides):
+        raise RuntimeError(
+            f"as_strided: mismatch in length of strides {list(strides)} and shape {list(shape)}"
+        )
+    if min((offset, *strides)) < 0:
+        raise RuntimeError(
+            "as_strided: Negative strides and offsets are not supported, got strides"
+            f" {list(strides)} and offset {offset}"
+        )
+    available = input._storage.buffer.nbytes // input.itemsize
+    if 0 not in shape and offset + layout.span(shape, strides) > available:
+        raise RuntimeError(
+            f"as_strided: sizes {list(shape)}, strides {list(strides)} and storage offset {offset} "
+            f"are out of bounds for storage of {available} elements"
+        )
+    return _as_strided(input, shape, strides, offset - input._offset)
+
+
+class Methods:
+    as_strided = as_strided

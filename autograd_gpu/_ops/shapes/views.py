@@ -1,0 +1,393 @@
+"""Ops that show a tensor's memory in another arrangement, without copying it."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from ..._backends import layout
+from ..._backends.layout import Geometry
+from ..._backends.types import Shape
+from ..._core.dtypes import DType
+from ..._core.history import replace_edge
+from ..._core.structured import tensor_primitive, view_primitive
+from ..._core.tensor import Tensor, alias, restride, wrap_dim
+from ..checks import Ints, integers, wrap_dims
+
+__all__ = [
+    "broadcast_to",
+    "detach",
+    "flatten",
+    "movedim",
+    "narrow",
+    "permute",
+    "reshape",
+    "select",
+    "squeeze",
+    "t",
+    "transpose",
+    "unflatten",
+    "unsqueeze",
+]
+
+
+@tensor_primitive(views=True)
+def _detach(input: Tensor) -> Tensor:
+    return alias(input)
+
+
+def detach(input: Tensor) -> Tensor:
+    """The same memory and version counter, without history."""
+    return _detach(input)
+
+
+def detach_(self: Tensor) -> Tensor:
+    """Cut this tensor off from its history."""
+    if self._view is not None:
+        raise RuntimeError("Can't detach views in-place. Use detach() instead.")
+    replace_edge(self, None)
+    self._requires_grad, self._retains_grad, self._tangent = False, False, None
+    return self
+
+
+@tensor_primitive(views=True)
+def _alias(input: Tensor) -> Tensor:
+    return alias(input)
+
+
+@_alias.gradient("input")
+def _alias_gradient(grad: Tensor) -> Tensor:
+    return grad
+
+
+def whole(input: Tensor) -> Tensor:
+    """A view of all of ``input``."""
+    return _alias(input)
+
+
+@view_primitive
+def _view(input: Geometry, shape: Shape) -> Geometry:
+    strides = layout.reshaped_strides(input.shape, input.strides, shape)
+    if strides is None:
+        raise RuntimeError(
+            f"view size is not compatible with input tensor's size and stride: shape {list(shape)}"
+            f" for shape {list(input.shape)} with strides {list(input.strides)}. Use .reshape(...)"
+            " instead."
+        )
+    return Geometry(shape, strides, input.offset)
+
+
+@_view.gradient("input")
+def _view_gradient(grad: Tensor, input_shape: Shape) -> Tensor:
+    return _reshaped(grad, input_shape)
+
+
+def _infer_shape(name: str, sizes: Sequence[Any], count: int) -> Shape:
+    shape = integers(name, sizes)
+    if shape.count(-1) > 1:
+        raise RuntimeError(f"{name}: only one dimension can be inferred, got {list(shape)}")
+    known = math.prod(shape)
+    if -1 in shape and known < 0 and min(shape) == -1 and count % known == 0:
+        return tuple([count // -known if size == -1 else size for size in shape])
+    if known != count or (shape and min(shape) < 0):
+        raise RuntimeError(f"{name}: shape '{list(shape)}' is invalid for input of size {count}")
+    return shape
+
+
+@tensor_primitive(views=True)
+def _view_dtype(input: Tensor, dtype: DType) -> Tensor:
+    shape, strides, offset = input._geometry
+    old, new = input.itemsize, dtype.itemsize
+    if old != new:
+        lengths = [each * old for each in (*shape[-1:], *strides[:-1], offset)]
+        if not shape or strides[-1] != 1 or any(length % new for length in lengths):
+            raise RuntimeError(
+                f"view: cannot view {input.dtype} of shape {list(shape)} and strides "
+                f"{list(strides)} as {dtype}, whose elements have another size"
+            )
+        last, *outer, offset = (length // new for length in lengths)
+        shape, strides = (*shape[:-1], last), (*outer, 1)
+    return restride(input, Geometry(shape, strides, offset), dtype)
+
+
+def view(self: Tensor, *shape: Ints | DType) -> Tensor:
+    """The same elements in another shape, where one size may be -1; or their bits as a dtype."""
+    if len(shape) == 1 and isinstance(shape[0], DType):
+        return _alias(self) if shape[0] is self.dtype else _view_dtype(self, shape[0])
+    return _view(self, _infer_shape("view", shape, self._array.size))
+
+
+def view_as(self: Tensor, other: Tensor) -> Tensor:
+    """``view(other.shape)``."""
+    return view(self, other.shape)
+
+
+def _reshaped(input: Tensor, shape: Shape) -> Tensor:
+    if (
+        input._array.flags.c_contiguous
+        or layout.reshaped_strides(*input._geometry[:2], shape) is not None
+    ):
+        return _view(input, shape)
+    return _view(input.contiguous(), shape)
+
+
+def reshape(input: Tensor, *shape: Ints) -> Tensor:
+    """Like ``view``, but copies when the strides do not allow a view."""
+    return _reshaped(input, _infer_shape("reshape", shape, input._array.size))
+
+
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    """``reshape(other.shape)``."""
+    return reshape(self, other.shape)
+
+
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merge the dimensions from ``start_dim`` to ``end_dim`` into one."""
+    start, end = (wrap_dim("flatten", dim, input.ndim) for dim in (start_dim, end_dim))
+    if start > end:
+        raise RuntimeError("flatten() has invalid args: start_dim cannot come after end_dim")
+    if start == end and input.ndim:
+        return input
+    shape = input._array.shape
+    return _reshaped(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """Split dimension ``dim`` into several, of ``sizes``."""
+    dim, shape = input._dimension("unflatten", dim), input._array.shape
+    if not sizes:
+        raise RuntimeError("unflatten: sizes must be non-empty")
+    return _view(
+        input, shape[:dim] + _infer_shape("unflatten", sizes, shape[dim]) + shape[dim + 1 :]
+    )
+
+
+def _pick(input: Geometry, dims: Sequence[int]) -> Geometry:
+    shape, strides, offset = input
+    return Geometry(tuple([shape[d] for d in dims]), tuple([strides[d] for d in dims]), offset)
+
+
+@view_primitive
+def _squeeze(input: Geometry, dims: Shape) -> Geometry:
+    return _pick(input, [d for d, size in enumerate(input.shape) if size != 1 or d not in dims])
+
+
+_squeeze.gradient("input")(_view_gradient)
+
+
+def squeeze(input: Tensor, dim: Ints | None = None, *dims: int) -> Tensor:
+    """Remove the dimensions of size one, or only those among ``dim``."""
+    if dim is None:
+        return _squeeze(input, tuple(range(input.ndim)))
+    return _squeeze(input, wrap_dims("squeeze", integers("squeeze", (dim, *dims)), input.ndim))
+
+
+@view_primitive
+def _unsqueeze(input: Geometry, dim: int) -> Geometry:
+    shape, strides, offset = input
+    stride = shape[dim] * strides[dim] if dim < len(shape) else 1
+    return Geometry(
+        (*shape[:dim], 1, *shape[dim:]), (*strides[:dim], stride, *strides[dim:]), offset
+    )
+
+
+_unsqueeze.gradient("input")(_view_gradient)
+
+
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """Insert a dimension of size one at ``dim``."""
+    return _unsqueeze(input, wrap_dim("unsqueeze", dim, input.ndim + 1))
+
+
+@view_primitive
+def _permute(input: Geometry, dims: Shape) -> Geometry:
+    return _pick(input, dims)
+
+
+@_permute.gradient("input")
+def _permute_gradient(grad: Tensor, dims: Shape) -> Tensor:
+    return _permute(grad, tuple(map(dims.index, range(len(dims)))))
+
+
+def permute(input: Tensor, *order: Ints, dims: Sequence[int] | None = None) -> Tensor:
+    """Reorder the dimensions: number ``i`` of the result is number ``dims[i]`` of the input."""
+    chosen = wrap_dims("permute", integers("permute", order if dims is None else dims), input.ndim)
+    if len(chosen) != input.ndim:
+        raise RuntimeError(
+            f"permute: number of dimensions in the tensor input ({input.ndim}) does not match the "
+            f"length of the desired ordering {list(chosen)}"
+        )
+    return _permute(input, chosen)
+
+
+@view_primitive
+def _transpose(input: Geometry, dim0: int, dim1: int) -> Geometry:
+    return _pick(
+        input, [dim1 if d == dim0 else dim0 if d == dim1 else d for d in range(len(input.shape))]
+    )
+
+
+@_transpose.gradient("input")
+def _transpose_gradient(grad: Tensor, dim0: int, dim1: int) -> Tensor:
+    return _transpose(grad, dim0, dim1)
+
+
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Swap two dimensions."""
+    ndim = input.ndim
+    return _transpose(input, wrap_dim("transpose", dim0, ndim), wrap_dim("transpose", dim1, ndim))
+
+
+def t(input: Tensor) -> Tensor:
+    """The transpose of a matrix. Vectors and 0-d tensors stay as they are."""
+    if input.ndim > 2:
+        raise RuntimeError(f"t() expects a tensor with <= 2 dimensions, but self is {input.ndim}D")
+    return _transpose(input, 0, input.ndim // 2)
+
+
+def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
+    """Move the dimensions ``source`` to ``destination``; the others keep their order."""
+    moved, places = (wrap_dims("movedim", dims, input.ndim) for dims in (source, destination))
+    if len(moved) != len(places):
+        raise RuntimeError(
+            f"movedim: source {list(moved)} should contain the same number of dims as destination"
+            f" {list(places)}"
+        )
+    rest = iter([dim for dim in range(input.ndim) if dim not in moved])
+    return _permute(
+        input,
+        tuple([moved[places.index(d)] if d in places else next(rest) for d in range(input.ndim)]),
+    )
+
+
+@view_primitive
+def _expand(input: Geometry, shape: Shape) -> Geometry:
+    return Geometry(
+        shape, layout.broadcast_strides(input.shape, input.strides, shape), input.offset
+    )
+
+
+@_expand.gradient("input")
+def _expand_gradient(grad: Tensor, input_shape: Shape) -> Tensor:
+    return grad.sum_to_size(input_shape)
+
+
+def expand(self: Tensor, *sizes: Ints) -> Tensor:
+    """Repeat dimensions of size one, and add leading ones, without copying. -1 keeps a size."""
+    wanted, shape = integers("expand", sizes), self._array.shape
+    kept = (-1,) * (len(wanted) - len(shape)) + shape
+    target = tuple([old if new == -1 else new for new, old in zip(wanted, kept, strict=False)])
+    if not layout.broadcasts_to(shape, target) or (target and min(target) < 0):
+        raise RuntimeError(
+            "expand: The expanded size of the tensor must match the existing size at each "
+            f"non-singleton dimension. Target sizes: {list(wanted)}. Tensor sizes: {list(shape)}"
+        )
+    return _expand(self, target)
+
+
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    """``expand(other.shape)``."""
+    return expand(self, other.shape)
+
+
+def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """``input.expand(size)``."""
+    return expand(input, size)
+
+
+@view_primitive
+def _select(input: Geometry, dim: int, index: int) -> Geometry:
+    shape, strides, offset = input
+    return Geometry(
+        shape[:dim] + shape[dim + 1 :],
+        strides[:dim] + strides[dim + 1 :],
+        offset + index * strides[dim],
+    )
+
+
+@_select.gradient("input")
+def _select_gradient(grad: Tensor, input_shape: Shape, dim: int, index: int) -> Tensor:
+    spread = grad.new_zeros(input_shape)
+    _select(spread, dim, index).copy_(grad)
+    return spread
+
+
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """Entry ``index`` along ``dim``, without that dimension."""
+    dim, index = input._dimension("select", dim), operator.index(index)
+    size = input._array.shape[dim]
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of bounds for dimension {dim} with size {size}")
+    return _select(input, dim, index % size)
+
+
+@view_primitive
+def _slice(input: Geometry, dim: int, start: int, length: int, step: int) -> Geometry:
+    shape, strides, offset = input
+    return Geometry(
+        (*shape[:dim], length, *shape[dim + 1 :]),
+        (*strides[:dim], strides[dim] * step, *strides[dim + 1 :]),
+        offset + start * strides[dim],
+    )
+
+
+@_slice.gradient("input")
+def _slice_gradient(
+    grad: Tensor, input_shape: Shape, dim: int, start: int, length: int, step: int
+) -> Tensor:
+    spread = grad.new_zeros(input_shape)
+    _slice(spread, dim, start, length, step).copy_(grad)
+    return spread
+
+
+def sliced(input: Tensor, dim: int, part: slice) -> Tensor:
+    if part.step is not None and part.step <= 0:
+        raise ValueError("step must be greater than zero; to reverse a dimension, use flip")
+    start, stop, step = part.indices(input._array.shape[dim])
+    return _slice(input, dim, start, len(range(start, stop, step)), step)
+
+
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """``length`` entries along ``dim``, from ``start``."""
+    dim, start, length = (
+        input._dimension("narrow", dim),
+        operator.index(start),
+        operator.index(length),
+    )
+    size = input._array.shape[dim]
+    if not -size <= start <= size:
+        raise IndexError(
+            f"narrow: start out of range (expected to be in range of [{-size}, {size}], but got"
+            f" {start})"
+        )
+    start += size * (start < 0)
+    if not 0 <= length <= size - start:
+        raise RuntimeError(
+            f"narrow: start ({start}) + length ({length}) exceeds dimension size ({size})."
+        )
+    return _slice(input, dim, start, length, 1)
+
+
+class Methods:
+    detach, detach_, _alias = detach, detach_, whole
+    view, view_as, reshape, reshape_as = view, view_as, reshape, reshape_as
+    flatten, unflatten, squeeze, unsqueeze = flatten, unflatten, squeeze, unsqueeze
+    permute, transpose, t, movedim = permute, transpose, t, movedim
+    expand, expand_as, broadcast_to = expand, expand_as, broadcast_to
+    select, narrow = select, narrow
+
+    @property
+    def T(self: Any) -> Tensor:
+        """The tensor with its dimensions in reverse order."""
+        return _permute(self, tuple(reversed(range(self.ndim))))
+
+    @property
+    def mT(self: Any) -> Tensor:
+        """The tensor with its last two dimensions swapped."""
+        if self.ndim == 1:
+            raise RuntimeError(
+                "tensor.mT is only supported on matrices or batches of matrices. Got 1-D tensor."
+            )
+        return transpose(self, -2, -1) if self.ndim else _alias(self)

@@ -1,0 +1,1 @@
+"""Making, copying and reading whole tensors."""

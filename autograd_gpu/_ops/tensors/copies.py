@@ -1,0 +1,256 @@
+"""Copying a tensor: within a device, to another, to another dtype, or into existing memory."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from ..._backends import layout
+from ..._backends.cpu import pointwise as on_cpu
+from ..._backends.cpu.arrays import silent
+from ..._backends.cuda import pointwise as on_cuda
+from ..._backends.cuda import transfer
+from ..._backends.cuda.runtime import run_on
+from ..._backends.types import Array, Shape
+from ..._codegen.formula import IDENTITY
+from ..._core import devices, dtypes
+from ..._core.devices import CPU, Device, DeviceLike
+from ..._core.dtypes import DType
+from ..._core.primitive import InplacePrimitive
+from ..._core.promotion import Operand, as_operand
+from ..._core.structured import tensor_primitive
+from ..._core.tensor import Tensor, wrap
+from ..checks import check_fill_value
+from .formats import contiguous_format, memory_format, preserve_format, strides_like
+
+__all__ = ["clone"]
+
+
+def _converted(array: Array, device: Device, dtype: DType, strides: Shape | None) -> Array:
+    task = IDENTITY, (array,), dtype._compute, dtype._numpy, array.shape, strides
+    if device is CPU:
+        return silent().run(on_cpu.evaluate, *task)
+    return run_on(device._index, on_cuda.evaluate, *task)
+
+
+@tensor_primitive()
+def _clone(input: Tensor, strides: Shape | None) -> Tensor:
+    return wrap(
+        _converted(input._array, input._device, input._dtype, strides), input._dtype, input._device
+    )
+
+
+@_clone.gradient("input")
+def _clone_gradient(grad: Tensor) -> Tensor:
+    return grad
+
+
+def clone(input: Tensor, *, memory_format: memory_format = preserve_format) -> Tensor:
+    """A copy in memory of its own. Gradients flow through it."""
+    return _clone(input, strides_like(input, memory_format))
+
+
+def contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -> Tensor:
+    """This tensor if it is contiguous, otherwise a contiguous copy."""
+    return self if self.is_contiguous(memory_format) else clone(self, memory_format=memory_format)
+
+
+@tensor_primitive()
+def _to_copy(input: Tensor, dtype: DType, device: Device, strides: Shape | None) -> Tensor:
+    array, source = input._array, input._device
+    if device is not source:
+        if source is CPU:
+            array = transfer.upload(array, device._index)
+        elif device is CPU:
+            array = transfer.download(array)
+        else:
+            array = transfer.between_devices(array, source._index, device._index)
+    if device is source or dtype is not input._dtype or strides is not None:
+        array = _converted(array, device, dtype, strides)
+    return wrap(array, dtype, device)
+
+
+@_to_copy.gradient("input")
+def _to_copy_gradient(grad: Tensor, input_dtype: DType, input_device: Device) -> Tensor:
+    return (grad if input_dtype.is_complex else grad.real).to(input_device, input_dtype)
+
+
+def parse_destination(
+    args: tuple[Any, ...], device: DeviceLike | None, dtype: DType | None
+) -> tuple[DeviceLike | None, DType | None, tuple[bool, ...]]:
+    """The device, the dtype and the trailing flags in the arguments of ``to``."""
+    rest = list(args)
+    if rest and isinstance(rest[0], Tensor):
+        device, dtype = rest[0].device, rest.pop(0).dtype
+    else:
+        if (
+            rest
+            and isinstance(rest[0], Device | str | int | None)
+            and not isinstance(rest[0], bool)
+        ):
+            device = rest.pop(0)
+        if rest and not isinstance(rest[0], bool):
+            dtype = rest.pop(0)
+    if len(rest) > 2 or not all(isinstance(flag, bool) for flag in rest):
+        raise TypeError(f"to() expects a device, a dtype or a tensor, then flags; got {args}")
+    return device, dtype if dtype is None else dtypes.as_dtype(dtype), tuple(rest)
+
+
+def _warn_if_dropping_imaginary(source: DType, target: DType) -> None:
+    if source.is_complex and not target.is_complex and target is not dtypes.bool_:
+        warnings.warn("Casting complex values to real discards the imaginary part", stacklevel=3)
+
+
+def to(
+    self: Tensor,
+    *args: Any,
+    device: DeviceLike | None = None,
+    dtype: DType | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: memory_format = preserve_format,
+) -> Tensor:
+    """This tensor with another device or dtype, or with those of another tensor.
+
+    It is returned as it is if nothing changes, unless ``copy`` is set. ``non_blocking`` permits
+    a copy to finish later. Copies to a GPU always do; copies to the CPU never do.
+
+    >>> torch.ones(2).to(torch.float64)
+    tensor([1., 1.], dtype=autograd_gpu.float64)
+    """
+    if (
+        len(args) == 1
+        and args[0] is self._dtype
+        and not (copy or device)
+        and memory_format is preserve_format
+    ):
+        return self
+    device, dtype, flags = parse_destination(args, device, dtype)
+    target, dtype = devices.resolve(device, self._device), dtype or self._dtype
+    unchanged = (
+        target is self._device and dtype is self._dtype and not (copy or flags[1:] == (True,))
+    )
+    if unchanged and (memory_format is preserve_format or self.is_contiguous(memory_format)):
+        return self
+    _warn_if_dropping_imaginary(self._dtype, dtype)
+    return _to_copy(self, dtype, target, strides_like(self, memory_format))
+
+
+def cpu(self: Tensor, memory_format: memory_format = preserve_format) -> Tensor:
+    """``to("cpu")``."""
+    return to(self, CPU, memory_format=memory_format)
+
+
+def cuda(
+    self: Tensor,
+    device: DeviceLike | None = None,
+    non_blocking: bool = False,
+    memory_format: memory_format = preserve_format,
+) -> Tensor:
+    """``to(device)``, by default the current GPU."""
+    target = Device("cuda" if device is None else device)
+    if target.type != "cuda":
+        raise RuntimeError(f"Invalid device, must be cuda device, not {target}")
+    return to(self, target, non_blocking=non_blocking, memory_format=memory_format)
+
+
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """``to(other)``."""
+    return to(self, other)
+
+
+def _cast_method(dtype: DType) -> Callable[..., Tensor]:
+    def cast(self: Tensor, *, memory_format: memory_format = preserve_format) -> Tensor:
+        return to(self, dtype, memory_format=memory_format)
+
+    cast.__doc__ = f"``to({dtype._name})``."
+    return cast
+
+
+def _write(input: Tensor, src: Operand) -> Tensor:
+    task = (
+        input._array,
+        IDENTITY,
+        (src._array if isinstance(src, Tensor) else src,),
+        input._dtype._compute,
+    )
+    if input._device is CPU:
+        silent().run(on_cpu.evaluate_into, *task)
+    else:
+        run_on(input._device._index, on_cuda.evaluate_into, *task)
+    return input
+
+
+_copy = InplacePrimitive("copy_", _write, ("input", "src"), node="CopyBackwards")
+
+
+@_copy.gradient("input")
+def _overwritten_gradient(grad: Tensor) -> Tensor:
+    return grad.new_zeros(grad.shape)
+
+
+_copy.gradient("src")(_clone_gradient)
+
+
+def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
+    """Overwrite this tensor with ``src``, which is broadcast, cast and moved as needed."""
+    src = as_operand("copy_", src)
+    if isinstance(src, Tensor):
+        if not layout.broadcasts_to(src._array.shape, self._array.shape):
+            shape = layout.broadcast_shapes("copy_", [self._array.shape, src._array.shape])
+            raise RuntimeError(
+                f"copy_: output with shape {list(self.shape)} doesn't match the broadcast shape"
+                f" {list(shape)}"
+            )
+        _warn_if_dropping_imaginary(src._dtype, self._dtype)
+        if src._device is not self._device:
+            src = to(src, self._device, non_blocking=non_blocking)
+    return _copy(self, src)
+
+
+def fill_(self: Tensor, value: Operand) -> Tensor:
+    """Set every element to ``value``."""
+    value = as_operand("fill_", value)
+    if not isinstance(value, Tensor):
+        check_fill_value("fill_", value, self._dtype)
+    elif value.ndim:
+        raise RuntimeError(
+            f"fill_ only supports 0-dimension value tensor but got tensor with {value.ndim}"
+            " dimensions."
+        )
+    return copy_(self, value)
+
+
+def zero_(self: Tensor) -> Tensor:
+    """Set every element to zero."""
+    return _copy(self, 0)
+
+
+def record_stream(self: Tensor, stream: Any) -> None:
+    """Keep this tensor's memory from being reused until the ``cuda.Stream`` is done with it.
+
+    Call it when a tensor is used on another stream than the one on which it was made.
+    """
+    if stream.device is not self._device:
+        raise devices.mismatch("record_stream", self._device, stream.device)
+    self._storage.lend(stream._stream)
+
+
+class Methods:
+    record_stream = record_stream
+    clone, contiguous, to, cpu, cuda, type_as = clone, contiguous, to, cpu, cuda, type_as
+    copy_, fill_, zero_ = copy_, fill_, zero_
+    half, bfloat16 = _cast_method(dtypes.float16), _cast_method(dtypes.bfloat16)
+    float, double = _cast_method(dtypes.float32), _cast_method(dtypes.float64)
+    cfloat, cdouble = _cast_method(dtypes.complex64), _cast_method(dtypes.complex128)
+    bool, byte, char = (
+        _cast_method(dtypes.bool_),
+        _cast_method(dtypes.uint8),
+        _cast_method(dtypes.int8),
+    )
+    short, int, long = (
+        _cast_method(dtypes.int16),
+        _cast_method(dtypes.int32),
+        _cast_method(dtypes.int64),
+    )

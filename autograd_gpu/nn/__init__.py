@@ -1,0 +1,5 @@
+"""Neural network modules."""
+
+from . import functional
+
+__all__ = ["functional"]

@@ -1,0 +1,58 @@
+"""Gives every test a GPU: a real one if there is one, otherwise two simulated ones."""
+
+import os
+
+# Workers run side by side, and the tensors are tiny.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import pytest
+
+import cudasim
+
+pytest.register_assert_rewrite("support")
+
+from support.machine import has_real_gpu  # noqa: E402
+
+if not cudasim.is_installed() and not has_real_gpu():
+    cudasim.install()
+
+import autograd_gpu as torch  # noqa: E402
+from autograd_gpu._core.state import ThreadState, local, process  # noqa: E402
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs a GPU")
+    config.addinivalue_line("markers", "two_gpus: needs two GPUs")
+    config.addinivalue_line("markers", "simulator: needs the simulator's counters or small memory")
+
+
+def pytest_report_header():
+    return f"GPUs: {torch.cuda.device_count()} x {torch.cuda.get_device_name()}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    missing = {"two_gpus": torch.cuda.device_count() < 2, "simulator": not cudasim.is_installed()}
+    for item in items:
+        for mark, is_missing in missing.items():
+            if item.get_closest_marker(mark):
+                item.add_marker("cuda")
+                if is_missing:
+                    item.add_marker(pytest.mark.skip(reason=f"needs {mark.replace('_', ' ')}"))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _fresh_state():
+    """Seed each test. Afterwards, surface its queued GPU faults and undo its switches."""
+    torch.manual_seed(0)
+    yield
+    local.state = ThreadState().replace()
+    process.update(callbacks=(), anomaly=False, check_nan=True)
+    torch.set_default_dtype(torch.float32)
+    for index in range(torch.cuda.device_count()):
+        torch.cuda.synchronize(index)
