@@ -9,14 +9,15 @@ import numpy as np
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cuda import blas
 from ..._backends.layout import broadcast_shapes, broadcasts_to
-from ..._backends.types import Array, Number, Shape
+from ..._backends.types import Array, Number, Shape, as_scalar
 from ..._core import autocast
+from ..._core.dtypes import DType
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
-from ..checks import check_alike
+from ..checks import check_alike, check_tensors
 from ..declare import inplace, operator
 
-__all__ = ["addmm", "bmm", "dot", "matmul", "mm"]
+__all__ = ["addmm", "addmv", "baddbmm", "bmm", "dot", "matmul", "mm", "mv"]
 
 
 @primitive(cuda=blas.product)
@@ -75,14 +76,23 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     return _bmm(input, mat2)
 
 
-@primitive(cuda=blas.add_product)
-def _addmm(input: Array, mat1: Array, mat2: Array, beta: Number, alpha: Number) -> Array:
+def _add_product(input: Array, mat1: Array, mat2: Array, beta: Number, alpha: Number) -> Array:
     result = np.matmul(widen(mat1), widen(mat2))
     if alpha != 1:
-        result *= alpha
+        result *= as_scalar(alpha, result.dtype)
     if beta != 0:
-        result += widen(input) if beta == 1 else beta * widen(input)
+        result += widen(input) if beta == 1 else as_scalar(beta, result.dtype) * widen(input)
     return narrow(result, mat1.dtype)
+
+
+@primitive(cuda=blas.add_product)
+def _addmm(input: Array, mat1: Array, mat2: Array, beta: Number, alpha: Number) -> Array:
+    return _add_product(input, mat1, mat2, beta, alpha)
+
+
+@primitive(cuda=blas.add_product)
+def _baddbmm(input: Array, mat1: Array, mat2: Array, beta: Number, alpha: Number) -> Array:
+    return _add_product(input, mat1, mat2, beta, alpha)
 
 
 def _scaled(grad: Tensor, factor: Number) -> Tensor:
@@ -90,18 +100,37 @@ def _scaled(grad: Tensor, factor: Number) -> Tensor:
 
 
 @_addmm.gradient("input")
+@_baddbmm.gradient("input")
 def _addmm_input_gradient(grad: Tensor, beta: Number) -> Tensor:
     return _scaled(grad, beta)
 
 
 @_addmm.gradient("mat1")
+@_baddbmm.gradient("mat1")
 def _addmm_left_gradient(grad: Tensor, mat2: Tensor, mat1_strides: Shape, alpha: Number) -> Tensor:
     return _scaled(_left_gradient(grad, mat2, mat1_strides), alpha)
 
 
 @_addmm.gradient("mat2")
+@_baddbmm.gradient("mat2")
 def _addmm_right_gradient(grad: Tensor, mat1: Tensor, mat2_strides: Shape, alpha: Number) -> Tensor:
     return _scaled(_right_gradient(grad, mat1, mat2_strides), alpha)
+
+
+def _check_addend(name: str, input: Tensor, factor: Tensor, shape: Shape) -> None:
+    check_alike(name, factor, input)
+    if not broadcasts_to(input._array.shape, shape):
+        raise RuntimeError(
+            f"{name}: an input of shape {list(input.shape)} does not broadcast to {list(shape)}"
+        )
+
+
+def _coefficient(value: Number, dtype: DType) -> Number:
+    if dtype.is_complex:
+        return complex(value)
+    if isinstance(value, complex) and value.imag:
+        raise RuntimeError(f"value {value} cannot be converted to type {dtype} without overflow")
+    return float(value.real) if dtype.is_floating_point else int(value.real)
 
 
 def addmm(
@@ -110,15 +139,43 @@ def addmm(
     """``beta * input + alpha * mat1 @ mat2``. With ``beta`` zero, NaNs in ``input`` are ignored."""
     input, mat1, mat2 = autocast.lowered(input, mat1, mat2)
     _check_operands("addmm", mat1, mat2, 2)
-    check_alike("addmm", mat1, input)
-    shape = mat1._array.shape[0], mat2._array.shape[1]
-    if not broadcasts_to(input._array.shape, shape):
+    _check_addend("addmm", input, mat1, (mat1._array.shape[0], mat2._array.shape[1]))
+    dtype = input._dtype
+    return _addmm(input, mat1, mat2, _coefficient(beta, dtype), _coefficient(alpha, dtype))
+
+
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """``addmm`` for two equally long batches of matrices."""
+    input, batch1, batch2 = autocast.lowered(input, batch1, batch2)
+    _check_operands("baddbmm", batch1, batch2, 3)
+    _check_addend("baddbmm", input, batch1, (*batch1._array.shape[:2], batch2._array.shape[2]))
+    dtype = input._dtype
+    return _baddbmm(input, batch1, batch2, _coefficient(beta, dtype), _coefficient(alpha, dtype))
+
+
+def _as_column(name: str, matrix: Tensor, vector: Tensor) -> Tensor:
+    check_tensors(name, matrix, vector)
+    if matrix.ndim != 2 or vector.shape != matrix.shape[1:]:
         raise RuntimeError(
-            f"addmm: an input of shape {list(input.shape)} does not broadcast to {list(shape)}"
+            f"{name}: size mismatch: expected a matrix and a vector as long as its rows, but got "
+            f"shapes {list(matrix.shape)} and {list(vector.shape)}"
         )
-    if not mat1.dtype._differentiable:
-        beta, alpha = int(beta.real), int(alpha.real)
-    return _addmm(input, mat1, mat2, beta, alpha)
+    return vector.unsqueeze(1)
+
+
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix and a vector."""
+    return mm(input, _as_column("mv", input, vec)).squeeze(1)
+
+
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """``beta * input + alpha * mat @ vec``."""
+    input, mat, vec = autocast.lowered(input, mat, vec)
+    column = _as_column("addmv", mat, vec)
+    _check_addend("addmv", input, mat, mat._array.shape[:1])
+    return addmm(input.unsqueeze(-1), mat, column, beta=beta, alpha=alpha).squeeze(1)
 
 
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
@@ -172,7 +229,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """``input @ weight.T + bias``."""
     input, weight, bias = autocast.lowered(input, weight, bias)
-    check_alike(input, weight, bias)
+    check_alike("linear", input, weight, bias)
     if bias is None or weight.ndim != 2 or bias.ndim > 1 or not input.ndim:
         product = matmul(input, weight.t())
         return product if bias is None else product + bias
@@ -182,6 +239,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class Methods:
-    mm, bmm, dot, matmul = mm, bmm, dot, matmul
+    mm, bmm, mv, dot, matmul = mm, bmm, mv, dot, matmul
+    addmv, addmv_ = addmv, inplace(addmv)
+    baddbmm, baddbmm_ = baddbmm, inplace(baddbmm)
     addmm, addmm_ = addmm, inplace(addmm)
     __matmul__, __rmatmul__ = operator(matmul), operator(matmul, True)

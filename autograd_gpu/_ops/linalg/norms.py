@@ -1,5 +1,180 @@
-__all__: list[str] = []
+"""Norms of vectors and matrices, and distances between vectors."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..._backends.cpu.arrays import narrow, widen
+from ..._backends.cuda import norms as kernels
+from ..._backends.types import Array, Shape
+from ..._core import autocast
+from ..._core.dtypes import DType, as_dtype, promote_types
+from ..._core.structured import primitive
+from ..._core.tensor import Tensor
+from ..checks import Ints, check_tensors, integers, reduced_dims, wrap_dims
+from ..pointwise.complex_numbers import view_as_real
+from ..reductions.basic import with_kept_dims
+
+__all__ = ["dist", "norm"]
+
+
+@primitive(cuda=kernels.vector_norm)
+def _linalg_vector_norm(input: Array, ord: float, dims: Shape, keepdim: bool) -> Array:
+    wide = widen(input)
+    if ord == 2:
+        return narrow(np.sqrt(np.square(wide).sum(dims, keepdims=keepdim)), input.dtype)
+    return narrow((np.abs(wide) ** ord).sum(dims, keepdims=keepdim) ** (1 / ord), input.dtype)
+
+
+@_linalg_vector_norm.gradient("input")
+def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, ord: float, dims: Shape) -> Tensor:
+    # Where the norm has a kink, its gradient is taken to be zero.
+    grad, result = (with_kept_dims(each, input.shape, dims) for each in (grad, result))
+    ratio = input / result.masked_fill(result == 0, math.inf)
+    if ord == 2:
+        return grad * ratio
+    return grad * ratio.sign() * ratio.abs().masked_fill(ratio == 0, 1) ** (ord - 1)
+
+
+def _converted(name: str, input: Tensor, dtype: DType | None) -> Tensor:
+    check_tensors(name, input)
+    if not input.dtype._differentiable:
+        raise RuntimeError(
+            f"{name}: Expected a floating point or complex tensor as input. Got {input.dtype}"
+        )
+    if dtype is None:
+        (input,) = autocast.widened(input)
+        return input
+    dtype = as_dtype(dtype)
+    if dtype._kind is not input.dtype._kind:
+        kind = "complex" if input.is_complex() else "real"
+        raise RuntimeError(f"{name}: dtype should be {kind} for {kind} inputs, but got {dtype}")
+    if promote_types(input.dtype, dtype) is not dtype:
+        raise RuntimeError(
+            f"{name}: the dtype of the input ({input.dtype}) should be convertible without "
+            f"narrowing to the specified dtype ({dtype})"
+        )
+    return input.to(dtype)
+
+
+def vector_norm(
+    x: Tensor,
+    ord: float = 2,
+    dim: Ints | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """``sum(abs(x) ** ord) ** (1 / ord)`` over ``dim``, or over all elements.
+
+    ``ord`` may be infinite, for the extreme magnitude, or zero, for the number of non-zeros.
+
+    >>> torch.linalg.vector_norm(torch.tensor([3.0, 4.0])).item()
+    5.0
+    """
+    name = "linalg.vector_norm"
+    if isinstance(ord, str | complex):
+        kind = TypeError if isinstance(ord, str) else RuntimeError
+        raise kind(f"{name}: Expected a non-complex scalar as the order of norm, got {ord!r}")
+    x, ord = _converted(name, x, dtype), float(ord)
+    dims = reduced_dims(name, x, dim)
+    if (ord < 0 or ord == math.inf) and any(x.shape[each] == 0 for each in dims):
+        raise RuntimeError(
+            f"{name} cannot compute the {ord} norm on an empty dimension of shape {list(x.shape)}"
+            " because the operation does not have an identity"
+        )
+    if math.isinf(ord):
+        return x.abs().amax(dims, keepdim) if ord > 0 else x.abs().amin(dims, keepdim)
+    if ord in (0, 1):
+        terms = x.abs() if ord else x.abs().sign().masked_fill(x != x, 1)
+        return terms.sum(dims, keepdim, dtype=terms.dtype)
+    if not x.is_complex():
+        return _linalg_vector_norm(x, ord, dims, keepdim)
+    if ord != 2:
+        return _linalg_vector_norm(x.abs(), ord, dims, keepdim)
+    result = _linalg_vector_norm(view_as_real(x), ord, (*dims, x.ndim), keepdim)
+    return result.squeeze(-1) if keepdim else result
+
+
+def matrix_norm(
+    input: Tensor,
+    ord: float | str = "fro",
+    dim: Ints = (-2, -1),
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """A norm of the matrices whose rows and columns are ``dim``.
+
+    ``ord`` is "fro", "nuc" (the sum of the singular values), 2 (the largest of them), 1 (the
+    largest column sum) or infinity (the largest row sum). A negative one takes the smallest.
+    """
+    name = "linalg.matrix_norm"
+    input = _converted(name, input, dtype)
+    if input.ndim < 2:
+        raise RuntimeError(f"{name}: The input tensor A must have at least 2 dimensions.")
+    dims = wrap_dims(name, dim, input.ndim)
+    if len(dims) != 2:
+        raise RuntimeError(f"{name}: dim must be a 2-tuple. Got {dim}")
+    if ord == "fro":
+        return vector_norm(input, 2, dims, keepdim)
+    if ord != "nuc" and (isinstance(ord, str) or abs(ord) not in (1, 2, math.inf)):
+        raise RuntimeError(f"{name}: Order {ord} not supported.")
+    if isinstance(ord, str) or abs(ord) == 2:
+        raise NotImplementedError(f"{name}: order {ord} needs singular values")
+    sums = vector_norm(input, 1, dims[abs(ord) != 1], keepdim=True)
+    return sums.amax(dims, keepdim) if ord > 0 else sums.amin(dims, keepdim)
+
+
+def linalg_norm(
+    input: Tensor,
+    ord: float | str | None = None,
+    dim: Ints | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """``vector_norm`` over one dimension, or ``matrix_norm`` over two.
+
+    With neither ``ord`` nor ``dim``, the 2-norm of all elements.
+    """
+    check_tensors("linalg.norm", input)
+    dims = tuple(range(input.ndim)) if dim is None else integers("linalg.norm", (dim,))
+    if dim is not None and len(dims) not in (1, 2):
+        raise RuntimeError(f"linalg.norm: If dim is specified, it must be of length 1 or 2: {dim}")
+    if ord is None:
+        return vector_norm(input, 2, dims, keepdim, dtype=dtype)
+    if len(dims) not in (1, 2):
+        raise RuntimeError(
+            "linalg.norm: If dim is not specified but ord is, the input must be 1D or 2D. Got"
+            f" {input.ndim}D."
+        )
+    if isinstance(ord, str) or len(dims) == 2:
+        return matrix_norm(input, ord, dims, keepdim, dtype=dtype)
+    return vector_norm(input, ord, dims, keepdim, dtype=dtype)
+
+
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Ints | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """The vector norm of order ``p`` over any dimensions, or the matrix norm "fro" or "nuc"."""
+    if isinstance(p, str) and (p != "fro" or (dim is not None and len(integers("norm", (dim,))) > 2)):
+        dims = tuple(range(input.ndim)) if dim is None else dim
+        return matrix_norm(input, p, dims, keepdim, dtype=dtype)
+    return vector_norm(input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype)
+
+
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The ``p``-norm of ``input - other``."""
+    return vector_norm(input - other, p)
 
 
 class Methods:
-    pass
+    norm, dist = norm, dist
