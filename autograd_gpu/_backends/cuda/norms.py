@@ -16,7 +16,9 @@ _ROOT = Formula("norm_root", lambda input: np.sqrt(input))
 def vector_norm(input: Array, ord: float, dims: Shape, keepdim: bool) -> Array:
     wide = accumulator_type(input.dtype)
     power, operands = (_SQUARE, [input]) if ord == 2 else (_POWER, [input, ord])
-    powers = evaluate(power, operands, wide, wide, input.shape, result_strides(input.shape, [input]))
+    powers = evaluate(
+        power, operands, wide, wide, input.shape, result_strides(input.shape, [input])
+    )
     total = reduce("Sum", powers, dims, keepdim, wide)
     root, operands = (_ROOT, [total]) if ord == 2 else (_POWER, [total, 1 / ord])
     return evaluate(root, operands, wide, input.dtype, total.shape, None)

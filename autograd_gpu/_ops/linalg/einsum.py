@@ -160,9 +160,13 @@ def _contract_cheapest(terms: list[_Term], output: Labels, sizes: dict[int, int]
     def growth(pair: tuple[int, int]) -> int:
         left, right = terms[pair[0]], terms[pair[1]]
         labels = kept(pair).intersection(left.labels + right.labels)
-        return math.prod(sizes[each] for each in labels) - left.tensor.numel() - right.tensor.numel()
+        return (
+            math.prod(sizes[each] for each in labels) - left.tensor.numel() - right.tensor.numel()
+        )
 
-    pair = (0, 1) if len(terms) == 2 else min(itertools.combinations(range(len(terms)), 2), key=growth)
+    pair = (
+        (0, 1) if len(terms) == 2 else min(itertools.combinations(range(len(terms)), 2), key=growth)
+    )
     return [_contract(terms[pair[0]], terms[pair[1]], kept(pair), sizes), *others(pair)]
 
 
@@ -186,7 +190,9 @@ def _read_arguments(args: tuple[Any, ...]) -> tuple[str, Sequence[Tensor]]:
         listed = len(args) == 2 and isinstance(args[1], list | tuple)
         return args[0], args[1] if listed else args[1:]
     inputs = ",".join(map(_spelled, args[1::2]))
-    return (f"{inputs}->{_spelled(args[-1])}", args[:-1:2]) if len(args) % 2 else (inputs, args[::2])
+    return (
+        (f"{inputs}->{_spelled(args[-1])}", args[:-1:2]) if len(args) % 2 else (inputs, args[::2])
+    )
 
 
 def einsum(*args: Any) -> Tensor:

@@ -170,7 +170,9 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
     return mm(input, _as_column("mv", input, vec)).squeeze(1)
 
 
-def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+def addmv(
+    input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
     """``beta * input + alpha * mat @ vec``."""
     input, mat, vec = autocast.lowered(input, mat, vec)
     column = _as_column("addmv", mat, vec)

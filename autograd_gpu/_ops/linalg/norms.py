@@ -35,7 +35,7 @@ def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, ord: float, dims
     ratio = input / result.masked_fill(result == 0, math.inf)
     if ord == 2:
         return grad * ratio
-    return grad * ratio.sign() * ratio.abs().masked_fill(ratio == 0, 1) ** (ord - 1)
+    return grad * ratio.sign() * ratio.abs().masked_fill(ratio == 0, 1).pow(ord - 1)
 
 
 def _converted(name: str, input: Tensor, dtype: DType | None) -> Tensor:
@@ -165,10 +165,14 @@ def norm(
     dtype: DType | None = None,
 ) -> Tensor:
     """The vector norm of order ``p`` over any dimensions, or the matrix norm "fro" or "nuc"."""
-    if isinstance(p, str) and (p != "fro" or (dim is not None and len(integers("norm", (dim,))) > 2)):
+    if isinstance(p, str) and (
+        p != "fro" or (dim is not None and len(integers("norm", (dim,))) > 2)
+    ):
         dims = tuple(range(input.ndim)) if dim is None else dim
         return matrix_norm(input, p, dims, keepdim, dtype=dtype)
-    return vector_norm(input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype)
+    return vector_norm(
+        input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype
+    )
 
 
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
