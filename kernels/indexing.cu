@@ -25,18 +25,45 @@ __device__ void atomic_add(T* address, T value) {
     atomicAdd(address, value);
 }
 
-// When an index repeats, any one of its values is stored, or with ADD they are added in any order.
-template <typename T, typename Id, typename Index, int RANK, bool ADD>
-__global__ void scatter(const T* __restrict__ values, const Id* __restrict__ ids,
-                        T* __restrict__ target, Layout<RANK, 3> layout, long long size,
-                        long long stride, Fault fault) {
+enum Combine { STORE, SUM, PROD, AMAX, AMIN };
+
+template <Combine HOW, typename T>
+__device__ T combine(T old, T value) {
+  if constexpr (HOW == PROD)
+    return old * value;
+  else  // NaN wins
+    return value != value || (HOW == AMAX ? value > old : value < old) ? value : old;
+}
+
+// Retries until no other thread has changed the word in between.
+template <Combine HOW, typename Word, typename T>
+__device__ void atomic_combine(Word* address, T value) {
+  static_assert(sizeof(Word) == sizeof(T));
+  union { Word word; T number; } old, next;
+  for (old.word = *address;;) {
+    next.number = combine<HOW>(old.number, value);
+    const Word found = atomicCAS(address, old.word, next.word);
+    if (found == old.word) return;
+    old.word = found;
+  }
+}
+
+// When an index repeats, any one of its values is stored, or all are combined in any order.
+template <typename T, typename Id, typename Index, int RANK, Combine HOW>
+__global__ void scatter(const T* __restrict__ values, const Id* __restrict__ ids, T* target,
+                        Layout<RANK, 3> layout, long long size, long long stride, Fault fault) {
   for_each_element<Index>(layout, [&](const Index* at) {
     const long long id = ids[at[1]];
     if (!fault.admits(id, size)) return;
-    if constexpr (ADD)
-      atomic_add(target + at[2] + id * stride, values[at[0]]);
+    T* const place = target + at[2] + id * stride;
+    if constexpr (HOW == STORE)
+      *place = values[at[0]];
+    else if constexpr (HOW == SUM)
+      atomic_add(place, values[at[0]]);
+    else if constexpr (sizeof(T) == 4)
+      atomic_combine<HOW>(reinterpret_cast<unsigned*>(place), values[at[0]]);
     else
-      target[at[2] + id * stride] = values[at[0]];
+      atomic_combine<HOW>(reinterpret_cast<unsigned long long*>(place), values[at[0]]);
   });
 }
 
@@ -51,5 +78,12 @@ __global__ void fold_index(long long* __restrict__ offsets, const Id* __restrict
     const bool valid = id >= -size && id < size;
     if (!valid) fault.raise(id, size);
     offsets[at[0]] = valid && before >= 0 ? before + (id < 0 ? id + size : id) * stride : -1;
+  });
+}
+
+// Reports the fault if any element is false.
+__global__ void assert_all(const bool* __restrict__ condition, long long count, Fault fault) {
+  for_each_item(count, [&](long long item) {
+    if (!condition[item]) fault.raise(item, count);
   });
 }

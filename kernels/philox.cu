@@ -30,9 +30,9 @@ __device__ Real uniform(const Pack<Bits, 4>& block, int word) {
 }
 
 template <typename T, typename Real, Distribution KIND, int PRECISION>
-__device__ T sample(const Pack<Bits, 4>& block, int word, float p) {
+__device__ T sample(const Pack<Bits, 4>& block, int word, float p, Bits largest) {
   if constexpr (KIND == INTEGER)
-    return block[word] >> 1;
+    return largest == ~0ULL ? block[word] : block[word] % (largest + 1);
   else if constexpr (KIND == BERNOULLI)
     return uniform<Real, PRECISION>(block, word) < p;
   else if constexpr (KIND == UNIFORM)
@@ -48,14 +48,14 @@ __device__ T sample(const Pack<Bits, 4>& block, int word, float p) {
 // One item per Philox block.
 template <typename T, typename Real, Distribution KIND, int PRECISION>
 __global__ void philox_draw(T* __restrict__ out, long long count,
-                            const long long* __restrict__ state, float p) {
+                            const long long* __restrict__ state, float p, unsigned long long largest) {
   constexpr int WORDS = 32 / sizeof(Real);
   for_each_item((count + WORDS - 1) / WORDS, [&](long long item) {
     const auto block = philox(state[0], state[1] + item + 1);
     Pack<T, WORDS> values;
 #pragma unroll
     for (int word = 0; word < WORDS; ++word)
-      values[word] = sample<T, Real, KIND, PRECISION>(block, word, p);
+      values[word] = sample<T, Real, KIND, PRECISION>(block, word, p, largest);
     if ((item + 1) * WORDS <= count) return store_pack(out + item * WORDS, values);
 #pragma unroll
     for (int word = 0; word < WORDS; ++word)

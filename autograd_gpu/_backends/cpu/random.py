@@ -8,7 +8,7 @@ from ..types import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, Array, Arr
 
 BLOCK_BYTES = 32  # what Philox4x64 makes from one counter
 # Uniform numbers have no more bits than their type holds, so none rounds up to one.
-PRECISION = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24, FLOAT64: 53, BOOL: 24, INT64: 63}
+PRECISION = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24, FLOAT64: 53, BOOL: 24, INT64: 64}
 
 
 def word_bytes(dtype: ArrayType) -> int:
@@ -35,7 +35,8 @@ def _normal(words: Array) -> Array:
 def draw(state: Array, shape: Shape, dtype: ArrayType, distribution: str, p: float) -> Array:
     """Draw from ``state``, which holds the seed and the offset, and advance it.
 
-    ``distribution`` is uniform, normal, bernoulli (with probability ``p``) or integer (63 bits).
+    ``distribution`` is uniform, normal, bernoulli (true with probability ``p``) or integer (from
+    0 to ``p``, which is below 2**64; those from 2**63 wrap).
     """
     count = math.prod(shape)
     blocks = blocks_for(count, dtype)
@@ -46,7 +47,7 @@ def draw(state: Array, shape: Shape, dtype: ArrayType, distribution: str, p: flo
     if distribution == "normal":
         values = _normal(words)
     elif distribution == "integer":
-        values = words >> 1
+        values = words if p == 2**64 - 1 else words % np.uint64(p + 1)
     else:
         values = _uniform(words, PRECISION[dtype])
         if distribution == "bernoulli":

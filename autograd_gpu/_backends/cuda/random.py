@@ -13,6 +13,7 @@ def draw(state: Array, shape: Shape, dtype: ArrayType, distribution: str, p: flo
     out = empty(shape, dtype)
     blocks, real = blocks_for(out.size, dtype), FLOAT64 if word_bytes(dtype) == 8 else FLOAT32
     kernel = _draw[dtype, real, distribution.upper(), PRECISION[dtype]]
-    kernel(*cover(blocks), out, out.size, state, p)
+    chance, largest = (0, p) if distribution == "integer" else (p, 0)
+    kernel(*cover(blocks), out, out.size, state, chance, largest)
     _advance((1,), (1,), state, blocks)
     return out

@@ -8,7 +8,8 @@ from typing import Literal, overload
 import numpy as np
 
 from ..._backends.cpu.arrays import widen
-from ..._backends.cuda import indexing as kernels
+from ..._backends.cpu import indexing as on_cpu
+from ..._backends.cuda import indexing as on_cuda
 from ..._backends.layout import broadcast_shapes, broadcasts_to
 from ..._backends.types import Array, Shape
 from ..._core.promotion import Operand
@@ -20,49 +21,29 @@ from ..shapes.joining import stack
 __all__ = ["gather", "nonzero", "scatter", "scatter_add"]
 
 
-def _coordinates(name: str, array: Array, dim: int, index: Array) -> tuple[Array, ...]:
-    size = array.shape[dim]
-    if index.size and (index.min() < 0 or index.max() >= size):
-        bad = index[(index < 0) | (index >= size)][0]
-        raise RuntimeError(
-            f"{name}: index {bad} is out of bounds for dimension {dim} with size {size}"
-        )
-    grid = np.indices(index.shape, sparse=True)
-    return (*grid[:dim], index, *grid[dim + 1 :])
+_gather = primitive(cuda=on_cuda.gather)(on_cpu.gather)
+_scatter_ = inplace_primitive(cuda=on_cuda.scatter_)(on_cpu.scatter_)
+index = primitive(cuda=on_cuda.index)(on_cpu.index)
+_index_put_ = inplace_primitive(cuda=on_cuda.index_put_)(on_cpu.index_put_)
+flat_nonzero = primitive(cuda=on_cuda.flat_nonzero)(on_cpu.flat_nonzero)
 
 
-def _put(array: Array, key: tuple[Array, ...], values: Array, accumulate: bool) -> None:
-    if not accumulate:
-        array[key] = values
-        return
-    wide = widen(array)
-    np.add.at(wide, key, widen(values))
-    if wide is not array:
-        array[...] = wide
-
-
-@primitive(cuda=kernels.gather)
-def _gather(input: Array, dim: int, index: Array) -> Array:
-    return input[_coordinates("gather", input, dim, index)]
+def scatter_at(name: str, target: Tensor, dim: int, index: Tensor, src: Tensor, accumulate: bool) -> Tensor:
+    """Write or add ``src``, of the shape of ``index``. Errors speak of the op ``name``."""
+    return _scatter_(target, dim, index, src, accumulate, name)
 
 
 @_gather.gradient("input")
 def _gather_gradient(grad: Tensor, input_shape: Shape, dim: int, index: Tensor) -> Tensor:
-    return _scatter_(grad.new_zeros(input_shape), dim, index, grad, True)
-
-
-@inplace_primitive(cuda=kernels.scatter_)
-def _scatter_(input: Array, dim: int, index: Array, src: Array, accumulate: bool) -> None:
-    _put(input, _coordinates("scatter", input, dim, index), src, accumulate)
+    return scatter_at("gather", grad.new_zeros(input_shape), dim, index, grad, True)
 
 
 @_scatter_.gradient("input")
 def _scatter_input_gradient(grad: Tensor, dim: int, index: Tensor, accumulate: bool) -> Tensor:
-    return (
-        grad
-        if accumulate
-        else _scatter_(grad.clone(), dim, index, grad.new_zeros(()).expand(index.shape), False)
-    )
+    if accumulate:
+        return grad
+    zeros = grad.new_zeros(()).expand(index.shape)
+    return scatter_at("scatter", grad.clone(), dim, index, zeros, False)
 
 
 @_scatter_.gradient("src")
@@ -113,7 +94,7 @@ def _scatter_into(
                 f" {list(src.shape)}"
             )
         src = src[tuple(map(slice, index.shape))]
-    _scatter_(lined_up, dim, index, src, accumulate)
+    scatter_at(name, lined_up, dim, index, src, accumulate)
     return target
 
 
@@ -137,34 +118,9 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return scatter_add_(input.clone(), dim, index, src)
 
 
-def _key(name: str, array: Array, dim: int, indices: Sequence[Array]) -> tuple[Array, ...]:
-    for axis, index in enumerate(indices, dim):
-        size = array.shape[axis]
-        if index.size and (index.min() < -size or index.max() >= size):
-            bad = index[(index < -size) | (index >= size)][0]
-            raise IndexError(
-                f"{name}: index {bad} is out of bounds for dimension {axis} with size {size}"
-            )
-    return (*[slice(None)] * dim, *indices, ...)
-
-
-@primitive(cuda=kernels.index)
-def index(input: Array, dim: int, indices: list[Array]) -> Array:
-    """``input[:, ..., :, *indices]``, with ``dim`` slices."""
-    result = input[_key("index", input, dim, indices)]
-    return result if any(each.ndim for each in indices) else result.copy()
-
-
 @index.gradient("input")
 def _index_gradient(grad: Tensor, input_shape: Shape, dim: int, indices: list[Tensor]) -> Tensor:
     return _index_put_(grad.new_zeros(input_shape), dim, indices, grad, True)
-
-
-@inplace_primitive(cuda=kernels.index_put_)
-def _index_put_(
-    input: Array, dim: int, indices: list[Array], values: Array, accumulate: bool
-) -> None:
-    _put(input, _key("index_put", input, dim, indices), values, accumulate)
 
 
 @_index_put_.gradient("input")
@@ -208,11 +164,6 @@ def put_at(
     _index_put_(input, dim, indices, values, accumulate)
 
 
-@primitive(cuda=kernels.flat_nonzero)
-def _flat_nonzero(input: Array) -> Array:
-    return np.flatnonzero(widen(input)).astype(np.int64, copy=False)
-
-
 @overload
 def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
 @overload
@@ -222,7 +173,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, 
 
     On CUDA this waits for the GPU, since the shape of the result depends on the values.
     """
-    rest, columns = _flat_nonzero(input), []
+    rest, columns = flat_nonzero(input), []
     for size in reversed(input.shape[1:]):
         columns.append(rest % size)
         rest = rest // size

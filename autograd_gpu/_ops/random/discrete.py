@@ -1,5 +1,138 @@
-__all__: list[str] = []
+"""Random integers, coin flips, permutations and draws from a table of weights."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from ..._backends.types import Shape
+from ..._core.devices import Device
+from ..._core.dtypes import DType, accumulator, bool_, float64, int64
+from ..._core.tensor import Tensor
+from ..checks import check_fill_value, check_floating, check_tensors, new_shape
+from ..indexing.assertions import require
+from ..tensors.creation import Options, leaf, options_like, read_options
+from ..tensors.introspection import finfo, iinfo
+from .generator import Generator, draw
+
+__all__ = ["bernoulli", "randint", "randint_like", "randperm"]
+
+
+def _largest_whole(dtype: DType) -> int:
+    """The number up to which ``dtype`` holds every integer."""
+    if dtype is bool_:
+        return 1
+    return round(2 / finfo(dtype).eps) if dtype._differentiable else iinfo(dtype).max
+
+
+def _integers(
+    name: str,
+    bounds: tuple[int, int],
+    shape: Shape,
+    dtype: DType,
+    device: Device,
+    generator: Generator | None,
+) -> Tensor:
+    low, high = map(int, bounds)
+    if low >= high:
+        raise RuntimeError(
+            f"{name} expects 'from' to be less than 'to', but got from={low} >= to={high}"
+        )
+    if dtype.is_complex:
+        raise NotImplementedError(f"{name} is not implemented for {dtype}")
+    largest = _largest_whole(dtype)
+    lowest = (-largest - (not dtype.is_floating_point)) * dtype.is_signed
+    if low < lowest or high - 1 > largest:
+        raise RuntimeError(
+            f"{name}: from={low}, to={high} is out of bounds for {dtype}, which holds the integers"
+            f" from {lowest} to {largest}"
+        )
+    offsets = draw(name, "integer", shape, int64, device, generator, high - low - 1)
+    return (offsets.add_(low) if low else offsets).to(dtype)
+
+
+def randint(
+    low: int | None = None,
+    high: Any = None,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Integers from ``low`` up to but not including ``high``; by default from 0."""
+    if isinstance(high, Sequence):
+        low, high, size = 0, low, high
+    elif high is None:
+        low, high = 0, low
+    if high is None or size is None:
+        raise TypeError("randint() takes (high, size) or (low, high, size)")
+    dtype, device, requires_grad = read_options("randint", options, int64)
+    shape = new_shape("randint", (size,))
+    return leaf(_integers("randint", (low or 0, high), shape, dtype, device, generator), requires_grad)
+
+
+def randint_like(
+    input: Tensor,
+    low: int | None = None,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Like ``randint``, with the shape, and by default the dtype and device, of ``input``."""
+    options = options_like("randint_like", input, options)
+    return randint(low, high, input.shape, generator=generator, **options)
+
+
+def random_(
+    self: Tensor, start: int | None = None, /, to: Any = ..., *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with integers: ``random_(to)`` or ``random_(from, to)``, where ``to`` is left out.
+
+    With no upper bound, or None, go as far as the dtype holds every integer.
+    """
+    if to is ...:
+        start, to = 0, start
+    bounds = start or 0, _largest_whole(self.dtype) + 1 if to is None else to
+    return self.copy_(
+        _integers("random_", bounds, self._array.shape, self.dtype, self.device, generator)
+    )
+
+
+def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """The integers from 0 to ``n - 1`` in a random order."""
+    dtype, device, requires_grad = read_options("randperm", options, int64)
+    if not 0 <= operator.index(n) <= _largest_whole(dtype) + 1:
+        raise RuntimeError(f"randperm: n must be non-negative and fit in {dtype}, got {n}")
+    keys = draw("randperm", "integer", (n,), int64, device, generator, 2**63 - 1)
+    return leaf(keys.argsort(stable=True).to(dtype), requires_grad)
+
+
+def _flips(shape: Shape, p: Tensor | float, device: Device, generator: Generator | None) -> Tensor:
+    if not isinstance(p, Tensor):
+        if not 0 <= p <= 1:
+            raise RuntimeError(f"bernoulli expects p to be in [0, 1], but got p={p}")
+        return draw("bernoulli", "bernoulli", shape, bool_, device, generator, p)
+    check_floating("bernoulli", p)
+    require((p >= 0) & (p <= 1), "bernoulli expects every probability to be in [0, 1]")
+    uniform = draw("bernoulli", "uniform", shape, accumulator(p.dtype), device, generator)
+    return uniform < p.to(device).expand(shape)
+
+
+def bernoulli_(
+    self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with ones, each with probability ``p``, and zeros."""
+    return self.copy_(_flips(self._array.shape, p, self.device, generator))
+
+
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
+    """Ones and zeros. Each is one with the probability in ``input``, or else with ``p``."""
+    check_tensors("bernoulli", input)
+    flips = _flips(input._array.shape, input if p is None else p, input.device, generator)
+    return flips.to(input.dtype)
 
 
 class Methods:
-    pass
+    bernoulli, bernoulli_, random_ = bernoulli, bernoulli_, random_

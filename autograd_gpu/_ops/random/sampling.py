@@ -15,7 +15,7 @@ from ..pointwise.complex_numbers import view_as_complex
 from ..tensors.creation import Options, leaf, options_like, read_options
 from .generator import Generator, draw
 
-__all__ = ["rand", "rand_like", "randint", "randn", "randn_like"]
+__all__ = ["rand", "rand_like", "randn", "randn_like"]
 
 
 def _continuous(
@@ -70,34 +70,6 @@ def randn_like(
 ) -> Tensor:
     """Like ``randn``, with the shape, and by default the dtype and device, of ``input``."""
     return randn(input.shape, generator=generator, **options_like("randn_like", input, options))
-
-
-def randint(
-    low: int | None = None,
-    high: Any = None,
-    size: Sequence[int] | None = None,
-    *,
-    generator: Generator | None = None,
-    **options: Unpack[Options],
-) -> Tensor:
-    """Integers from ``low`` up to but not including ``high``; by default from 0."""
-    if isinstance(high, Sequence):
-        low, high, size = 0, low, high
-    elif high is None:
-        low, high = 0, low
-    if high is None or size is None:
-        raise TypeError("randint() takes (high, size) or (low, high, size)")
-    low, high = int(low or 0), int(high)
-    if not 0 < high - low < 2**63:
-        raise RuntimeError(
-            f"randint expects 'from' to be less than 'to', by under 2**63, but got from={low},"
-            f" to={high}"
-        )
-    dtype, device, requires_grad = read_options("randint", options, int64)
-    for extreme in (low, high - 1):
-        check_fill_value("randint", extreme, dtype)
-    bits = draw("randint", "integer", new_shape("randint", (size,)), int64, device, generator)
-    return leaf((bits % (high - low) + low).to(dtype), requires_grad)
 
 
 def uniform_(

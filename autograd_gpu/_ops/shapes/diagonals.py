@@ -1,5 +1,117 @@
-__all__: list[str] = []
+"""Diagonals and triangles of matrices."""
+
+from __future__ import annotations
+
+import operator
+
+from ..._backends.layout import Geometry
+from ..._backends.types import Number, Shape
+from ..._core.dtypes import int64
+from ..._core.structured import view_primitive
+from ..._core.tensor import Tensor, wrap_dim
+from ..checks import check_tensors
+from ..declare import inplace
+from ..tensors.creation import arange
+
+__all__ = ["diag", "diag_embed", "diagflat", "diagonal", "tril", "triu"]
+
+
+@view_primitive
+def _diagonal(input: Geometry, offset: int, dim1: int, dim2: int) -> Geometry:
+    shape, strides, start = input
+    row, column = max(-offset, 0), max(offset, 0)
+    length = max(min(shape[dim1] - row, shape[dim2] - column), 0)
+    others = [dim for dim in range(len(shape)) if dim not in (dim1, dim2)]
+    return Geometry(
+        (*[shape[dim] for dim in others], length),
+        (*[strides[dim] for dim in others], strides[dim1] + strides[dim2]),
+        start + (row * strides[dim1] + column * strides[dim2] if length else 0),
+    )
+
+
+@_diagonal.gradient("input")
+def _on_diagonal(values: Tensor, input_shape: Shape, offset: int, dim1: int, dim2: int) -> Tensor:
+    matrices = values.new_zeros(input_shape)
+    _diagonal(matrices, offset, dim1, dim2).copy_(values)
+    return matrices
+
+
+def _matrix_dims(name: str, dim1: int, dim2: int, ndim: int) -> tuple[int, int]:
+    dims = wrap_dim(name, dim1, ndim), wrap_dim(name, dim2, ndim)
+    if dims[0] == dims[1]:
+        raise RuntimeError(f"{name}: diagonal dimensions cannot be identical {dim1}, {dim2}")
+    return dims
+
+
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view of the diagonal of ``dim1`` and ``dim2``, as the last dimension.
+
+    A positive ``offset`` picks a diagonal above the main one.
+    """
+    dims = _matrix_dims("diagonal", dim1, dim2, input.ndim)
+    return _diagonal(input, operator.index(offset), *dims)
+
+
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Matrices of zeros that have the last dimension of ``input`` on a diagonal."""
+    dims = _matrix_dims("diag_embed", dim1, dim2, input.ndim + 1)
+    shape = list(input.shape[:-1])
+    for dim in sorted(dims):
+        shape.insert(dim, input.size(-1) + abs(offset))
+    return _on_diagonal(input, tuple(shape), offset, *dims)
+
+
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """The diagonal matrix of a vector, or a copy of the diagonal of a matrix."""
+    if input.ndim not in (1, 2):
+        raise RuntimeError(f"diag(): Supports 1D or 2D tensors. Got {input.ndim}D")
+    if input.ndim == 1:
+        return diag_embed(input, diagonal)
+    return _diagonal(input, operator.index(diagonal), 0, 1).clone()
+
+
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """The matrix that has all the elements of ``input`` on a diagonal."""
+    return diag_embed(input.flatten(), offset)
+
+
+def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
+    """Set the main diagonal. With ``wrap`` it starts again in a tall matrix, after one row."""
+    if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
+        raise RuntimeError(
+            "fill_diagonal_ expects a matrix, or more dimensions that are all of equal length, but"
+            f" got shape {list(self.shape)}"
+        )
+    for start in range(0, len(self) if wrap else 1, self.shape[1] + 1):
+        entries = self[start:]
+        while entries.ndim > 1:
+            entries = diagonal(entries)
+        entries.fill_(fill_value)
+    return self
+
+
+def _diagonal_numbers(name: str, input: Tensor) -> Tensor:
+    check_tensors(name, input)
+    if input.ndim < 2:
+        raise RuntimeError(
+            f"{name}: input tensor must have at least 2 dimensions, not {input.ndim}"
+        )
+    rows, columns = (arange(size, dtype=int64, device=input.device) for size in input.shape[-2:])
+    return columns - rows.unsqueeze(1)
+
+
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Each matrix with zeros above its diagonal number ``diagonal``."""
+    return input.masked_fill(_diagonal_numbers("tril", input) > diagonal, 0)
+
+
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Each matrix with zeros below its diagonal number ``diagonal``."""
+    return input.masked_fill(_diagonal_numbers("triu", input) < diagonal, 0)
 
 
 class Methods:
-    pass
+    diag, diag_embed, diagflat, diagonal = diag, diag_embed, diagflat, diagonal
+    fill_diagonal_ = fill_diagonal_
+    tril, tril_ = tril, inplace(tril)
+    triu, triu_ = triu, inplace(triu)

@@ -16,7 +16,7 @@ from ..checks import Ints, check_tensors, integers, wrap_dims
 from ..declare import inplace
 from ..tensors.creation import arange
 
-__all__ = ["cat", "flip", "stack", "tril", "triu"]
+__all__ = ["cat", "flip", "stack"]
 
 
 @primitive(cuda=assembly.cat)
@@ -101,27 +101,6 @@ def flip(input: Tensor, *order: Ints, dims: Sequence[int] | None = None) -> Tens
     return _flip(input, chosen) if input.ndim else input.clone()
 
 
-def _diagonal_numbers(name: str, input: Tensor) -> Tensor:
-    if input.ndim < 2:
-        raise RuntimeError(
-            f"{name}: input tensor must have at least 2 dimensions, not {input.ndim}"
-        )
-    rows, columns = (arange(size, dtype=int64, device=input.device) for size in input.shape[-2:])
-    return columns - rows.unsqueeze(1)
-
-
-def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Each matrix with zeros above its diagonal number ``diagonal``."""
-    return input.masked_fill(_diagonal_numbers("tril", input) > diagonal, 0)
-
-
-def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Each matrix with zeros below its diagonal number ``diagonal``."""
-    return input.masked_fill(_diagonal_numbers("triu", input) < diagonal, 0)
-
-
 class Methods:
     _stack = staticmethod(stack)
     flip = flip
-    tril, tril_ = tril, inplace(tril)
-    triu, triu_ = triu, inplace(triu)

@@ -1,4 +1,4 @@
-"""``as_strided``: any view at all, given by its strides."""
+"""Views whose elements may overlap: sliding windows, and any view at all by its strides."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ..._backends.layout import Geometry
 from ..._backends.types import Shape
 from ..._core.dtypes import int64
 from ..._core.structured import view_primitive
-from ..._core.tensor import Tensor
+from ..._core.tensor import Tensor, wrap_dim
 from ..checks import integers, new_shape
 from ..tensors.creation import arange
 
@@ -79,5 +79,45 @@ def as_strided(
     return _as_strided(input, shape, strides, offset - input._offset)
 
 
+@view_primitive
+def _unfold(input: Geometry, dim: int, size: int, step: int) -> Geometry:
+    shape, strides, offset = input
+    return Geometry(
+        (*shape[:dim], (shape[dim] - size) // step + 1, *shape[dim + 1 :], size),
+        (*strides[:dim], strides[dim] * step, *strides[dim + 1 :], strides[dim]),
+        offset,
+    )
+
+
+@_unfold.gradient("input")
+def _unfold_gradient(grad: Tensor, input_shape: Shape, dim: int, size: int, step: int) -> Tensor:
+    total = grad.new_zeros(input_shape)
+    # Windows that are this many apart do not overlap, so they are added in one go.
+    apart = -(-size // step)
+    for first in range(min(apart, grad.shape[dim])):
+        chosen = (*[slice(None)] * dim, slice(first, None, apart))
+        _unfold(total, dim, size, step)[chosen].add_(grad[chosen])
+    return total
+
+
+def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A view of windows along ``dimension``, ``step`` apart. Each fills a new last dimension.
+
+    >>> torch.arange(4).unfold(0, 3, 1)
+    tensor([[0, 1, 2],
+            [1, 2, 3]])
+    """
+    dim, lined_up = wrap_dim("unfold", dimension, self.ndim), self if self.ndim else self.flatten()
+    size, step = integers("unfold", (size, step))
+    if not 0 <= size <= lined_up.shape[dim]:
+        raise RuntimeError(
+            f"unfold: maximum size for tensor at dimension {dim} is {lined_up.shape[dim]} but size "
+            f"is {size}"
+        )
+    if step <= 0:
+        raise RuntimeError(f"unfold: step is {step} but must be > 0")
+    return _unfold(self, dim, size, step) if self.ndim else lined_up[:size]
+
+
 class Methods:
-    as_strided = as_strided
+    as_strided, unfold = as_strided, unfold
