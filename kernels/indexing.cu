@@ -39,7 +39,10 @@ __device__ T combine(T old, T value) {
 template <Combine HOW, typename Word, typename T>
 __device__ void atomic_combine(Word* address, T value) {
   static_assert(sizeof(Word) == sizeof(T));
-  union { Word word; T number; } old, next;
+  union {
+    Word word;
+    T number;
+  } old, next;
   for (old.word = *address;;) {
     next.number = combine<HOW>(old.number, value);
     const Word found = atomicCAS(address, old.word, next.word);

@@ -48,7 +48,8 @@ __device__ T sample(const Pack<Bits, 4>& block, int word, float p, Bits largest)
 // One item per Philox block.
 template <typename T, typename Real, Distribution KIND, int PRECISION>
 __global__ void philox_draw(T* __restrict__ out, long long count,
-                            const long long* __restrict__ state, float p, unsigned long long largest) {
+                            const long long* __restrict__ state, float p,
+                            unsigned long long largest) {
   constexpr int WORDS = 32 / sizeof(Real);
   for_each_item((count + WORDS - 1) / WORDS, [&](long long item) {
     const auto block = philox(state[0], state[1] + item + 1);

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Literal, overload
 
-import numpy as np
-
-from ..._backends.cpu.arrays import widen
 from ..._backends.cpu import indexing as on_cpu
 from ..._backends.cuda import indexing as on_cuda
 from ..._backends.layout import broadcast_shapes, broadcasts_to
-from ..._backends.types import Array, Shape
+from ..._backends.types import Shape
 from ..._core.promotion import Operand
 from ..._core.structured import inplace_primitive, primitive
 from ..._core.tensor import Tensor, wrap_dim
@@ -28,7 +24,9 @@ _index_put_ = inplace_primitive(cuda=on_cuda.index_put_)(on_cpu.index_put_)
 flat_nonzero = primitive(cuda=on_cuda.flat_nonzero)(on_cpu.flat_nonzero)
 
 
-def scatter_at(name: str, target: Tensor, dim: int, index: Tensor, src: Tensor, accumulate: bool) -> Tensor:
+def scatter_at(
+    name: str, target: Tensor, dim: int, index: Tensor, src: Tensor, accumulate: bool
+) -> Tensor:
     """Write or add ``src``, of the shape of ``index``. Errors speak of the op ``name``."""
     return _scatter_(target, dim, index, src, accumulate, name)
 

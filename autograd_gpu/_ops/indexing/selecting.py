@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._backends.cpu import indexing as on_cpu
 from ..._backends.cuda import indexing as on_cuda
-from ..._backends.layout import broadcast_shapes, broadcasts_to
+from ..._backends.layout import broadcast_shapes
 from ..._backends.types import Number, Shape
 from ..._core.dtypes import bool_, int64
 from ..._core.promotion import Operand
@@ -12,7 +12,6 @@ from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import check_alike, check_indices, check_tensors
 from ..shapes.repeating import broadcast_tensors
-from ..tensors.formats import contiguous_format
 from . import gathering
 from .assertions import require
 
@@ -48,7 +47,9 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     if input.ndim:
         return _index_select(input, dim, index)
     if len(index) != 1:
-        raise RuntimeError(f"index_select(): Index to scalar can have only 1 value, not {len(index)}")
+        raise RuntimeError(
+            f"index_select(): Index to scalar can have only 1 value, not {len(index)}"
+        )
     return _index_select(input.flatten(), dim, index).view(())
 
 
@@ -157,7 +158,9 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 def _masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     check_alike("masked_scatter", input, source)
     used, count = mask.flatten().cumsum(0), source.numel()
-    require(used[-1:] <= count, "masked_scatter: Number of elements of source < number of ones in mask")
+    require(
+        used[-1:] <= count, "masked_scatter: Number of elements of source < number of ones in mask"
+    )
     values = source.flatten() if count else source.sum(dtype=source.dtype).flatten()
     picked = _index_select(values, 0, (used - 1).clamp(0, len(values) - 1))
     return picked.view(mask.shape).where(mask, input)

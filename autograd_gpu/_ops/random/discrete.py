@@ -8,9 +8,9 @@ from typing import Any, Unpack
 
 from ..._backends.types import Shape
 from ..._core.devices import Device
-from ..._core.dtypes import DType, accumulator, bool_, float64, int64
+from ..._core.dtypes import DType, accumulator, bool_, int64
 from ..._core.tensor import Tensor
-from ..checks import check_fill_value, check_floating, check_tensors, new_shape
+from ..checks import check_floating, check_tensors, new_shape
 from ..indexing.assertions import require
 from ..tensors.creation import Options, leaf, options_like, read_options
 from ..tensors.introspection import finfo, iinfo
@@ -69,7 +69,9 @@ def randint(
         raise TypeError("randint() takes (high, size) or (low, high, size)")
     dtype, device, requires_grad = read_options("randint", options, int64)
     shape = new_shape("randint", (size,))
-    return leaf(_integers("randint", (low or 0, high), shape, dtype, device, generator), requires_grad)
+    return leaf(
+        _integers("randint", (low or 0, high), shape, dtype, device, generator), requires_grad
+    )
 
 
 def randint_like(
@@ -127,7 +129,9 @@ def bernoulli_(
     return self.copy_(_flips(self._array.shape, p, self.device, generator))
 
 
-def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
+def bernoulli(
+    input: Tensor, p: float | None = None, *, generator: Generator | None = None
+) -> Tensor:
     """Ones and zeros. Each is one with the probability in ``input``, or else with ``p``."""
     check_tensors("bernoulli", input)
     flips = _flips(input._array.shape, input if p is None else p, input.device, generator)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Unpack
 
 from ..._backends.types import Shape
 from ..._core.devices import Device
-from ..._core.dtypes import DType, accumulator, int64
+from ..._core.dtypes import DType, accumulator
 from ..._core.tensor import Tensor
-from ..checks import Ints, check_fill_value, new_shape
+from ..checks import Ints, new_shape
 from ..pointwise.complex_numbers import view_as_complex
 from ..tensors.creation import Options, leaf, options_like, read_options
 from .generator import Generator, draw

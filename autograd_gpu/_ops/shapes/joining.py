@@ -9,12 +9,10 @@ import numpy as np
 
 from ..._backends.cuda import assembly
 from ..._backends.types import Array, Shape
-from ..._core.dtypes import int64, promote_types
+from ..._core.dtypes import promote_types
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import Ints, check_tensors, integers, wrap_dims
-from ..declare import inplace
-from ..tensors.creation import arange
 
 __all__ = ["cat", "flip", "stack"]
 

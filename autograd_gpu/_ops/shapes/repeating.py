@@ -29,7 +29,9 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple([each if each.shape == shape else each.expand(shape) for each in tensors])
 
 
-def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -> tuple[Tensor, ...]:
+def meshgrid(
+    *tensors: Tensor | Sequence[Tensor], indexing: str | None = None
+) -> tuple[Tensor, ...]:
     """Views that repeat each vector along the dimensions of all the others.
 
     With ``indexing="ij"`` vector ``k`` runs along dimension ``k``; "xy" swaps the first two.

@@ -43,7 +43,9 @@ _PREFIXES = {
 }
 
 
-def _construct(args: tuple[Any, ...], dtype: DType, home: Device, device: DeviceLike | None) -> Tensor:
+def _construct(
+    args: tuple[Any, ...], dtype: DType, home: Device, device: DeviceLike | None
+) -> Tensor:
     """Sizes give uninitialised memory, a sequence is copied, and a tensor is viewed."""
     target = devices.resolve(device, home)
     if target.type != home.type:
