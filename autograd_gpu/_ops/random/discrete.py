@@ -108,7 +108,8 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     if not 0 <= operator.index(n) <= _largest_whole(dtype) + 1:
         raise RuntimeError(f"randperm: n must be non-negative and fit in {dtype}, got {n}")
     keys = draw("randperm", "integer", (n,), int64, device, generator, 2**63 - 1)
-    return leaf(keys.argsort(stable=True).to(dtype), requires_grad)
+    order = keys.new_tensor(keys.numpy(force=True).argsort(kind="stable"))
+    return leaf(order.to(dtype), requires_grad)
 
 
 def _flips(shape: Shape, p: Tensor | float, device: Device, generator: Generator | None) -> Tensor:

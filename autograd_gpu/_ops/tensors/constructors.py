@@ -148,11 +148,11 @@ class Methods(pickling.Methods):
     as_subclass, new, type = as_subclass, new, _type
     _make_subclass = staticmethod(_make_subclass)
 
-    def __new__(cls: Any, *args: Any, device: DeviceLike | None = None) -> Self:
+    def __new__(cls, *args: Any, device: DeviceLike | None = None) -> Self:
         """Uninitialised memory of the given sizes, a copy of a sequence, or a view of a tensor."""
         if len(args) == 1 and isinstance(args[0], Tensor) and device is None:
             made = whole(args[0])
         else:
             made = _construct(args, dtypes.get_default_dtype(), CPU, device)
-        made.__class__ = cls
+        made.__class__ = cls  # type: ignore[assignment]
         return made  # type: ignore[return-value]

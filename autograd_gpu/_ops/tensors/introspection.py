@@ -35,7 +35,7 @@ class finfo(_Limits):
         dtype = dtypes.as_dtype(type).to_real()
         if not dtype.is_floating_point:
             raise TypeError(f"finfo() requires a floating point input type. Use iinfo for {dtype}")
-        limits = ml_dtypes.finfo(dtype._numpy)
+        limits = ml_dtypes.finfo(dtype._numpy)  # type: ignore[no-untyped-call]
         self.dtype, self.bits = dtype._name, int(limits.bits)
         self.eps, self.min, self.max = float(limits.eps), float(limits.min), float(limits.max)
         self.tiny = self.smallest_normal = float(limits.smallest_normal)
