@@ -1,0 +1,1 @@
+"""The modules of ``nn``, one file for each family."""
