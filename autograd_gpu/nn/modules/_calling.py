@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from ..._core.hooks import HookList, RemovableHandle
 from ._backward_hooks import BackwardHooks
@@ -14,7 +15,8 @@ _global_forward_pre_hooks = HookList()
 _global_forward_hooks = HookList()
 
 
-class _ForwardHook(NamedTuple):
+@dataclass(frozen=True)
+class _ForwardHook:
     function: Callable[..., Any]
     with_kwargs: bool = False
     always_call: bool = False
