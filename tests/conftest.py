@@ -18,6 +18,7 @@ if not cudasim.is_installed() and not has_real_gpu():
 
 import autograd_gpu as torch  # noqa: E402
 from autograd_gpu._core.state import ThreadState, local, process  # noqa: E402
+from support.graphs import choosing  # noqa: E402
 
 
 def pytest_configure(config):
@@ -46,6 +47,13 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def on_each_device(device):
+    """Run a test twice, with ``support.graphs`` making its tensors on each device."""
+    with choosing(device):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _fresh_state():
     """Seed each test. Afterwards, surface its queued GPU faults and undo its switches."""
@@ -53,6 +61,7 @@ def _fresh_state():
     yield
     local.state = ThreadState().replace()
     process.update(callbacks=(), anomaly=False, check_nan=True)
+    torch.library.set_autograd_fallback_mode("warn")
     torch.set_default_dtype(torch.float32)
     for index in range(torch.cuda.device_count()):
         torch.cuda.synchronize(index)

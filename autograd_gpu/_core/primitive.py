@@ -29,7 +29,7 @@ Compute: TypeAlias = Callable[..., Any]
 # interceptor(primitive, args, compute) returns compute(*args), or new tensors that equal it.
 Interceptor: TypeAlias = Callable[["Primitive[Any]", tuple[Any, ...], Compute], Any]
 
-REGISTRY: dict[str, Primitive[Any]] = {}
+NAMES: set[str] = set()
 
 
 def tensors_in(values: Any) -> list[Tensor]:
@@ -68,10 +68,10 @@ class Primitive(Generic[Result]):
         node = node or name.title().replace("_", "") + "Backward0"
         members = {"_rules": self.rules, "_takes_all_grads": differentiable != 1}
         self.node_type: type[RuleNode] = type(node, (RuleNode,), members)
-        REGISTRY.setdefault(name, self)
+        NAMES.add(name)
 
     def __repr__(self) -> str:
-        return f"aten.{self.name}.default"
+        return f"<primitive {self.name}>"
 
     def gradient(self, *inputs: str) -> Callable[[_Rule], _Rule]:
         """Declare the gradient of ``inputs``, in tensor ops. ``rules`` says what it may ask for."""

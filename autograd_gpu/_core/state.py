@@ -31,6 +31,9 @@ class DualLevel(Protocol):
     ) -> _Result:
         """Call ``run``, which applies the primitive, and give its results their tangents."""
 
+    def tangent(self, tensor: Tensor) -> Tensor | None:
+        """The tangent of ``tensor`` at this level, if it has one."""
+
     def share(self, tensor: Tensor, alias: Tensor) -> None:
         """Let ``alias`` have whatever tangent ``tensor`` has or gets."""
 

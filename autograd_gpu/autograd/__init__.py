@@ -10,7 +10,7 @@ from .._core.modes import (
     set_multithreading_enabled,
     set_view_replay_enabled,
 )
-from . import forward_ad, function
+from . import forward_ad, function, functional, graph
 from ._backward import backward, grad
 from ._engine import queue_callback
 from .anomaly_mode import detect_anomaly, set_detect_anomaly
@@ -24,9 +24,11 @@ __all__ = [
     "enable_grad",
     "forward_ad",
     "function",
+    "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",
+    "graph",
     "inference_mode",
     "is_multithreading_enabled",
     "is_view_replay_enabled",

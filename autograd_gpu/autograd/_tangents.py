@@ -122,7 +122,8 @@ class Level:
 
 
 def _without_duals(function: Callable[..., _Result], *args: Any) -> _Result:
-    return local.state.replace(forward_ad=False).run(function, *args)
+    """Also without hooks: a checkpoint must save the same whether or not there are tangents."""
+    return local.state.replace(forward_ad=False, saved_tensor_hooks=None).run(function, *args)
 
 
 def _fitted(tensor: Tensor, tangent: Tensor) -> Tensor:
@@ -179,5 +180,5 @@ def _transposed(
         found = grad(outputs, probes, vectors, create_graph=differentiable, allow_unused=True)
         return [p.detach() if each is None else each for p, each in zip(probes, found, strict=True)]
 
-    off = {"autocast_cpu": None, "autocast_cuda": None, "saved_tensor_hooks": None}
+    off = {"autocast_cpu": None, "autocast_cuda": None}
     return local.state.replace(grad_enabled=True, multithreading=False, **off).run(differentiate)

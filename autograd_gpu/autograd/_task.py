@@ -8,7 +8,6 @@ The first gradients come from the caller's streams, which at the end wait for al
 
 from __future__ import annotations
 
-import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -26,7 +25,6 @@ from . import _hooks
 from .anomaly_mode import check_for_nan, explain_failure
 
 Ready = tuple[Node, list[Tensor | None]]  # a node and the gradients of its outputs
-_ids = itertools.count()
 
 
 class _Running(threading.local):
@@ -51,13 +49,11 @@ class GraphTask:
         keep_graph: bool,
         state: ThreadState,
     ) -> None:
-        self.id = next(_ids)
         self.roots = roots
         self.accumulate = accumulate
         self.keep_graph = keep_graph
         self.state = state
         self.callbacks: list[Callable[[], object]] = []
-        self.cleanups: list[Callable[[], object]] = []  # run even if the pass fails
         self.captured: list[Tensor | None] = [None] * len(targets or ())
         self.streams: dict[tuple[int, int], streams.CupyStream] = {}  # by device and handle
         self._lock = threading.RLock()
@@ -233,8 +229,6 @@ class GraphTask:
         self._targets.clear()
         self.callbacks.clear()
         self.roots, self._needed = (), self._needed and set()
-        while self.cleanups:
-            self.cleanups.pop()()
 
 
 def _add(old: Tensor, new: Tensor) -> Tensor:

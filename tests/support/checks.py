@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -52,3 +53,13 @@ def only_our_kernels():
     with cudasim.profile() as counts:
         yield
     assert not [name for name in counts.kernels if name.startswith("cupy_")]
+
+
+@contextlib.contextmanager
+def no_warnings():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    assert [
+        str(w.message) for w in caught if issubclass(w.category, (UserWarning, RuntimeWarning))
+    ] == []

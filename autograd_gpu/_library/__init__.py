@@ -1,0 +1,1 @@
+"""Named operators: those that users define, and names for the built-in ones."""
