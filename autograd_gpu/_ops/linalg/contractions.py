@@ -96,7 +96,7 @@ def trace(input: Tensor) -> Tensor:
     check_tensors("trace", input)
     if input.ndim != 2:
         raise RuntimeError(f"trace: expected a matrix, but got tensor with dim {input.ndim}")
-    return einsum("ii", input[: input.shape[1], : input.shape[0]])
+    return input.diagonal().sum()
 
 
 def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:

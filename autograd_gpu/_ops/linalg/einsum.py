@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..._core.tensor import Tensor
 from ..checks import check_tensors
-from ..tensors.creation import arange
 from .matmul import matmul
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -111,8 +110,7 @@ def _simplified(term: _Term, sizes: dict[int, int]) -> _Term:
     while len(set(labels)) < len(labels):
         label = max(labels, key=labels.count)
         first, second, *_ = (dim for dim, each in enumerate(labels) if each == label)
-        positions = arange(tensor.shape[first], device=tensor.device)
-        tensor = tensor.movedim((first, second), (-2, -1))[..., positions, positions]
+        tensor = tensor.diagonal(0, first, second)
         labels = (*labels[:first], *labels[first + 1 : second], *labels[second + 1 :], label)
     spread = [dim for dim, label in enumerate(labels) if tensor.shape[dim] != sizes[label]]
     if not spread:

@@ -35,7 +35,8 @@ def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, ord: float, dims
     ratio = input / result.masked_fill(result == 0, math.inf)
     if ord == 2:
         return grad * ratio
-    return grad * ratio.sign() * ratio.abs().masked_fill(ratio == 0, 1).pow(ord - 1)
+    slope: Tensor = ratio.sign() * ratio.abs().masked_fill(ratio == 0, 1) ** (ord - 1)
+    return grad * slope
 
 
 def _converted(name: str, input: Tensor, dtype: DType | None) -> Tensor:
