@@ -1,6 +1,11 @@
 """Optimizers and learning-rate schedules."""
 
+from . import lr_scheduler
+from ._adagrad import Adagrad
 from ._adam import Adam, AdamW
+from ._lbfgs import LBFGS
+from ._rmsprop import RMSprop
+from ._sgd import SGD
 from .optimizer import Optimizer
 
-__all__ = ["Adam", "AdamW", "Optimizer"]
+__all__ = ["LBFGS", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]

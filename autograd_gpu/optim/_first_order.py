@@ -4,6 +4,8 @@ Note [Settings on the device]
 An update reads its numeric options, such as the learning rate, from a tensor on the parameters'
 device, and counts its steps there. So a recording of one step is valid for the next, provided that
 ``_refresh_settings`` runs before each replay. The write of new values is never recorded.
+What a recording does depend on is each group's flags, and whether its ``momentum`` and
+``weight_decay`` are zero.
 """
 
 from __future__ import annotations
@@ -16,8 +18,9 @@ from .._core.devices import Device
 from .._core.dtypes import DType, float32, float64
 from .._core.modes import enable_grad, no_grad, switched
 from .._core.tensor import Tensor
+from .._ops.optimizers.descent import accumulate
 from .._ops.pointwise.complex_numbers import view_as_real
-from .._ops.tensors.creation import empty, full, tensor
+from .._ops.tensors.creation import empty, full, tensor, zeros_like
 from .optimizer import Optimizer, ParamsT
 
 Group: TypeAlias = dict[str, Any]
@@ -53,6 +56,20 @@ def as_real(values: Tensor) -> Tensor:
     return view_as_real(values) if values._dtype.is_complex else values
 
 
+def descent_gradient(param: Tensor, group: Group, weight_decay: Tensor) -> Tensor:
+    """The real gradient of what is minimized, with the penalty on the weights."""
+    assert param._grad is not None
+    grad = -as_real(param._grad) if group["maximize"] else as_real(param._grad)
+    return accumulate(grad, as_real(param), weight_decay) if group["weight_decay"] else grad
+
+
+def zeroed_state(state: dict[str, Tensor], name: str, param: Tensor) -> Tensor:
+    """The real form of ``state[name]``, which starts as zeros."""
+    if name not in state:
+        state[name] = zeros_like(param)
+    return as_real(state[name])
+
+
 def step_count(param: Tensor, steps: float = 0) -> Tensor:
     return full((), steps, dtype=float32, device=param.device)
 
@@ -67,7 +84,11 @@ def check_not_negative(**options: Setting) -> None:
 
 
 class FirstOrder(Optimizer):
-    """An optimizer that updates each parameter from its gradient and its own state."""
+    """An optimizer that updates each parameter from its gradient and its own state.
+
+    ``foreach``, ``fused`` and ``capturable`` choose between ways of getting the same result. Every
+    update here is capturable, and made of fused kernels.
+    """
 
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         if defaults["differentiable"]:

@@ -49,6 +49,7 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
                         f"but got {changed}"
                     )
                 args, kwargs = changed
+        optimizer._has_stepped = True
         result = step(*args, **kwargs)
         for hook in optimizer._hooks["after step"].snapshot():
             hook(optimizer, args, kwargs)
@@ -81,6 +82,8 @@ class Optimizer:
     ``params`` holds tensors, pairs of a name and a tensor, or dicts that each describe a group:
     its ``"params"``, and the options in which it differs from ``defaults``.
     """
+
+    _has_stepped = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
