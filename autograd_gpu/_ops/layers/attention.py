@@ -6,14 +6,15 @@ import math
 
 import numpy as np
 
+from ..._backends.layout import broadcasts_to
 from ..._core import autocast
-from ..._core.dtypes import accumulator, bool_
+from ..._core.dtypes import accumulator, bool_, float32
 from ..._core.modes import switched
 from ..._core.tensor import Tensor
 from ..checks import check_alike, check_floating
 from ..declare import Value, pointwise
 from ..tensors.creation import arange
-from .dropout import dropout
+from .dropout import drop
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -25,6 +26,8 @@ def _scale_and_mask(scores: Value, mask: Value, scale: Value) -> Value:
 
 def _shared_heads(name: str, tensor: Tensor, heads: int) -> Tensor:
     own = tensor.size(-3)
+    if own == heads:
+        return tensor
     if heads % own:
         raise RuntimeError(
             f"scaled_dot_product_attention: the {own} heads of {name} must divide the {heads} of"
@@ -40,6 +43,11 @@ def _weights(scores: Tensor, mask: Tensor | None, is_causal: bool, scale: float)
         return _scale_and_mask(scores, rows.unsqueeze(1) >= columns, scale).softmax(-1)
     if mask is None:
         return (scores * scale).softmax(-1)
+    if not broadcasts_to(mask.shape, scores.shape):
+        raise RuntimeError(
+            f"scaled_dot_product_attention: attn_mask of shape {list(mask.shape)} does not "
+            f"broadcast to the scores of shape {list(scores.shape)}"
+        )
     scores = _scale_and_mask(scores, mask, scale) if mask.dtype is bool_ else scores * scale + mask
     # A query that may see nothing gets zeros, not NaN.
     blind = (scores == -math.inf).all(-1, keepdim=True)
@@ -63,7 +71,7 @@ def scaled_dot_product_attention(
     heads (dimension -3) share a key and value head. Memory is quadratic in the sequence length.
     """
     name = "scaled_dot_product_attention"
-    query, key, value = autocast.lowered(query, key, value)
+    query, key, value, attn_mask = autocast.lowered(query, key, value, attn_mask)
     check_floating(name, query)
     check_alike(name, query, key, value)
     if (
@@ -78,10 +86,15 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         if is_causal:
             raise RuntimeError(f"{name}: Explicit attn_mask should not be set when is_causal=True")
-        if attn_mask.dtype is not bool_ and not attn_mask.is_floating_point():
+        if attn_mask.dtype not in (bool_, float32, query.dtype):
             raise RuntimeError(
-                f"{name}: Expected attn_mask dtype to be bool or float, but got {attn_mask.dtype}"
+                f"{name}: Expected attn_mask dtype to be bool or float or to match query dtype "
+                f"{query.dtype}, but got {attn_mask.dtype}"
             )
+    if not 0 <= dropout_p <= 1:
+        raise RuntimeError(
+            f"{name}: dropout probability has to be between 0 and 1, but got {dropout_p}"
+        )
     if enable_gqa:
         key, value = (
             _shared_heads("key", key, query.size(-3)),
@@ -91,4 +104,5 @@ def scaled_dot_product_attention(
     wide = accumulator(query.dtype)  # scores overflow float16, and bfloat16 blurs them
     with switched(autocast_cpu=None, autocast_cuda=None):
         weights = _weights(query.to(wide) @ key.to(wide).mT, attn_mask, is_causal, scale)
-        return dropout(weights, dropout_p).to(value.dtype) @ value
+        weights = drop(name, weights, weights.shape, dropout_p, training=True, inplace=False)
+        return weights.to(value.dtype) @ value

@@ -1,4 +1,4 @@
-"""The cross-entropy loss."""
+"""Losses over classes, and the encoding of class labels."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cuda import softmax as kernels
 from ..._backends.types import Array
 from ..._core import autocast
-from ..._core.dtypes import int64, uint8
+from ..._core.dtypes import accumulator, int64, uint8
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import check_alike, check_floating, check_tensors
 from ..tensors.creation import arange
+from .losses import read_reduction, reduce_losses
+from .validation import checked_labels
 
-__all__ = ["cross_entropy"]
+__all__ = ["cross_entropy", "nll_loss", "one_hot"]
 
 
 @primitive(cuda=kernels.cross_entropy, results=("losses", "largest", "log_sum"))
@@ -38,8 +40,8 @@ def _cross_entropy_gradient(
     grad: Tensor, input: Tensor, target: Tensor, ignore_index: int
 ) -> Tensor:
     labels = target.unsqueeze(1)
-    one_hot = (labels == arange(input.shape[1], device=input.device)).to(grad.dtype)
-    slopes = grad.unsqueeze(1) * (input.softmax(1, grad.dtype) - one_hot)
+    chosen = (labels == arange(input.shape[1], device=input.device)).to(grad.dtype)
+    slopes = grad.unsqueeze(1) * (input.softmax(1, grad.dtype) - chosen)
     return slopes.masked_fill(labels == ignore_index, 0)
 
 
@@ -60,13 +62,44 @@ def _cross_entropy_backward(
 _cross_entropy.fused_gradient("input", _cross_entropy_backward)
 
 
-def check_reduction(name: str, reduction: str) -> None:
-    if reduction not in ("none", "mean", "sum"):
-        raise ValueError(f"{name}: {reduction} is not a valid value for reduction")
+def _class_dim(name: str, input: Tensor, target: Tensor, weight: Tensor | None) -> int:
+    """The dimension of ``input`` that holds the classes, once the arguments are found in order."""
+    check_floating(name, input)
+    check_tensors(name, target)
+    check_alike(name, input, weight)
+    dim = 1 if input.ndim > 1 else 0
+    classes = input.size(dim)
+    if weight is not None and weight.shape != (classes,):
+        raise RuntimeError(
+            f"{name}: weight tensor should be defined either for all {classes} classes or "
+            f"no classes but got weight tensor of shape: {list(weight.shape)}"
+        )
+    return dim
 
 
-def reduce_losses(losses: Tensor, reduction: str) -> Tensor:
-    return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
+def _labels(name: str, input: Tensor, target: Tensor) -> Tensor:
+    """``target`` as int64, in the shape of ``input`` without its classes."""
+    if input.ndim == 1 and target.shape == (1,):
+        target = target[0]
+    batch = input.shape[:1] if input.ndim > 1 else ()
+    if target.shape != (*batch, *input.shape[2:]):
+        kind = ValueError if target.shape[:1] != batch else RuntimeError
+        raise kind(
+            f"{name}: Expected input batch_size and other sizes to match the target's, but "
+            f"got input {list(input.shape)} and target {list(target.shape)}"
+        )
+    if target.dtype not in (int64, uint8):
+        raise RuntimeError(
+            f"{name}: expected target dtype to be Long (int64), but found {target.dtype}"
+        )
+    return target.long()
+
+
+def _reduce_shares(losses: Tensor, shares: Tensor, reduction: str) -> Tensor:
+    """Like ``reduce_losses``, given how much each loss counts in the mean."""
+    if reduction != "mean":
+        return reduce_losses(losses, reduction)
+    return losses.sum() / shares.sum(dtype=losses.dtype)
 
 
 def _against_probabilities(
@@ -98,8 +131,9 @@ def cross_entropy(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    *,
+    size_average: bool | None = None,
     ignore_index: int = -100,
+    reduce: bool | None = None,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
@@ -111,50 +145,67 @@ def cross_entropy(
     >>> F.cross_entropy(torch.zeros(1, 2), torch.tensor([0]))
     tensor(0.6931)
     """
+    name = "cross_entropy"
+    reduction = read_reduction(name, reduction, size_average, reduce)
     input, weight = autocast.widened(input, weight, on_cpu=True)
-    check_floating("cross_entropy", input)
-    check_tensors("cross_entropy", target)
-    check_alike("cross_entropy", input, weight)
-    check_reduction("cross_entropy", reduction)
+    dim = _class_dim(name, input, target, weight)
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(
-            f"cross_entropy: label_smoothing must be between 0.0 and 1.0. Got: {label_smoothing}"
-        )
-    class_dim = 1 if input.ndim > 1 else 0
-    classes = input.size(class_dim)
-    if weight is not None and weight.shape != (classes,):
-        raise RuntimeError(
-            f"cross_entropy: weight tensor should be defined either for all {classes} classes or "
-            f"no classes but got weight tensor of shape: {list(weight.shape)}"
+            f"{name}: label_smoothing must be between 0.0 and 1.0. Got: {label_smoothing}"
         )
     logits = input if input.ndim <= 2 else input.movedim(1, -1)
     if target.shape == input.shape and target.is_floating_point():
         if ignore_index >= 0:
-            raise RuntimeError(
-                "cross_entropy: ignore_index is not supported for floating point target"
-            )
-        losses = _against_probabilities(
-            logits, target.movedim(class_dim, -1), weight, label_smoothing
-        )
+            raise RuntimeError(f"{name}: ignore_index is not supported for floating point target")
+        losses = _against_probabilities(logits, target.movedim(dim, -1), weight, label_smoothing)
         return reduce_losses(losses, reduction)
-    if input.ndim == 1 and target.shape == (1,):
-        target = target[0]
-    if target.shape != logits.shape[:-1]:
-        kind = (
-            ValueError if target.shape[:1] != logits.shape[:1] and input.ndim > 1 else RuntimeError
-        )
-        raise kind(
-            "cross_entropy: Expected input batch_size and other sizes to match the target's, but "
-            f"got input {list(input.shape)} and target {list(target.shape)}"
-        )
-    if target.dtype not in (int64, uint8):
+    labels = _labels(name, input, target)
+    rows = logits if logits.ndim == 2 else logits.reshape(labels.numel(), input.shape[dim])
+    losses, shares = _against_labels(rows, labels.flatten(), weight, ignore_index, label_smoothing)
+    loss = _reduce_shares(losses, shares, reduction).to(input.dtype)
+    return loss.view(labels.shape) if reduction == "none" else loss
+
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Like ``cross_entropy`` with class indices, for an ``input`` of log-probabilities."""
+    name = "nll_loss"
+    reduction = read_reduction(name, reduction, size_average, reduce)
+    input, weight = autocast.widened(input, weight, on_cpu=True)
+    dim = _class_dim(name, input, target, weight)
+    labels = _labels(name, input, target)
+    shares = counted = labels != ignore_index
+    labels = checked_labels(labels, input.shape[dim], ignore_index, name)
+    chosen = input.gather(dim, labels.unsqueeze(dim)).squeeze(dim)
+    losses = (-chosen.to(accumulator(input.dtype))).where(counted, 0)
+    if weight is not None:
+        shares = weight[labels] * counted
+        losses = losses * shares
+    return _reduce_shares(losses, shares, reduction).to(input.dtype)
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """Add a last dimension that is one at each label and zero elsewhere.
+
+    By default there is one class more than the largest label, which on CUDA means waiting for it.
+
+    >>> F.one_hot(torch.tensor([2, 0])).tolist()
+    [[0, 0, 1], [1, 0, 0]]
+    """
+    check_tensors("one_hot", tensor)
+    if tensor.dtype is not int64:
         raise RuntimeError(
-            f"cross_entropy: expected target dtype to be Long (int64), but found {target.dtype}"
+            f"one_hot is only applicable to index tensor of type LongTensor, not {tensor.dtype}"
         )
-    rows = logits if logits.ndim == 2 else logits.reshape(target.numel(), classes)
-    losses, shares = _against_labels(
-        rows, target.long().flatten(), weight, ignore_index, label_smoothing
-    )
-    if reduction == "none":
-        return losses.to(input.dtype).view(target.shape)
-    return (losses.sum() / shares.sum() if reduction == "mean" else losses.sum()).to(input.dtype)
+    if num_classes <= 0 and not tensor.numel():
+        raise RuntimeError("one_hot: Can not infer total number of classes from empty tensor.")
+    classes = int(tensor.max()) + 1 if num_classes == -1 else num_classes
+    labels = checked_labels(tensor, classes, None, "one_hot")
+    return (labels.unsqueeze(-1) == arange(max(classes, 0), device=tensor.device)).long()

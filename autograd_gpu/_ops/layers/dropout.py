@@ -1,6 +1,8 @@
-"""Dropout."""
+"""Dropout, of elements and of whole channels."""
 
 from __future__ import annotations
+
+import warnings
 
 from ..._backends.types import Shape
 from ..._core.dtypes import bool_
@@ -9,7 +11,7 @@ from ..checks import check_floating
 from ..declare import Value, pointwise
 from ..random.generator import draw
 
-__all__ = ["dropout"]
+__all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d"]
 
 
 @pointwise(node="NativeDropoutBackward0", input=lambda grad, mask, scale: grad * mask * scale)
@@ -32,3 +34,43 @@ def drop(
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """In training, zero each element with probability ``p`` and divide the rest by ``1 - p``."""
     return drop("dropout", input, input.shape, p, training, inplace)
+
+
+def _per_channel(name: str, input: Tensor, spatial: int, batched: bool) -> Shape:
+    """The shape of a mask with one element for each channel of each example."""
+    leading = 1 + batched
+    expected = f"a {spatial + 1}D or {spatial + 2}D input, but got shape {list(input.shape)}"
+    if input.ndim - spatial not in (1, 2):
+        if spatial == 1 or input.ndim < leading:
+            raise RuntimeError(f"{name}: Expected {expected}")
+        warnings.warn(f"{name}: Expected {expected}. This is deprecated.", stacklevel=3)
+    return (*input.shape[:leading], *[1] * (input.ndim - leading))
+
+
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """``dropout`` of whole channels of an input of shape ``(N, C, L)`` or ``(C, L)``."""
+    shape = _per_channel("dropout1d", input, 1, batched=input.ndim == 3)
+    return drop("dropout1d", input, shape, p, training, inplace)
+
+
+def dropout2d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """``dropout`` of whole channels of an input of shape ``(N, C, H, W)``."""
+    if input.ndim == 3:
+        warnings.warn(
+            "dropout2d: Received a 3D input, which is read as (N, C, L). Use dropout1d for that.",
+            stacklevel=2,
+        )
+    shape = _per_channel("dropout2d", input, 2, batched=True)
+    return drop("dropout2d", input, shape, p, training, inplace)
+
+
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """``dropout`` of whole channels, for the shapes ``(N, C, D, H, W)`` and ``(C, D, H, W)``."""
+    shape = _per_channel("dropout3d", input, 3, batched=input.ndim == 5)
+    return drop("dropout3d", input, shape, p, training, inplace)

@@ -7,9 +7,11 @@ import numpy as np
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cuda import embedding as kernels
 from ..._backends.types import Array, Shape, accumulator_type
+from ..._core.dtypes import accumulator
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import check_indices, check_tensors
+from ..declare import Returns, Value, pointwise
 
 __all__ = ["embedding"]
 
@@ -47,8 +49,42 @@ def _embedding_backward_gradient(table: Tensor, indices: Tensor, padding_idx: in
     return rows if padding_idx < 0 else rows.masked_fill((indices == padding_idx).unsqueeze(-1), 0)
 
 
-def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
-    """The rows of ``weight`` that ``input`` lists. The row ``padding_idx`` gets no gradient."""
+@pointwise(Returns.FIRST, rows=lambda grad, count: grad / count)
+def _divide_gradient(rows: Value, count: Value) -> Value:
+    return rows
+
+
+def _frequencies(indices: Tensor, weight: Tensor) -> Tensor:
+    """How often each index occurs, in a column."""
+    ones = weight.new_ones((*indices.shape, 1), dtype=accumulator(weight.dtype))
+    return _embedding(_embedding_dense_backward(ones, indices, len(weight), -1), indices, -1)
+
+
+def _renormalize(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
+    """A repeated index writes the same row twice, which is cheaper than finding the repeats."""
+    ids = indices.flatten()
+    rows = _embedding(weight, ids, -1).to(accumulator(weight.dtype))
+    norms = rows.norm(norm_type, 1, keepdim=True)
+    rows = rows * (max_norm / (norms + 1e-7)).where(norms > max_norm, 1)
+    weight.scatter_(0, ids.unsqueeze(1).expand(rows.shape), rows.to(weight.dtype))
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """The rows of ``weight`` that ``input`` lists. The row ``padding_idx`` gets no gradient.
+
+    With ``max_norm``, listed rows whose ``norm_type``-norm is larger are first shrunk to it, in
+    ``weight`` itself. ``scale_grad_by_freq`` divides a row's gradient by how often it is listed.
+    """
+    if sparse:
+        raise NotImplementedError("embedding: sparse=True is not supported: gradients are dense")
     check_indices("embedding", input)
     check_tensors("embedding", weight)
     if weight.ndim != 2:
@@ -58,4 +94,9 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
         raise AssertionError(
             f"Padding_idx must be within num_embeddings: got {padding_idx} for {entries}"
         )
-    return _embedding(weight, input, -1 if padding_idx is None else padding_idx % entries)
+    if max_norm is not None:
+        _renormalize(weight.detach(), input, max_norm, norm_type)
+    rows = _embedding(weight, input, -1 if padding_idx is None else padding_idx % entries)
+    if scale_grad_by_freq and rows.requires_grad:
+        return _divide_gradient(rows, _frequencies(input, weight))
+    return rows

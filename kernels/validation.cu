@@ -1,0 +1,22 @@
+// Copies of contiguous arrays that report any value out of range. Launch with any grid.
+#include "fault.cuh"
+#include "layout.cuh"
+
+// Ignored and bad labels become zero, so that later kernels can use every one as an index.
+__global__ void check_labels(long long* __restrict__ result, const long long* __restrict__ labels,
+                             long long count, long long classes, bool ignores, long long ignored,
+                             Fault fault) {
+  for_each_item(count, [&](long long item) {
+    const long long label = labels[item];
+    result[item] = !(ignores && label == ignored) && fault.admits(label, classes) ? label : 0;
+  });
+}
+
+template <typename T>
+__global__ void check_probabilities(T* __restrict__ result, const T* __restrict__ input,
+                                    long long count, Fault fault) {
+  for_each_item(count, [&](long long item) {
+    const auto probability = widen(result[item] = input[item]);
+    if (!(probability >= 0 && probability <= 1)) fault.raise(item, count);
+  });
+}
