@@ -39,7 +39,7 @@ def test_retained_grad_comes_after_tensor_hooks_and_before_node_hooks():
     y.retain_grad()
     y.register_hook(lambda g: g * 3)
     y.grad_fn.register_prehook(lambda grads: (grads[0] * 5,))
-    y.grad_fn.register_hook(lambda grads_in, grads_out: (grads_in[0] + 1,) + grads_in[1:])
+    y.grad_fn.register_hook(lambda grads_in, grads_out: (grads_in[0] + 1, *grads_in[1:]))
     y.backward()
     assert y.retains_grad and not y.is_leaf
     same(y.grad, 3)

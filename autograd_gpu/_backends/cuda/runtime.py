@@ -38,9 +38,16 @@ def driver_version() -> int | None:
     return None if driver.cuDriverGetVersion(ctypes.byref(version)) else version.value // 1000
 
 
+def matching_extra() -> str | None:
+    """The package extra that suits the driver. The Makefile asks too, before any install."""
+    version = driver_version()
+    return None if version is None else "cuda13" if version >= 13 else "cuda12"
+
+
 def install_advice() -> str:
-    extra = f"cuda{min(max(driver_version() or 12, 12), 13)}"
-    return f'run `pip install ".[{extra}]"` in the autograd_gpu checkout'
+    extra = matching_extra()
+    command = f'run `pip install ".[{extra or "cuda12"}]"` in the autograd_gpu checkout'
+    return command if extra else f"{command} (or cuda13, for a driver that supports CUDA 13)"
 
 
 @functools.cache

@@ -1,0 +1,49 @@
+# Every target but gpu-check makes .venv and installs what it needs. Python 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The CuPy extra that matches the NVIDIA driver; empty without a driver.
+CUDA := $(shell $(PYTHON) -c "import runpy; \
+	print(runpy.run_path('autograd_gpu/_backends/cuda/runtime.py')['matching_extra']() or '')")
+
+.PHONY: train test parity lint format wheel-check bench gpu-check
+
+train: $(VENV)/with-examples $(if $(CUDA),$(VENV)/with-$(CUDA))
+	$(BIN)/python examples/train_gpt.py $(if $(TEXT),"$(TEXT)") $(ARGS)
+
+TESTING := $(VENV)/with-test $(VENV)/with-$(or $(CUDA),simulator)
+
+test: $(TESTING)
+	$(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS)
+
+parity: $(TESTING) $(VENV)/with-pytorch
+	$(BIN)/python -m pytest -q -n auto --dist worksteal tests/parity/test_*.py $(ARGS)
+
+lint: $(TESTING) $(VENV)/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(VENV)/with-lint
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+wheel-check: $(VENV)/with-lint
+	.ci/check-install $(BIN)/python $(or $(CUDA),simulator)
+
+bench: $(VENV)/with-pytorch $(if $(CUDA),$(VENV)/with-$(CUDA))
+	$(BIN)/python -m profiling.bench $(ARGS)
+
+# For a machine with a GPU and perhaps no network: uses $(PYTHON) as it is.
+gpu-check:
+	$(PYTHON) -m profiling.gpu_check $(if $(WHEELS),--wheels "$(WHEELS)") $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
+
+.NOTPARALLEL:

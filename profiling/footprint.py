@@ -1,0 +1,58 @@
+"""Measurements of this library alone: import time, checkpoint memory, and very long graphs."""
+
+import importlib
+import subprocess
+import sys
+import time
+import tracemalloc
+
+from .workloads import example_gpt
+
+
+def import_seconds(rounds: int) -> float:
+    """The shortest of several imports, NumPy's included, each in a new process."""
+    code = (
+        "import time; t = time.perf_counter(); import autograd_gpu; print(time.perf_counter() - t)"
+    )
+    return min(
+        float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(rounds + 1)
+    )
+
+
+def checkpoint_saving() -> float:
+    """Peak bytes of forward and backward through 12 blocks, over the same with each checkpointed."""
+    torch = importlib.import_module("autograd_gpu")
+    blocks = example_gpt(torch, "cpu", layers=12)[0].blocks
+    start = torch.randn(12, 64, 128, requires_grad=True)
+
+    def peak(checkpointed: bool) -> int:
+        tracemalloc.start()
+        x = start
+        for block in blocks:
+            x = (
+                torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)
+                if checkpointed
+                else block(x)
+            )
+        x.sum().backward()
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    peak(True)  # allocates each .grad
+    return peak(False) / peak(True)
+
+
+def long_chain_growth(nodes: int = 1_000_000) -> float:
+    """Time per node to build, differentiate and free a chain, over that of one a tenth as long."""
+    torch = importlib.import_module("autograd_gpu")
+
+    def seconds_per_node(count: int) -> float:
+        start, x = time.perf_counter(), torch.ones(1, requires_grad=True)
+        for _ in range(count):
+            x = x.sin()
+        x.backward()
+        del x
+        return (time.perf_counter() - start) / count
+
+    return seconds_per_node(nodes) / seconds_per_node(nodes // 10)

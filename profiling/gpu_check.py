@@ -1,0 +1,162 @@
+"""Run the CUDA tests and the benchmarks on this machine's GPU, and write one JSON report.
+
+It needs no network and ends within its time limit. Whatever was cut short or failed is reported
+as such, and makes the exit status 1. It imports only the standard library, so that it can first
+install missing packages from a folder of wheels.
+"""
+
+import argparse
+import contextlib
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).parents[1]
+TESTS_SHARE = 0.7  # of the time limit
+GRACE = 10  # seconds for an interrupted process to write what it has
+DESCRIBE = """
+import json, cupy, numpy, autograd_gpu as torch
+names = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
+print(json.dumps({"gpus": names, "capability": torch.cuda.get_device_capability(),
+    "driver": cupy.cuda.runtime.driverGetVersion(), "cupy": cupy.__version__, "numpy": numpy.__version__}))
+"""
+
+
+def run(arguments: list[str], seconds: float) -> dict[str, Any]:
+    """Run Python; interrupt it, and all that it started, when its time is up."""
+    start = time.monotonic()
+    with tempfile.TemporaryFile("w+") as output:
+        process = subprocess.Popen(
+            [sys.executable, *arguments],
+            cwd=ROOT,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        timed_out = False
+        for wait, stop in ((max(seconds - GRACE, 1), signal.SIGINT), (GRACE, signal.SIGKILL)):
+            try:
+                process.wait(wait)
+            except subprocess.TimeoutExpired:
+                timed_out = True
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, stop)
+        ok = process.wait() == 0 and not timed_out
+        output.seek(0)
+        return {
+            "ok": ok,
+            "timed_out": timed_out,
+            "seconds": round(time.monotonic() - start, 1),
+            "output": output.read()[-3000:],
+        }
+
+
+def run_tests(selection: list[str], scratch: Path, seconds: float) -> dict[str, Any]:
+    results = scratch / "tests.xml"
+    workers = min(os.cpu_count() or 1, 12) if importlib.util.find_spec("xdist") else 0
+    parallel = ["-n", str(workers), "--dist", "worksteal"] if workers else []
+    outcome = run(
+        ["-m", "pytest", "-q", "-m", "cuda", f"--junitxml={results}", *parallel, *selection],
+        seconds,
+    )
+    cases = list(ElementTree.parse(results).iter("testcase")) if results.exists() else []
+    problems = {
+        f"{case.get('classname')}::{case.get('name')}": (problem.get("message") or "")[:500]
+        for case in cases
+        for problem in (*case.iter("failure"), *case.iter("error"))
+    }
+    skipped = sum(case.find("skipped") is not None for case in cases)
+    return outcome | {
+        "passed": len(cases) - skipped - len(problems),
+        "skipped": skipped,
+        "failed": problems,
+    }
+
+
+def run_benchmarks(extra: list[str], scratch: Path, seconds: float) -> dict[str, Any]:
+    results = scratch / "bench.json"
+    options = [
+        "--device",
+        "cuda",
+        "--threads",
+        "1",
+        "--rounds",
+        "2",
+        "--steps-only",
+        "--json",
+        str(results),
+    ]
+    outcome = run(["-m", "profiling.bench", *options, *extra], seconds)
+    return outcome | (json.loads(results.read_text()) if results.exists() else {})
+
+
+def check(options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
+    deadline = time.monotonic() + options.limit
+    report: dict[str, Any] = {}
+    if options.wheels:
+        wheels = [str(each.resolve()) for each in options.wheels.glob("*.whl")]
+        report["wheels"] = run(
+            [
+                "-m",
+                "pip",
+                "install",
+                "--no-index",
+                "--no-deps",
+                "--target",
+                str(scratch / "site"),
+                *wheels,
+            ],
+            60,
+        )
+        os.environ["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [str(scratch / "site"), os.environ.get("PYTHONPATH")])
+        )
+    report["self_check"] = run(["-m", "autograd_gpu"], 90)
+    found = report["machine"] = run(["-c", DESCRIBE], 60)
+    if found["ok"]:
+        found |= json.loads(found.pop("output").splitlines()[-1])
+        report["tests"] = run_tests(
+            options.tests, scratch, (deadline - time.monotonic()) * TESTS_SHARE
+        )
+        report["benchmarks"] = run_benchmarks(
+            options.bench.split(), scratch, deadline - time.monotonic()
+        )
+    return {
+        "ok": all(stage["ok"] for stage in report.values()),
+        "python": sys.version.split()[0],
+        **report,
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--report", type=Path, default=ROOT / "profiling/results/gpu.json")
+    parser.add_argument(
+        "--wheels", type=Path, help="a folder of wheels to install for this run only"
+    )
+    parser.add_argument("--limit", type=float, default=470, help="seconds")
+    parser.add_argument("--tests", nargs="*", default=[], help="only these test files")
+    parser.add_argument("--bench", default="", help="more options for profiling.bench")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        report = check(options, Path(scratch))
+    options.report.parent.mkdir(parents=True, exist_ok=True)
+    options.report.write_text(json.dumps(report, indent=2).replace(f"{ROOT}/", "") + "\n")
+    print(
+        report["self_check"]["output"],
+        f"{'ok' if report['ok'] else 'FAILED'}: see {options.report}",
+        sep="",
+    )
+    return 0 if report["ok"] else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
