@@ -33,35 +33,56 @@ struct Team {
   }
 };
 
-template <typename Reducer, typename In, typename Out, typename Index, int RANK>
+// One load reads ALONG neighbours that belong to one output, or one element each for ACROSS
+// neighbouring outputs. At most one of the two exceeds 1, and then the loads must be aligned.
+template <typename Reducer, typename In, typename Out, typename Index, int RANK, int ALONG,
+          int ACROSS>
 __global__ void reduce(Out* __restrict__ out, void* __restrict__ partials,
                        const In* __restrict__ input, Layout<RANK, 1> kept, Layout<RANK, 1> reduced,
-                       bool along_x) {
+                       bool along_x, double divisor) {
+  using State = typename Reducer::State;
   const Team team(along_x);
-  const long long count = reduced.count();
-  const bool active = team.output < kept.count();
-  auto state = Reducer::identity();
+  const long long first_output = team.output * ACROSS;
+  const bool active = first_output < kept.count();
+  State states[ACROSS];
+#pragma unroll
+  for (int k = 0; k < ACROSS; ++k) states[k] = Reducer::identity();
   if (active) {
     Index start[1] = {};
-    kept.advance(start, Index(team.output));
-    for (Index position = blockIdx.y * team.lanes + team.lane; position < Index(count);
-         position += gridDim.y * team.lanes) {
+    kept.advance(start, Index(first_output));
+    const Index count = reduced.count(), step = gridDim.y * team.lanes * ALONG;
+    const auto address = [&](Index position) {
       Index offset[1] = {start[0]};
       reduced.advance(offset, position);
-      state = Reducer::combine(state, Reducer::lift(input[offset[0]], position));
+      return input + offset[0];
+    };
+    Index position = (blockIdx.y * team.lanes + team.lane) * ALONG;
+    for (; position + ALONG <= count; position += step) {
+      const auto pack = load_pack<ALONG * ACROSS>(address(position));
+#pragma unroll
+      for (int k = 0; k < ALONG * ACROSS; ++k)
+        states[k % ACROSS] =
+            Reducer::combine(states[k % ACROSS], Reducer::lift(pack[k], position + k % ALONG));
     }
+    if constexpr (ALONG > 1)  // one thread has stopped at the ragged end
+      for (; position < count; ++position)
+        states[0] = Reducer::combine(states[0], Reducer::lift(*address(position), position));
   }
-  state = team.combine<Reducer>(state);
-  if (!active || team.lane) return;
-  if (gridDim.y == 1)
-    out[team.output] = convert<Out>(Reducer::finish(state, count));
-  else
-    static_cast<decltype(state)*>(partials)[team.output * gridDim.y + blockIdx.y] = state;
+#pragma unroll
+  for (int k = 0; k < ACROSS; ++k) {
+    if (k) __syncthreads();  // the last round may still be reading
+    const State state = team.combine<Reducer>(states[k]);
+    if (!active || team.lane) continue;
+    if (gridDim.y == 1)
+      out[first_output + k] = convert<Out>(Reducer::finish(state, divisor));
+    else
+      static_cast<State*>(partials)[(first_output + k) * gridDim.y + blockIdx.y] = state;
+  }
 }
 
 template <typename Reducer, typename Out>
 __global__ void reduce_partials(Out* __restrict__ out, const void* __restrict__ partials,
-                                long long outputs, int splits, long long count) {
+                                long long outputs, int splits, double divisor) {
   const Team team(true);
   auto state = Reducer::identity();
   const auto* states = static_cast<const decltype(state)*>(partials) + team.output * splits;
@@ -70,5 +91,5 @@ __global__ void reduce_partials(Out* __restrict__ out, const void* __restrict__ 
       state = Reducer::combine(state, states[split]);
   state = team.combine<Reducer>(state);
   if (team.output < outputs && !team.lane)
-    out[team.output] = convert<Out>(Reducer::finish(state, count));
+    out[team.output] = convert<Out>(Reducer::finish(state, divisor));
 }

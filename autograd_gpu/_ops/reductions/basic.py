@@ -1,54 +1,44 @@
-"""Sums, means, extremes and running sums."""
+"""Sums, means and counts. The extremes are exported from here too."""
 
 from __future__ import annotations
 
 import functools
-import math
-import operator
-from typing import NamedTuple, overload
 
-import numpy as np
-
-from ..._backends.cpu.arrays import cast, narrow, widen
+from ..._backends.cpu.arrays import narrow, widen
+from ..._backends.cpu.reductions import total
 from ..._backends.cuda import reductions as kernels
 from ..._backends.layout import broadcasts_to
 from ..._backends.types import Array, ArrayType, Shape, accumulator_type
-from ..._core import autocast
-from ..._core.dtypes import DType, as_dtype, bool_, int64, uint8
+from ..._core.dtypes import DType, accumulator, as_dtype, bool_, int64, uint8
 from ..._core.structured import primitive
-from ..._core.tensor import Tensor, wrap_dim
-from ..checks import Ints, integers, reduced_dims
-from ..declare import inplace
-from ..pointwise.selection import maximum, minimum
+from ..._core.tensor import Tensor
+from ..checks import Ints, check_tensors, integers, reduced_dims
+from . import extremes
+from .common import accumulation, count_of, with_kept_dims
+from .extremes import amax, amin, aminmax, argmax, argmin, max, min
+from .spelling import accepts_axis, array_method, as_numpy_float
 
-__all__ = ["all", "amax", "amin", "any", "argmax", "argmin", "cumsum", "max", "mean", "min", "sum"]
-
-
-class ValuesAndIndices(NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-
-def with_kept_dims(reduced: Tensor, input_shape: Shape, dims: Shape) -> Tensor:
-    """The result of a reduction, or its gradient, in a shape that broadcasts against the input."""
-    shape = tuple([1 if dim in dims else size for dim, size in enumerate(input_shape)])
-    return reduced if reduced._array.shape == shape else reduced.reshape(shape)
-
-
-def accumulation(input: Tensor, dtype: DType | None) -> tuple[Tensor, DType]:
-    """The input of a sum or a product, and the dtype of the result: int64 for all integers."""
-    if dtype is not None:
-        dtype = as_dtype(dtype)
-        # Reading in a wider type needs no copy, but each element must be rounded to a narrower one.
-        exact = dtype._kind >= input.dtype._kind and dtype.itemsize > input.itemsize
-        return input if exact else input.to(dtype), dtype
-    (input,) = autocast.widened(input)
-    return input, input.dtype if input.dtype._differentiable else int64
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "aminmax",
+    "any",
+    "argmax",
+    "argmin",
+    "count_nonzero",
+    "max",
+    "mean",
+    "min",
+    "nanmean",
+    "nansum",
+    "sum",
+]
 
 
 @primitive(cuda=functools.partial(kernels.reduce, "Sum"))
 def _sum(input: Array, dims: Shape, keepdim: bool, dtype: ArrayType) -> Array:
-    return narrow(widen(input).sum(dims, accumulator_type(dtype), keepdims=keepdim), dtype)
+    return narrow(total(widen(input), dims, keepdim, accumulator_type(dtype)), dtype)
 
 
 @_sum.gradient("input")
@@ -56,6 +46,7 @@ def _sum_gradient(grad: Tensor, input_shape: Shape, dims: Shape) -> Tensor:
     return (with_kept_dims(grad, input_shape, dims) if grad.ndim else grad).expand(input_shape)
 
 
+@accepts_axis
 def sum(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -74,25 +65,24 @@ def sum_to_size(self: Tensor, *size: Ints) -> Tensor:
         raise RuntimeError(f"sum_to_size: size {list(shape)} is not expandable to size {list(own)}")
     extra = len(own) - len(shape)
     dims = tuple([d for d in range(len(own)) if d < extra or shape[d - extra] != own[d]])
-    total = _sum(self, dims, len(dims) > extra, self.dtype if self.dtype._differentiable else int64)
-    return total if total._array.shape == shape else total.view(shape)
-
-
-def _count(shape: Shape, dims: Shape) -> int:
-    return math.prod([shape[dim] for dim in dims])
+    summed = _sum(
+        self, dims, len(dims) > extra, self.dtype if self.dtype._differentiable else int64
+    )
+    return summed if summed._array.shape == shape else summed.view(shape)
 
 
 @primitive(cuda=functools.partial(kernels.reduce, "Mean"))
 def _mean(input: Array, dims: Shape, keepdim: bool, dtype: ArrayType) -> Array:
-    total = widen(input).sum(dims, accumulator_type(dtype), keepdims=keepdim)
-    return narrow(total / _count(input.shape, dims), dtype)
+    summed = total(widen(input), dims, keepdim, accumulator_type(dtype))
+    return narrow(summed / count_of(input.shape, dims), dtype)
 
 
 @_mean.gradient("input")
 def _mean_gradient(grad: Tensor, input_shape: Shape, dims: Shape) -> Tensor:
-    return _sum_gradient(grad / _count(input_shape, dims), input_shape, dims)
+    return _sum_gradient(grad / count_of(input_shape, dims), input_shape, dims)
 
 
+@accepts_axis
 def mean(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -107,103 +97,6 @@ def mean(
     return _mean(input, dims, keepdim, dtype)
 
 
-def _ordered_dims(name: str, input: Tensor, dim: Ints | None) -> Shape:
-    dims = reduced_dims(name, input, dim)
-    if input.is_complex():
-        raise NotImplementedError(f"{name} is not implemented for {input.dtype}")
-    for each in dims:
-        if not input.shape[each]:
-            kind = RuntimeError if dim is None and not name.startswith("arg") else IndexError
-            raise kind(f"{name}(): Expected reduction dim {each} to have non-zero size.")
-    return dims
-
-
-@primitive(cuda=functools.partial(kernels.extreme, "Max"))
-def _amax(input: Array, dims: Shape, keepdim: bool) -> Array:
-    return narrow(widen(input).max(dims, keepdims=keepdim), input.dtype)
-
-
-@primitive(cuda=functools.partial(kernels.extreme, "Min"))
-def _amin(input: Array, dims: Shape, keepdim: bool) -> Array:
-    return narrow(widen(input).min(dims, keepdims=keepdim), input.dtype)
-
-
-@_amax.gradient("input")
-@_amin.gradient("input")
-def _extreme_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Shape) -> Tensor:
-    grad, result = (with_kept_dims(each, input.shape, dims) for each in (grad, result))
-    winners = (input == result) | input.isnan()
-    return (grad / _sum(winners, dims, True, int64)).where(winners, 0)
-
-
-def amax(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-    """The largest value along ``dim``. Ties share the gradient."""
-    return _amax(input, _ordered_dims("amax", input, dim), keepdim)
-
-
-def amin(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-    """The smallest value along ``dim``. Ties share the gradient."""
-    return _amin(input, _ordered_dims("amin", input, dim), keepdim)
-
-
-@primitive(cuda=functools.partial(kernels.position, "ArgMax"))
-def _argmax(input: Array, dims: Shape, keepdim: bool) -> Array:
-    return np.int64(widen(input).argmax(dims[0] if len(dims) == 1 else None, keepdims=keepdim))
-
-
-@primitive(cuda=functools.partial(kernels.position, "ArgMin"))
-def _argmin(input: Array, dims: Shape, keepdim: bool) -> Array:
-    return np.int64(widen(input).argmin(dims[0] if len(dims) == 1 else None, keepdims=keepdim))
-
-
-def _one_dim(dim: int | None) -> int | None:
-    return None if dim is None else operator.index(dim)
-
-
-def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The first position of the largest value along ``dim``, or in the flattened input."""
-    return _argmax(input, _ordered_dims("argmax", input, _one_dim(dim)), keepdim)
-
-
-def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The first position of the smallest value along ``dim``, or in the flattened input."""
-    return _argmin(input, _ordered_dims("argmin", input, _one_dim(dim)), keepdim)
-
-
-def _values_at(input: Tensor, dim: int, keepdim: bool, indices: Tensor) -> ValuesAndIndices:
-    values = input.gather(dim, indices)
-    if keepdim:
-        return ValuesAndIndices(values, indices)
-    # Copies, as the caller may change them in place and backward has saved `indices`.
-    return ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim).clone())
-
-
-@overload
-def max(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
-@overload
-def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
-def max(
-    input: Tensor, dim: Tensor | int | None = None, keepdim: bool = False
-) -> Tensor | ValuesAndIndices:
-    """The largest element; or the largest along ``dim``, with positions; or ``maximum``."""
-    if dim is None or isinstance(dim, Tensor):
-        return amax(input, None, keepdim) if dim is None else maximum(input, dim)
-    return _values_at(input, dim, keepdim, argmax(input, dim, True))
-
-
-@overload
-def min(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
-@overload
-def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
-def min(
-    input: Tensor, dim: Tensor | int | None = None, keepdim: bool = False
-) -> Tensor | ValuesAndIndices:
-    """The smallest element; or the smallest along ``dim``, with positions; or ``minimum``."""
-    if dim is None or isinstance(dim, Tensor):
-        return amin(input, None, keepdim) if dim is None else minimum(input, dim)
-    return _values_at(input, dim, keepdim, argmin(input, dim, True))
-
-
 @primitive(cuda=functools.partial(kernels.reduce, "Max"))
 def _any(input: Array, dims: Shape, keepdim: bool, dtype: ArrayType) -> Array:
     return widen(input).any(dims, keepdims=keepdim)
@@ -215,41 +108,65 @@ def _all(input: Array, dims: Shape, keepdim: bool, dtype: ArrayType) -> Array:
 
 
 def _logical_dims(name: str, input: Tensor, dim: Ints | None) -> Shape:
+    check_tensors(name, input)
     return () if dim in ((), []) else reduced_dims(name, input, dim)
 
 
+@accepts_axis
 def any(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """Whether any element along ``dim`` is non-zero."""
     result = _any(input, _logical_dims("any", input, dim), keepdim, bool_)
     return result.to(uint8) if input.dtype is uint8 else result
 
 
+@accepts_axis
 def all(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """Whether every element along ``dim`` is non-zero."""
     result = _all(input, _logical_dims("all", input, dim), keepdim, bool_)
     return result.to(uint8) if input.dtype is uint8 else result
 
 
-@primitive(cuda=functools.partial(kernels.scan, "Sum"))
-def _cumsum(input: Array, dim: int, dtype: ArrayType) -> Array:
-    return narrow(np.cumsum(widen(cast(input, dtype)), dim, accumulator_type(dtype)), dtype)
+@accepts_axis
+def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
+    """How many elements along ``dim`` are not zero."""
+    dims = reduced_dims("count_nonzero", input, dim)
+    return _sum(input.to(bool_), dims, False, int64)
 
 
-@_cumsum.gradient("input")
-def _cumsum_gradient(grad: Tensor, dim: int) -> Tensor:
-    return _cumsum(grad.flip(dim), dim, grad.dtype).flip(dim)
-
-
-def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    """The running sum along ``dim``."""
-    dim = wrap_dim("cumsum", dim, input.ndim)
+@accepts_axis
+def nansum(
+    input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """The sum over ``dim``, with NaN counted as zero."""
+    dims = reduced_dims("nansum", input, dim)
+    input = input.where(~input.isnan(), 0) if input.dtype._differentiable else input
     input, dtype = accumulation(input, dtype)
-    return _cumsum(input, dim, dtype) if input.ndim else input.to(dtype, copy=True)
+    return _sum(input, dims, keepdim, dtype)
 
 
-class Methods:
-    sum, sum_to_size, mean, any, all = sum, sum_to_size, mean, any, all
-    amax, amin, argmax, argmin = amax, amin, argmax, argmin
-    max = max
-    min = min
-    cumsum, cumsum_ = cumsum, inplace(cumsum)
+@accepts_axis
+def nanmean(
+    input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """The mean over ``dim`` of the elements that are not NaN."""
+    dims, dtype = reduced_dims("nanmean", input, dim), as_dtype(dtype, input.dtype)
+    if not (input.dtype._differentiable and dtype._differentiable):
+        raise RuntimeError(
+            "nanmean(): expected input to have floating point or complex dtype, but got "
+            f"{input.dtype} and dtype={dtype}"
+        )
+    summed = nansum(input.to(dtype), dims, keepdim, dtype=accumulator(dtype))
+    return (summed / _sum(~input.isnan(), dims, keepdim, int64)).to(dtype)
+
+
+def _numpy_mean(
+    input: Tensor, dim: Ints | None, keepdim: bool, dtype: DType | None = None
+) -> Tensor:
+    return mean(as_numpy_float(input), dim, keepdim, dtype=dtype)
+
+
+class Methods(extremes.Methods):
+    sum, sum_to_size, mean = array_method(sum), sum_to_size, array_method(mean, _numpy_mean)
+    any = array_method(any, lambda input, dim, keepdim: any(input.to(bool_), dim, keepdim))
+    all = array_method(all, lambda input, dim, keepdim: all(input.to(bool_), dim, keepdim))
+    count_nonzero, nansum, nanmean = count_nonzero, nansum, nanmean
