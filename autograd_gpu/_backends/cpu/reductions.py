@@ -36,7 +36,7 @@ def total(array: Array, dims: Shape, keepdim: bool, dtype: ArrayType) -> Array:
         or dtype not in _SINGLE_PRECISION
         or _chain_length(array, dims) <= _LONGEST_CHAIN
     ):
-        return np.add.reduce(array, dims, dtype, None, keepdim)
+        return array.sum(dims, dtype, None, keepdim)
     for dim in dims:
         array = _sum_in_stages(array, dim, dtype)
     return array if keepdim else array.squeeze(dims)

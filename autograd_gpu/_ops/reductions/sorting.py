@@ -1,4 +1,4 @@
-"""Sorting, and picking elements by rank. Equal elements keep their order, and NaN is the largest."""
+"""Sorting, and picking by rank. Equal elements keep their order, and NaN is the largest."""
 
 from __future__ import annotations
 
