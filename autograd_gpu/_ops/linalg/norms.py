@@ -15,7 +15,7 @@ from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import Ints, check_tensors, integers, reduced_dims, wrap_dims
 from ..pointwise.complex_numbers import view_as_real
-from ..reductions.basic import with_kept_dims
+from ..reductions.common import with_kept_dims
 
 __all__ = ["dist", "norm"]
 
