@@ -93,12 +93,12 @@ def _interpolated(ordered: Tensor, ranks: Tensor, interpolation: str) -> Tensor:
         return ordered.gather(-1, whole.to(int64))
 
     if interpolation == "nearest":
-        return at(ranks.round())
+        return at((ranks + 0.5).floor() - (ranks % 2 == 0.5).to(int64))
     if interpolation in ("lower", "higher"):
-        return at(ranks.floor() if interpolation == "lower" else ranks.ceil())
+        return at(ranks.floor() if interpolation == "lower" else -(-ranks).floor())
     below = ranks.detach().floor()
     weight = (ranks - below).to(ordered.dtype) if interpolation == "linear" else 0.5
-    return at(below).lerp(at(ranks.ceil()), weight)
+    return at(below) * (1 - weight) + at(-(-ranks).floor()) * weight
 
 
 def _quantile(
