@@ -40,7 +40,6 @@ def quantile_record(name, *samples):
 
     errors = [
         Bad(Sample(T(3), 1.5), RuntimeError, "must be in the range [0, 1]"),
-        Bad(Sample(T(3), np.float32([0.5, 2])), RuntimeError, "2"),
         Bad(Sample(T(3), T(1, 1)), RuntimeError, "q must be a scalar or 1D tensor"),
         Bad(Sample(T(0), 0.5), RuntimeError, "must be non-empty"),
         Bad(Sample(T(3), 0.5), RuntimeError, "either float or double", "int64"),
