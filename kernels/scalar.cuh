@@ -89,6 +89,8 @@ UNARY(arccosh, ::acosh(x))
 UNARY(arctanh, ::atanh(x))
 UNARY(erf, ::erf(x))
 UNARY(erfc, ::erfc(x))
+UNARY(erfinv, ::erfinv(x))
+UNARY(lgamma, ::lgamma(x))
 UNARY(logistic, 1 / (1 + ::exp(-x)))
 BINARY(arctan2, ::atan2(a, b))
 BINARY(hypot, ::hypot(a, b))
@@ -151,6 +153,8 @@ __device__ T fmod(T a, T b) {
 template <typename T>
 __device__ T remainder(T a, T b) {
   const T rest = fmod(a, b);
+  if constexpr (is_real<T>)
+    if (rest == 0) return ::copysign(rest, b);
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
@@ -158,15 +162,98 @@ template <typename T>
 __device__ T floor_divide(T a, T b) {
   if (b == 0) return is_real<T> ? a / b : 0;
   const T rest = fmod(a, b), quotient = rint(T((a - rest) / b));
-  return rest != 0 && (rest < 0) != (b < 0) ? quotient - 1 : quotient;
+  if (rest != 0 && (rest < 0) != (b < 0)) return quotient - 1;
+  if constexpr (is_real<T>)
+    if (quotient == 0) return ::copysign(quotient, a / b);
+  return quotient;
+}
+
+// The Bernoulli numbers B2, B4, ... B14, for the asymptotic series below.
+__device__ inline double bernoulli(int index) {
+  constexpr double numbers[] = {1. / 6, -1. / 30, 1. / 42, -1. / 30, 5. / 66, -691. / 2730, 7. / 6};
+  return numbers[index];
+}
+
+// In double for either type: the terms cancel near each zero of the function.
+template <typename T>
+__device__ T digamma(T argument) {
+  constexpr double PI = 3.141592653589793;
+  double x = argument, sum = 0;
+  if (x == 0) return -1 / x;
+  if (x < 0) {  // reflect
+    if (x == ::rint(x)) return not_a_number<T>();
+    sum = -PI / ::tan(PI * (x - ::rint(x)));
+    x = 1 - x;
+  }
+  for (; x < 10; x += 1) sum -= 1 / x;
+  double series = 0;
+#pragma unroll
+  for (int k = 6; k >= 0; --k) series = (series + bernoulli(k) / (2 * k + 2)) / (x * x);
+  return sum + ::log(x) - 0.5 / x - series;
+}
+
+// The sum of (q + k)^-s over k = 0, 1, ...: twelve terms, and the rest by Euler-Maclaurin.
+template <typename T>
+__device__ T hurwitz_zeta(T s, T q) {
+  T sum = 0, term = 0;
+#pragma unroll 1
+  for (int k = 0; k <= 12; ++k) sum += term = ::pow(q + k, -s);
+  if (term == 0) return sum;
+  q += 12;
+  sum += term * q / (s - 1) - term / 2;
+  term *= s / (2 * q);
+#pragma unroll
+  for (int k = 0; k < 7; ++k) {
+    sum += bernoulli(k) * term;
+    term *= (s + 2 * k + 1) * (s + 2 * k + 2) / ((2 * k + 3) * (2 * k + 4) * q * q);
+  }
+  return sum;
+}
+
+// For n >= 1. The terms below zero are a difference of two sums, so that no loop depends on x.
+template <typename T>
+__device__ T polygamma(T x, T n) {
+  const double s = n + 1, sign = int(n) % 2 ? 1 : -1, whole = x < 0 ? ::floor(x) : 0;
+  double sum = hurwitz_zeta(s, x - whole);
+  if (x < 0) sum += sign * (hurwitz_zeta(s, whole + 1 - x) - hurwitz_zeta(s, 1.0 - x));
+  return sign * ::tgamma(s) * sum;
 }
 
 OF_COMPLEX(conjugate, {z.real, -z.imag})
 OF_COMPLEX(sign, z == complex<T>(0) ? z : z / absolute(z))
-OF_COMPLEX(exp, complex<T>(::exp(z.real)) * complex<T>(::cos(z.imag), ::sin(z.imag)))
+OF_COMPLEX(exp,
+           {::exp(z.real) * ::cos(z.imag), z.imag == 0 ? z.imag : ::exp(z.real) * ::sin(z.imag)})
 OF_COMPLEX(log, {::log(::hypot(z.real, z.imag)), ::atan2(z.imag, z.real)})
 OF_COMPLEX(sin, {::sin(z.real) * ::cosh(z.imag), ::cos(z.real) * ::sinh(z.imag)})
 OF_COMPLEX(cos, {::cos(z.real) * ::cosh(z.imag), -::sin(z.real) * ::sinh(z.imag)})
+OF_COMPLEX(sinh, {::sinh(z.real) * ::cos(z.imag), ::cosh(z.real) * ::sin(z.imag)})
+OF_COMPLEX(cosh, {::cosh(z.real) * ::cos(z.imag), ::sinh(z.real) * ::sin(z.imag)})
+
+// By the real parts first, as in NumPy. Formulas use it to compare moduli.
+template <typename T>
+__device__ bool less(complex<T> a, complex<T> b) {
+  return a.real < b.real || (a.real == b.real && a.imag < b.imag);
+}
+
+// The addition theorem, in terms that do not overflow.
+template <typename T>
+__device__ complex<T> tanh(complex<T> z) {
+  const T along = ::tanh(z.real), across = ::tan(z.imag), hyperbolic = ::cosh(z.real);
+  const T scale = 1 + square(along * across);
+  return {along * (1 + across * across) / scale, across / hyperbolic / hyperbolic / scale};
+}
+
+template <typename T>
+__device__ complex<T> tan(complex<T> z) {
+  const complex<T> turned = tanh(complex<T>(-z.imag, z.real));
+  return {turned.imag, -turned.real};
+}
+
+template <typename T>
+__device__ complex<T> logistic(complex<T> z) {
+  const complex<T> one(1), decay = exp(z.real < 0 ? z : -z);
+  return (z.real < 0 ? decay : one) / (one + decay);
+}
 
 template <typename T>
 __device__ complex<T> sqrt(complex<T> z) {

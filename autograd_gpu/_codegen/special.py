@@ -1,4 +1,7 @@
-"""Functions for scalar formulas that NumPy lacks. Each has a twin in ``kernels/scalar.cuh``."""
+"""Functions for scalar formulas that NumPy lacks, or computes otherwise than PyTorch.
+
+Each has a twin in ``kernels/scalar.cuh``.
+"""
 
 import functools
 import importlib
@@ -70,4 +73,59 @@ def erfc(x: Value) -> Value:
 @traceable
 def logistic(x: Value) -> Value:
     """The sigmoid. As a single step it is differentiated by its own rule, which cannot overflow."""
+    if x.dtype.kind == "c":  # a complex infinity would give NaN, not zero
+        decay = np.exp(np.where(x.real < 0, x, -x))
+        return np.where(x.real < 0, decay, 1) / (1 + decay)
     return 1 / (1 + np.exp(-x))
+
+
+@traceable
+def erfinv(x: Value) -> Value:
+    return scipy_special().erfinv(x)
+
+
+@traceable
+def lgamma(x: Value) -> Value:
+    return np.where(np.isinf(x), np.inf, scipy_special().gammaln(x))
+
+
+@traceable
+def digamma(x: Value) -> Value:
+    return scipy_special().psi(x)
+
+
+@traceable
+def polygamma(x: Value, n: Value) -> Value:
+    """For ``n >= 1``: n! times the sum of ``(x + k) ** -(n + 1)``, negated if ``n`` is even."""
+    zeta, wide, order = scipy_special().zeta, np.asarray(x, np.float64), float(n)
+    sign, whole = (-1) ** (order + 1), np.minimum(np.floor(wide), 0)
+    total = zeta(order + 1, wide - whole)
+    if whole.any():  # zeta would add up the terms below zero one by one, however many
+        below = zeta(order + 1, whole + 1 - np.minimum(wide, 0)) - zeta(order + 1, 1 + abs(wide))
+        total = np.where(wide < 0, total + sign * below, total)
+    return np.asarray(sign * scipy_special().gamma(order + 1) * total, x.dtype)
+
+
+@traceable
+def power(base: Value, exponent: Value) -> Value:
+    if base.dtype.kind != "i":
+        return np.power(base, exponent)
+    # NumPy refuses negative powers of integers. They are zero, except those of 1 and -1.
+    powers = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
+    return np.where((exponent < 0) & (abs(base) != 1), 0, powers)
+
+
+def _refusing_zero(divide: np.ufunc) -> Callable[[Value, Value], Value]:
+    """NumPy's integer division by zero gives zero."""
+
+    def checked(dividend: Value, divisor: Value) -> Value:
+        result = divide(dividend, divisor)
+        if result.dtype.kind in "iu" and result.size and not np.all(divisor):
+            raise RuntimeError(f"{divide.__name__}: ZeroDivisionError: an integer divisor is zero")
+        return result
+
+    checked.__name__ = divide.__name__
+    return traceable(checked)
+
+
+floor_divide, remainder, fmod = map(_refusing_zero, (np.floor_divide, np.remainder, np.fmod))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ..._backends.types import Number
+from ..._codegen import special
 from ..._core.dtypes import Kind
+from ..._core.fastpath import FastPointwise
 from ..._core.promotion import Operand, as_operand, common_dtype
 from ..._core.tensor import Tensor
 from ..declare import (
@@ -20,14 +22,23 @@ from ..declare import (
     pointwise,
     unary,
 )
+from . import ternary
+from .ternary import addcdiv, addcmul, lerp
 
 __all__ = [
     "add",
+    "addcdiv",
+    "addcmul",
     "div",
+    "divide",
     "floor_divide",
     "fmod",
+    "lerp",
     "mul",
+    "multiply",
     "neg",
+    "negative",
+    "positive",
     "pow",
     "reciprocal",
     "remainder",
@@ -36,6 +47,7 @@ __all__ = [
     "sqrt",
     "square",
     "sub",
+    "subtract",
     "true_divide",
 ]
 
@@ -67,13 +79,9 @@ def _checked_alpha(name: str, input: Operand, other: Operand, alpha: Number) -> 
             f"{name}: For integral input tensors, argument alpha must not be a floating point"
             " number."
         )
-    return (
-        bool(alpha)
-        if dtype._kind is Kind.BOOL
-        else alpha.item()
-        if isinstance(alpha, Tensor)
-        else alpha
-    )
+    if dtype._kind is Kind.BOOL:
+        return bool(alpha)
+    return alpha.item() if isinstance(alpha, Tensor) else alpha
 
 
 def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
@@ -133,8 +141,8 @@ def true_divide(input: Value, other: Value) -> Value:
 
 @binary(kinds=REAL - {Kind.BOOL}, input=lambda grad: 0, other=lambda grad: 0)
 def floor_divide(input: Value, other: Value) -> Value:
-    """``input / other``, rounded down."""
-    return np.floor_divide(input, other)
+    """``input / other``, rounded down. An integer divisor of zero raises, but gives 0 on CUDA."""
+    return special.floor_divide(input, other)
 
 
 @binary(
@@ -144,7 +152,7 @@ def floor_divide(input: Value, other: Value) -> Value:
 )
 def remainder(input: Value, other: Value) -> Value:
     """What is left after ``floor_divide``. It has the sign of ``other``."""
-    return np.remainder(input, other)
+    return special.remainder(input, other)
 
 
 @binary(
@@ -154,7 +162,7 @@ def remainder(input: Value, other: Value) -> Value:
 )
 def fmod(input: Value, other: Value) -> Value:
     """What is left after dividing and rounding towards zero. It has the sign of ``input``."""
-    return np.fmod(input, other)
+    return special.fmod(input, other)
 
 
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
@@ -177,14 +185,14 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     kinds=NUMERIC,
     # Both are zero, not NaN, where the power is constant in that input.
     input=lambda grad, input, exponent: np.where(
-        exponent == 0, 0, grad * exponent * input ** (exponent - 1)
+        exponent == 0, 0, grad * exponent * input ** np.where(exponent == 0, 0, exponent - 1)
     ),
     exponent=lambda grad, input, result: (
         grad * result * np.log(np.where((input == 0) & np.isfinite(result), 1, input))
     ),
 )
 def _pow(input: Value, exponent: Value) -> Value:
-    return np.power(input, exponent)
+    return special.power(input, exponent)
 
 
 @pointwise(kinds=ALL_KINDS, node="PowBackward0", input=lambda grad, input: grad * (input + input))
@@ -197,31 +205,49 @@ def _cube(input: Value) -> Value:
     return input * input * input
 
 
+@pointwise(
+    kinds=NUMERIC, node="PowBackward0", input=lambda grad, input: 0.5 * grad / np.sqrt(input)
+)
+def _root(input: Value) -> Value:
+    return np.sqrt(input)
+
+
+# The general power is some thirty times slower than a product.
+_SIMPLE_POWERS: dict[Operand, FastPointwise] = {2: _square, 3: _cube, 0.5: _root}
+
+
+def _powering(input: Operand, exponent: Operand) -> tuple[FastPointwise, tuple[Operand, ...]]:
+    """The op that raises ``input`` to this power, and its further operands."""
+    exponent = as_operand("pow", exponent)
+    if isinstance(input, Tensor) and isinstance(exponent, int | float):
+        if input._dtype._differentiable:
+            if exponent in _SIMPLE_POWERS:
+                return _SIMPLE_POWERS[exponent], ()
+        elif isinstance(exponent, int) and exponent < 0:
+            raise RuntimeError("pow: Integers to negative integer powers are not allowed.")
+    return _pow, (exponent,)
+
+
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """``input ** exponent``."""
-    input, exponent = as_operand("pow", input), as_operand("pow", exponent)
-    if common_dtype([input, exponent])._differentiable:
-        # The general power is some thirty times slower than a product.
-        if (
-            isinstance(input, Tensor)
-            and input._dtype._differentiable
-            and type(exponent) in (int, float)
-            and exponent in (2, 3)
-        ):
-            return (_square if exponent == 2 else _cube).call(input)
-        return _pow.call(input, exponent)
-    if not isinstance(exponent, Tensor):
-        if isinstance(exponent, int) and exponent < 0:
-            raise RuntimeError("pow: Integers to negative integer powers are not allowed.")
-        return _pow(input, exponent)
-    # NumPy refuses negative powers of integers. They are zero, except those of 1 and -1.
-    base = input if isinstance(input, Tensor) else exponent.new_full((), input)
-    return _pow(input, exponent.abs()).masked_fill((exponent < 0) & (base.abs() != 1), 0)
+    op, operands = _powering(input, exponent)
+    return op.call(input, *operands)
+
+
+def pow_(self: Tensor, exponent: Operand) -> Tensor:
+    """The in-place form of ``pow``."""
+    op, operands = _powering(self, exponent)
+    return op.inplace(self, *operands)
 
 
 def square(input: Tensor) -> Tensor:
     """``input * input``."""
-    return _square.call(input.long() if input.dtype._kind is Kind.BOOL else input)
+    return pow(input, 2)
+
+
+def square_(self: Tensor) -> Tensor:
+    """The in-place form of ``square``."""
+    return pow_(self, 2)
 
 
 @unary(Returns.FLOATING, ALL_KINDS, input=lambda grad, result: grad / (2 * result))
@@ -244,8 +270,11 @@ def reciprocal(input: Value) -> Value:
     return 1 / input
 
 
-def _positive(self: Tensor) -> Tensor:
-    return self
+def positive(input: Tensor) -> Tensor:
+    """``+input``, which is ``input`` itself."""
+    if input.dtype._kind is Kind.BOOL:
+        raise RuntimeError("positive: The `+` operator, on a bool tensor is not supported.")
+    return input
 
 
 def div_(self: Tensor, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
@@ -256,20 +285,22 @@ def div_(self: Tensor, other: Operand, *, rounding_mode: str | None = None) -> T
 
 
 inplace_true_divide = inplace(true_divide)
+subtract, multiply, divide, negative = sub, mul, div, neg
 
 
-class Methods:
+class Methods(ternary.Methods):
     add, add_ = add, add_
-    sub, sub_ = sub, sub_
-    mul, mul_ = mul, inplace(mul)
-    neg, neg_ = neg, inplace(neg)
-    div, div_ = div, div_
+    sub, sub_ = subtract, subtract_ = sub, sub_
+    mul, mul_ = multiply, multiply_ = mul, inplace(mul)
+    neg, neg_ = negative, negative_ = neg, inplace(neg)
+    positive = positive
+    div, div_ = divide, divide_ = div, div_
     true_divide, true_divide_ = true_divide, inplace_true_divide
     floor_divide, floor_divide_ = floor_divide, inplace(floor_divide)
     remainder, remainder_ = remainder, inplace(remainder)
     fmod, fmod_ = fmod, inplace(fmod)
-    pow, pow_ = pow, inplace(pow)
-    square, square_ = square, inplace(square)
+    pow, pow_ = pow, pow_
+    square, square_ = square, square_
     sqrt, sqrt_ = sqrt, inplace(sqrt)
     rsqrt, rsqrt_ = rsqrt, inplace(rsqrt)
     reciprocal, reciprocal_ = reciprocal, inplace(reciprocal)
@@ -287,4 +318,4 @@ class Methods:
         operator(remainder_),
     )
     __pow__, __rpow__, __ipow__ = operator(pow), operator(pow, True), operator(pow_)
-    __neg__, __pos__ = neg, _positive
+    __neg__, __pos__ = neg, positive

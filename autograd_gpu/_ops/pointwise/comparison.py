@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..._core.dtypes import Kind
 from ..._core.tensor import Tensor
+from ..checks import check_tensors
 from ..declare import (
     ALL_KINDS,
     INTEGRAL,
@@ -20,24 +22,33 @@ from ..declare import (
 __all__ = [
     "allclose",
     "bitwise_and",
+    "bitwise_left_shift",
     "bitwise_not",
     "bitwise_or",
+    "bitwise_right_shift",
     "bitwise_xor",
     "eq",
     "equal",
     "ge",
+    "greater",
+    "greater_equal",
     "gt",
     "isclose",
     "isfinite",
     "isinf",
     "isnan",
+    "isneginf",
+    "isposinf",
     "le",
+    "less",
+    "less_equal",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
     "lt",
     "ne",
+    "not_equal",
 ]
 
 BOOL = Returns.BOOL
@@ -97,6 +108,18 @@ def isfinite(input: Value) -> Value:
     return np.isfinite(input)
 
 
+@unary(BOOL)
+def isposinf(input: Value) -> Value:
+    """Whether each element is plus infinity."""
+    return np.isinf(input) & (input > 0)
+
+
+@unary(BOOL)
+def isneginf(input: Value) -> Value:
+    """Whether each element is minus infinity."""
+    return np.isinf(input) & (input < 0)
+
+
 @binary(BOOL, ALL_KINDS)
 def logical_and(input: Value, other: Value) -> Value:
     """Whether both elements are non-zero."""
@@ -145,6 +168,18 @@ def bitwise_not(input: Value) -> Value:
     return ~input
 
 
+@binary(kinds=INTEGRAL - {Kind.BOOL})
+def bitwise_left_shift(input: Value, other: Value) -> Value:
+    """``input << other``."""
+    return input << other
+
+
+@binary(kinds=INTEGRAL - {Kind.BOOL})
+def bitwise_right_shift(input: Value, other: Value) -> Value:
+    """``input >> other``, which keeps the sign."""
+    return input >> other
+
+
 @pointwise(BOOL)
 def _within(distance: Value, size: Value, rtol: Value, atol: Value) -> Value:
     return np.isfinite(distance) & (distance <= atol + rtol * size)
@@ -154,6 +189,7 @@ def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     """Whether ``|input - other| <= atol + rtol * |other|``."""
+    check_tensors("isclose", input, other)
     if input.dtype is not other.dtype:
         raise RuntimeError(f"isclose: {input.dtype} did not match {other.dtype}")
     if rtol < 0 or atol < 0:
@@ -177,17 +213,21 @@ def allclose(
 
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and the same elements."""
+    check_tensors("equal", input, other)
     return input.shape == other.shape and bool(eq(input, other).all())
+
+
+not_equal, less, less_equal, greater, greater_equal = ne, lt, le, gt, ge
 
 
 class Methods:
     eq, eq_ = eq, inplace(eq)
-    ne, ne_ = ne, inplace(ne)
-    lt, lt_ = lt, inplace(lt)
-    le, le_ = le, inplace(le)
-    gt, gt_ = gt, inplace(gt)
-    ge, ge_ = ge, inplace(ge)
-    isnan, isinf, isfinite = isnan, isinf, isfinite
+    ne, ne_ = not_equal, not_equal_ = ne, inplace(ne)
+    lt, lt_ = less, less_ = lt, inplace(lt)
+    le, le_ = less_equal, less_equal_ = le, inplace(le)
+    gt, gt_ = greater, greater_ = gt, inplace(gt)
+    ge, ge_ = greater_equal, greater_equal_ = ge, inplace(ge)
+    isnan, isinf, isfinite, isposinf, isneginf = isnan, isinf, isfinite, isposinf, isneginf
     isclose, allclose, equal = isclose, allclose, equal
     logical_and, logical_and_ = logical_and, inplace(logical_and)
     logical_or, logical_or_ = logical_or, inplace(logical_or)
@@ -197,11 +237,17 @@ class Methods:
     bitwise_or, bitwise_or_ = bitwise_or, inplace(bitwise_or)
     bitwise_xor, bitwise_xor_ = bitwise_xor, inplace(bitwise_xor)
     bitwise_not, bitwise_not_ = bitwise_not, inplace(bitwise_not)
+    bitwise_left_shift, bitwise_left_shift_ = bitwise_left_shift, inplace(bitwise_left_shift)
+    bitwise_right_shift, bitwise_right_shift_ = bitwise_right_shift, inplace(bitwise_right_shift)
 
     __eq__, __ne__ = operator(eq), operator(ne)  # type: ignore[assignment]
     __lt__, __le__, __gt__, __ge__ = operator(lt), operator(le), operator(gt), operator(ge)
     __and__, __rand__, __iand__ = operator(bitwise_and), operator(bitwise_and), bitwise_and_
     __or__, __ror__, __ior__ = operator(bitwise_or), operator(bitwise_or), bitwise_or_
     __xor__, __rxor__, __ixor__ = operator(bitwise_xor), operator(bitwise_xor), bitwise_xor_
+    __lshift__, __ilshift__ = operator(bitwise_left_shift), bitwise_left_shift_
+    __rshift__, __irshift__ = operator(bitwise_right_shift), bitwise_right_shift_
+    __rlshift__ = operator(bitwise_left_shift, True)
+    __rrshift__ = operator(bitwise_right_shift, True)
     __invert__ = bitwise_not
     __hash__ = object.__hash__

@@ -1,18 +1,33 @@
-"""The parts of complex tensors."""
+"""Making complex tensors, and taking them apart."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from ..._backends.layout import Geometry
+from ..._backends.layout import Geometry, broadcast_shapes
 from ..._core.dtypes import Kind, float32, float64
 from ..._core.structured import tensor_primitive
 from ..._core.tensor import Tensor, restride
-from ..declare import Value, pointwise
+from ..checks import check_alike, check_tensors
+from ..declare import Returns, Value, inplace, pointwise
+from ..shapes.joining import stack
 
-__all__ = ["conj", "imag", "real", "view_as_complex", "view_as_real"]
+__all__ = [
+    "angle",
+    "complex",
+    "conj",
+    "conj_physical",
+    "imag",
+    "polar",
+    "real",
+    "resolve_conj",
+    "sgn",
+    "view_as_complex",
+    "view_as_real",
+]
 
 
 @tensor_primitive(views=True)
@@ -92,24 +107,65 @@ def conj(input: Tensor) -> Tensor:
     return _conj(input) if input.is_complex() else input
 
 
-def _toward(grad: Value, part: Value, result: Value) -> Value:
-    return np.where(result == 0, 0, grad * part / np.where(result == 0, 1, result))
+def resolve_conj(input: Tensor) -> Tensor:
+    """``input`` itself. PyTorch's ``conj`` is lazy and needs this step; ours computes at once."""
+    check_tensors("resolve_conj", input)
+    return input
 
 
-@pointwise(
-    node="AbsBackward0",
-    real=lambda grad, real, result: _toward(grad, real, result),
-    imag=lambda grad, imag, result: _toward(grad, imag, result),
-)
-def _modulus(real: Value, imag: Value) -> Value:
-    return np.hypot(real, imag)
+def _check_parts(name: str, first: Tensor, second: Tensor) -> None:
+    check_alike(name, first, second)
+    if first.dtype not in (float32, float64):
+        raise RuntimeError(
+            f"{name}: Expected both inputs to be Float or Double tensors but got {first.dtype}"
+        )
+
+
+def complex(real: Tensor, imag: Tensor) -> Tensor:
+    """``real + 1j * imag``, also where a part is infinite.
+
+    >>> torch.complex(torch.tensor(3.0), torch.tensor(4.0)).item()
+    (3+4j)
+    """
+    _check_parts("complex", real, imag)
+    shape = broadcast_shapes("complex", [real.shape, imag.shape])
+    return _view_as_complex(stack([real.expand(shape), imag.expand(shape)], -1))
+
+
+def polar(abs: Tensor, angle: Tensor) -> Tensor:
+    """``abs * exp(1j * angle)``."""
+    _check_parts("polar", abs, angle)
+    return complex(abs * angle.cos(), abs * angle.sin())
+
+
+@pointwise(Returns.FLOATING, input=lambda grad: 0)
+def _angle(input: Value) -> Value:
+    return np.where(np.isnan(input), input, np.where(input < 0, math.pi, 0))
+
+
+def angle(input: Tensor) -> Tensor:
+    """The angle of each element in the complex plane, between -pi and pi."""
+    check_tensors("angle", input)
+    return imag(input).atan2(real(input)) if input.is_complex() else _angle(input)
+
+
+def sgn(input: Tensor) -> Tensor:
+    """``input / abs(input)``, or zero at zero. For real numbers this is ``sign``."""
+    check_tensors("sgn", input)
+    if not input.is_complex():
+        return input.sign()
+    length = input.abs()
+    return input / length.masked_fill(length == 0, math.inf)
+
+
+conj_physical = conj
 
 
 class Methods:
-    conj = conj
-
-    def _modulus(self: Any) -> Tensor:
-        return _modulus(real(self), imag(self))
+    conj = conj_physical = conj
+    resolve_conj = resolve_conj
+    angle = angle
+    sgn, sgn_ = sgn, inplace(sgn)
 
     @property
     def real(self: Any) -> Tensor:

@@ -1,4 +1,4 @@
-"""Exponentials, logarithms, trigonometry, signs and rounding."""
+"""Exponentials, logarithms, the two sigmoid curves, and signs."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 from ..._codegen import special
 from ..._core.dtypes import Kind
 from ..._core.tensor import Tensor
+from ..checks import check_tensors
 from ..declare import (
     ALL_KINDS,
     ONLY_FLOATING,
@@ -20,33 +21,40 @@ from ..declare import (
     pointwise,
     unary,
 )
+from .trigonometry import hypot
 
 __all__ = [
     "abs",
-    "cos",
-    "erf",
-    "erfc",
+    "absolute",
+    "copysign",
     "exp",
+    "exp2",
     "expm1",
-    "floor",
     "log",
     "log1p",
+    "log2",
+    "log10",
     "logaddexp",
     "sigmoid",
     "sign",
-    "sin",
+    "signbit",
     "tanh",
-    "trunc",
 ]
 
 FLOATING = Returns.FLOATING
-_TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
+_LOG_2, _LOG_10 = math.log(2), math.log(10)
 
 
 @unary(FLOATING, ALL_KINDS, input=lambda grad, result: grad * result)
 def exp(input: Value) -> Value:
     """``e ** input``."""
     return np.exp(input)
+
+
+@unary(FLOATING, input=lambda grad, result: grad * _LOG_2 * result)
+def exp2(input: Value) -> Value:
+    """``2 ** input``."""
+    return np.exp2(input)
 
 
 @unary(FLOATING, input=lambda grad, result: grad * (result + 1))
@@ -61,13 +69,25 @@ def log(input: Value) -> Value:
     return np.log(input)
 
 
+@unary(FLOATING, input=lambda grad, input: grad / _LOG_2 / input)
+def log2(input: Value) -> Value:
+    """The logarithm of each element to base 2."""
+    return np.log2(input)
+
+
+@unary(FLOATING, input=lambda grad, input: grad / _LOG_10 / input)
+def log10(input: Value) -> Value:
+    """The logarithm of each element to base 10."""
+    return np.log10(input)
+
+
 @unary(FLOATING, node="Log1PBackward0", input=lambda grad, input: grad / (input + 1))
 def log1p(input: Value) -> Value:
     """``log(1 + input)``, accurate near zero."""
     return np.log1p(input)
 
 
-@unary(FLOATING, input=lambda grad, result: grad * (1 - result) * result)
+@unary(FLOATING, ALL_KINDS, input=lambda grad, result: grad * (1 - result) * result)
 def sigmoid(input: Value) -> Value:
     """``1 / (1 + exp(-input))``."""
     return special.logistic(input)
@@ -83,34 +103,10 @@ def logaddexp(input: Value, other: Value) -> Value:
     return np.logaddexp(input, other)
 
 
-@unary(FLOATING, ALL_KINDS, input=lambda grad, input: grad * np.cos(input))
-def sin(input: Value) -> Value:
-    """The sine of each element, in radians."""
-    return np.sin(input)
-
-
-@unary(FLOATING, ALL_KINDS, input=lambda grad, input: grad * -np.sin(input))
-def cos(input: Value) -> Value:
-    """The cosine of each element, in radians."""
-    return np.cos(input)
-
-
-@unary(FLOATING, input=lambda grad, result: grad - grad * result * result)
+@unary(FLOATING, ALL_KINDS, input=lambda grad, result: grad - grad * result * result)
 def tanh(input: Value) -> Value:
     """The hyperbolic tangent of each element."""
     return np.tanh(input)
-
-
-@unary(FLOATING, input=lambda grad, input: grad * _TWO_OVER_ROOT_PI * np.exp(-input * input))
-def erf(input: Value) -> Value:
-    """The error function of each element."""
-    return special.erf(input)
-
-
-@unary(FLOATING, input=lambda grad, input: grad * -_TWO_OVER_ROOT_PI * np.exp(-input * input))
-def erfc(input: Value) -> Value:
-    """``1 - erf(input)``, accurate for large inputs."""
-    return special.erfc(input)
 
 
 @pointwise(kinds=REAL - {Kind.BOOL}, input=lambda grad, input: grad * np.sign(input))
@@ -120,49 +116,65 @@ def _abs(input: Value) -> Value:
 
 def abs(input: Tensor) -> Tensor:
     """The absolute value of each element. Its gradient at zero is zero."""
-    return (
-        input._modulus() if isinstance(input, Tensor) and input.is_complex() else _abs.call(input)
-    )
+    if isinstance(input, Tensor) and input._dtype.is_complex:
+        return hypot(input.real, input.imag)
+    return _abs.call(input)
+
+
+def abs_(self: Tensor) -> Tensor:
+    """The in-place form of ``abs``."""
+    return _abs.inplace(self)
 
 
 @pointwise(input=lambda grad: 0)
 def _signum(input: Value) -> Value:
+    """NumPy's sign, which keeps NaN. Gradient formulas need it as an op."""
     return np.sign(input)
 
 
+@pointwise(input=lambda grad: 0)
+def _sign(input: Value) -> Value:
+    return np.where(np.isnan(input), 0, np.sign(input))
+
+
 def sign(input: Tensor) -> Tensor:
-    """-1, 0 or 1 for each element. NaN gives 0."""
-    if input.dtype._kind is Kind.BOOL:
-        return input.clone()
-    signs = _signum(input)
-    return signs.masked_fill(input.isnan(), 0) if input.is_floating_point() else signs
+    """-1, 0 or 1 for each element. NaN gives 0. For complex numbers there is ``sgn``."""
+    check_tensors("sign", input)
+    return input.clone() if input.dtype._kind is Kind.BOOL else _sign(input)
 
 
-@unary(kinds=REAL - {Kind.BOOL}, input=lambda grad: 0)
-def floor(input: Value) -> Value:
-    """Round each element down."""
-    return np.floor(input)
+@unary(Returns.BOOL)
+def signbit(input: Value) -> Value:
+    """Whether each element has a minus sign, as -0.0 has."""
+    return np.signbit(input)
 
 
-@unary(kinds=REAL - {Kind.BOOL}, input=lambda grad: 0)
-def trunc(input: Value) -> Value:
-    """Round each element towards zero."""
-    return np.trunc(input)
+@binary(
+    FLOATING,
+    input=lambda grad, input, result: grad * (np.sign(input) * np.sign(result)),
+    other=lambda grad: 0,
+)
+def copysign(input: Value, other: Value) -> Value:
+    """The size of ``input`` with the sign of ``other``."""
+    return np.copysign(input, other)
+
+
+absolute = abs
 
 
 class Methods:
     exp, exp_ = exp, inplace(exp)
+    exp2, exp2_ = exp2, inplace(exp2)
     expm1, expm1_ = expm1, inplace(expm1)
     log, log_ = log, inplace(log)
+    log2, log2_ = log2, inplace(log2)
+    log10, log10_ = log10, inplace(log10)
     log1p, log1p_ = log1p, inplace(log1p)
     sigmoid, sigmoid_ = sigmoid, inplace(sigmoid)
     logaddexp = logaddexp
-    sin, sin_ = sin, inplace(sin)
-    cos, cos_ = cos, inplace(cos)
     tanh, tanh_ = tanh, inplace(tanh)
-    erf, erf_ = erf, inplace(erf)
-    erfc, erfc_ = erfc, inplace(erfc)
-    abs, abs_, __abs__ = abs, inplace(abs), abs
+    abs, abs_ = absolute, absolute_ = abs, abs_
     sign, sign_ = sign, inplace(sign)
-    floor, floor_ = floor, inplace(floor)
-    trunc, trunc_ = trunc, inplace(trunc)
+    signbit = signbit
+    copysign, copysign_ = copysign, inplace(copysign)
+    __abs__ = abs
