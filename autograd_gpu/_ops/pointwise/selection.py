@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import cast, overload
 
-import ml_dtypes
 import numpy as np
 
 from ..._core.dtypes import Kind, bool_
@@ -13,6 +12,7 @@ from ..._core.promotion import Operand
 from ..._core.tensor import Tensor
 from ..checks import check_fill_value, check_tensors
 from ..declare import ALL_KINDS, Returns, Value, binary, inplace, pointwise
+from ..tensors.introspection import finfo
 from .complex_numbers import view_as_complex, view_as_real
 
 __all__ = [
@@ -225,7 +225,7 @@ def nan_to_num(
         return view_as_complex(nan_to_num(view_as_real(input), nan, posinf, neginf))
     if not input.is_floating_point():
         return input.clone()
-    largest = float(ml_dtypes.finfo(input.dtype._numpy).max)
+    largest = finfo(input.dtype).max
     return _nan_to_num(
         input,
         0.0 if nan is None else nan,
