@@ -7,14 +7,16 @@ from typing import Literal, overload
 from ..._backends.cpu import indexing as on_cpu
 from ..._backends.cuda import indexing as on_cuda
 from ..._backends.layout import broadcast_shapes, broadcasts_to
-from ..._backends.types import Shape
+from ..._backends.types import Number, Shape
 from ..._core.promotion import Operand
 from ..._core.structured import inplace_primitive, primitive
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import check_alike, check_indices
+from ..declare import inplace
 from ..shapes.joining import stack
+from .reducing import reduced
 
-__all__ = ["gather", "nonzero", "scatter", "scatter_add"]
+__all__ = ["argwhere", "gather", "nonzero", "scatter", "scatter_add", "scatter_reduce"]
 
 
 _gather = primitive(cuda=on_cuda.gather)(on_cpu.gather)
@@ -73,9 +75,10 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return result if result.shape == index.shape else result.view(index.shape)
 
 
-def _scatter_into(
-    name: str, target: Tensor, dim: int, index: Tensor, src: Operand, accumulate: bool
-) -> Tensor:
+def _scatter_arguments(
+    name: str, target: Tensor, dim: int, index: Tensor, src: Operand
+) -> tuple[Tensor, int, Tensor, Tensor]:
+    """Like ``_lined_up``, and the part of ``src`` that has the shape of the index."""
     lined_up, dim, index = _lined_up(name, target, dim, index)
     if not isinstance(src, Tensor):
         src = target.new_full((), src).expand(index.shape)
@@ -92,23 +95,71 @@ def _scatter_into(
                 f" {list(src.shape)}"
             )
         src = src[tuple(map(slice, index.shape))]
-    scatter_at(name, lined_up, dim, index, src, accumulate)
-    return target
+    return lined_up, dim, index, src
 
 
-def scatter_(self: Tensor, dim: int, index: Tensor, src: Operand) -> Tensor:
+def scatter_(
+    self: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Number | None = None,
+    reduce: str | None = None,
+) -> Tensor:
     """The in-place form of ``scatter``."""
-    return _scatter_into("scatter", self, dim, index, src, False)
+    given = value if src is None else src
+    if given is None or (src is not None and value is not None):
+        raise TypeError("scatter() takes either src or value")
+    if reduce not in (None, "add", "multiply"):
+        raise RuntimeError(
+            f"scatter: reduce argument must be either add or multiply, not {reduce!r}"
+        )
+    if reduce == "multiply":
+        return _scatter_reduce_(self, dim, index, given, "prod")
+    scatter_at("scatter", *_scatter_arguments("scatter", self, dim, index, given), reduce == "add")
+    return self
 
 
-def scatter(input: Tensor, dim: int, index: Tensor, src: Operand) -> Tensor:
-    """A copy of ``input`` with ``src`` written where ``gather`` would read."""
-    return scatter_(input.clone(), dim, index, src)
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Number | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """A copy of ``input`` with ``src``, or the number ``value``, put where ``gather`` would read.
+
+    ``reduce`` may be "add" or "multiply", to combine it with what is there.
+    """
+    return scatter_(input.clone(), dim, index, src, value=value, reduce=reduce)
 
 
 def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """The in-place form of ``scatter_add``."""
-    return _scatter_into("scatter_add", self, dim, index, src, True)
+    scatter_at("scatter_add", *_scatter_arguments("scatter_add", self, dim, index, src), True)
+    return self
+
+
+def scatter_reduce(
+    input: Tensor, dim: int, index: Tensor, src: Operand, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """Like ``scatter``, reducing what is sent to a place: "sum", "prod", "mean", "amax", "amin".
+
+    The value of ``input`` there takes part if ``include_self`` is set. Other places keep theirs.
+
+    >>> torch.zeros(2).scatter_reduce(0, torch.tensor([1, 1]), torch.tensor([3.0, 5.0]), "amax")
+    tensor([0., 5.])
+    """
+    result = reduced(
+        *_scatter_arguments("scatter_reduce", input, dim, index, src), reduce, include_self
+    )
+    return result if input.ndim else result.view(())
+
+
+_scatter_reduce_ = inplace(scatter_reduce)
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
@@ -181,7 +232,13 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, 
     return stack(coordinates, 1) if input.ndim else rest.new_empty(len(rest), 0)
 
 
+def argwhere(input: Tensor) -> Tensor:
+    """NumPy's name for ``nonzero``."""
+    return nonzero(input)
+
+
 class Methods:
+    argwhere, scatter_reduce, scatter_reduce_ = argwhere, scatter_reduce, _scatter_reduce_
     gather = gather
     nonzero = nonzero
     scatter, scatter_, scatter_add, scatter_add_ = scatter, scatter_, scatter_add, scatter_add_

@@ -6,7 +6,9 @@ Integers, slices, None and the ellipsis make a view. Tensors, arrays and lists t
 from __future__ import annotations
 
 import operator
+import warnings
 from collections.abc import Sequence
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
@@ -41,8 +43,22 @@ def _normalized(item: Any) -> Any:
         )
     if item.dtype in (bool_, uint8):
         return item.bool()
-    # A 0-d index on a GPU stays there: reading it would make the host wait.
-    return item.item() if not item.ndim and item.device is CPU else item
+    return item if item.ndim else item.item()  # like an int, a 0-d index gives a view
+
+
+def _as_tuple(key: Any) -> tuple[Any, ...]:
+    """As in PyTorch, a short list that holds more than numbers stands for a tuple."""
+    if isinstance(key, tuple):
+        return key
+    subscripts = Tensor, Sequence, np.ndarray, slice, EllipsisType, NoneType
+    if type(key) is list and len(key) < 32 and any(isinstance(each, subscripts) for each in key):
+        warnings.warn(
+            "Using a non-tuple sequence for multidimensional indexing is deprecated: write "
+            "x[tuple(seq)], or x[tensor(seq)] to index one dimension.",
+            stacklevel=4,
+        )
+        return tuple(key)
+    return (key,)
 
 
 def _dims_used(item: Any) -> int:
@@ -53,7 +69,7 @@ def _dims_used(item: Any) -> int:
 
 def _apply_basic(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """The view, and the index tensors that remain, by its dimension. A mask covers several."""
-    items = [_normalized(item) for item in (key if isinstance(key, tuple) else (key,))]
+    items = [_normalized(item) for item in _as_tuple(key)]
     spare = input.ndim - sum(map(_dims_used, items))
     if spare < 0:
         raise IndexError(f"too many indices for tensor of dimension {input.ndim}")

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, Unpack
 
 from ..._backends.types import Shape
 from ..._core.devices import Device
-from ..._core.dtypes import DType, accumulator, bool_, int64
+from ..._core.dtypes import DType, accumulator, bool_, float64, int64
 from ..._core.tensor import Tensor
 from ..checks import check_floating, check_tensors, new_shape
 from ..indexing.assertions import require
+from ..reductions.searching import searchsorted
 from ..tensors.creation import Options, leaf, options_like, read_options
+from ..tensors.formats import memory_format, preserve_format
 from ..tensors.introspection import finfo, iinfo
 from .generator import Generator, draw
+from .sampling import laid_out_like
 
-__all__ = ["bernoulli", "randint", "randint_like", "randperm"]
+__all__ = ["bernoulli", "multinomial", "randint", "randint_like", "randperm"]
 
 
 def _largest_whole(dtype: DType) -> int:
@@ -79,12 +83,14 @@ def randint_like(
     low: int | None = None,
     high: int | None = None,
     *,
+    memory_format: memory_format = preserve_format,
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """Like ``randint``, with the shape, and by default the dtype and device, of ``input``."""
     options = options_like("randint_like", input, options)
-    return randint(low, high, input.shape, generator=generator, **options)
+    values = randint(low, high, input.shape, generator=generator, **options)
+    return laid_out_like(input, memory_format, values)
 
 
 def random_(
@@ -108,8 +114,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     if not 0 <= operator.index(n) <= _largest_whole(dtype) + 1:
         raise RuntimeError(f"randperm: n must be non-negative and fit in {dtype}, got {n}")
     keys = draw("randperm", "integer", (n,), int64, device, generator, 2**63 - 1)
-    order = keys.new_tensor(keys.numpy(force=True).argsort(kind="stable"))
-    return leaf(order.to(dtype), requires_grad)
+    return leaf(keys.argsort(stable=True).to(dtype), requires_grad)
 
 
 def _flips(shape: Shape, p: Tensor | float, device: Device, generator: Generator | None) -> Tensor:
@@ -136,8 +141,48 @@ def bernoulli(
     """Ones and zeros. Each is one with the probability in ``input``, or else with ``p``."""
     check_tensors("bernoulli", input)
     flips = _flips(input._array.shape, input if p is None else p, input.device, generator)
-    return flips.to(input.dtype)
+    # Writing over a copy gives the result a history, with a gradient of zero, as in PyTorch.
+    return input.clone().copy_(flips) if input.requires_grad else flips.to(input.dtype)
+
+
+def _check_weights(weights: Tensor, num_samples: int, replacement: bool) -> None:
+    check_floating("multinomial", weights)
+    if weights.ndim not in (1, 2):
+        raise RuntimeError(f"multinomial: prob_dist must be 1 or 2 dim, not {weights.ndim}")
+    if num_samples <= 0:
+        raise RuntimeError(f"multinomial: cannot sample n_sample <= 0 samples, got {num_samples}")
+    if (1 if replacement else num_samples) > weights.shape[-1]:
+        raise RuntimeError(
+            "multinomial: cannot sample n_sample > prob_dist.size(-1) samples without replacement,"
+            f" or any from none: got {num_samples} and {weights.shape[-1]}"
+        )
+    require(
+        (weights >= 0) & (weights < math.inf),
+        "multinomial: probability tensor contains either `inf`, `nan` or element < 0",
+    )
+    require((weights > 0).any(-1), "invalid multinomial distribution (sum of probabilities <= 0)")
+
+
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Indices drawn from each row of the weights ``input``, which need not sum to one."""
+    _check_weights(input, num_samples, replacement)
+    weights = input.detach()
+    if replacement and num_samples > 1:
+        ends, shape = weights.cumsum(-1, dtype=float64), (*weights.shape[:-1], num_samples)
+        points = draw("multinomial", "uniform", shape, float64, weights.device, generator)
+        found = searchsorted(ends, points * ends[..., -1:], right=True)
+        return found.clamp_max_(weights.shape[-1] - 1)
+    # A race: entries arrive after exponential times with their weights as rates.
+    times = weights.new_empty(weights.shape, dtype=accumulator(weights.dtype))
+    speeds = weights.to(times.dtype).log() - times.exponential_(generator=generator).log_()
+    return speeds.argmax(-1, keepdim=True) if num_samples == 1 else speeds.topk(num_samples)[1]
 
 
 class Methods:
-    bernoulli, bernoulli_, random_ = bernoulli, bernoulli_, random_
+    bernoulli, bernoulli_, multinomial, random_ = bernoulli, bernoulli_, multinomial, random_

@@ -16,6 +16,7 @@ from ..._core.dtypes import DType, int64, uint8
 from ..._core.modes import switched
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
+from ..tensors.copies import copy_
 from ..tensors.creation import tensor
 
 __all__ = ["Generator", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
@@ -66,13 +67,19 @@ class Generator:
         self._restore(new_state.clone().view(int64))
         return self
 
+    def clone_state(self) -> Generator:
+        """A new generator that continues from the same state."""
+        twin = Generator(self.device)
+        twin._restore(self._state)
+        return twin
+
     def _snapshot(self) -> Tensor:
         """A copy of the state on its own device, made without waiting for a GPU."""
         return self._state.clone()
 
     def _restore(self, state: Tensor) -> None:
         with self._lock:
-            self._state.copy_(state)
+            copy_(self._state, state)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Generator, (self.device,), self.get_state().tolist()

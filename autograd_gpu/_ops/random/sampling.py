@@ -6,16 +6,26 @@ import math
 from collections.abc import Sequence
 from typing import Unpack
 
-from ..._backends.types import Shape
-from ..._core.devices import Device
+import numpy as np
+
+from ..._backends.layout import broadcast_shapes
+from ..._backends.types import Shape, as_scalar
+from ..._core.devices import CPU, Device
 from ..._core.dtypes import DType, accumulator
 from ..._core.tensor import Tensor
-from ..checks import Ints, new_shape
-from ..pointwise.complex_numbers import view_as_complex
-from ..tensors.creation import Options, leaf, options_like, read_options
+from ..checks import Ints, check_floating, new_shape
+from ..indexing.assertions import require
+from ..pointwise.complex_numbers import view_as_complex, view_as_real
+from ..spellings import one_spelling
+from ..tensors.creation import Options, empty, empty_like, leaf, options_like, read_options
+from ..tensors.formats import memory_format, preserve_format, strides_like
+from ..tensors.introspection import finfo
+from . import generator as generators
 from .generator import Generator, draw
 
-__all__ = ["rand", "rand_like", "randn", "randn_like"]
+__all__ = ["default_generator", "normal", "rand", "rand_like", "randn", "randn_like"]
+
+default_generator = generators.default_generator(CPU)
 
 
 def _continuous(
@@ -42,7 +52,7 @@ def rand(
 ) -> Tensor:
     """A tensor of the given shape, uniform on [0, 1)."""
     dtype, device, requires_grad = read_options("rand", options)
-    sizes = new_shape("rand", shape if size is None else size)
+    sizes = new_shape("rand", one_spelling("rand", shape, size))
     return leaf(_continuous("rand", "uniform", sizes, dtype, device, generator), requires_grad)
 
 
@@ -54,47 +64,126 @@ def randn(
 ) -> Tensor:
     """A tensor of the given shape, normal with mean 0 and variance 1."""
     dtype, device, requires_grad = read_options("randn", options)
-    sizes = new_shape("randn", shape if size is None else size)
+    sizes = new_shape("randn", one_spelling("randn", shape, size))
     return leaf(_continuous("randn", "normal", sizes, dtype, device, generator), requires_grad)
 
 
+def laid_out_like(input: Tensor, format: memory_format, values: Tensor) -> Tensor:
+    """The new leaf ``values`` with the strides that a ``*_like`` factory gives."""
+    if strides_like(input, format) is None:
+        return values
+    result = empty_like(input, memory_format=format, dtype=values.dtype, device=values.device)
+    return leaf(result.copy_(values.detach()), values.requires_grad)
+
+
 def rand_like(
-    input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]
+    input: Tensor,
+    *,
+    generator: Generator | None = None,
+    memory_format: memory_format = preserve_format,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Like ``rand``, with the shape, and by default the dtype and device, of ``input``."""
-    return rand(input.shape, generator=generator, **options_like("rand_like", input, options))
+    options = options_like("rand_like", input, options)
+    return laid_out_like(input, memory_format, rand(input.shape, generator=generator, **options))
 
 
 def randn_like(
-    input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]
+    input: Tensor,
+    *,
+    generator: Generator | None = None,
+    memory_format: memory_format = preserve_format,
+    **options: Unpack[Options],
 ) -> Tensor:
     """Like ``randn``, with the shape, and by default the dtype and device, of ``input``."""
-    return randn(input.shape, generator=generator, **options_like("randn_like", input, options))
+    options = options_like("randn_like", input, options)
+    return laid_out_like(input, memory_format, randn(input.shape, generator=generator, **options))
+
+
+def _standard(name: str, distribution: str, model: Tensor, generator: Generator | None) -> Tensor:
+    """A draw for each element of ``model``, in the type in which that is computed."""
+    dtype = accumulator(model.dtype)
+    return _continuous(name, distribution, model._array.shape, dtype, model.device, generator)
+
+
+def _just_below(bound: float, dtype: DType) -> float:
+    rounded = as_scalar(bound, dtype._numpy)
+    return float(
+        rounded
+        if float(rounded) < bound
+        else np.nextafter(rounded, as_scalar(-math.inf, dtype._numpy))
+    )
 
 
 def uniform_(
     self: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with numbers that are uniform on [a, b)."""
-    if a > b:
+    a, b = float(a), float(b)
+    if not -math.inf < a <= b < math.inf:
         raise RuntimeError(
-            f"uniform_ expects to return a [from, to) range, but found from={a} > to={b}"
+            f"uniform_ expects to return a finite [from, to) range, but found from={a}, to={b}"
         )
-    unit = _continuous("uniform_", "uniform", self.shape, self.dtype, self.device, generator)
-    return self.copy_(unit.mul_(b - a).add_(complex(a, a) if self.is_complex() else a))
+    values = _standard("uniform_", "uniform", self, generator)
+    parts = view_as_real(values) if values.is_complex() else values
+    # Halved first, since b - a may overflow. Rounding must not reach b.
+    parts.mul_(b / 2 - a / 2).add_(a / 2).mul_(2)
+    parts.clamp_max_(max(a, _just_below(b, self.dtype.to_real())))
+    return self.copy_(values)
 
 
 def normal_(
     self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with numbers from a normal distribution."""
-    if not std >= 0:
-        raise RuntimeError(f"normal_ expects std >= 0.0, but found std {std}")
-    unit = _continuous(
-        "normal_", "normal", self.shape, accumulator(self.dtype), self.device, generator
-    )
-    return self.copy_(unit.mul_(std).add_(mean))
+    _check_std(std)
+    return self.copy_(_standard("normal_", "normal", self, generator).mul_(std).add_(mean))
+
+
+def _check_std(std: Tensor | float) -> None:
+    if isinstance(std, Tensor):
+        require(std >= 0, "normal expects all elements of std >= 0.0")
+    elif not std >= 0:
+        raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
+
+
+def normal(
+    mean: Tensor | float = 0.0,
+    std: Tensor | float = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Normal numbers, for tensors of means or deviations, or for two numbers and a ``size``.
+
+    The gradients of ``mean`` and ``std`` are zero. To train them, use ``mean + std * randn(...)``.
+    """
+    tensors = [each for each in (mean, std) if isinstance(each, Tensor)]
+    if not isinstance(mean, Tensor) and not isinstance(std, Tensor) and size is not None:
+        dtype, device, requires_grad = read_options("normal", options)
+        result = empty(size, dtype=dtype, device=device)
+        return leaf(normal_(result, mean, std, generator=generator), requires_grad)
+    if not tensors or size is not None or options:
+        raise TypeError("normal() takes tensors alone, or two numbers with a size and options")
+    _check_std(std)
+    shape, dtype = broadcast_shapes("normal", [each.shape for each in tensors]), tensors[0].dtype
+    device = max(tensors, key=lambda each: each.is_cuda).device
+    noise = _continuous("normal", "normal", shape, accumulator(dtype), device, generator)
+    sample = (noise * std + mean).to(dtype)
+    return sample.copy_(sample.detach()) if sample.requires_grad else sample
+
+
+def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with numbers from the exponential distribution of rate ``lambd``."""
+    check_floating("exponential_", self)
+    if not lambd > 0:
+        raise RuntimeError(f"exponential_ expects lambda > 0.0, but found lambda={lambd}")
+    uniform = _standard("exponential_", "uniform", self, generator)
+    # Never zero: callers divide by the result, or take its logarithm.
+    uniform.clamp_min_(finfo(uniform.dtype).eps / 2)
+    return self.copy_(uniform.neg_().log1p_().div_(-lambd))
 
 
 class Methods:
-    uniform_, normal_ = uniform_, normal_
+    exponential_, normal_, uniform_ = exponential_, normal_, uniform_

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import operator
+from typing import Unpack
+
+import numpy as np
 
 from ..._backends.layout import Geometry
 from ..._backends.types import Number, Shape
@@ -11,9 +14,18 @@ from ..._core.structured import view_primitive
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import check_tensors
 from ..declare import inplace
-from ..tensors.creation import arange
+from ..tensors.creation import Options, arange, leaf, read_options, tensor
 
-__all__ = ["diag", "diag_embed", "diagflat", "diagonal", "tril", "triu"]
+__all__ = [
+    "diag",
+    "diag_embed",
+    "diagflat",
+    "diagonal",
+    "tril",
+    "tril_indices",
+    "triu",
+    "triu_indices",
+]
 
 
 @view_primitive
@@ -108,6 +120,25 @@ def tril(input: Tensor, diagonal: int = 0) -> Tensor:
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below its diagonal number ``diagonal``."""
     return input.masked_fill(_diagonal_numbers("triu", input) < diagonal, 0)
+
+
+def _triangle_indices(name: str, row: int, col: int, offset: int, options: Options) -> Tensor:
+    dtype, device, requires_grad = read_options(name, options, int64)
+    if min(row, col) < 0:
+        raise RuntimeError(f"{name}: row and col must be non-negative, got {row} and {col}")
+    # Made on the host, where their number is known without waiting for a GPU.
+    indices = np.stack(getattr(np, name)(row, offset, col))
+    return leaf(tensor(indices, dtype=dtype, device=device), requires_grad)
+
+
+def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    """The rows, and below them the columns, of the elements that ``tril`` keeps."""
+    return _triangle_indices("tril_indices", row, col, offset, options)
+
+
+def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    """The rows, and below them the columns, of the elements that ``triu`` keeps."""
+    return _triangle_indices("triu_indices", row, col, offset, options)
 
 
 class Methods:

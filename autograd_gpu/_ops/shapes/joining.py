@@ -13,8 +13,24 @@ from ..._core.dtypes import promote_types
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import Ints, check_tensors, integers, wrap_dims
+from ..spellings import dim_or_axis, one_spelling
+from .rearranging import atleast_1d, atleast_2d, atleast_3d
 
-__all__ = ["cat", "flip", "stack"]
+__all__ = [
+    "cat",
+    "column_stack",
+    "concat",
+    "concatenate",
+    "dstack",
+    "flip",
+    "fliplr",
+    "flipud",
+    "hstack",
+    "roll",
+    "rot90",
+    "stack",
+    "vstack",
+]
 
 
 @primitive(cuda=assembly.cat)
@@ -44,9 +60,9 @@ def _as_list(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     return list(tensors)
 
 
-def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Join tensors along the existing dimension ``dim``."""
-    parts = _as_list("cat", tensors)
+def cat(tensors: Sequence[Tensor], dim: int | None = None, *, axis: int | None = None) -> Tensor:
+    """Join tensors along the existing dimension ``dim``, by default the first."""
+    parts, dim = _as_list("cat", tensors), dim_or_axis("cat", dim, axis)
     model = next((part for part in parts if part.shape != (0,)), None)
     if model is not None and not model.ndim:
         raise RuntimeError("cat: a zero-dimensional tensor cannot be concatenated")
@@ -70,8 +86,11 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return _cat(parts, dim)
 
 
-def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Join tensors of one shape along a new dimension ``dim``."""
+concat = concatenate = cat
+
+
+def stack(tensors: Sequence[Tensor], dim: int | None = None, *, axis: int | None = None) -> Tensor:
+    """Join tensors of one shape along a new dimension ``dim``, by default the first."""
     parts = _as_list("stack", tensors)
     for number, part in enumerate(parts):
         if part.shape != parts[0].shape:
@@ -79,8 +98,30 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
                 f"stack expects each tensor to be equal size, but got {list(parts[0].shape)} at "
                 f"entry 0 and {list(part.shape)} at entry {number}"
             )
-    dim = wrap_dim("stack", dim, parts[0].ndim + 1)
+    dim = wrap_dim("stack", dim_or_axis("stack", dim, axis), parts[0].ndim + 1)
     return cat([part.unsqueeze(dim) for part in parts], dim)
+
+
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join vectors end to end, and other tensors along their second dimension."""
+    parts = atleast_1d(_as_list("hstack", tensors))
+    return cat(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join tensors along their first dimension. A vector counts as a row."""
+    return cat(atleast_2d(_as_list("vstack", tensors)))
+
+
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join tensors along their third dimension, after ``atleast_3d``."""
+    return cat(atleast_3d(_as_list("dstack", tensors)), 2)
+
+
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join tensors along their second dimension. A vector counts as a column."""
+    parts = _as_list("column_stack", tensors)
+    return cat([part if part.ndim > 1 else part.view(part.numel(), 1) for part in parts], 1)
 
 
 @primitive(cuda=assembly.flip)
@@ -95,10 +136,54 @@ def _flip_gradient(grad: Tensor, dims: Shape) -> Tensor:
 
 def flip(input: Tensor, *order: Ints, dims: Sequence[int] | None = None) -> Tensor:
     """A copy with the dimensions ``dims`` reversed."""
-    chosen = wrap_dims("flip", integers("flip", order if dims is None else dims), input.ndim)
+    chosen = wrap_dims("flip", integers("flip", one_spelling("flip", order, dims)), input.ndim)
     return _flip(input, chosen) if input.ndim else input.clone()
+
+
+def _flip_along(name: str, input: Tensor, dim: int) -> Tensor:
+    if input.ndim <= dim:
+        raise RuntimeError(f"{name}: Input must be >= {dim + 1}-d, but is {input.ndim}-d")
+    return _flip(input, (dim,))
+
+
+def flipud(input: Tensor) -> Tensor:
+    """A copy with the rows in reverse order."""
+    return _flip_along("flipud", input, 0)
+
+
+def fliplr(input: Tensor) -> Tensor:
+    """A copy with the columns in reverse order."""
+    return _flip_along("fliplr", input, 1)
+
+
+def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    """A copy turned ``k`` times by a right angle, from the first of ``dims`` to the second."""
+    if len(dims) != 2 or input.ndim < 2:
+        raise RuntimeError(
+            "rot90: expected total rotation dims == 2 and a tensor with that many, but got dims"
+            f" {list(dims)} for shape {list(input.shape)}"
+        )
+    first, second = wrap_dims("rot90", dims, input.ndim)
+    flipped = _flip(input, [(), (second,), (first, second), (first,)][k % 4])
+    return flipped.transpose(first, second) if k % 2 else flipped
+
+
+def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
+    """A copy shifted along ``dims``, or as if flattened. What falls off the end comes round."""
+    steps, axes = integers("roll", (shifts,)), () if dims is None else integers("roll", (dims,))
+    if len(steps) != (len(axes) or 1):
+        raise RuntimeError(
+            f"roll: shifts and dimensions must align. shifts: {list(steps)}, dims: {list(axes)}"
+        )
+    if not axes:
+        return roll(input.flatten(), steps, 0).view(input.shape)
+    for step, dim in zip(steps, axes, strict=True):
+        size = input.size(dim)
+        wrapped = step % size if size else 0
+        input = cat(input.split((size - wrapped, wrapped), dim)[::-1], dim)
+    return input
 
 
 class Methods:
     _stack = staticmethod(stack)
-    flip = flip
+    flip, fliplr, flipud, roll, rot90 = flip, fliplr, flipud, roll, rot90

@@ -11,6 +11,7 @@ from ..._core.size import Size
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import Ints, check_alike, check_indices, check_tensors, integers, new_shape
 from ..indexing.assertions import require
+from ..spellings import one_spelling
 from ..tensors.formats import contiguous_format
 
 __all__ = ["broadcast_shapes", "broadcast_tensors", "meshgrid", "repeat_interleave", "tile"]
@@ -59,7 +60,7 @@ def meshgrid(
 
 def repeat(self: Tensor, *counts: Ints, repeats: Sequence[int] | None = None) -> Tensor:
     """Copies of the whole tensor side by side: ``repeats[d]`` of them along dimension ``d``."""
-    times = new_shape("repeat", counts if repeats is None else repeats)
+    times = new_shape("repeat", one_spelling("repeat", counts, repeats))
     if len(times) < self.ndim:
         raise RuntimeError(
             "repeat: Number of dimensions of repeat dims can not be smaller than number of "
@@ -73,7 +74,7 @@ def repeat(self: Tensor, *counts: Ints, repeats: Sequence[int] | None = None) ->
 
 def tile(input: Tensor, *counts: Ints, dims: Sequence[int] | None = None) -> Tensor:
     """Like ``Tensor.repeat``, but leading dimensions that ``dims`` leaves out are kept once."""
-    times = integers("tile", counts if dims is None else dims)
+    times = integers("tile", one_spelling("tile", counts, dims))
     return repeat(input, (1,) * (input.ndim - len(times)) + times)
 
 

@@ -13,8 +13,18 @@ from ..._core.structured import multi_view_primitive
 from ..._core.tensor import Tensor
 from ..checks import Ints, integers
 from .joining import cat, stack
+from .views import sliced
 
-__all__ = ["chunk", "split", "unbind"]
+__all__ = [
+    "chunk",
+    "dsplit",
+    "hsplit",
+    "split",
+    "split_with_sizes",
+    "tensor_split",
+    "unbind",
+    "vsplit",
+]
 
 
 def _or_zeros(grads: Grads, shapes: Sequence[Shape]) -> list[Tensor]:
@@ -47,6 +57,8 @@ def _split_gradient(grads: Grads, input_shape: Shape, sizes: Shape, dim: int) ->
 
 def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
     """Views along ``dim``: of one length, the last perhaps shorter, or of the listed lengths."""
+    if not tensor.ndim:
+        raise RuntimeError("split expects at least a 1-dimensional tensor")
     dim = tensor._dimension("split", dim)
     total = tensor._array.shape[dim]
     if isinstance(split_size_or_sections, Sequence):
@@ -70,8 +82,67 @@ def _split_method(self: Tensor, split_size: Ints, dim: int = 0) -> tuple[Tensor,
     return split(self, split_size, dim)
 
 
+def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views along ``dim`` of the listed lengths."""
+    return split(input, tuple(split_sizes), dim)
+
+
+def tensor_split(
+    input: Tensor, indices_or_sections: Ints | Tensor, dim: int = 0
+) -> tuple[Tensor, ...]:
+    """Views along ``dim``: so many of nearly equal length, or cut before the listed indices."""
+    if not input.ndim:
+        raise RuntimeError(
+            "tensor_split expected at least a 1-dimensional tensor, but got a 0-d one"
+        )
+    dim, total = input._dimension("tensor_split", dim), input.size(dim)
+    cuts = (
+        indices_or_sections.tolist()
+        if isinstance(indices_or_sections, Tensor)
+        else indices_or_sections
+    )
+    if not isinstance(cuts, Sequence):
+        if cuts <= 0:
+            raise RuntimeError(
+                f"tensor_split: number of sections must be larger than 0, got {cuts}"
+            )
+        size, longer = divmod(total, cuts)
+        cuts = [number * size + min(number, longer) for number in range(1, cuts)]
+    bounds = itertools.pairwise((0, *integers("tensor_split", (cuts,)), total))
+    return tuple([sliced(input, dim, slice(*each)) for each in bounds])
+
+
+def _split_evenly(name: str, input: Tensor, cuts: Ints, dim: int) -> tuple[Tensor, ...]:
+    if input.ndim <= dim:
+        raise RuntimeError(
+            f"{name} requires a tensor with at least {dim + 1} dimensions, but got {input.ndim}"
+        )
+    if not isinstance(cuts, Sequence) and (not cuts or input.shape[dim] % cuts):
+        raise RuntimeError(
+            f"{name}: the size {input.shape[dim]} of dimension {dim} is not divisible by {cuts}"
+        )
+    return tensor_split(input, cuts, dim)
+
+
+def hsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
+    """``tensor_split`` of a vector, or along the second dimension. Sections must be equal."""
+    return _split_evenly("hsplit", input, indices_or_sections, int(input.ndim > 1))
+
+
+def vsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
+    """``tensor_split`` along the first dimension. Sections must be equal."""
+    return _split_evenly("vsplit", input, indices_or_sections, 0)
+
+
+def dsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
+    """``tensor_split`` along the third dimension. Sections must be equal."""
+    return _split_evenly("dsplit", input, indices_or_sections, 2)
+
+
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most ``chunks`` views along ``dim``, of one length except for the last."""
+    if not input.ndim:
+        raise RuntimeError("chunk expects at least a 1-dimensional tensor")
     if chunks <= 0:
         raise RuntimeError(f"chunk expects `chunks` to be greater than 0, got: {chunks}")
     total = input.size(dim)
@@ -101,5 +172,11 @@ def _iterate(self: Tensor) -> Iterator[Tensor]:
     return iter(unbind(self))
 
 
+def _reversed(self: Tensor) -> Tensor:
+    return self.flip(0)
+
+
 class Methods:
+    split_with_sizes, tensor_split = split_with_sizes, tensor_split
+    hsplit, vsplit, dsplit, __reversed__ = hsplit, vsplit, dsplit, _reversed
     split, chunk, unbind, __iter__ = _split_method, chunk, unbind, _iterate

@@ -15,17 +15,38 @@ from ..._core.history import replace_edge
 from ..._core.structured import tensor_primitive, view_primitive
 from ..._core.tensor import Tensor, alias, restride, wrap_dim
 from ..checks import Ints, integers, wrap_dims
+from ..spellings import one_spelling
+from . import rearranging
+from .rearranging import (
+    adjoint,
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    moveaxis,
+    ravel,
+    reshaping_inplace,
+    swapaxes,
+    swapdims,
+)
 
 __all__ = [
+    "adjoint",
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
     "broadcast_to",
     "detach",
     "flatten",
+    "moveaxis",
     "movedim",
     "narrow",
     "permute",
+    "ravel",
     "reshape",
     "select",
     "squeeze",
+    "swapaxes",
+    "swapdims",
     "t",
     "transpose",
     "unflatten",
@@ -89,6 +110,11 @@ def _infer_shape(name: str, sizes: Sequence[Any], count: int) -> Shape:
     if shape.count(-1) > 1:
         raise RuntimeError(f"{name}: only one dimension can be inferred, got {list(shape)}")
     known = math.prod(shape)
+    if -1 in shape and not (known or count):
+        raise RuntimeError(
+            f"{name}: cannot reshape tensor of 0 elements into shape {list(shape)} because the "
+            "unspecified dimension size -1 can be any value and is ambiguous"
+        )
     if -1 in shape and known < 0 and min(shape) == -1 and count % known == 0:
         return tuple([count // -known if size == -1 else size for size in shape])
     if known != count or (shape and min(shape) < 0):
@@ -112,11 +138,17 @@ def _view_dtype(input: Tensor, dtype: DType) -> Tensor:
     return restride(input, Geometry(shape, strides, offset), dtype)
 
 
-def view(self: Tensor, *shape: Ints | DType) -> Tensor:
+def view(
+    self: Tensor,
+    *shape: Ints | DType,
+    size: Sequence[int] | None = None,
+    dtype: DType | None = None,
+) -> Tensor:
     """The same elements in another shape, where one size may be -1; or their bits as a dtype."""
-    if len(shape) == 1 and isinstance(shape[0], DType):
-        return _alias(self) if shape[0] is self.dtype else _view_dtype(self, shape[0])
-    return _view(self, _infer_shape("view", shape, self._array.size))
+    given = one_spelling("view", shape, size if dtype is None else dtype)
+    if isinstance(given[0], DType) and len(given) == 1:
+        return _alias(self) if given[0] is self.dtype else _view_dtype(self, given[0])
+    return _view(self, _infer_shape("view", given, self._array.size))
 
 
 def view_as(self: Tensor, other: Tensor) -> Tensor:
@@ -133,9 +165,10 @@ def _reshaped(input: Tensor, shape: Shape) -> Tensor:
     return _view(input.contiguous(), shape)
 
 
-def reshape(input: Tensor, *shape: Ints) -> Tensor:
+def reshape(input: Tensor, *sizes: Ints, shape: Sequence[int] | None = None) -> Tensor:
     """Like ``view``, but copies when the strides do not allow a view."""
-    return _reshaped(input, _infer_shape("reshape", shape, input._array.size))
+    given = one_spelling("reshape", sizes, shape)
+    return _reshaped(input, _infer_shape("reshape", given, input._array.size))
 
 
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
@@ -213,7 +246,9 @@ def _permute_gradient(grad: Tensor, dims: Shape) -> Tensor:
 
 def permute(input: Tensor, *order: Ints, dims: Sequence[int] | None = None) -> Tensor:
     """Reorder the dimensions: number ``i`` of the result is number ``dims[i]`` of the input."""
-    chosen = wrap_dims("permute", integers("permute", order if dims is None else dims), input.ndim)
+    chosen = wrap_dims(
+        "permute", integers("permute", one_spelling("permute", order, dims)), input.ndim
+    )
     if len(chosen) != input.ndim:
         raise RuntimeError(
             f"permute: number of dimensions in the tensor input ({input.ndim}) does not match the "
@@ -274,9 +309,9 @@ def _expand_gradient(grad: Tensor, input_shape: Shape) -> Tensor:
     return grad.sum_to_size(input_shape)
 
 
-def expand(self: Tensor, *sizes: Ints) -> Tensor:
+def expand(self: Tensor, *sizes: Ints, size: Sequence[int] | None = None) -> Tensor:
     """Repeat dimensions of size one, and add leading ones, without copying. -1 keeps a size."""
-    wanted, shape = integers("expand", sizes), self._array.shape
+    wanted, shape = integers("expand", one_spelling("expand", sizes, size)), self._array.shape
     kept = (-1,) * (len(wanted) - len(shape)) + shape
     target = tuple([old if new == -1 else new for new, old in zip(wanted, kept, strict=False)])
     if not layout.broadcasts_to(shape, target) or (target and min(target) < 0):
@@ -370,13 +405,15 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return _slice(input, dim, start, length, 1)
 
 
-class Methods:
+class Methods(rearranging.Methods):
     detach, detach_, _alias = detach, detach_, whole
     view, view_as, reshape, reshape_as = view, view_as, reshape, reshape_as
     flatten, unflatten, squeeze, unsqueeze = flatten, unflatten, squeeze, unsqueeze
     permute, transpose, t, movedim = permute, transpose, t, movedim
     expand, expand_as, broadcast_to = expand, expand_as, broadcast_to
     select, narrow = select, narrow
+    squeeze_, unsqueeze_ = reshaping_inplace(squeeze), reshaping_inplace(unsqueeze)
+    transpose_, t_ = reshaping_inplace(transpose), reshaping_inplace(t)
 
     @property
     def T(self: Any) -> Tensor:

@@ -22,6 +22,7 @@ from ..._core.promotion import Operand, as_operand
 from ..._core.structured import tensor_primitive
 from ..._core.tensor import Tensor, wrap
 from ..checks import check_fill_value
+from . import pinning
 from .formats import contiguous_format, memory_format, preserve_format, strides_like
 
 __all__ = ["clone"]
@@ -237,7 +238,7 @@ def record_stream(self: Tensor, stream: Any) -> None:
     self._storage.lend(stream._stream)
 
 
-class Methods:
+class Methods(pinning.Methods):
     record_stream = record_stream
     clone, contiguous, to, cpu, cuda, type_as = clone, contiguous, to, cpu, cuda, type_as
     copy_, fill_, zero_ = copy_, fill_, zero_

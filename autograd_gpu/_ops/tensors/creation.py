@@ -26,6 +26,8 @@ from ..._core.storage import Storage
 from ..._core.structured import primitive, tensor_primitive
 from ..._core.tensor import Tensor, assemble, restride, wrap
 from ..checks import Ints, check_fill_value, check_tensors, new_shape
+from ..spellings import one_spelling
+from . import introspection
 from .formats import contiguous_format, memory_format, preserve_format, strides_for, strides_like
 
 __all__ = [
@@ -51,6 +53,8 @@ class Options(TypedDict, total=False):
     dtype: DType | None
     device: DeviceLike | None
     requires_grad: bool
+    layout: introspection.layout | None
+    pin_memory: bool
 
 
 def read_options(
@@ -59,6 +63,10 @@ def read_options(
     """The dtype, device and ``requires_grad`` of a new tensor, given defaults for the first two."""
     for key in options.keys() - Options.__optional_keys__:
         raise TypeError(f"{name}() got an unexpected keyword argument {key!r}")
+    if options.get("layout") not in (None, introspection.strided):
+        raise TypeError(f"{name}(): layout must be strided, not {options['layout']!r}")
+    if options.get("pin_memory"):
+        raise NotImplementedError(f"{name}(): call pin_memory() on the result instead")
     return (
         dtypes.as_dtype(options.get("dtype"), dtype),
         devices.resolve(options.get("device"), device),
@@ -177,12 +185,15 @@ def _empty(shape: Shape, strides: Shape | None, dtype: DType, device: Device) ->
 
 
 def empty(
-    *size: Ints, memory_format: memory_format = contiguous_format, **options: Unpack[Options]
+    *shape: Ints,
+    size: Sequence[int] | None = None,
+    memory_format: memory_format = contiguous_format,
+    **options: Unpack[Options],
 ) -> Tensor:
     """A tensor of the given shape whose memory is not initialised."""
     dtype, device, requires_grad = read_options("empty", options)
-    shape = new_shape("empty", size)
-    return leaf(_empty(shape, strides_for(shape, memory_format), dtype, device), requires_grad)
+    sizes = new_shape("empty", one_spelling("empty", shape, size))
+    return leaf(_empty(sizes, strides_for(sizes, memory_format), dtype, device), requires_grad)
 
 
 def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
@@ -220,11 +231,11 @@ def full(size: Sequence[int], fill_value: Operand, **options: Unpack[Options]) -
 
 
 def _filled(
-    name: str, value: int, shape: Sequence[Ints], size: Sequence[int] | None, options: Options
+    name: str, value: int, shape: tuple[Ints, ...], size: Sequence[int] | None, options: Options
 ) -> Tensor:
     dtype, device, requires_grad = read_options(name, options)
     return leaf(
-        _full(new_shape(name, shape if size is None else size), value, dtype, device), requires_grad
+        _full(new_shape(name, one_spelling(name, shape, size)), value, dtype, device), requires_grad
     )
 
 
@@ -299,9 +310,11 @@ def arange(
     return leaf(_arange(count, first, stride, dtype, device), requires_grad)
 
 
-def new_empty(self: Tensor, *size: Ints, **options: Unpack[Options]) -> Tensor:
+def new_empty(
+    self: Tensor, *shape: Ints, size: Sequence[int] | None = None, **options: Unpack[Options]
+) -> Tensor:
     """Like ``empty``, by default with this tensor's dtype and device."""
-    return empty(*size, **options_like("new_empty", self, options))
+    return empty(*shape, size=size, **options_like("new_empty", self, options))
 
 
 def new_empty_strided(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Any, TypeGuard
 
 import ml_dtypes
@@ -12,7 +13,30 @@ from ..._core.dtypes import DType, Kind
 from ..._core.tensor import Tensor
 from ..checks import check_tensors
 
-__all__ = ["finfo", "iinfo", "is_complex", "is_floating_point", "is_tensor", "numel"]
+__all__ = [
+    "finfo",
+    "iinfo",
+    "is_complex",
+    "is_floating_point",
+    "is_tensor",
+    "layout",
+    "numel",
+    "strided",
+]
+
+
+class layout(enum.Enum):
+    """How a tensor's elements are stored. There are no sparse tensors, so it is ``strided``."""
+
+    strided = enum.auto()
+
+    def __str__(self) -> str:
+        return f"autograd_gpu.{self.name}"
+
+    __repr__ = __str__
+
+
+strided = layout.strided
 
 
 class _Limits:
@@ -92,6 +116,7 @@ def is_signed(self: Tensor) -> bool:
 
 class Methods:
     is_signed, nelement = is_signed, numel
+    layout, is_sparse = strided, False
 
     def ndimension(self: Any) -> int:
         """The number of dimensions."""

@@ -1,0 +1,18 @@
+"""Arguments that may be given by position or by keyword, under more than one name."""
+
+from typing import Any
+
+
+def one_spelling(name: str, positional: tuple[Any, ...], keyword: Any) -> tuple[Any, ...]:
+    """The sizes or dimensions in ``f(2, 3)``, ``f((2, 3))`` or ``f(size=(2, 3))``."""
+    if bool(positional) == (keyword is not None):
+        problem = "got both positional and keyword" if positional else "is missing its"
+        raise TypeError(f"{name}() {problem} sizes or dimensions")
+    return positional or (keyword,)
+
+
+def dim_or_axis(name: str, dim: int | None, axis: int | None) -> int:
+    """NumPy's ``axis`` is another name for ``dim``. The default is 0."""
+    if dim is not None and axis is not None:
+        raise TypeError(f"{name}() got both dim={dim} and axis={axis}")
+    return next((each for each in (dim, axis) if each is not None), 0)
