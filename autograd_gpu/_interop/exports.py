@@ -1,5 +1,28 @@
-__all__: list[str] = []
+"""What the top level and Tensor take from this package."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._core.tensor import Tensor
+from .._ops.tensors.gpu_arrays import from_cupy
+from . import dlpack, functions, sharing, ufuncs
+from .dlpack import from_dlpack, to_dlpack
+from .operands import dtype_of
+
+__all__ = ["from_cupy", "from_dlpack", "to_dlpack"]
+
+
+def astype(self: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
+    """``to(dtype)`` as array code spells it: it takes NumPy's dtypes, and copies by default."""
+    return self.to(dtype_of(dtype), copy=copy)
 
 
 class Methods:
-    pass
+    cupy, astype = sharing.cupy, astype
+    __array__, __cupy_get_ndarray__ = sharing.for_numpy, sharing.for_cupy
+    __cuda_array_interface__ = property(sharing.cuda_array_interface)
+    __dlpack__, __dlpack_device__ = dlpack.export, dlpack.dlpack_device
+    __array_ufunc__, __array_function__ = ufuncs.NumpyUfuncHook(), functions.numpy_function
+    __cupy_override_elementwise_kernel__ = ufuncs.cupy_kernel
+    _operate_with_array = ufuncs.operate_with_array

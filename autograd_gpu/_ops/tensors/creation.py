@@ -29,6 +29,7 @@ from ..checks import Ints, check_fill_value, check_tensors, new_shape
 from ..spellings import one_spelling
 from . import introspection
 from .formats import contiguous_format, memory_format, preserve_format, strides_for, strides_like
+from .gpu_arrays import from_gpu_array, is_gpu_array
 
 __all__ = [
     "arange",
@@ -122,6 +123,8 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     >>> torch.tensor([[1, 2], [3, 4]]).sum()
     tensor(10)
     """
+    if is_gpu_array(data):
+        data = from_gpu_array(data, options.get("dtype"))
     if isinstance(data, Tensor):
         dtype, device, requires_grad = read_options("tensor", options, data.dtype, data.device)
         return leaf(data.detach().to(device, dtype, copy=True), requires_grad)
@@ -169,6 +172,8 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
     shareable = isinstance(data, np.ndarray) and data.dtype in dtypes.BY_ARRAY_TYPE
     if shareable and data.flags.writeable and min(data.strides, default=0) >= 0:
         data = from_numpy(data)
+    elif is_gpu_array(data):
+        data = from_gpu_array(data, dtype)
     if isinstance(data, Tensor):
         return data.to(device=device, dtype=dtype)
     return tensor(data, dtype=dtype, device=device)

@@ -1,0 +1,128 @@
+"""NumPy's functions as tensor ops: how a call finds its translation, or runs without one.
+
+A translation has NumPy's name and parameters, less those that it does not support. It gets
+tensors for the parameters annotated ``Tensor`` or ``Tensors``, whatever array, list or number the
+caller gave. It raises NotImplementedError for a case that it leaves to NumPy.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from .._core.tensor import Tensor
+from .operands import (
+    as_array_operand,
+    dtype_of,
+    home_of,
+    on_arrays,
+    operand,
+    store,
+    tensors_within,
+)
+from .sharing import is_tracked
+
+Tensors: TypeAlias = Sequence[Tensor]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Their results do not vary smoothly with any argument, so there is no gradient to lose.
+_CONSTANT = {
+    *("shape", "ndim", "size", "result_type", "can_cast", "iscomplexobj", "isrealobj"),
+    *("allclose", "isclose", "array_equal", "array_equiv", "isin", "isposinf", "isneginf"),
+    *("iscomplex", "isreal", "all", "any", "count_nonzero", "nonzero", "flatnonzero", "argwhere"),
+    *("argmax", "argmin", "nanargmax", "nanargmin", "argsort", "argpartition", "lexsort"),
+    *("searchsorted", "digitize", "may_share_memory", "shares_memory", "linalg.matrix_rank"),
+    *("zeros_like", "ones_like", "empty_like"),
+}
+# These change their first argument.
+_MUTATING = {"copyto", "put", "put_along_axis", "putmask", "place", "fill_diagonal"}
+
+
+@functools.cache
+def _translations() -> dict[str, tuple[Callable[..., Any], inspect.Signature]]:
+    table: dict[str, tuple[Callable[..., Any], inspect.Signature]] = {}
+    for family, prefix in (("shapes", ""), ("arithmetic", ""), ("linalg", "linalg.")):
+        module = importlib.import_module(f"{__package__}.numpy_{family}")
+        for name, function in vars(module).items():
+            if inspect.isfunction(function) and function.__module__ == module.__name__:
+                table[prefix + name] = function, inspect.signature(function)
+    return table
+
+
+def _translate(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if name not in _translations():
+        raise NotImplementedError("no op computes it")
+    function, signature = _translations()[name]
+    options = dict(kwargs)
+    out = options.pop("out", None)
+    try:
+        bound = signature.bind(*args, **options)
+    except TypeError:
+        supported = ", ".join(signature.parameters)
+        raise NotImplementedError(f"only these arguments are supported: {supported}") from None
+    tensors = list(tensors_within([args, kwargs]))
+    device, snapshot = home_of(tensors), any(map(is_tracked, tensors))
+
+    def converted(value: Any) -> Tensor:
+        return as_array_operand(operand(value, device, snapshot), device)
+
+    for key, value in bound.arguments.items():
+        parameter = signature.parameters[key]
+        kind = parameter.annotation.removesuffix(" | None")
+        if value is None:
+            continue
+        if kind == "Tensor" and parameter.kind is parameter.VAR_POSITIONAL:
+            kind = "Tensors"
+        if kind == "Tensor":
+            bound.arguments[key] = converted(value)
+        elif kind == "Tensors":
+            bound.arguments[key] = [converted(each) for each in value]
+        elif kind == "Operand":
+            bound.arguments[key] = operand(value, device, snapshot)
+        elif kind == "DType":
+            bound.arguments[key] = dtype_of(value)
+        elif key != "operands" and any(map(is_tracked, tensors_within(value))):
+            raise NotImplementedError(f"its argument {key!r} has no gradient")
+    return store(name, function(*bound.args, **bound.kwargs), out)
+
+
+def numpy_function(
+    self: Tensor, function: Any, types: Collection[type], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    arrays = Tensor, np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", Tensor)
+    if not all(issubclass(each, arrays) for each in types):
+        return NotImplemented
+    label = f"{function.__module__}.{function.__name__}"
+    name = label.removeprefix("numpy.")
+    try:
+        return _translate(name, args, kwargs)
+    except NotImplementedError as error:
+        constant = name in _CONSTANT or (name == "where" and len(args) == 1)
+        obstacle = None if constant else str(error)
+    first = args[0] if args else next(iter(kwargs.values()), None)
+    changed = name in _MUTATING or kwargs.get("copy") is False or kwargs.get("overwrite_input")
+    written = [kwargs.get("out"), first if changed else None]
+    return on_arrays(label, function, args, kwargs, written=written, obstacle=obstacle)
+
+
+def also_for_cupy(method: _Function, function: Callable[..., Any]) -> _Function:
+    """Let CuPy call ``method`` as it would an array's, which is to say like NumPy's ``function``.
+
+    ``cupy.repeat(t, 2, 1)`` is just ``t.repeat(2, 1)``, which means something else to a tensor.
+    Only the caller tells the two apart.
+    """
+
+    @functools.wraps(method)
+    def call(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("cupy."):
+            return method(self, *args, **kwargs)
+        named = inspect.signature(function).bind(self, *args, **kwargs).arguments
+        return function(*list(named.values())[:1], **dict(list(named.items())[1:]))
+
+    return cast(_Function, call)

@@ -1,0 +1,167 @@
+"""Between array code and tensors: operands on the way in, results on the way out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._backends.cuda.runtime import LazyModule, run_on
+from .._backends.types import BFLOAT16, Number
+from .._core import devices, dtypes
+from .._core.devices import CPU, Device
+from .._core.dtypes import DType
+from .._core.pointwise import check_fits
+from .._core.promotion import Operand, common_dtype
+from .._core.tensor import Tensor
+from .._core.views import check_writable
+from .._ops.tensors.creation import as_tensor, tensor
+from .._ops.tensors.gpu_arrays import is_cupy_array
+from .sharing import ADVICE, array_of, is_tracked, why_tracked
+
+# Ops are looked up by their public names when they are called.
+torch: Any = LazyModule(__name__.partition(".")[0])
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or is_cupy_array(value)
+
+
+def tensors_within(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_within(item)
+
+
+def home_of(tensors: Sequence[Tensor]) -> Device:
+    return next((each._device for each in tensors if each._device is not CPU), CPU)
+
+
+def dtype_of(value: Any) -> DType:
+    """Read a dtype of NumPy's, in any spelling, or of ours."""
+    dtype = value if isinstance(value, DType) else dtypes.BY_ARRAY_TYPE.get(np.dtype(value))
+    if dtype is None:
+        raise NotImplementedError(f"tensors cannot hold {np.dtype(value)}")
+    return dtype
+
+
+def operand(value: Any, device: Device, snapshot: bool) -> Operand:
+    """A tensor or a Python number. Lists go to ``device``; arrays stay where they are.
+
+    Nothing tells when an array changes, so one that backward may read needs a ``snapshot``.
+    """
+    if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.ndim):
+        value = value.item()
+    if isinstance(value, Tensor | Number):
+        return value
+    if isinstance(value, np.ma.MaskedArray | np.matrix):
+        raise NotImplementedError(f"a tensor cannot stand for a {type(value).__name__}")
+    array = value if is_array(value) else np.asarray(value)
+    dtype_of(array.dtype)
+    if array is not value:
+        return tensor(array, device=device)
+    return tensor(array) if snapshot else as_tensor(array)
+
+
+def as_array_operand(value: Operand, device: Device) -> Tensor:
+    """Numbers become 0-d tensors, of the type that NumPy would give them."""
+    return value if isinstance(value, Tensor) else tensor(np.asarray(value), device=device)
+
+
+def result_dtype(operands: Sequence[Operand]) -> DType:
+    """NumPy's promotion; for bfloat16, which NumPy would widen, PyTorch's."""
+    types = [each._dtype._numpy if isinstance(each, Tensor) else each for each in operands]
+    if any(each is BFLOAT16 for each in types):
+        return common_dtype(operands)
+    return dtype_of(np.result_type(*types))
+
+
+def promoted(*tensors: Tensor) -> list[Tensor]:
+    dtype = result_dtype(tensors)
+    return [each.to(dtype) for each in tensors]
+
+
+def inexact(input: Tensor) -> Tensor:
+    return input if input._dtype._differentiable else input.to(dtypes.float64)
+
+
+def store(name: str, result: Tensor, out: Any) -> Any:
+    """Honour an ``out`` argument."""
+    if out is None:
+        return result
+    if not isinstance(out, Tensor):
+        raise NotImplementedError(
+            "its output is an array, which cannot hold a gradient. Write `a = a + t` instead of "
+            "`a += t`, or make the output a tensor"
+        )
+    if result.ndim <= out.ndim and result.shape != out.shape:
+        result = result.expand(out.shape)
+    check_fits(name, out, result._dtype, result._array.shape, result._device)
+    return out.copy_(result)
+
+
+def on_arrays(
+    name: str,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    *,
+    written: Any = None,
+    obstacle: str | None,
+) -> Any:
+    """Let NumPy or CuPy compute on the memory of the tensors, and wrap what it returns.
+
+    ``obstacle`` says why that has no gradient. None means that the result needs none.
+    """
+    tensors = list(tensors_within([args, kwargs]))
+    tracked = next(filter(is_tracked, tensors), None)
+    if tracked is not None and obstacle is not None:
+        advice = ADVICE if name.startswith("cupy") else ADVICE.partition("; ")[2].capitalize()
+        raise TypeError(
+            f"{name} cannot be differentiated, and got a tensor that {why_tracked(tracked)}: "
+            f"{obstacle}. {advice}"
+        )
+    device, targets = home_of(tensors), list(tensors_within(written))
+    for target in targets:
+        check_writable(name, target, False)
+    given: dict[int, Any] = {}  # an output is returned as the object that it came as
+
+    def lowered(value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(lowered, value))
+        if not isinstance(value, Tensor):
+            given[id(value)] = value
+            return value._numpy if isinstance(value, DType) else value
+        if value._device is not device:
+            if value._device is not CPU or value.ndim:
+                raise devices.mismatch(name, device, value._device)
+            return array_of(value)[()]
+        array = array_of(value)
+        given[id(array)] = value
+        return array
+
+    arrays = lowered(list(args))
+    options = {key: lowered(value) for key, value in kwargs.items()}
+    try:
+        if device is CPU:
+            result = function(*arrays, **options)
+        else:
+            result = run_on(device._index, lambda: function(*arrays, **options))
+    finally:
+        for target in targets:
+            target._storage.version += 1
+    return _lifted(result, given)
+
+
+def _lifted(result: Any, given: dict[int, Any]) -> Any:
+    if isinstance(result, tuple | list):
+        items = [_lifted(each, given) for each in result]
+        return getattr(result, "_make", type(result))(items)
+    if not is_array(result):
+        return result
+    if id(result) in given:
+        return given[id(result)]
+    return as_tensor(result) if result.dtype in dtypes.BY_ARRAY_TYPE else result
