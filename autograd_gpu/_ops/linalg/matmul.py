@@ -11,7 +11,7 @@ from ..._backends.cuda import blas
 from ..._backends.layout import broadcast_shapes, broadcasts_to
 from ..._backends.types import Array, Number, Shape, as_scalar
 from ..._core import autocast
-from ..._core.dtypes import DType
+from ..._core.dtypes import DType, bool_
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import check_alike, check_tensors
@@ -52,6 +52,8 @@ def _right_gradient(grad: Tensor, input: Tensor, mat2_strides: Shape) -> Tensor:
 
 def _check_operands(name: str, left: Tensor, right: Tensor, ndim: int) -> None:
     check_alike(name, left, right)
+    if left._dtype is bool_:
+        raise NotImplementedError(f"{name} is not implemented for {bool_}")
     a, b = left._array.shape, right._array.shape
     if len(a) != ndim or len(b) != ndim:
         raise RuntimeError(
@@ -188,7 +190,7 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
             f"dot: expected two 1D tensors of one size, but got {list(input.shape)} and"
             f" {list(tensor.shape)}"
         )
-    return _mm(input.unsqueeze(0), tensor.unsqueeze(1)).view(())
+    return mm(input.unsqueeze(0), tensor.unsqueeze(1)).view(())
 
 
 def _as_rows(input: Tensor) -> Tensor:

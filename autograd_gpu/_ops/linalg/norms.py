@@ -35,8 +35,7 @@ def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, ord: float, dims
     ratio = input / result.masked_fill(result == 0, math.inf)
     if ord == 2:
         return grad * ratio
-    slope: Tensor = ratio.sign() * ratio.abs().masked_fill(ratio == 0, 1) ** (ord - 1)
-    return grad * slope
+    return grad * ratio.sign() * ratio.abs().masked_fill(ratio == 0, 1) ** (ord - 1)
 
 
 def _converted(name: str, input: Tensor, dtype: DType | None) -> Tensor:
@@ -47,8 +46,7 @@ def _converted(name: str, input: Tensor, dtype: DType | None) -> Tensor:
         )
     if dtype is None:
         (input,) = autocast.widened(input)
-        return input
-    dtype = as_dtype(dtype)
+    dtype = as_dtype(dtype, input.dtype)
     if dtype._kind is not input.dtype._kind:
         kind = "complex" if input.is_complex() else "real"
         raise RuntimeError(f"{name}: dtype should be {kind} for {kind} inputs, but got {dtype}")

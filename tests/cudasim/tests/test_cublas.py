@@ -8,6 +8,7 @@ if not cudasim.is_installed():
     pytest.skip("the simulator is not installed", allow_module_level=True)
 
 import cupy as cp
+import cupy.cublas
 import numpy as np
 from nvmath.bindings import cublas
 
@@ -36,6 +37,14 @@ def gemm(handle, a, b, c, compute):
 def test_gemm_sums_in_single_precision():
     a = cp.asarray(np.array([[1e8, 1, -1e8]] * 2, "f"))
     assert (a @ cp.ones((3, 2), "f")).get()[0, 0] == 0
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_gemm_scales_and_conjugates(rng, dtype):
+    a, b, c = (rng.normal(size=(3, 4, 4)) + 1j * rng.normal(size=(3, 4, 4))).astype(dtype)
+    left, right, out = (cp.asarray(np.asfortranarray(each)) for each in (a, b, c))
+    cupy.cublas.gemm("H", "T", left, right, out, alpha=2 - 1j, beta=0.5j)
+    np.testing.assert_allclose(out.get(), (2 - 1j) * a.conj().T @ b.T + 0.5j * c, rtol=1e-5)
 
 
 def test_gemm_modes_and_aliasing(handle):
