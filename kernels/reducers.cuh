@@ -44,6 +44,15 @@ struct Mean : Sum<T> {
 };
 
 template <typename T>
+struct EuclideanNorm : Sum<T> {
+  template <typename In>
+  __device__ static T lift(In element, long long) {
+    return scalar::square(convert<T>(element));
+  }
+  __device__ static T finish(T sum, long long) { return sqrt(sum); }
+};
+
+template <typename T>
 struct Product : OfValues<T> {
   __device__ static T identity() { return T(1); }
   __device__ static T combine(T a, T b) { return a * b; }

@@ -33,6 +33,17 @@ def test_math_library_matches_numpy(rng, dtype):
     np.testing.assert_allclose(y.get(), expected, rtol=8 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize(("kind", "c_type"), [("i", "int"), ("u", "unsigned")])
+def test_packed_dot_products(rng, kind, c_type):
+    x = rng.integers(0, 256, 8, np.uint8).view(f"{kind}4")
+    names = ["__dp4a", "__dp2a_lo", "__dp2a_hi"]
+    body = "".join(f"y[{n}] = {name}(x[0], x[1], {c_type}(5));" for n, name in enumerate(names))
+    y = cp.empty(3, x.dtype)
+    run(kernel(f"{c_type}* y, const {c_type}* x", body), 1, 1, y, cp.asarray(x))
+    halves, (a, b) = x.view(f"{kind}2")[:2], x.view(f"{kind}1").reshape(2, 4).astype(int)
+    assert y.tolist() == [a @ b + 5, halves @ b[:2] + 5, halves @ b[2:] + 5]
+
+
 @pytest.mark.parametrize(
     ("dtype", "c_type"), [(np.float16, "half"), (ml_dtypes.bfloat16, "nv_bfloat16")]
 )
