@@ -10,14 +10,23 @@ from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cuda import norms as kernels
 from ..._backends.types import Array, Shape
 from ..._core import autocast
-from ..._core.dtypes import DType, as_dtype, promote_types
+from ..._core.dtypes import DType, accumulator, as_dtype, promote_types
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
-from ..checks import Ints, check_tensors, integers, reduced_dims, wrap_dims
+from ..checks import Ints, check_alike, check_tensors, integers, reduced_dims, wrap_dims
 from ..pointwise.complex_numbers import view_as_real
 from ..reductions.common import with_kept_dims
+from .decompositions import svdvals
+from .matrices import check_inexact, check_matrices, without_autocast
 
-__all__ = ["dist", "norm"]
+__all__ = ["cdist", "dist", "norm"]
+
+# For each compute_mode of cdist, the most points for which it takes differences.
+_MOST_POINTS_SUBTRACTED = {
+    "use_mm_for_euclid_dist_if_necessary": 25,
+    "use_mm_for_euclid_dist": 0,
+    "donot_use_mm_for_euclid_dist": math.inf,
+}
 
 
 @primitive(cuda=kernels.vector_norm)
@@ -39,11 +48,7 @@ def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, ord: float, dims
 
 
 def _converted(name: str, input: Tensor, dtype: DType | None) -> Tensor:
-    check_tensors(name, input)
-    if not input.dtype._differentiable:
-        raise RuntimeError(
-            f"{name}: Expected a floating point or complex tensor as input. Got {input.dtype}"
-        )
+    check_inexact(name, input)
     if dtype is None:
         (input,) = autocast.widened(input)
     dtype = as_dtype(dtype, input.dtype)
@@ -112,8 +117,7 @@ def matrix_norm(
     """
     name = "linalg.matrix_norm"
     input = _converted(name, input, dtype)
-    if input.ndim < 2:
-        raise RuntimeError(f"{name}: The input tensor A must have at least 2 dimensions.")
+    check_matrices(name, input)
     dims = wrap_dims(name, dim, input.ndim)
     if len(dims) != 2:
         raise RuntimeError(f"{name}: dim must be a 2-tuple. Got {dim}")
@@ -122,9 +126,15 @@ def matrix_norm(
     if ord != "nuc" and (isinstance(ord, str) or abs(ord) not in (1, 2, math.inf)):
         raise RuntimeError(f"{name}: Order {ord} not supported.")
     if isinstance(ord, str) or abs(ord) == 2:
-        raise NotImplementedError(f"{name}: order {ord} needs singular values")
-    sums = vector_norm(input, 1, dims[abs(ord) != 1], keepdim=True)
-    return sums.amax(dims, keepdim) if ord > 0 else sums.amin(dims, keepdim)
+        sizes = svdvals(input.movedim(dims, (-2, -1)))
+    else:
+        summed, kept = dims if abs(ord) == 1 else reversed(dims)
+        sizes = vector_norm(input.movedim((kept, summed), (-2, -1)), 1, -1)
+    if isinstance(ord, str) or (ord > 0 and not sizes.shape[-1]):
+        result = sizes.sum(-1)
+    else:
+        result = sizes.amax(-1) if ord > 0 else sizes.amin(-1)
+    return with_kept_dims(result, input.shape, dims) if keepdim else result
 
 
 def linalg_norm(
@@ -177,6 +187,46 @@ def norm(
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The ``p``-norm of ``input - other``."""
     return vector_norm(input - other, p)
+
+
+@without_autocast
+def _euclidean_distances(x1: Tensor, x2: Tensor) -> Tensor:
+    dtype = x1.dtype
+    x1, x2 = x1.to(accumulator(dtype)), x2.to(accumulator(dtype))
+    lengths = x1.square().sum(-1).unsqueeze(-1) + x2.square().sum(-1).unsqueeze(-2)
+    squares = lengths.sub(x1 @ x2.mT, alpha=2)
+    coincide = squares <= 0  # the root has no finite slope there
+    return squares.masked_fill(coincide, 1).sqrt().masked_fill(coincide, 0).to(dtype)
+
+
+def cdist(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+) -> Tensor:
+    """The ``p``-norm distance from each row of ``x1`` to each row of ``x2``. Batches broadcast.
+
+    For ``p`` = 2 and more than 25 rows it uses a matrix product, which loses digits between close
+    points; ``compute_mode`` "use_mm_for_euclid_dist" or "donot_use_mm_for_euclid_dist" overrules
+    that. Otherwise it holds all the differences in memory.
+    """
+    if compute_mode not in _MOST_POINTS_SUBTRACTED:
+        raise ValueError(f"cdist: {compute_mode} is not a valid value for compute_mode")
+    x1, x2 = autocast.widened(x1, x2, on_cpu=True)
+    check_alike("cdist", x1, x2)
+    if not x1.is_floating_point():
+        raise RuntimeError(f"cdist only supports floating-point dtypes, got {x1.dtype}")
+    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
+        raise RuntimeError(
+            "cdist only supports at least 2D tensors with the same number of columns, got shapes "
+            f"{list(x1.shape)} and {list(x2.shape)}"
+        )
+    if not p >= 0:
+        raise RuntimeError(f"cdist only supports non-negative p values, got {p}")
+    if p == 2 and max(x1.shape[-2], x2.shape[-2]) > _MOST_POINTS_SUBTRACTED[compute_mode]:
+        return _euclidean_distances(x1, x2)
+    return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p if x1.shape[-1] else 1, -1)
 
 
 class Methods:

@@ -127,50 +127,64 @@ PER_THREAD = {
     ),
     "two __syncwarp() meet": (
         75,
-        "if (t & 1) { s[t] = t; __syncwarp(); v = s[t - 1]; }"
-        "else { s[t] = -t; __syncwarp(); v = s[t + 1] / (t + 1); }",
+        (
+            "if (t & 1) { s[t] = t; __syncwarp(); v = s[t - 1]; }"
+            "else { s[t] = -t; __syncwarp(); v = s[t + 1] / (t + 1); }"
+        ),
         np.where(T & 1, 1 - T, 1),
     ),
     "partners exit": (
         75,
-        "v = t; if (t % 32 >= 8) { if (t % 32 < 24) v = __shfl_xor_sync(0xffffff00, v, 1);"
-        "else { atomicAdd(y + t, t); return; } } v = __shfl_xor_sync(~0u, v, 1);",
+        (
+            "v = t; if (t % 32 >= 8) { if (t % 32 < 24) v = __shfl_xor_sync(0xffffff00, v, 1);"
+            "else { atomicAdd(y + t, t); return; } } v = __shfl_xor_sync(~0u, v, 1);"
+        ),
         np.where(T % 32 < 8, T ^ 1, T),
     ),
     "aligned dynamic shared": (
         75,
-        "__shared__ volatile int one; one = 1; extern __shared__ __align__(128) char d[];"
-        "volatile unsigned at = __cvta_generic_to_shared(d); v = at % 128;",
+        (
+            "__shared__ volatile int one; one = 1; extern __shared__ __align__(128) char d[];"
+            "volatile unsigned at = __cvta_generic_to_shared(d); v = at % 128;"
+        ),
         0,
     ),
     "canonical NaN": (75, "v = __float_as_int(__fdiv_rn(y[t], y[t]));", 0x7FFFFFFF),
     "cp.async ignores its source": (
         80,
-        'y[t] = 5; asm volatile("{ .reg .pred q; setp.ne.b32 q, %2, 0;"'
-        '"cp.async.ca.shared.global [%0], [%1], 4, q; }"'
-        '"cp.async.wait_all;" :: "r"(p + 4 * t), "l"(y + t), "r"(t & 1) : "memory"); v = s[t];',
+        (
+            'y[t] = 5; asm volatile("{ .reg .pred q; setp.ne.b32 q, %2, 0;"'
+            '"cp.async.ca.shared.global [%0], [%1], 4, q; }"'
+            '"cp.async.wait_all;" :: "r"(p + 4 * t), "l"(y + t), "r"(t & 1) : "memory"); v = s[t];'
+        ),
         np.where(T & 1, 0, 5),
     ),
     # 16 products of 1 and 2, added to 1 in rows 0 to 7 and to 2 in the others
     "mma with f16 sums": (
         80,
-        'int low; asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 "'
-        '"{%0,%1}, {%2,%2,%2,%2}, {%3,%3}, {%2,%3};"'
-        ': "=r"(low), "=r"(v) : "r"(0x3c003c00), "r"(0x40004000));'
-        "v = v & 0xffff0000 | low & 0xffff;",
+        (
+            'int low; asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 "'
+            '"{%0,%1}, {%2,%2,%2,%2}, {%3,%3}, {%2,%3};"'
+            ': "=r"(low), "=r"(v) : "r"(0x3c003c00), "r"(0x40004000));'
+            "v = v & 0xffff0000 | low & 0xffff;"
+        ),
         np.array([33, 34], "e").view("i")[0],
     ),
     "movmatrix": (
         75,
-        'asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"'
-        ': "=r"(v) : "r"(t % 32 * 0x20002 + 0x10000));',
+        (
+            'asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"'
+            ': "=r"(v) : "r"(t % 32 * 0x20002 + 0x10000));'
+        ),
         np.tile(np.arange(64, dtype="h").reshape(8, 8).T.ravel().view("i"), 4),
     ),
     "stmatrix": (
         90,
-        'asm volatile("stmatrix.sync.aligned.m8n8.x1.trans.shared.b16 [%0], {%1};"'
-        ':: "r"(p + t / 32 * 128 + t % 8 * 16), "r"(t % 32 * 0x20002 + 0x10000) : "memory");'
-        "__syncwarp(); v = s[t];",
+        (
+            'asm volatile("stmatrix.sync.aligned.m8n8.x1.trans.shared.b16 [%0], {%1};"'
+            ':: "r"(p + t / 32 * 128 + t % 8 * 16), "r"(t % 32 * 0x20002 + 0x10000) : "memory");'
+            "__syncwarp(); v = s[t];"
+        ),
         np.tile(np.arange(64, dtype="h").reshape(8, 8).T.ravel().view("i"), 4),
     ),
     "vector atomic": (
