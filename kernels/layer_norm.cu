@@ -1,5 +1,6 @@
 // result = (input - mean) * rstd * weight + bias, per row, where rstd = 1 / sqrt(variance + eps).
-// weight and bias may be null. rows.cuh gives the launch shape of the first two kernels.
+// Unless `centered`, the mean is taken to be zero, which gives RMS normalization. weight and bias
+// may be null. rows.cuh gives the launch shape of the first two kernels.
 #include "rows.cuh"
 
 template <int WIDTH, typename T>
@@ -17,13 +18,14 @@ __global__ void layer_norm_forward(T* __restrict__ result, accumulator_t<T>* __r
                                    accumulator_t<T>* __restrict__ rstds,
                                    const T* __restrict__ input, const T* __restrict__ weight,
                                    const T* __restrict__ bias, long long rows, long long columns,
-                                   accumulator_t<T> eps) {
+                                   accumulator_t<T> eps, bool centered) {
   using Real = accumulator_t<T>;
   const long long row = this_row();
   if (row >= rows) return;
   input += row * columns, result += row * columns;
   // Two passes: the mean of squares minus the squared mean cancels when the mean is large.
-  const Real mean = sum_over_row<WIDTH>(input, columns, [](Real x) { return x; }) / columns;
+  const Real mean =
+      centered ? sum_over_row<WIDTH>(input, columns, [](Real x) { return x; }) / columns : 0;
   const Real squares =
       sum_over_row<WIDTH>(input, columns, [&](Real x) { return (x - mean) * (x - mean); });
   const Real rstd = 1 / sqrt(squares / columns + eps);
@@ -36,14 +38,14 @@ __global__ void layer_norm_forward(T* __restrict__ result, accumulator_t<T>* __r
   });
 }
 
-// With g = grad * weight and n the normalized input: grad_input = rstd * (g - mean(g) - n * mean(g
-// * n)).
+// grad_input = rstd * (g - mean(g) - n * mean(g * n)), where g = grad * weight and n is the
+// normalized input. Unless `centered`, mean(g) is left out.
 template <typename T, int WIDTH>
 __global__ void layer_norm_backward_input(T* __restrict__ grad_input, const T* __restrict__ grad,
                                           const T* __restrict__ input, const T* __restrict__ weight,
                                           const accumulator_t<T>* __restrict__ means,
                                           const accumulator_t<T>* __restrict__ rstds,
-                                          long long rows, long long columns) {
+                                          long long rows, long long columns, bool centered) {
   using Real = accumulator_t<T>;
   const long long row = this_row();
   if (row >= rows) return;
@@ -59,7 +61,7 @@ __global__ void layer_norm_backward_input(T* __restrict__ grad_input, const T* _
       slope += g[lane] * w[lane] * (x[lane] - mean) * rstd;
     }
   });
-  shift = row_sum(shift) / columns, slope = row_sum(slope) / columns;
+  shift = centered ? row_sum(shift) / columns : 0, slope = row_sum(slope) / columns;
   for_each_column<WIDTH>(columns, [&](long long column) {
     const auto g = load_wide<WIDTH>(grad + column), x = load_wide<WIDTH>(input + column);
     const auto w = load_or<WIDTH>(weight, column, 1);

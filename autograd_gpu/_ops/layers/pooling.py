@@ -1,1 +1,427 @@
-__all__: list[str] = []
+"""The maximum or the mean of each window of an image."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._backends.cpu.arrays import narrow, widen
+from ..._backends.cpu.windows import add_windows, in_chunks, windows_of
+from ..._backends.cuda import pooling as kernels
+from ..._backends.types import Array, Shape
+from ..._backends.windows import Windows
+from ..._core import autocast
+from ..._core.dtypes import Kind, accumulator, int64
+from ..._core.structured import primitive
+from ..._core.tensor import Tensor
+from ..checks import Ints, check_floating
+from ..tensors.creation import arange
+from .sliding import per_dimension, slide, spatial_size
+
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+]
+
+# None keeps the size of a dimension.
+OutputSize = int | Sequence[int | None]
+# A tensor, or with ``return_indices`` a pair of them.
+Pooled = Any
+
+
+def _winning_taps(taps: Array, largest: Array, inside: Array | None) -> Array:
+    """The first tap that holds each maximum, or the last NaN. This is faster than ``argmax``."""
+    last = len(taps) - 1
+    numbers = np.arange(len(taps), dtype=np.min_scalar_type(last)).reshape(-1, 1, 1)
+    hits = taps == largest
+    if inside is not None:
+        hits &= inside
+    winners = last - (hits.view(np.uint8) * (last - numbers)).max(0)
+    if (undefined := np.isnan(largest)).any():
+        return np.where(undefined, (np.isnan(taps) * numbers).max(0), winners)
+    return winners
+
+
+@primitive(cuda=kernels.max_forward, results=("result", "indices"))
+def _max_pool(input: Array, windows: Windows) -> tuple[Array, Array]:
+    leading, count = input.shape[: -windows.rank], math.prod(windows.output)
+    planes = widen(input).reshape(-1, *windows.input)
+    lowest = -np.inf if planes.dtype.kind == "f" else np.iinfo(planes.dtype).min
+    numbered = np.arange(math.prod(windows.input)).reshape(windows.input)
+    pixels = windows_of(numbered, windows, -1).reshape(windows.taps, 1, count)
+    inside = pixels >= 0 if pixels.min() < 0 else None
+    by_window, starts = pixels.T.ravel(), np.arange(count) * windows.taps
+    result = np.empty((len(planes), count), input.dtype)
+    indices = np.empty(result.shape, np.int64)
+    for part in in_chunks((len(planes), 1), windows):
+        taps = windows_of(planes[part], windows, lowest).copy().reshape(windows.taps, -1, count)
+        result[part] = largest = taps.max(0)
+        indices[part] = by_window.take(starts + _winning_taps(taps, largest, inside))
+    return result.reshape(leading + windows.output), indices.reshape(leading + windows.output)
+
+
+@primitive(cuda=kernels.max_backward)
+def _max_pool_backward(grad: Array, indices: Array, windows: Windows) -> Array:
+    result = np.zeros(grad.shape[: -windows.rank] + windows.input, grad.dtype)
+    starts = np.arange(0, result.size, math.prod(windows.input))
+    places = (indices.reshape(-1, math.prod(windows.output)) + starts[:, None]).ravel()
+    if windows.overlap:
+        result.ravel()[:] = np.bincount(places, widen(grad).ravel(), result.size)
+    else:
+        result.ravel()[places] = grad.ravel()
+    return result
+
+
+@_max_pool.gradient("input")
+def _max_pool_gradient(grad: Tensor, indices: Tensor, windows: Windows) -> Tensor:
+    return _max_pool_backward(grad, indices, windows)
+
+
+def _pick(input: Tensor, indices: Tensor, rank: int) -> Tensor:
+    return input.flatten(-rank).gather(-1, indices.flatten(-rank)).view(indices.shape)
+
+
+@_max_pool_backward.gradient("grad")
+def _max_pool_second_gradient(outer: Tensor, indices: Tensor, windows: Windows) -> Tensor:
+    return _pick(outer, indices, windows.rank)
+
+
+def _divisors(windows: Windows, with_padding: bool, divisor: int) -> Array:
+    if divisor:
+        return np.array(divisor)
+    lengths = []
+    for size, count, taps, step, padding, _ in zip(*windows, strict=True):
+        starts, margin = np.arange(count) * step - padding, padding * with_padding
+        lengths.append(np.minimum(starts + taps, size + margin) - np.maximum(starts, -margin))
+    return functools.reduce(np.multiply.outer, lengths)
+
+
+@primitive(cuda=kernels.avg_forward)
+def _avg_pool(input: Array, windows: Windows, with_padding: bool, divisor: int) -> Array:
+    taps = windows_of(widen(input), windows)
+    total = np.zeros(taps.shape[windows.rank :], taps.dtype)
+    for tap in np.ndindex(windows.kernel):
+        total += taps[tap]
+    total /= _divisors(windows, with_padding, divisor).astype(total.dtype)
+    return narrow(total, input.dtype)
+
+
+@primitive(cuda=kernels.avg_backward)
+def _avg_pool_backward(grad: Array, windows: Windows, with_padding: bool, divisor: int) -> Array:
+    wide = widen(grad)
+    shares = wide / _divisors(windows, with_padding, divisor).astype(wide.dtype)
+    taps = np.broadcast_to(shares, windows.kernel + shares.shape)
+    return np.array(add_windows(taps, windows), grad.dtype, copy=None, order="C")
+
+
+@_avg_pool.gradient("input")
+def _avg_pool_gradient(grad: Tensor, windows: Windows, with_padding: bool, divisor: int) -> Tensor:
+    return _avg_pool_backward(grad, windows, with_padding, divisor)
+
+
+@_avg_pool_backward.gradient("grad")
+def _avg_pool_second_gradient(
+    outer: Tensor, windows: Windows, with_padding: bool, divisor: int
+) -> Tensor:
+    return _avg_pool(outer, windows, with_padding, divisor)
+
+
+def _prepared(name: str, input: Tensor, rank: int) -> Tensor:
+    if 0 in spatial_size(name, input, rank):
+        raise RuntimeError(
+            f"{name}: Expected input to have non-zero size for non-batch dimensions, but got "
+            f"{list(input.shape)}"
+        )
+    # PyTorch's autocast pools volumes in float32 on the CPU.
+    return autocast.widened(input, on_cpu=True)[0] if rank == 3 and input.is_cpu else input
+
+
+def _pooling_windows(
+    name: str,
+    size: Shape,
+    kernel_size: Ints,
+    stride: Ints | None,
+    padding: Ints,
+    dilation: Ints,
+    ceil_mode: bool,
+) -> Windows:
+    rank = len(size)
+    kernel = per_dimension(name, "kernel_size", kernel_size, rank)
+    steps = kernel if stride in (None, (), []) else per_dimension(name, "stride", stride or 0, rank)
+    pads = per_dimension(name, "padding", padding, rank, least=0)
+    if any(pad > taps // 2 for pad, taps in zip(pads, kernel, strict=True)):
+        raise RuntimeError(
+            f"{name}: pad should be at most half of the kernel size, but got padding={list(pads)} "
+            f"and kernel_size={list(kernel)}"
+        )
+    gaps = per_dimension(name, "dilation", dilation, rank)
+    return slide(name, size, kernel, steps, pads, gaps, ceil_mode)
+
+
+def _misses_the_image(windows: Windows) -> bool:
+    """Whether the taps of some window step over the whole image."""
+    return any(
+        start % gap >= size
+        for size, count, _, step, padding, gap in zip(*windows, strict=True)
+        for start in range(-padding, min(count * step - padding, 0), step)
+    )
+
+
+def max_pool(
+    rank: int,
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None,
+    padding: Ints,
+    dilation: Ints,
+    ceil_mode: bool,
+    return_indices: bool,
+) -> Pooled:
+    """Max pooling in ``rank`` dimensions."""
+    name = f"max_pool{rank}d"
+    input = _prepared(name, input, rank)
+    if input.dtype._kind is not Kind.INTEGER:
+        check_floating(name, input)
+    size = input._array.shape[-rank:]
+    windows = _pooling_windows(name, size, kernel_size, stride, padding, dilation, ceil_mode)
+    if _misses_the_image(windows):
+        raise RuntimeError(
+            f"{name}: with dilation={list(windows.dilation)} and padding={list(windows.padding)}, "
+            f"a window holds no element of the input of size {list(size)}"
+        )
+    results = _max_pool(input, windows)
+    return results if return_indices else results[0]
+
+
+def avg_pool(
+    rank: int,
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None,
+    padding: Ints,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """Average pooling in ``rank`` dimensions."""
+    name = f"avg_pool{rank}d"
+    input = _prepared(name, input, rank)
+    check_floating(name, input)
+    if divisor_override == 0:
+        raise RuntimeError(f"{name}: divisor must be not zero")
+    size = input._array.shape[-rank:]
+    windows = _pooling_windows(name, size, kernel_size, stride, padding, 1, ceil_mode)
+    return _avg_pool(input, windows, bool(count_include_pad), divisor_override or 0)
+
+
+def _adaptive_size(name: str, input: Tensor, output_size: OutputSize, rank: int) -> Shape:
+    check_floating(name, input)
+    if not isinstance(output_size, Sequence):
+        return per_dimension(name, "output_size", output_size, rank, least=0)
+    if len(output_size) != rank:
+        raise RuntimeError(f"{name}: output_size must be {rank} ints, but got {list(output_size)}")
+    pairs = zip(output_size, input.shape[-rank:], strict=True)
+    wanted = [own if size is None else size for size, own in pairs]
+    return per_dimension(name, "output_size", wanted, rank, least=0)
+
+
+def _even_kernel(input: Tensor, target: Shape) -> Shape | None:
+    """The size of the adaptive windows, if they tile the input."""
+    pairs = list(zip(input.shape[-len(target) :], target, strict=True))
+    if all(count and size % count == 0 for size, count in pairs):
+        return tuple(size // count for size, count in pairs)
+    return None
+
+
+def _uneven_windows(input: Tensor, dim: int, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Put ``(count, longest)`` in place of the negative ``dim``: short windows repeat their end.
+
+    The other results are where each element came from, and whether it is no repeat.
+    """
+    size, parts = input.shape[dim], max(count, 1)
+    longest = -(-(size + parts - math.gcd(size, parts)) // parts)
+    numbers = arange(count, dtype=int64, device=input.device).unsqueeze(1)
+    ends = ((numbers + 1) * size - 1) // parts
+    places = numbers * size // parts + arange(longest, dtype=int64, device=input.device)
+    sources = places.minimum(ends)
+    taken = input.index_select(dim, sources.flatten()).unflatten(dim, (count, longest))
+    shape = (count, longest, *[1] * (-1 - dim))
+    return taken, sources.view(shape), (places <= ends).view(shape)
+
+
+def adaptive_avg_pool(rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
+    """Adaptive average pooling in ``rank`` dimensions."""
+    name = f"adaptive_avg_pool{rank}d"
+    input = _prepared(name, input, rank)
+    target = _adaptive_size(name, input, output_size, rank)
+    if target == (1,) * rank:
+        return input.mean(tuple(range(-rank, 0)), keepdim=True)
+    if kernel := _even_kernel(input, target):
+        return avg_pool(rank, input, kernel, None, 0, False, True)
+    result = input.to(accumulator(input.dtype))
+    for dim, count in enumerate(target, -rank):
+        taken, _, counts = _uneven_windows(result, dim, count)
+        result = taken.where(counts, 0).sum(dim) / counts.sum(dim)
+    return result.to(input.dtype)
+
+
+def adaptive_max_pool(
+    rank: int, input: Tensor, output_size: OutputSize, return_indices: bool
+) -> Pooled:
+    """Adaptive max pooling in ``rank`` dimensions."""
+    name = f"adaptive_max_pool{rank}d"
+    input = _prepared(name, input, rank)
+    target = _adaptive_size(name, input, output_size, rank)
+    if kernel := _even_kernel(input, target):
+        return max_pool(rank, input, kernel, None, 0, 1, False, return_indices)
+    size = input.shape[-rank:]
+    largest = input.detach()
+    indices = arange(math.prod(size), dtype=int64, device=input.device).view(size)
+    # The last dimension goes first, so that a tie is settled in row-major order.
+    for dim in range(-1, -rank - 1, -1):
+        taken, sources, _ = _uneven_windows(largest, dim, target[dim])
+        shape = largest.shape
+        largest, taps = taken.max(dim)
+        winners = sources.expand(taken.shape).gather(dim, taps.unsqueeze(dim)).squeeze(dim)
+        indices = indices.expand(shape).gather(dim, winners)
+    result = _pick(input, indices, rank)
+    return (result, indices) if return_indices else result
+
+
+def max_pool1d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Pooled:
+    """Like ``max_pool2d``, for an input of shape ``([N,] C, L)``."""
+    return max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Pooled:
+    """The largest element of each window of ``([N,] C, H, W)``. NaN counts as largest.
+
+    ``stride`` defaults to ``kernel_size``. With ``ceil_mode`` the last window may hang over the
+    edge. With ``return_indices`` a second result gives the winners' places in the flat planes.
+
+    >>> F.max_pool2d(torch.tensor([[[1.0, 4.0], [3.0, 2.0]]]), 2).tolist()
+    [[[4.0]]]
+    """
+    return max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+def max_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Pooled:
+    """Like ``max_pool2d``, for an input of shape ``([N,] C, D, H, W)``."""
+    return max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """Like ``avg_pool2d``, for an input of shape ``([N,] C, L)``."""
+    return avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window of ``([N,] C, H, W)``; the windows are those of ``max_pool2d``.
+
+    Padding counts as zeros if ``count_include_pad``. ``divisor_override`` replaces the count.
+    """
+    options = ceil_mode, count_include_pad, divisor_override
+    return avg_pool(2, input, kernel_size, stride, padding, *options)
+
+
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """Like ``avg_pool2d``, for an input of shape ``([N,] C, D, H, W)``."""
+    options = ceil_mode, count_include_pad, divisor_override
+    return avg_pool(3, input, kernel_size, stride, padding, *options)
+
+
+def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Like ``adaptive_avg_pool2d``, for an input of shape ``([N,] C, L)``."""
+    return adaptive_avg_pool(1, input, output_size)
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Average ``([N,] C, H, W)`` over evenly spread windows, ``output_size`` in number."""
+    return adaptive_avg_pool(2, input, output_size)
+
+
+def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Like ``adaptive_avg_pool2d``, for an input of shape ``([N,] C, D, H, W)``."""
+    return adaptive_avg_pool(3, input, output_size)
+
+
+def adaptive_max_pool1d(
+    input: Tensor, output_size: OutputSize, return_indices: bool = False
+) -> Pooled:
+    """Like ``adaptive_max_pool2d``, for an input of shape ``([N,] C, L)``."""
+    return adaptive_max_pool(1, input, output_size, return_indices)
+
+
+def adaptive_max_pool2d(
+    input: Tensor, output_size: OutputSize, return_indices: bool = False
+) -> Pooled:
+    """Like ``max_pool2d``, over the windows of ``adaptive_avg_pool2d``."""
+    return adaptive_max_pool(2, input, output_size, return_indices)
+
+
+def adaptive_max_pool3d(
+    input: Tensor, output_size: OutputSize, return_indices: bool = False
+) -> Pooled:
+    """Like ``adaptive_max_pool2d``, for an input of shape ``([N,] C, D, H, W)``."""
+    return adaptive_max_pool(3, input, output_size, return_indices)
