@@ -1,4 +1,4 @@
-"""Sums that keep their precision, and a stable sort, on NumPy arrays."""
+"""Sums that keep their precision, a linear recurrence and a stable sort, on NumPy arrays."""
 
 import math
 
@@ -8,14 +8,16 @@ from ..types import Array, ArrayType, Shape
 from .arrays import widen
 
 _LONGEST_CHAIN = 256  # of additions, each of which rounds
+_MANY_LINES = 32  # enough that a step through all of them outweighs the cost of a NumPy call
 _SINGLE_PRECISION = (np.dtype(np.float32), np.dtype(np.complex64))
 
 
 def _chain_length(array: Array, dims: Shape) -> int:
-    """NumPy adds the last dimensions of a contiguous array pairwise, and others one by one."""
-    end = array.ndim
-    while array.flags.c_contiguous and end - 1 in dims:
+    """NumPy adds last dimensions that lie together in memory pairwise, and others one by one."""
+    end, stride = array.ndim, array.itemsize
+    while end - 1 in dims and (array.shape[end - 1] == 1 or array.strides[end - 1] == stride):
         end -= 1
+        stride *= array.shape[end]
     return math.prod([array.shape[dim] for dim in dims if dim < end])
 
 
@@ -42,6 +44,23 @@ def total(array: Array, dims: Shape, keepdim: bool, dtype: ArrayType) -> Array:
     return array if keepdim else array.squeeze(dims)
 
 
+def recurrence(factors: Array, terms: Array, dim: int) -> Array:
+    """``result[i] = factors[i] * result[i - 1] + terms[i]`` along ``dim``."""
+    factors, result = (each.swapaxes(0, dim).copy() for each in (factors, terms))
+    if math.prod(result.shape[1:]) >= _MANY_LINES:
+        for step in range(1, len(result)):
+            result[step] += factors[step] * result[step - 1]
+        return result.swapaxes(0, dim)
+    distance = 1
+    while distance < len(result):
+        earlier = result[:-distance]
+        # A product of factors may overflow where the recurrence itself only scales a zero.
+        result[distance:] += np.where(earlier == 0, 0, factors[distance:] * earlier)
+        factors[distance:] = factors[distance:] * factors[:-distance]
+        distance *= 2
+    return result.swapaxes(0, dim)
+
+
 def _keys(array: Array) -> Array:
     """Signed integers that order as the elements do, with NaN last and the two zeros equal."""
     array = widen(array)
@@ -54,16 +73,34 @@ def _keys(array: Array) -> Array:
     return keys
 
 
-def argsort(array: Array, dim: int, descending: bool, keep: int) -> Array:
-    """The positions of the first ``keep`` elements in sorted order. Equal ones keep their order."""
-    keys = _keys(array.swapaxes(dim, -1))
-    keys, length = ~keys if descending else keys, keys.shape[-1]
-    if keys.itemsize == 8 or length > 2**32:
-        return keys.argsort(kind="stable")[..., :keep].swapaxes(dim, -1).copy()
+def _smallest(keys: Array, keep: int) -> Array:
+    """The positions of the ``keep`` smallest keys of each row, in order of position."""
+    limit = np.partition(keys, keep - 1)[..., keep - 1 : keep]
+    chosen = keys <= limit
+    surplus = np.count_nonzero(chosen, -1, keepdims=True) - keep
+    if surplus.any():  # drop the last of the ties
+        tied = keys == limit
+        chosen &= ~tied | (tied[..., ::-1].cumsum(-1)[..., ::-1] > surplus)
+    return (np.flatnonzero(chosen) % keys.shape[-1]).reshape(*keys.shape[:-1], keep)
+
+
+def _stable_order(keys: Array) -> Array:
+    if keys.itemsize == 8 or keys.shape[-1] > 2**32:
+        return keys.argsort(kind="stable")
     # With the position in its low bits each key is unique, so NumPy's vectorised sort will do.
     packed = keys.astype(np.int64, order="C")
     packed <<= 32
-    packed |= np.arange(length)
-    if keep < length:
-        packed.partition(keep)
-    return (np.sort(packed[..., :keep]) & 0xFFFFFFFF).swapaxes(dim, -1)
+    packed |= np.arange(keys.shape[-1])
+    packed.sort()
+    return packed & 0xFFFFFFFF
+
+
+def argsort(array: Array, dim: int, descending: bool, keep: int) -> Array:
+    """The positions of the first ``keep`` elements in sorted order. Equal ones keep their order."""
+    keys = _keys(array.swapaxes(dim, -1))
+    keys = ~keys if descending else keys
+    if keep == keys.shape[-1]:
+        return _stable_order(keys).swapaxes(dim, -1)
+    chosen = _smallest(keys, keep) if keep else np.empty((*keys.shape[:-1], 0), np.int64)
+    order = _stable_order(np.take_along_axis(keys, chosen, -1))
+    return np.take_along_axis(chosen, order, -1).swapaxes(dim, -1)

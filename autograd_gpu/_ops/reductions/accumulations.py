@@ -9,10 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._backends.cpu.arrays import narrow, widen
+from ..._backends.cpu.reductions import recurrence
 from ..._backends.cuda import reductions as kernels
 from ..._backends.types import Array, ArrayType, Shape, accumulator_type
 from ..._core import autocast
-from ..._core.dtypes import DType, accumulator, bool_
+from ..._core.dtypes import DType, accumulator, bool_, get_default_dtype, promote_types
 from ..._core.primitive import Primitive
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap_dim
@@ -61,16 +62,7 @@ def _shifted(input: Tensor, dim: int, first: int) -> Tensor:
 
 @primitive(cuda=kernels.recurrence)
 def _recurrence(factors: Array, terms: Array, dim: int) -> Array:
-    """``result[i] = factors[i] * result[i - 1] + terms[i]``, in a logarithmic number of steps."""
-    factors, result = (each.swapaxes(0, dim).copy() for each in (factors, terms))
-    distance = 1
-    while distance < len(result):
-        earlier = result[:-distance]
-        # A product of factors may overflow where the recurrence itself only scales a zero.
-        result[distance:] += np.where(earlier == 0, 0, factors[distance:] * earlier)
-        factors[distance:] = factors[distance:] * factors[:-distance]
-        distance *= 2
-    return result.swapaxes(0, dim)
+    return recurrence(factors, terms, dim)
 
 
 def _backwards(grad: Tensor, factors: Tensor, dim: int) -> Tensor:
@@ -223,7 +215,7 @@ def diff(
 
 
 def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> Tensor:
-    """The area over each interval. Its dimension is ``dim``, counted from the end."""
+    """The area over each interval along ``dim``. ``x`` may add dimensions in front."""
     for each in (y,) if x is None else (y, x):
         check_tensors(name, each)
         if each.dtype is bool_:
@@ -231,10 +223,11 @@ def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: float | None, dim: i
     if not y.ndim:
         raise IndexError(f"{name}: Dimension specified as {dim} but tensor has no dimensions")
     dim = wrap_dim(name, dim, y.ndim) - y.ndim
-    left, right = _neighbours(y, dim)
-    heights = left / 2 + right / 2
+    dtype = y.dtype if x is None else promote_types(y.dtype, x.dtype)
+    left, right = _neighbours(y.to(dtype if dtype._differentiable else get_default_dtype()), dim)
+    sides = left + right
     if x is None:
-        return heights if dx is None else heights * dx
+        return sides * (0.5 if dx is None else dx / 2)
     if dx is not None:
         raise TypeError(f"{name}() takes either x or dx")
     if x.ndim == 1:
@@ -245,7 +238,7 @@ def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: float | None, dim: i
             )
         x = x.view(len(x), *[1] * (-1 - dim))
     left, right = _neighbours(x.view(*[1] * (y.ndim - x.ndim), *x.shape), dim)
-    return heights * (right - left)
+    return sides * (right - left) / 2
 
 
 @accepts_axis

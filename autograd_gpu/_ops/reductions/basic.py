@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cpu.reductions import total
@@ -109,7 +110,7 @@ def _all(input: Array, dims: Shape, keepdim: bool, dtype: ArrayType) -> Array:
 
 def _logical_dims(name: str, input: Tensor, dim: Ints | None) -> Shape:
     check_tensors(name, input)
-    return () if dim in ((), []) else reduced_dims(name, input, dim)
+    return () if isinstance(dim, Sequence) and not dim else reduced_dims(name, input, dim)
 
 
 @accepts_axis

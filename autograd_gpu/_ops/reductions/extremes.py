@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Sequence
 from typing import NamedTuple, overload
 
 import numpy as np
@@ -38,7 +39,7 @@ def _ordered_dims(name: str, input: Tensor, dim: Ints | None) -> Shape:
     dims = reduced_dims(name, input, dim)
     check_ordered(name, input)
     if not input.numel():
-        if dim in (None, (), []):
+        if dim is None or (isinstance(dim, Sequence) and not dim):
             raise (IndexError if name.startswith("arg") else RuntimeError)(
                 f"{name}(): Expected reduction dim to be specified for input.numel() == 0."
             )

@@ -12,6 +12,7 @@ from ..._core.dtypes import float32, float64, int64
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import check_alike, check_tensors, reduced_dims
+from ..indexing.assertions import require
 from .common import ValuesAndIndices, check_ordered, nonempty_dim, only_element, shared_gradient
 from .sorting import argsort, elements_at, sort
 from .spelling import accepts_axis
@@ -74,18 +75,16 @@ def nanmedian(
 
 
 def _fractions(name: str, input: Tensor, q: float | Tensor) -> Tensor:
-    if isinstance(q, Tensor):
-        if q.ndim > 1:
-            raise RuntimeError(f"{name}() q must be a scalar or 1D tensor, not {list(q.shape)}")
-        check_alike(name, input, q)
-        # On a GPU this would make the host wait. There, the rank is reported as a bad index.
-        valid = q.is_cuda or bool(((q >= 0) & (q <= 1)).all())
-    else:
-        valid = 0 <= q <= 1
-    if not valid:
-        shown = q.tolist() if isinstance(q, Tensor) else q
-        raise RuntimeError(f"{name}() q values must be in the range [0, 1], but got {shown}")
-    return q if isinstance(q, Tensor) else input.new_full((), q)
+    in_range = f"{name}() q values must be in the range [0, 1]"
+    if not isinstance(q, Tensor):
+        if not 0 <= q <= 1:
+            raise RuntimeError(f"{in_range}, but got {q}")
+        return input.new_full((), q)
+    if q.ndim > 1:
+        raise RuntimeError(f"{name}() q must be a scalar or 1D tensor, not {list(q.shape)}")
+    check_alike(name, input, q)
+    require((q >= 0) & (q <= 1), in_range)
+    return q
 
 
 def _interpolated(ordered: Tensor, ranks: Tensor, interpolation: str) -> Tensor:
@@ -93,12 +92,12 @@ def _interpolated(ordered: Tensor, ranks: Tensor, interpolation: str) -> Tensor:
         return ordered.gather(-1, whole.to(int64))
 
     if interpolation == "nearest":
-        return at((ranks + 0.5).floor() - (ranks % 2 == 0.5).to(int64))
+        return at(ranks.round())
     if interpolation in ("lower", "higher"):
-        return at(ranks.floor() if interpolation == "lower" else -(-ranks).floor())
+        return at(ranks.floor() if interpolation == "lower" else ranks.ceil())
     below = ranks.detach().floor()
     weight = (ranks - below).to(ordered.dtype) if interpolation == "linear" else 0.5
-    return at(below) * (1 - weight) + at(-(-ranks).floor()) * weight
+    return at(below).lerp(at(ranks.ceil()), weight)
 
 
 def _quantile(

@@ -35,6 +35,8 @@ def _searchsorted(sequence: Array, values: Array, right: bool) -> Array:
 def _places(name: str, sequence: Tensor, input: Operand, out_int32: bool, right: bool) -> Tensor:
     input = as_operand(name, input)
     dtype = result_type(sequence, input)
+    if not (isinstance(input, Tensor) or dtype._differentiable):
+        dtype = int64  # a number may lie outside the range of narrower integers
     values = (
         input.to(dtype) if isinstance(input, Tensor) else sequence.new_full((), input, dtype=dtype)
     )

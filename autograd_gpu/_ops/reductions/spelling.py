@@ -58,7 +58,7 @@ def array_method(function: _Function, as_numpy: Callable[..., Tensor] | None = N
     ) -> Tensor:
         if out is not None:
             raise TypeError(f"{name}(): out= is not supported for a Tensor")
-        if axis == ():  # no dimension, where PyTorch reads all
+        if isinstance(axis, tuple) and not axis:  # no dimension, where PyTorch reads all
             input, axis, keepdims = input.unsqueeze(-1), -1, False
         if dtype is not None:
             options["dtype"] = from_array_type(np.dtype(dtype))
