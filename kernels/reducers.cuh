@@ -49,7 +49,7 @@ struct EuclideanNorm : Sum<T> {
   __device__ static T lift(In element, long long) {
     return scalar::square(convert<T>(element));
   }
-  __device__ static T finish(T sum, long long) { return sqrt(sum); }
+  __device__ static T finish(T sum, double) { return sqrt(sum); }
 };
 
 template <typename T>
