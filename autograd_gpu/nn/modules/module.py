@@ -163,3 +163,9 @@ class Module(Calling, StateDict):
             return f"{self._get_name()}({settings})"
         body = "\n".join([settings, *children] if settings else children).replace("\n", "\n  ")
         return f"{self._get_name()}(\n  {body}\n)"
+
+
+def changed_settings(module: Module, **defaults: object) -> str:
+    """For ``extra_repr``: ``, name=value`` for each attribute that differs from its default."""
+    values = {name: getattr(module, name) for name in defaults}
+    return "".join(f", {name}={value}" for name, value in values.items() if value != defaults[name])

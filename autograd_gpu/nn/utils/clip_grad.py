@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Generator, Iterable
 
 from ..._core.dtypes import accumulator
 from ..._core.modes import no_grad
 from ..._core.tensor import Tensor
+from ..._ops.linalg.norms import vector_norm
 from ..._ops.shapes.joining import stack
 from ..._ops.tensors.creation import zeros
 
@@ -27,13 +27,7 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
 
 
 def _norm(tensor: Tensor, order: float) -> Tensor:
-    if order == 2 and not tensor.is_complex():
-        flat = tensor.reshape(-1).to(accumulator(tensor.dtype))
-        return (flat * flat).sum().sqrt()
-    sizes = tensor.abs().to(accumulator(tensor.dtype.to_real()))
-    if math.isinf(order):
-        return sizes.amax() if order > 0 else sizes.amin()
-    return (sizes**order).sum() ** (1 / order) if order else (sizes != 0).sum().to(sizes.dtype)
+    return vector_norm(tensor, order, dtype=accumulator(tensor.dtype))  # float16 would overflow
 
 
 @no_grad()
