@@ -1,0 +1,168 @@
+"""Datasets, samplers, collation, and the loader within one process."""
+
+import collections
+import itertools
+
+import numpy as np
+import pytest
+
+import autograd_gpu as torch
+from autograd_gpu.utils import data
+from support.checks import raises, same
+
+Pair = collections.namedtuple("Pair", "left right")
+
+
+class Stream(data.IterableDataset):
+    def __init__(self, count):
+        self.count = count
+
+    def __iter__(self):
+        return iter(range(self.count))
+
+    def __len__(self):
+        return self.count
+
+
+def lists(loader):
+    return [batch.tolist() for batch in loader]
+
+
+@pytest.mark.parametrize("dataset", [range(5), Stream(5)])
+def test_batches_and_their_count(dataset):
+    for drop_last, expected in ((False, [[0, 1], [2, 3], [4]]), (True, [[0, 1], [2, 3]])):
+        loader = data.DataLoader(dataset, 2, drop_last=drop_last)
+        assert lists(loader) == lists(loader) == expected
+        assert len(loader) == len(iter(loader)) == len(expected)
+    assert list(data.DataLoader(dataset, None)) == [0, 1, 2, 3, 4]
+
+
+def test_tensor_dataset_batches_as_its_samples_would(device):
+    dataset = data.TensorDataset(torch.randn(2, 6, device=device).T, torch.arange(6, device=device))
+    [batch] = data.DataLoader(dataset, batch_sampler=[[4, -1, 0]])
+    expected = data.default_collate([dataset[index] for index in (4, -1, 0)])
+    assert type(batch) is type(expected) is list
+    for actual, wanted in zip(batch, expected, strict=True):
+        same(actual, wanted)
+        assert (actual.device, actual.stride()) == (wanted.device, wanted.stride())
+    with raises("Size mismatch", AssertionError):
+        data.TensorDataset(torch.ones(2), torch.ones(3))
+
+
+@pytest.mark.cuda
+def test_pinned_batches():
+    [batch] = data.DataLoader([{"x": (1.5, "name")}], pin_memory=True)
+    assert batch["x"][0].is_pinned()
+    assert (batch["x"][0].tolist(), batch["x"][1]) == ([1.5], ["name"])
+
+
+def test_shuffles_differ_by_epoch_and_follow_the_seed():
+    def two_epochs(generator):
+        loader = data.DataLoader(range(20), 20, shuffle=True, generator=generator)
+        return lists(loader) + lists(loader)
+
+    first, second = two_epochs(torch.manual_seed(3))
+    assert first != second
+    assert sorted(first) == sorted(second) == list(range(20))
+    torch.manual_seed(3)
+    assert two_epochs(None) == [first, second] == two_epochs(torch.Generator().manual_seed(3))
+
+
+def test_samplers():
+    counts = collections.Counter(data.RandomSampler(range(4), num_samples=10))
+    assert sorted(counts.values()) == [2, 2, 3, 3]
+    endless = data.RandomSampler(range(3), replacement=True, num_samples=10**12)
+    assert set(itertools.islice(endless, 50)) == {0, 1, 2}
+    assert sorted(data.SubsetRandomSampler([7, 3, 5])) == [3, 5, 7]
+    drawn = collections.Counter(data.WeightedRandomSampler([1, 0, 9], 1000))
+    assert drawn.keys() == {0, 2}
+    assert 850 < drawn[2] < 950
+    assert sorted(data.WeightedRandomSampler([1, 0, 9], 2, replacement=False)) == [0, 2]
+
+
+def test_joining_and_splitting():
+    joined = data.Subset("abcd", [3, 0]) + data.Subset("", []) + data.Subset("xy", [0, 1])
+    assert [joined[index] for index in range(-4, 4)] == list("daxydaxy")
+    assert list(joined) == list("daxy")
+    assert list(Stream(2) + Stream(1)) == [0, 1, 0]
+    for lengths, expected in (([3, 7], [3, 7]), ([0.35, 0.35, 0.3], [4, 3, 3])):
+        parts = data.random_split(range(10), lengths)
+        assert list(map(len, parts)) == expected
+        assert sorted(itertools.chain(*parts)) == list(range(10))
+    with raises("Sum of input lengths", ValueError):
+        data.random_split(range(10), [3, 3])
+
+
+def test_batched_reads_pass_through_a_subset_but_not_round_its_subclass():
+    class Bulk(data.Dataset):
+        def __getitems__(self, indices):
+            return [10 * index for index in indices]
+
+    class Negated(data.Subset):
+        def __getitem__(self, index):
+            return -super().__getitem__(index)
+
+    assert lists(data.DataLoader(data.Subset(Bulk(), [2, 1]), 2)) == [[20, 10]]
+    assert lists(data.DataLoader(Negated(range(3), [2, 1]), 2)) == [[-2, -1]]
+
+
+def test_collation_keeps_structure_and_dtypes():
+    def sample(n):
+        return {
+            "pair": Pair(n, n / 2),
+            "rest": (np.full(2, n, np.int16), np.float32(n), "s", n > 1),
+        }
+
+    batch = data.default_collate([sample(1), sample(2)])
+    arrays, scalars, strings, flags = batch["rest"]
+    tensors = batch["pair"].left, batch["pair"].right, arrays, scalars, flags
+    assert [each.tolist() for each in tensors] == [
+        [1, 2],
+        [0.5, 1],
+        [[1, 1], [2, 2]],
+        [1, 2],
+        [False, True],
+    ]
+    assert [each.dtype for each in tensors] == [
+        torch.int64,
+        torch.float64,
+        torch.int16,
+        torch.float32,
+        torch.bool,
+    ]
+    assert strings == ("s", "s")
+    converted = data.default_convert(sample(3))
+    assert converted["pair"] == Pair(3, 1.5)
+    assert converted["rest"][0].dtype is torch.int16
+    with raises("equal size"):
+        data.default_collate([[1], [1, 2]])
+    with raises("NoneType", TypeError):
+        data.default_collate([None])
+
+
+def test_a_stray_stop_iteration_does_not_end_the_pass():
+    with raises("raised StopIteration"):
+        list(data.DataLoader(range(3), collate_fn=lambda batch: next(iter(()))))
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [
+        ({"batch_size": 0}, "positive integer"),
+        ({"shuffle": True, "sampler": [0]}, "mutually exclusive with shuffle"),
+        ({"batch_sampler": [[0]], "batch_size": 2}, "mutually exclusive with batch_size"),
+        ({"batch_size": None, "drop_last": True}, "mutually exclusive with drop_last"),
+        ({"num_workers": -1}, "non-negative"),
+        ({"persistent_workers": True}, "needs num_workers > 0"),
+        ({"num_workers": 1, "prefetch_factor": 0}, "should be positive"),
+        ({"dataset": Stream(1), "shuffle": True}, "expected unspecified shuffle"),
+    ],
+)
+def test_options_that_conflict(options, phrase):
+    with raises(phrase, ValueError):
+        data.DataLoader(**{"dataset": range(3)} | options)
+
+
+def test_options_that_are_fixed():
+    with raises("should not be set after DataLoader is initialized", ValueError):
+        data.DataLoader(range(3)).batch_size = 2

@@ -1,0 +1,197 @@
+"""The loader's worker processes."""
+
+import multiprocessing
+import os
+import random
+import time
+
+import numpy as np
+import pytest
+
+import autograd_gpu as torch
+from autograd_gpu.utils import data
+from support.checks import no_gc, raises, same
+from support.machine import run_python, run_script
+
+# These datasets are closures, which only a fork can hand to a worker.
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+
+
+class Computed(data.Dataset):
+    def __init__(self, function, count):
+        self.function, self.count = function, count
+
+    def __getitem__(self, index):
+        return self.function(index)
+
+    def __len__(self):
+        return self.count
+
+
+def loader_of(function, count, batch_size=None, **options):
+    options = {"num_workers": 2, "multiprocessing_context": "fork"} | options
+    return data.DataLoader(Computed(function, count), batch_size, **options)
+
+
+@pytest.fixture(autouse=True)
+def _no_worker_is_left():
+    yield
+    assert not multiprocessing.active_children()
+
+
+def test_batches_are_those_of_a_loader_without_workers():
+    values = torch.randn(10, 50_000)
+
+    def sample(index):
+        return values[index], values[index, :6:2].bfloat16(), values[index, :0], index
+
+    def run(**options):
+        torch.manual_seed(1)
+        return list(loader_of(sample, 10, 3, shuffle=True, **options))
+
+    for actual, expected in zip(
+        run(), run(num_workers=0, multiprocessing_context=None), strict=True
+    ):
+        for got, wanted in zip(actual, expected, strict=True):
+            same(got.mul_(2), wanted * 2)
+            assert got.dtype is wanted.dtype
+
+
+def test_order_survives_a_slow_batch_unless_it_is_waived():
+    released = multiprocessing.get_context("fork").Event()
+
+    def sample(index):
+        if index == 0:
+            released.wait(30)
+        return index
+
+    batches = iter(loader_of(sample, 6, in_order=False))
+    early = [next(batches), next(batches)]
+    released.set()
+    assert early == [1, 3]
+    assert sorted([*early, *batches]) == list(range(6))
+    assert list(loader_of(lambda index: time.sleep(0.1 * (index == 0)) or index, 6)) == list(
+        range(6)
+    )
+
+
+def test_workers_read_ahead():
+    fetched = multiprocessing.get_context("fork").Semaphore(0)
+    batches = iter(loader_of(lambda index: fetched.release(), 99, prefetch_factor=3))
+    assert all(fetched.acquire(timeout=30) for _ in range(6))
+    assert not fetched.acquire(timeout=0.05)
+    assert len(list(batches)) == 99
+
+
+def test_workers_share_out_a_stream():
+    class Sharded(data.IterableDataset):
+        def __iter__(self):
+            info = data.get_worker_info()
+            assert (info.dataset, info.num_workers) == (self, 2)
+            return iter(range(self.start, self.start + 3 + 4 * info.id))
+
+    def initialize(worker):
+        data.get_worker_info().dataset.start = 10 * worker
+
+    loader = data.DataLoader(
+        Sharded(),
+        2,
+        num_workers=2,
+        worker_init_fn=initialize,
+        persistent_workers=True,
+        multiprocessing_context="fork",
+    )
+    for _ in range(2):
+        assert [each.tolist() for each in loader] == [
+            [0, 1],
+            [10, 11],
+            [2],
+            [12, 13],
+            [14, 15],
+            [16],
+        ]
+    assert data.get_worker_info() is None
+
+
+def test_each_worker_and_epoch_has_its_own_repeatable_random_numbers():
+    loader = loader_of(lambda _: (torch.rand(()).item(), np.random.rand(), random.random()), 2)
+    torch.manual_seed(5)
+    first, second = list(loader), list(loader)
+    assert len(set(np.ravel([first, second]))) == 12
+    torch.manual_seed(5)
+    assert list(loader) == first
+
+
+def test_persistent_workers_drop_an_abandoned_pass():
+    loader = loader_of(lambda index: (index, os.getpid()), 9, persistent_workers=True)
+    first = next(iter(loader))
+    batches = list(loader)
+    assert [index for index, _ in batches] == list(range(9))
+    assert batches[0] == first
+
+
+def test_an_error_reaches_the_caller_in_its_turn():
+    batches = iter(loader_of(lambda index: 6 // (index - 1), 3))
+    assert next(batches) == -6
+    with raises("Caught ZeroDivisionError in DataLoader worker process 1", ZeroDivisionError):
+        next(batches)
+    assert list(batches) == [6]
+
+
+def test_failures_that_cannot_be_pickled_or_come_before_any_batch():
+    class Local(Exception):
+        pass
+
+    def fail(_):
+        raise Local("the reason")
+
+    for loader in (loader_of(fail, 1), loader_of(int, 1, worker_init_fn=fail)):
+        with raises("Local: the reason"):
+            list(loader)
+    with pytest.raises(TypeError, match="pickle"):
+        list(loader_of(lambda _: (each for each in ()), 1))
+
+
+def test_a_dead_worker_is_reported():
+    batches = iter(loader_of(lambda _: os._exit(7), 1))
+    for _ in range(2):
+        with raises("exited unexpectedly with exit code 7"):
+            next(batches)
+
+
+def test_a_stuck_worker_times_out():
+    with raises("timed out after 0.05 seconds"):
+        list(loader_of(lambda _: time.sleep(60), 1, timeout=0.05))
+
+
+def test_leaving_the_loop_ends_the_workers():
+    with no_gc():
+        for _ in loader_of(lambda _: torch.zeros(10**6), 99):
+            assert len(multiprocessing.active_children()) == 2
+            break
+        assert not multiprocessing.active_children()
+
+
+def test_spawned_workers_and_an_exit_in_mid_pass(tmp_path):
+    source = """
+        import autograd_gpu as torch
+
+        if __name__ == "__main__":
+            dataset = torch.utils.data.TensorDataset(torch.arange(99))
+            options = {"num_workers": 1, "multiprocessing_context": "spawn"}
+            loader = torch.utils.data.DataLoader(dataset, 2, **options)
+            batches = iter(loader)
+            print(next(batches))
+    """
+    assert run_script(tmp_path, source) == "[tensor([0, 1])]\n"
+
+
+def test_workers_do_not_outlive_a_killed_program():
+    source = (
+        "import os, time, autograd_gpu as torch\n"
+        "batches = iter(torch.utils.data.DataLoader("
+        "[999] * 4, None, num_workers=2, collate_fn=time.sleep, multiprocessing_context='fork'))\n"
+        "os.kill(os.getpid(), 9)"
+    )
+    # The workers hold the output pipes, so this returns only when they have gone too.
+    assert run_python("-c", source, timeout=60).returncode == -9
