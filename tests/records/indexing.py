@@ -284,7 +284,7 @@ RECORDS = [
         [
             (T(2, 3, 2, shaped=with_zeros, grad=False),),
             (MASK, {"as_tuple": True}),
-            (ZERO + 1,),
+            (np.array(1),),
             (NOTHING,),
         ],
         dtypes=EVERY,

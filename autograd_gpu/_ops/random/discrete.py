@@ -64,7 +64,10 @@ def randint(
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Integers from ``low`` up to but not including ``high``; by default from 0."""
+    """Integers from ``low`` up to but not including ``high``; by default from 0.
+
+    Each is 64 random bits modulo the range, so it is biased by at most ``range / 2**64``.
+    """
     if isinstance(high, Sequence):
         low, high, size = 0, low, high
     elif high is None:
