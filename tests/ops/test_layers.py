@@ -12,7 +12,19 @@ from support.checks import raises, same
 
 @pytest.mark.parametrize(
     "name",
-    ["relu", "relu6", "leaky_relu", "hardtanh", "hardsigmoid", "hardswish", "elu", "selu", "celu", "silu", "mish"],
+    [
+        "relu",
+        "relu6",
+        "leaky_relu",
+        "hardtanh",
+        "hardsigmoid",
+        "hardswish",
+        "elu",
+        "selu",
+        "celu",
+        "silu",
+        "mish",
+    ],
 )
 def test_activations_in_place(name):
     x, function = torch.linspace(-7, 7, 12, requires_grad=True), getattr(F, name)
@@ -110,7 +122,9 @@ def test_a_weighted_mean_divides_by_the_weights():
 
 def test_certain_and_wrong_probabilities_cost_a_hundred(device):
     x = torch.tensor([0.0, 1, 0, 1], device=device, requires_grad=True)
-    losses = F.binary_cross_entropy(x, torch.tensor([1.0, 0, 0, 1], device=device), reduction="none")
+    losses = F.binary_cross_entropy(
+        x, torch.tensor([1.0, 0, 0, 1], device=device), reduction="none"
+    )
     same(losses, [100, 100, 0, 0])
     losses.sum().backward()
     same(x.grad, [-1e12, 1e12, 0, 0], rtol=1e-6)
@@ -130,7 +144,11 @@ def test_zero_vectors_have_no_direction_even_in_float16():
 def test_autocast_computes_losses_in_float32(device):
     x = torch.full((2, 2), 0.5, dtype=torch.bfloat16, device=device)
     with torch.autocast(device, torch.bfloat16):
-        losses = F.mse_loss(x, x), F.binary_cross_entropy_with_logits(x, x), F.nll_loss(x, x[0].long())
+        losses = (
+            F.mse_loss(x, x),
+            F.binary_cross_entropy_with_logits(x, x),
+            F.nll_loss(x, x[0].long()),
+        )
     assert {each.dtype for each in losses} == {torch.float32}
 
 

@@ -14,7 +14,18 @@ BOUNDED_SLOPES = {
     **{name: getattr(torch, name) for name in ("tanh", "sigmoid", "atan", "asinh", "erf", "erfc")},
     **{
         name: getattr(F, name)
-        for name in ("elu", "selu", "celu", "softplus", "logsigmoid", "mish", "silu", "gelu", "softsign", "hardswish")
+        for name in (
+            "elu",
+            "selu",
+            "celu",
+            "softplus",
+            "logsigmoid",
+            "mish",
+            "silu",
+            "gelu",
+            "softsign",
+            "hardswish",
+        )
     },
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
     "acosh": lambda x: x.abs().acosh(),
@@ -23,7 +34,9 @@ BOUNDED_SLOPES = {
     "logaddexp": lambda x: x.logaddexp(x.flip(0)),
     "logit": lambda x: x.logit(0.1),
     "huber_loss": lambda x: F.huber_loss(x, torch.zeros_like(x), "none"),
-    "with_logits": lambda x: F.binary_cross_entropy_with_logits(x, torch.full_like(x, 0.25), reduction="none"),
+    "with_logits": lambda x: F.binary_cross_entropy_with_logits(
+        x, torch.full_like(x, 0.25), reduction="none"
+    ),
 }
 
 
@@ -48,7 +61,10 @@ def test_far_from_zero_float32_stays_finite_and_close_to_float64(name):
 
 def test_small_tails_keep_their_digits(device):
     x, tail = torch.tensor([-50.0], device=device), math.exp(-50)
-    for function in F.softplus, lambda x: F.binary_cross_entropy_with_logits(x, x * 0, reduction="none"):
+    for function in (
+        F.softplus,
+        lambda x: F.binary_cross_entropy_with_logits(x, x * 0, reduction="none"),
+    ):
         same(function(x), [tail], rtol=1e-5, atol=0)
     same(F.logsigmoid(-x), [-tail], rtol=1e-5, atol=0)
 
@@ -94,17 +110,29 @@ def test_lerp_is_exact_at_both_ends(device):
 def test_shift_operators():
     x = torch.tensor([1, 3])
     assert [(x << 2).tolist(), (1 << x).tolist(), (x >> 1).tolist(), (-16 >> x).tolist()] == [
-        [4, 12], [2, 8], [0, 1], [-8, -2],
+        [4, 12],
+        [2, 8],
+        [0, 1],
+        [-8, -2],
     ]
 
 
 @pytest.mark.parametrize(
     ("alias", "name"),
     [
-        *zip(("clip", "absolute", "negative", "fix"), ("clamp", "abs", "neg", "trunc"), strict=True),
+        *zip(
+            ("clip", "absolute", "negative", "fix"), ("clamp", "abs", "neg", "trunc"), strict=True
+        ),
         *((long, long[:3]) for long in ("subtract", "multiply", "divide")),
-        *((f"arc{each}", f"a{each}") for each in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")),
-        *zip(("greater", "greater_equal", "less", "less_equal", "not_equal"), ("gt", "ge", "lt", "le", "ne"), strict=True),
+        *(
+            (f"arc{each}", f"a{each}")
+            for each in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+        ),
+        *zip(
+            ("greater", "greater_equal", "less", "less_equal", "not_equal"),
+            ("gt", "ge", "lt", "le", "ne"),
+            strict=True,
+        ),
     ],
 )
 def test_aliases(alias, name):

@@ -8,7 +8,13 @@ import pytest
 
 import autograd_gpu as torch
 from support.checks import raises, same
-from support.promotion import BINARY, SHORT_NAMES, UNARY, assert_same_special_values, on_special_values
+from support.promotion import (
+    BINARY,
+    SHORT_NAMES,
+    UNARY,
+    assert_same_special_values,
+    on_special_values,
+)
 
 inf, nan = math.inf, math.nan
 DTYPES = {short: getattr(torch, name) for short, name in SHORT_NAMES.items()}
@@ -45,19 +51,37 @@ def test_tensors_of_one_rank_follow_the_table(shape):
 @pytest.mark.parametrize(
     ("tensor", "number", "expected"),
     [
-        ("b", True, "b"), ("b", 2, "i64"), ("u8", 2, "u8"), ("i32", 2.0, "f32"), ("f16", 2.0, "f16"),
-        ("bf", np.float64(2), "bf"), ("i8", np.int64(2), "i8"), ("i64", 2j, "c64"), ("f64", 2j, "c128"),
+        ("b", True, "b"),
+        ("b", 2, "i64"),
+        ("u8", 2, "u8"),
+        ("i32", 2.0, "f32"),
+        ("f16", 2.0, "f16"),
+        ("bf", np.float64(2), "bf"),
+        ("i8", np.int64(2), "i8"),
+        ("i64", 2j, "c64"),
+        ("f64", 2j, "c128"),
     ],
 )
 def test_a_number_counts_only_by_its_kind(tensor, number, expected):
     for shape in (2,), ():
         x = ones(tensor, shape)
-        assert (x * number).dtype is (number * x).dtype is torch.result_type(x, number) is DTYPES[expected]
+        assert (
+            (x * number).dtype
+            is (number * x).dtype
+            is torch.result_type(x, number)
+            is DTYPES[expected]
+        )
 
 
 @pytest.mark.parametrize(
     ("tensor", "scalar", "expected"),
-    [("f16", "f64", "f16"), ("u8", "i64", "u8"), ("i64", "f64", "f64"), ("b", "i8", "i8"), ("f32", "c128", "c64")],
+    [
+        ("f16", "f64", "f16"),
+        ("u8", "i64", "u8"),
+        ("i64", "f64", "f64"),
+        ("b", "i8", "i8"),
+        ("f32", "c128", "c64"),
+    ],
 )
 def test_a_0d_tensor_counts_only_if_its_kind_is_higher(tensor, scalar, expected, device):
     result = ones(tensor, device=device) * ones(scalar, (), device)
@@ -69,7 +93,9 @@ def test_integers_become_the_default_float_type():
     x = torch.tensor([1, 4])
     for default in torch.float32, torch.float64:
         torch.set_default_dtype(default)
-        assert {each.dtype for each in (x / x, x * 0.5, x.sqrt(), x.atan2(x), x.clamp(0.5))} == {default}
+        assert {each.dtype for each in (x / x, x * 0.5, x.sqrt(), x.atan2(x), x.clamp(0.5))} == {
+            default
+        }
 
 
 def test_settings_do_not_promote_integers():
@@ -86,7 +112,15 @@ def test_a_number_is_not_rounded_to_half_precision(device):
 def test_large_integers_stay_exact(device):
     big = 2**62 + 1
     x = torch.tensor([big], device=device)
-    results = x.round(), x.floor(), x // 1, x.div(1, rounding_mode="trunc"), x.abs(), x.clamp(0), x**1
+    results = (
+        x.round(),
+        x.floor(),
+        x // 1,
+        x.div(1, rounding_mode="trunc"),
+        x.abs(),
+        x.clamp(0),
+        x**1,
+    )
     assert [each.item() for each in results] == [big] * len(results)
 
 
@@ -128,7 +162,13 @@ def test_other_cpu_tensors_do_not_mix_with_cuda_tensors():
 
 @pytest.mark.parametrize(
     "divide",
-    [operator.floordiv, operator.ifloordiv, operator.mod, torch.fmod, lambda a, b: a.div(b, rounding_mode="trunc")],
+    [
+        operator.floordiv,
+        operator.ifloordiv,
+        operator.mod,
+        torch.fmod,
+        lambda a, b: a.div(b, rounding_mode="trunc"),
+    ],
 )
 def test_integer_division_by_zero_raises_on_the_cpu(divide):
     for zero in 0, torch.tensor([1, 0]):
@@ -141,14 +181,31 @@ def test_integer_division_by_zero_raises_on_the_cpu(divide):
 @pytest.mark.parametrize(
     ("name", "operands", "expected"),
     [
-        ("div", (1, -0.0), -inf), ("div", (0, 0), nan), ("neg", (0,), -0.0), ("abs", (-0.0,), 0.0),
-        ("floor_divide", (-1, -2), 0.0), ("floor_divide", (-1, inf), -1), ("remainder", (-1, inf), inf),
-        ("pow", (nan, 0), 1), ("pow", (-2, 0.5), nan), ("atan2", (-0.0, -1), -math.pi),
-        ("copysign", (2, -0.0), -2), ("maximum", (1, nan), nan), ("fmax", (1, nan), 1),
-        ("clamp_min", (nan, 0), nan), ("sign", (nan,), 0.0), ("ceil", (-0.5,), -0.0),
-        ("round", (-0.5,), -0.0), ("xlogy", (0, 0), 0.0), ("xlogy", (0, nan), nan),
-        ("logaddexp", (-inf, -inf), -inf), ("hypot", (inf, nan), inf), ("sigmoid", (-inf,), 0.0),
-        ("lgamma", (-inf,), inf), ("digamma", (-0.0,), inf), ("digamma", (-1,), nan),
+        ("div", (1, -0.0), -inf),
+        ("div", (0, 0), nan),
+        ("neg", (0,), -0.0),
+        ("abs", (-0.0,), 0.0),
+        ("floor_divide", (-1, -2), 0.0),
+        ("floor_divide", (-1, inf), -1),
+        ("remainder", (-1, inf), inf),
+        ("pow", (nan, 0), 1),
+        ("pow", (-2, 0.5), nan),
+        ("atan2", (-0.0, -1), -math.pi),
+        ("copysign", (2, -0.0), -2),
+        ("maximum", (1, nan), nan),
+        ("fmax", (1, nan), 1),
+        ("clamp_min", (nan, 0), nan),
+        ("sign", (nan,), 0.0),
+        ("ceil", (-0.5,), -0.0),
+        ("round", (-0.5,), -0.0),
+        ("xlogy", (0, 0), 0.0),
+        ("xlogy", (0, nan), nan),
+        ("logaddexp", (-inf, -inf), -inf),
+        ("hypot", (inf, nan), inf),
+        ("sigmoid", (-inf,), 0.0),
+        ("lgamma", (-inf,), inf),
+        ("digamma", (-0.0,), inf),
+        ("digamma", (-1,), nan),
     ],
 )
 def test_special_values(name, operands, expected):

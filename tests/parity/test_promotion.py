@@ -7,7 +7,13 @@ import pytest
 import torch as pytorch
 
 import autograd_gpu
-from support.promotion import BINARY, SHORT_NAMES, UNARY, assert_same_special_values, on_special_values
+from support.promotion import (
+    BINARY,
+    SHORT_NAMES,
+    UNARY,
+    assert_same_special_values,
+    on_special_values,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 DTYPES = list(SHORT_NAMES.values())
@@ -55,7 +61,17 @@ def test_special_values(name):
 @pytest.mark.parametrize(
     "name",
     [
-        *("relu", "relu6", "leaky_relu", "hardtanh", "hardsigmoid", "hardswish", "elu", "selu", "celu"),
+        *(
+            "relu",
+            "relu6",
+            "leaky_relu",
+            "hardtanh",
+            "hardsigmoid",
+            "hardswish",
+            "elu",
+            "selu",
+            "celu",
+        ),
         *("softplus", "logsigmoid", "mish", "softsign", "silu", "gelu"),
     ],
 )

@@ -60,7 +60,14 @@ RECORDS = [
     ),
     _activation("hardsigmoid", _hardsigmoid, dtypes=FLOATS[1:]),
     # PyTorch's gradient uses a sixth that is rounded to float32.
-    Op("nn.functional.hardsigmoid", _hardsigmoid, unary_samples(**BROAD), ("float64",), variant="double", slack=40),
+    Op(
+        "nn.functional.hardsigmoid",
+        _hardsigmoid,
+        unary_samples(**BROAD),
+        ("float64",),
+        variant="double",
+        slack=40,
+    ),
     _activation("hardswish", lambda x: x * _hardsigmoid(x)),
     _activation("elu", _elu, {"alpha": 0.5}),
     _activation("selu", lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772), dtypes=WIDE),

@@ -14,7 +14,20 @@ SPECIAL_VALUES = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.0, -2.0, math.inf, -math.in
 UNARY = [
     *("neg", "abs", "sign", "signbit", "angle", "sqrt", "rsqrt", "reciprocal", "square"),
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sigmoid", "logit"),
-    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *(
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "atanh",
+    ),
     *("floor", "ceil", "trunc", "round", "frac", "erf", "erfc", "erfinv", "lgamma", "digamma"),
     *("nan_to_num", "isnan", "isinf", "isfinite", "logical_not"),
 ]

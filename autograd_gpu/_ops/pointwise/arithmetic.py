@@ -182,7 +182,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
 
 
 @pointwise(
-    kinds=NUMERIC,
+    kinds=ALL_KINDS,
     # Both are zero, not NaN, where the power is constant in that input.
     input=lambda grad, input, exponent: np.where(
         exponent == 0, 0, grad * exponent * input ** np.where(exponent == 0, 0, exponent - 1)
