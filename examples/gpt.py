@@ -44,7 +44,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attention(x)
-        return x + self.mlp(x)
+        x = x + self.mlp(x)
+        return x
 
 
 class GPT(nn.Module):

@@ -27,23 +27,22 @@ def _run(library: str, workload: str, device: str, threads: int, seconds: float)
     return json.loads(subprocess.check_output(command, env=os.environ | limits))
 
 
-def compare(
-    workload: str, device: str, threads: int, rounds: int, seconds: float
-) -> dict[str, Any]:
+def compare(workload: str, threads: int, options: argparse.Namespace) -> dict[str, Any]:
     """The libraries take turns, each time in a new process, so that both meet the same noise."""
+    libraries, device, seconds = options.libraries, options.device, options.seconds
     runs = [
-        [_run(name, workload, device, threads, seconds) for name in LIBRARIES]
-        for _ in range(rounds)
+        [_run(name, workload, device, threads, seconds) for name in libraries]
+        for _ in range(options.rounds)
     ]
     ours, theirs = runs[0][0]["losses"], runs[0][-1]["losses"]
     if not all(math.isclose(a, b, rel_tol=1e-4) for a, b in zip(ours, theirs, strict=True)):
         raise RuntimeError(f"{workload}: the losses differ: {ours} here, {theirs} in PyTorch")
     row: dict[str, Any] = {"workload": workload, "device": device, "threads": threads}
-    for column, name in enumerate(LIBRARIES):
+    for column, name in enumerate(libraries):
         row[f"{name}_ms"] = round(
             1e3 * statistics.median(run[column]["seconds"] for run in runs), 3
         )
-    if len(LIBRARIES) == 2:
+    if len(libraries) == 2:
         ratios = [first["seconds"] / second["seconds"] for first, second in runs]
         row |= {
             "ratio": round(statistics.median(ratios), 2),
@@ -68,6 +67,7 @@ def machine() -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=7)
@@ -78,7 +78,7 @@ def main() -> None:
     report: dict[str, Any] = {"machine": machine(), "steps": []}
     for workload in options.workloads:
         for threads in options.threads:
-            row = compare(workload, options.device, threads, options.rounds, options.seconds)
+            row = compare(workload, threads, options)
             report["steps"].append(row)
             print("  ".join(f"{key} {value}" for key, value in row.items()), flush=True)
     if not options.steps_only:

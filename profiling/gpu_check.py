@@ -26,7 +26,8 @@ DESCRIBE = """
 import json, cupy, numpy, autograd_gpu as torch
 names = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
 print(json.dumps({"gpus": names, "capability": torch.cuda.get_device_capability(),
-    "driver": cupy.cuda.runtime.driverGetVersion(), "cupy": cupy.__version__, "numpy": numpy.__version__}))
+    "driver": cupy.cuda.runtime.driverGetVersion(),
+    "cupy": cupy.__version__, "numpy": numpy.__version__}))
 """
 
 

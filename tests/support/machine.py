@@ -25,21 +25,17 @@ def python_command(*args, gpu=False):
     return [sys.executable, *simulator, *map(str, args)]
 
 
-def environment(**extra):
-    paths = [str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")]
-    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | extra
-
-
-def run_python(*args, gpu=False, env=None, cwd=None, timeout=240):
+def run_python(*args, gpu=False, env=None, paths=(), cwd=None, timeout=240):
     """Run Python on this checkout. With ``gpu`` it sees GPUs, real or simulated."""
+    search = [*paths, ROOT, ROOT / "tests", os.environ.get("PYTHONPATH")]
+    env = (
+        os.environ
+        | {"PYTHONPATH": os.pathsep.join(str(each) for each in search if each)}
+        | (env or {})
+    )
     command = python_command(*args, gpu=gpu)
     return subprocess.run(
-        command,
-        env=environment(**env or {}),
-        cwd=cwd,
-        timeout=timeout,
-        capture_output=True,
-        text=True,
+        command, env=env, cwd=cwd, timeout=timeout, capture_output=True, text=True
     )
 
 

@@ -1,0 +1,119 @@
+"""A recomputation repeats its forward's random numbers and autocast, and saves memory."""
+
+import contextlib
+
+import pytest
+
+import autograd_gpu as torch
+from autograd_gpu.utils.checkpoint import checkpoint, checkpoint_sequential
+from profiling.footprint import checkpoint_saving
+from support.checks import raises, same
+
+both_variants = pytest.mark.parametrize("reentrant", [False, True])
+
+
+def directly(function, *args, use_reentrant):
+    return function(*args)
+
+
+@both_variants
+@pytest.mark.parametrize("inner_reentrant", [False, True])
+def test_nested_regions_draw_as_if_there_were_none(device, reentrant, inner_reentrant):
+    def run(call):
+        own = torch.Generator(device).manual_seed(5)
+
+        def inner(x):
+            return x * torch.rand(4, device=device, generator=own) * torch.rand(4).to(device)
+
+        def outer(x):
+            return call(
+                inner, x * torch.rand_like(x), use_reentrant=inner_reentrant
+            ) * torch.rand_like(x)
+
+        torch.manual_seed(3)
+        x = torch.ones(4, device=device, requires_grad=True)
+        loss = call(outer, x, use_reentrant=reentrant).sum()
+        between = torch.rand_like(x)
+        loss.backward()
+        return torch.stack([x.grad, between, torch.rand_like(x)])
+
+    same(run(checkpoint), run(directly), rtol=1e-6)
+
+
+@both_variants
+def test_a_region_that_seeds_does_not_seed_again_in_backward(reentrant):
+    def region(x):
+        torch.manual_seed(7)
+        return x * torch.rand_like(x)
+
+    x = torch.ones(4, requires_grad=True)
+    y = checkpoint(region, x, use_reentrant=reentrant)
+    torch.rand(1)
+    state = torch.get_rng_state()
+    y.sum().backward()
+    same(x.grad, y)
+    same(torch.get_rng_state(), state)
+
+
+@both_variants
+@pytest.mark.parametrize("in_forward", [False, True])
+def test_autocast_is_as_it_was_in_the_forward(device, reentrant, in_forward):
+    x, seen = torch.ones(2, 2, device=device, requires_grad=True), []
+
+    def region(x):
+        seen.append(torch.is_autocast_enabled(device))
+        return (x @ x).sin()
+
+    with torch.autocast(device, enabled=in_forward):
+        loss = checkpoint(region, x, use_reentrant=reentrant).float().sum()
+    with torch.autocast(device, enabled=not in_forward):
+        loss.backward()
+    assert seen == [in_forward] * 2
+
+
+def test_context_fn_wraps_each_run():
+    log = []
+
+    @contextlib.contextmanager
+    def noting(name):
+        log.append(name)
+        yield
+
+    x = torch.ones(1, requires_grad=True)
+    y = checkpoint(
+        torch.sin, x, use_reentrant=False, context_fn=lambda: (noting("forward"), noting("again"))
+    )
+    assert log == ["forward"]
+    y.backward()
+    assert log == ["forward", "again"]
+
+
+def test_a_change_to_a_saved_tensor_inside_the_region_is_caught():
+    def careless(x):
+        return x.exp().add_(1).sin()
+
+    with raises("modified by an inplace operation"):
+        checkpoint(careless, torch.ones(1, requires_grad=True), use_reentrant=False).backward()
+
+
+def test_debug_points_at_the_first_difference():
+    steps = iter([lambda x: x.cos().flip(0).sin(), lambda x: x.cos()[:1].sin()])
+    y = checkpoint(
+        lambda x: next(steps)(x), torch.ones(2, requires_grad=True), use_reentrant=False, debug=True
+    )
+    with raises("first difference is op 1: flip(float32[2] on cpu, (0,)) in the forward, slice("):
+        y.sum().backward()
+
+
+@both_variants
+def test_sequential_recomputes_all_but_the_last_segment(reentrant):
+    calls = []
+    steps = [lambda x, number=number: calls.append(number) or x.sin() for number in range(5)]
+    checkpoint_sequential(steps, 2, torch.ones(1, requires_grad=True), reentrant).backward()
+    assert calls == [0, 1, 2, 3, 4, 0, 1]
+    with raises("segments", ValueError):
+        checkpoint_sequential(steps, 6, torch.ones(1), reentrant)
+
+
+def test_checkpointing_twelve_blocks_cuts_peak_memory_five_times():
+    assert checkpoint_saving() >= 5

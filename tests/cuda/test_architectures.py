@@ -1,0 +1,75 @@
+"""Every kernel compiles for each generation of GPU that we support."""
+
+import collections
+import re
+
+import pytest
+from cuda.bindings import nvrtc
+
+import autograd_gpu as torch
+from autograd_gpu._backends.cuda import sources
+from autograd_gpu._backends.cuda.launcher import Kernel
+from records import all_records
+from records.schema import FLOATS, as_tensors
+from support.compare import backward_through
+
+pytestmark = pytest.mark.cuda
+
+
+def run_what_no_record_reaches():
+    for dtype in (torch.float32, torch.bfloat16):
+        weight = torch.randn(64, 256, dtype=dtype, device="cuda", requires_grad=True)
+        torch.nn.functional.dropout(weight).cumsum(1).sum().backward()
+        torch.optim.AdamW([weight]).step()
+
+
+def kernels_in_use(monkeypatch):
+    """One instance of each kernel, and one more in bfloat16, whose code depends on the GPU."""
+    found, launch = {}, Kernel.__call__
+
+    def noting(kernel, *args, **options):
+        found.setdefault((kernel.name, "bfloat16" in kernel.expression), kernel)
+        launch(kernel, *args, **options)
+
+    monkeypatch.setattr(Kernel, "__call__", noting)
+    for op in all_records():
+        for sample in op.samples:
+            dtype = op.dtypes[0]
+            args, kwargs, tensors = as_tensors(
+                sample, dtype, torch, "cuda", requires_grad=dtype in FLOATS
+            )
+            backward_through(torch, op.bound(torch)(*args, **kwargs), tensors, create_graph=False)
+    run_what_no_record_reaches()
+    return list(found.values())
+
+
+def compile_for(architecture, source, expressions):
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
+    for expression in expressions:
+        nvrtc.nvrtcAddNameExpression(program, expression.encode())
+    (status,) = nvrtc.nvrtcCompileProgram(
+        program, 2, [f"-arch={architecture}".encode(), b"-std=c++17"]
+    )
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    _, size = nvrtc.nvrtcGetCUBINSize(program)
+    nvrtc.nvrtcDestroyProgram(program)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    assert size > 0
+
+
+def test_every_kernel_compiles_for_sm_75_80_and_90(monkeypatch):
+    kernels = kernels_in_use(monkeypatch)
+    text = "".join(path.read_text() for path in sources.FOLDER.glob("*.cu"))
+    written = set(re.findall(r"__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s*)?(\w+)", text))
+    assert written - {kernel.name for kernel in kernels} == set()
+
+    # A few large programs compile much faster than many small ones.
+    generated = [kernel._source for kernel in kernels if kernel.name not in written]
+    programs = collections.defaultdict(list, {sources.expand("\n".join(generated)): []})
+    for kernel in kernels:
+        if kernel.name in written:
+            programs[kernel.source].append(kernel.expression)
+    for architecture in ("sm_75", "sm_80", "sm_90"):
+        for source, expressions in programs.items():
+            compile_for(architecture, source, expressions)

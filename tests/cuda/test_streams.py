@@ -1,0 +1,128 @@
+"""Streams and events. The simulator runs work as late as it may, so a missing wait gives wrong data."""
+
+import threading
+
+import cupy
+import pytest
+
+import autograd_gpu as torch
+from support.checks import raises, same
+from support.graphs import tap
+
+pytestmark = pytest.mark.cuda
+
+
+def on_side_stream(stream, function, x):
+    """What a careful user writes. Backward must then get it right with no help."""
+    main = torch.cuda.current_stream(x.device)
+    stream.wait_stream(main)
+    with torch.cuda.stream(stream):
+        y = function(x)
+    main.wait_stream(stream)
+    x.record_stream(stream)
+    y.record_stream(main)
+    return y
+
+
+def test_the_current_stream_is_cupys_own():
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        assert cupy.cuda.get_current_stream().ptr == stream.cuda_stream
+    with cupy.cuda.Stream() as theirs:
+        assert torch.cuda.current_stream().cuda_stream == theirs.ptr
+    assert torch.cuda.current_stream() == torch.cuda.default_stream() != stream
+
+
+@pytest.mark.two_gpus
+def test_blocks_restore_the_device_and_the_stream():
+    stream = torch.cuda.Stream(1)
+    with pytest.raises(KeyError), stream:
+        assert (torch.cuda.current_device(), torch.cuda.current_stream()) == (1, stream)
+        assert torch.ones(1, device="cuda").device == torch.device("cuda:1")
+        with torch.cuda.device(0):
+            assert torch.cuda.current_stream() == torch.cuda.default_stream(0)
+        raise KeyError
+    assert (torch.cuda.current_device(), torch.cuda.current_stream(1)) == (
+        0,
+        torch.cuda.default_stream(1),
+    )
+
+
+@pytest.mark.parametrize("threads", [True, False])
+def test_a_node_runs_on_its_forwards_stream_and_the_caller_waits(threads):
+    x, seen = torch.full((64,), 2.0, device="cuda", requires_grad=True), []
+    streams = [torch.cuda.Stream() for _ in range(3)]
+
+    def branch(t):
+        return tap(t * t, lambda: seen.append(torch.cuda.current_stream()))
+
+    total = on_side_stream(streams[0], branch, x) + on_side_stream(streams[1], branch, x)
+    streams[2].wait_stream(torch.cuda.current_stream())
+    with streams[2], torch.autograd.set_multithreading_enabled(threads):
+        total.backward(torch.full((64,), 3.0, device="cuda"))
+        assert torch.cuda.current_stream() == streams[2]
+        same(x.grad, [24] * 64)
+    assert seen == [streams[1], streams[0]]
+
+
+def test_final_callbacks_run_on_the_callers_thread_and_stream_after_all_others():
+    side, seen = torch.cuda.Stream(), []
+    with side:
+        x = torch.full((8,), 2.0, device="cuda", requires_grad=True)
+
+        def callback():
+            seen.extend([threading.get_ident(), torch.cuda.current_stream(), x.grad.sum().item()])
+
+        loss = tap(x * x, lambda: torch.autograd.queue_callback(callback)).sum()
+    torch.cuda.current_stream().wait_stream(side)
+    loss.backward()
+    assert seen == [threading.get_ident(), torch.cuda.default_stream(), 32]
+
+
+def test_record_stream_keeps_memory_from_being_reused():
+    side, x = torch.cuda.Stream(), torch.full((128,), 1.0, device="cuda")
+    side.wait_stream(torch.cuda.current_stream())
+    with side:
+        y = x * 2
+    x.record_stream(side)
+    del x
+    overwriters = [torch.full((128,), 9.0, device="cuda") for _ in range(4)]
+    same(overwriters[-1][:1], [9])
+    with side:
+        same(y, [2] * 128)
+
+
+@pytest.mark.two_gpus
+def test_a_copy_between_devices_is_ordered_on_both_sides():
+    sender, receiver = torch.cuda.Stream(0), torch.cuda.Stream(1)
+    with sender, receiver:
+        x = torch.full((16,), 3.0, device="cuda:0")
+        y = x.to("cuda:1")
+        x.zero_()
+        same(x, [0] * 16)
+        same(y, [3] * 16)
+
+
+def test_the_host_may_change_an_array_as_soon_as_it_is_uploaded():
+    source = torch.ones(16)
+    copy = source.to("cuda", non_blocking=True)
+    source.zero_()
+    same(copy, [1] * 16)
+
+
+def test_events_time_and_order_work():
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    assert start.query()
+    with raises("must be recorded", ValueError):
+        start.elapsed_time(end)
+    start.record()
+    x, side = torch.ones(16, device="cuda") * 2, torch.cuda.Stream()
+    end.record()
+    with side:
+        end.wait()
+        same(x, [2] * 16)
+    end.synchronize()
+    assert end.query()
+    assert start.elapsed_time(end) > 0
+    with raises("enable_timing", ValueError):
+        torch.cuda.Event().elapsed_time(end)

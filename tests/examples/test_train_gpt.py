@@ -1,0 +1,94 @@
+import codecs
+import re
+import sys
+
+import pytest
+
+train_gpt = pytest.importorskip("train_gpt")
+
+TEXT = "Thé quick brown fox\njumps over the lazy dog. 🦊\n" * 12
+TINY = [
+    "--steps=30",
+    "--batch=4",
+    "--context=8",
+    "--layers=1",
+    "--heads=2",
+    "--width=16",
+    "--sample=12",
+    "--lr=0.02",
+]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    def run(data, *options):
+        monkeypatch.chdir(tmp_path)
+        if data is not None:
+            (tmp_path / "my book.txt").write_bytes(data)
+        monkeypatch.setattr(
+            sys,
+            "argv",
+            [
+                "train_gpt.py",
+                *["my book.txt"] * (data is not None),
+                "--device=cpu",
+                *TINY,
+                *options,
+            ],
+        )
+        train_gpt.main()
+        return capsys.readouterr().out
+
+    return run
+
+
+def validation_losses(printed):
+    return [float(each) for each in re.search(r"loss: (\S+) before, (\S+) after", printed).groups()]
+
+
+def test_validation_loss_falls_and_the_plot_is_written(run, device, tmp_path):
+    before, after = validation_losses(run(TEXT.encode(), f"--device={device}", "--nvtx"))
+    assert after < before / 2
+    assert (tmp_path / "out/loss.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_default_text_is_pythons_documentation(run):
+    printed = run(None, "--plot=loss.svg")
+    assert int(printed.split()[0].replace(",", "")) > 100_000
+    before, after = validation_losses(printed)
+    assert after < before
+
+
+def test_encodings_and_line_ends_give_the_same_result(run):
+    crlf = TEXT.replace("\n", "\r\n")
+    forms = [
+        TEXT.encode("utf-8-sig"),
+        crlf.encode(),
+        crlf.encode("utf-16"),
+        codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
+        TEXT.encode("utf-32"),
+    ]
+    expected = run(TEXT.encode(), "--steps=2", "--plot=loss.svg")
+    assert [run(form, "--steps=2", "--plot=loss.svg") for form in forms] == [expected] * len(forms)
+
+
+@pytest.mark.parametrize(
+    ("data", "option", "phrase"),
+    [
+        (b"", "--seed=0", "is empty"),
+        (codecs.BOM_UTF8, "--seed=0", "is empty"),
+        (b"short", "--seed=0", "too short: 5 characters"),
+        (b"\x89PNG\r\n\x1a\n" * 99, "--seed=0", "it is binary"),
+        (b"ustar\0\0\0" * 99, "--seed=0", "NUL bytes"),
+        ("café ".encode("cp1252") * 99, "--seed=0", "at byte 3"),
+        (None, "missing.txt", "cannot read missing.txt"),
+        (None, "--device=tpu", "Invalid device string"),
+        (None, "--device=cuda:99", "invalid device ordinal"),
+        (None, "--heads=3", "multiple of --heads"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_gets_one_line(run, data, option, phrase):
+    with pytest.raises(SystemExit, match=phrase) as caught:
+        run(data, option)
+    assert "\n" not in caught.value.code

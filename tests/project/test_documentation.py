@@ -1,0 +1,47 @@
+"""The examples in docstrings, in the README and in ``docs/`` run."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+
+import pytest
+
+import autograd_gpu as torch
+from support.machine import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def test_docstring_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"torch": torch, "nn": torch.nn, "F": torch.nn.functional}
+    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE)
+    for found in pkgutil.walk_packages(torch.__path__, "autograd_gpu."):
+        module = importlib.import_module(found.name)
+        for example in doctest.DocTestFinder().find(module, extraglobs=names):
+            runner.run(example)
+    assert runner.tries > 50
+    assert not runner.failures
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
+def test_code_blocks(page, tmp_path, monkeypatch):
+    """They run in order and in one namespace, and check themselves with assertions."""
+    monkeypatch.chdir(tmp_path)
+    text, namespace = page.read_text(), {"__name__": "page"}
+    for block in BLOCK.finditer(text):
+        padding = "\n" * text.count("\n", 0, block.start(1))
+        exec(compile(padding + block[1], page, "exec"), namespace)
+    assert len(namespace) > 2
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,82 @@
+"""``python -m autograd_gpu``, and what a user is told when a piece of CUDA is missing."""
+
+import json
+import re
+
+import pytest
+
+from profiling import gpu_check
+from support.machine import run_python, run_script
+
+PRETEND = """
+    import runpy, sys
+    from autograd_gpu._backends.cuda import runtime
+    {change}
+    import autograd_gpu as torch
+    try:
+        runpy.run_module("autograd_gpu", run_name="__main__")
+    except SystemExit as exit:
+        print("status", exit.code)
+    if not torch.cuda.is_available():
+        try:
+            torch.ones(1, device="cuda")
+        except RuntimeError as error:
+            print("raised", error)
+"""
+
+
+@pytest.mark.cuda
+def test_it_trains_on_every_device():
+    done = run_python("-m", "autograd_gpu", gpu=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"^cpu .*: ok.*\ncuda:0 .*: ok", done.stdout, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ("runtime.driver_version = lambda: None", "no NVIDIA driver"),
+        (
+            "runtime.driver_version = lambda: 13; sys.modules['cupy'] = None",
+            'CuPy is not installed: run `pip install ".[cuda13]"`',
+        ),
+    ],
+)
+def test_without_cuda_it_says_why_and_what_to_install(tmp_path, change, reason):
+    printed = run_script(tmp_path, PRETEND.format(change=change))
+    assert "status 0" in printed
+    assert printed.count(reason) == 2
+    assert re.search(r"raised CUDA is not available: .*pip install", printed)
+
+
+@pytest.mark.cuda
+def test_a_missing_library_fails_the_check_and_is_named(tmp_path):
+    printed = run_script(
+        tmp_path, PRETEND.format(change="sys.modules['nvmath.bindings.cublas'] = None"), gpu=True
+    )
+    assert "status 1" in printed
+    assert re.search(r"cuda:0: FAILED: .*cuBLAS did not load.*pip install", printed)
+
+
+@pytest.mark.simulator
+def test_gpu_check_writes_its_report(tmp_path):
+    """Its child processes get the simulator through ``sitecustomize``."""
+    (tmp_path / "sitecustomize.py").write_text("import cudasim\ncudasim.install()\n")
+    report = tmp_path / "report.json"
+    options = [
+        "--tests",
+        "tests/autograd/test_unused_inputs.py",
+        "--bench=--workloads chain --rounds 1 --seconds 0 --libraries autograd_gpu",
+    ]
+    done = run_python("-m", "profiling.gpu_check", "--report", report, *options, paths=[tmp_path])
+    found = json.loads(report.read_text())
+    assert (done.returncode, found["ok"]) == (0, True), found
+    assert found["machine"]["gpus"][0] == "Simulated GPU"
+    assert (found["tests"]["passed"], found["tests"]["failed"]) == (3, {})
+    assert [row["workload"] for row in found["benchmarks"]["steps"]] == ["chain"]
+
+
+def test_gpu_check_stops_what_outlasts_its_time(monkeypatch):
+    monkeypatch.setattr(gpu_check, "GRACE", 0.5)
+    outcome = gpu_check.run(["-c", "import time; time.sleep(600)"], seconds=1)
+    assert (outcome["ok"], outcome["timed_out"]) == (False, True)
