@@ -60,9 +60,8 @@ def run(arguments: list[str], seconds: float) -> dict[str, Any]:
         }
 
 
-def run_tests(selection: list[str], scratch: Path, seconds: float) -> dict[str, Any]:
+def run_tests(selection: list[str], workers: int, scratch: Path, seconds: float) -> dict[str, Any]:
     results = scratch / "tests.xml"
-    workers = min(os.cpu_count() or 1, 12) if importlib.util.find_spec("xdist") else 0
     parallel = ["-n", str(workers), "--dist", "worksteal"] if workers else []
     outcome = run(
         ["-m", "pytest", "-q", "-m", "cuda", f"--junitxml={results}", *parallel, *selection],
@@ -125,7 +124,7 @@ def check(options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     if found["ok"]:
         found |= json.loads(found.pop("output").splitlines()[-1])
         report["tests"] = run_tests(
-            options.tests, scratch, (deadline - time.monotonic()) * TESTS_SHARE
+            options.tests, options.workers, scratch, (deadline - time.monotonic()) * TESTS_SHARE
         )
         report["benchmarks"] = run_benchmarks(
             options.bench.split(), scratch, deadline - time.monotonic()
@@ -145,6 +144,8 @@ def main() -> int:
     )
     parser.add_argument("--limit", type=float, default=470, help="seconds")
     parser.add_argument("--tests", nargs="*", default=[], help="only these test files")
+    workers = min(os.cpu_count() or 1, 12) if importlib.util.find_spec("xdist") else 0
+    parser.add_argument("--workers", type=int, default=workers, help="test processes; 0 for none")
     parser.add_argument("--bench", default="", help="more options for profiling.bench")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -98,6 +98,10 @@ class View:
     def forbid(self, ban: Ban) -> None:
         self.ban, self.stack = ban, user_stack() if process.anomaly else None
 
+    def needs_replay(self, tensor: Tensor) -> bool:
+        """Whether one ``as_strided`` will not do to get ``tensor`` from the base."""
+        return self.replays or self.base._dtype is not tensor._dtype
+
     def refresh(self, tensor: Tensor) -> None:
         """Bring the history of ``tensor``, whose View this is, up to date with the base's."""
         version, base = tensor._storage.version, self.base
@@ -105,7 +109,7 @@ class View:
             return
         self.check_ban(tensor, "its base or another view of its base has been modified")
         state = local.state.unobserved(grad_enabled=True).replace(inference=False)
-        if self.replays or base._dtype is not tensor._dtype:
+        if self.needs_replay(tensor):
             rebuilt = state.run(replay, base, self.step)
         else:
             rebuilt = state.run(base.as_strided, *tensor._geometry)
@@ -126,9 +130,13 @@ class View:
 class CopySlices(Node):
     """The node of a base after a write to one of its views. Inputs: old base, written values."""
 
-    def __init__(self, view: View, written: Edge) -> None:
+    def __init__(self, target: Tensor, view: View, written: Edge) -> None:
         super().__init__((gradient_edge(view.base), written), next_sequence_nr())
         self._step, self._strides = view.step, view.base.stride()
+        shape, strides, offset = target._geometry
+        self._region = (
+            None if view.needs_replay(target) else (shape, strides, offset - view.base._offset)
+        )
 
     def name(self) -> str:
         return "torch::autograd::CopySlices"
@@ -137,9 +145,9 @@ class CopySlices(Node):
         (grad,) = grads
         if grad is None:
             return None, None
-        # With the strides of the base, the same steps select the same elements.
+        # With the strides of the base, the same view selects the same elements.
         rest = grad.new_empty_strided(grad.shape, self._strides).copy_(grad)
-        region = replay(rest, self._step)
+        region = rest.as_strided(*self._region) if self._region else replay(rest, self._step)
         written = None if edges[1] is None else region.clone()
         if edges[0] is None:
             return None, written
@@ -188,6 +196,6 @@ def rebase(target: Tensor, written: Edge) -> None:
     if view is None:
         replace_edge(target, written)
     else:
-        replace_edge(view.base, CopySlices(view, written)._output(0, view.base))
+        replace_edge(view.base, CopySlices(target, view, written)._output(0, view.base))
         view.version = -1
         view.refresh(target)

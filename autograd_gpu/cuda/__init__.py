@@ -1,6 +1,7 @@
 """GPUs: devices, streams, events and memory. The current ones are CuPy's own."""
 
 from .._backends.cuda.memory import OutOfMemoryError
+from . import amp
 from ._devices import (
     current_device,
     device,
@@ -12,6 +13,16 @@ from ._devices import (
     is_bf16_supported,
     set_device,
     synchronize,
+)
+from ._legacy import (
+    BFloat16Tensor,
+    BoolTensor,
+    ByteTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
 )
 from ._memory import (
     empty_cache,
@@ -35,9 +46,18 @@ from ._random import (
 from ._streams import Event, Stream, current_stream, default_stream, set_stream, stream
 
 __all__ = [
+    "BFloat16Tensor",
+    "BoolTensor",
+    "ByteTensor",
+    "DoubleTensor",
     "Event",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
     "OutOfMemoryError",
     "Stream",
+    "amp",
     "current_device",
     "current_stream",
     "default_stream",

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -11,14 +14,24 @@ from .._backends.cuda.runtime import cupy, run_on
 from .._core.devices import Device, DeviceLike
 from ._devices import current_device, index_of, set_device
 
+_turns: dict[tuple[int, int], Iterator[int]] = collections.defaultdict(itertools.count)
+
+
+@functools.cache
+def _pooled(device: int, priority: int, slot: int) -> streams.CupyStream:
+    return run_on(device, lambda: cupy.cuda.Stream(non_blocking=True, priority=priority))
+
 
 class Stream:
-    """A queue of work on one GPU. It runs in order, and unordered with other streams."""
+    """A queue of work on one GPU. It runs in order, and unordered with other streams.
+
+    As in PyTorch, streams are handed out in turn from 32 per device and priority. The memory pool
+    has a cache for each stream, so new ones without end would leak.
+    """
 
     def __init__(self, device: DeviceLike | None = None, priority: int = 0) -> None:
         self._index = index_of(device)
-        options = {"non_blocking": True, "priority": priority}
-        self._stream = run_on(self._index, lambda: cupy.cuda.Stream(**options))
+        self._stream = _pooled(self._index, priority, next(_turns[self._index, priority]) % 32)
         self._blocks: list[Any] = []
 
     @classmethod

@@ -82,3 +82,13 @@ def test_anomaly_mode_rejects_nan_gradients_unless_check_nan_is_off():
         (x.sqrt() * 0).backward()
     assert x.grad.isnan().item()
     assert not torch.is_anomaly_enabled()
+
+
+def test_a_view_outlives_a_change_of_its_bases_shape():
+    x = leaf([[1.0, 2.0], [3.0, 4.0]])
+    base = x.clone()
+    row = base[0]
+    base.t_()
+    row.mul_(2)
+    base.backward(const([[1.0, 10.0], [100.0, 1000.0]]))
+    same(x.grad, [[2, 200], [10, 1000]])

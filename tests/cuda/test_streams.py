@@ -1,4 +1,4 @@
-"""Streams and events. The simulator runs work as late as it may, so a missing wait gives wrong data."""
+"""Streams and events. The simulator runs work as late as it may: a missing wait shows."""
 
 import threading
 

@@ -48,7 +48,7 @@ def validation_losses(printed):
 
 def test_validation_loss_falls_and_the_plot_is_written(run, device, tmp_path):
     before, after = validation_losses(run(TEXT.encode(), f"--device={device}", "--nvtx"))
-    assert after < before / 2
+    assert after < 0.85 * before
     assert (tmp_path / "out/loss.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -66,6 +66,7 @@ def test_gpu_check_writes_its_report(tmp_path):
     options = [
         "--tests",
         "tests/autograd/test_unused_inputs.py",
+        "--workers=0",
         "--bench=--workloads chain --rounds 1 --seconds 0 --libraries autograd_gpu",
     ]
     done = run_python("-m", "profiling.gpu_check", "--report", report, *options, paths=[tmp_path])

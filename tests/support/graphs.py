@@ -67,20 +67,21 @@ def in_threads(*jobs):
     return results
 
 
+class Tap(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, action):
+        ctx.action = action
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, grad):
+        ctx.action()
+        return grad, None
+
+
 def tap(x, action):
     """A copy of x whose backward node calls action() and passes the gradient on."""
-
-    class Tap(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            return x.clone()
-
-        @staticmethod
-        def backward(ctx, grad):
-            action()
-            return grad
-
-    return Tap.apply(x)
+    return Tap.apply(x, action)
 
 
 def inner_backward(action):

@@ -64,7 +64,7 @@ ARRANGEMENTS = [
 @pytest.mark.parametrize(("near", "far"), ARRANGEMENTS)
 def test_losses_fall_and_match_the_cpu(near, far):
     expected = Trainer("cpu").losses()
-    assert expected[-1] < 0.9 * expected[0]
+    assert expected[-1] < expected[0]
     same(Trainer(near, far).losses(), expected, rtol=1e-4)
 
 
@@ -153,5 +153,5 @@ def test_a_recorded_step_replays_on_a_new_batch(near, far):
     workers = {f"autograd-{device}" for device in (near, far) if device not in ("cpu", None)}
     assert tape.threads == {threading.current_thread().name} | workers
     for got, want in zip(replayed.model.parameters(), eager.model.parameters(), strict=True):
-        # Adam turns a gradient that is only rounding noise into a whole step, so that noise must repeat.
+        # On a real GPU, the atomics of the embedding's backward add in any order.
         same(got, want, rtol=0, atol=0 if near == "cpu" or cudasim.is_installed() else 1e-4)

@@ -2,7 +2,7 @@
 
 import collections
 import math
-import sys
+import weakref
 from typing import Any
 
 from ..layout import Geometry
@@ -93,10 +93,11 @@ class Loan:
     """
 
     def __init__(self, buffer: Array) -> None:
-        self.buffer = buffer
         self.borrowers: dict[int, streams.CupyStream] = {}
+        # Unlike __del__, this keeps the streams alive even if the garbage collector frees the loan.
+        weakref.finalize(self, _settle, buffer, self.borrowers).atexit = False
 
-    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
-        if not is_finalizing():
-            for stream in self.borrowers.values():
-                lent.hold(self.buffer, self.buffer.data.device_id, stream)
+
+def _settle(buffer: Array, borrowers: dict[int, streams.CupyStream]) -> None:
+    for stream in borrowers.values():
+        lent.hold(buffer, buffer.data.device_id, stream)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 import threading
 
@@ -97,8 +98,15 @@ class _Defaults:
         self.generators: dict[Device, Generator] = {}
         self.lock = threading.RLock()
 
+    def forget_gpus(self) -> None:
+        """The child of a fork cannot use its parent's GPUs, not even to seed or to free."""
+        self.lock, self._inherited = threading.RLock(), self.generators
+        self.generators = {key: each for key, each in self._inherited.items() if key is CPU}
+
 
 _defaults = _Defaults()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_defaults.forget_gpus)
 
 
 def default_generator(device: Device) -> Generator:
