@@ -149,7 +149,7 @@ def _contract(left: _Term, right: _Term, kept: set[int], sizes: dict[int, int]) 
 
 
 def _contract_cheapest(terms: list[_Term], output: Labels, sizes: dict[int, int]) -> list[_Term]:
-    """Replace by their product the two terms for which that saves the most memory."""
+    """Replace by their product the two terms that take the fewest multiplications."""
 
     def others(pair: tuple[int, int]) -> list[_Term]:
         return [term for position, term in enumerate(terms) if position not in pair]
@@ -157,16 +157,12 @@ def _contract_cheapest(terms: list[_Term], output: Labels, sizes: dict[int, int]
     def kept(pair: tuple[int, int]) -> set[int]:
         return set(output).union(*(term.labels for term in others(pair)))
 
-    def growth(pair: tuple[int, int]) -> int:
-        left, right = terms[pair[0]], terms[pair[1]]
-        labels = kept(pair).intersection(left.labels + right.labels)
-        return (
-            math.prod(sizes[each] for each in labels) - left.tensor.numel() - right.tensor.numel()
-        )
+    def cost(pair: tuple[int, int]) -> tuple[bool, int]:
+        left, right = set(terms[pair[0]].labels), set(terms[pair[1]].labels)
+        # An outer product may be cheap, but it makes every later product dearer.
+        return left.isdisjoint(right), math.prod([sizes[each] for each in left | right])
 
-    pair = (
-        (0, 1) if len(terms) == 2 else min(itertools.combinations(range(len(terms)), 2), key=growth)
-    )
+    pair = min(itertools.combinations(range(len(terms)), 2), key=cost)
     return [_contract(terms[pair[0]], terms[pair[1]], kept(pair), sizes), *others(pair)]
 
 
@@ -199,8 +195,8 @@ def einsum(*args: Any) -> Tensor:
     """Multiply the operands and sum over the subscripts that the result lacks.
 
     The arguments are an equation and the operands; or each operand followed by a list of integer
-    subscripts, and optionally the result's list. Three or more operands are multiplied in a
-    greedy order that keeps the intermediate results small.
+    subscripts, and optionally the result's list. Three or more operands are multiplied in
+    pairs, the cheapest first.
 
     >>> torch.einsum("ij,j->i", torch.ones(2, 3), torch.ones(3)).tolist()
     [3.0, 3.0]

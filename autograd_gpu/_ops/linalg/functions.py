@@ -97,6 +97,8 @@ def _cofactors_gradient(grad: Tensor, input: Tensor) -> Tensor:
 def linalg_det(A: Tensor) -> Tensor:
     """The determinant. Its first and second derivatives hold for singular matrices too.
 
+    The backward pass waits for the device, to learn whether any matrix is singular.
+
     >>> torch.linalg.det(torch.tensor([[0.0, 2.0], [3.0, 1.0]])).item()
     -6.0
     """

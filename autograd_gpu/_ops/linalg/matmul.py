@@ -190,7 +190,9 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
             f"dot: expected two 1D tensors of one size, but got {list(input.shape)} and"
             f" {list(tensor.shape)}"
         )
-    return mm(input.unsqueeze(0), tensor.unsqueeze(1)).view(())
+    row, column = input.unsqueeze(0), tensor.unsqueeze(1)
+    _check_operands("dot", row, column, 2)
+    return _mm(row, column).view(())
 
 
 def _as_rows(input: Tensor) -> Tensor:
