@@ -17,10 +17,10 @@ from ..._backends.types import Array
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..shapes.joining import cat
+from ..shapes.rearranging import adjoint
 from ..tensors.introspection import finfo
 from .matrices import (
     LinAlgError,
-    adjoint,
     copy_value,
     diagonals,
     factorable,

@@ -11,10 +11,10 @@ from ..._core.dtypes import accumulator
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..shapes.joining import cat
+from ..shapes.rearranging import adjoint
 from ..tensors.introspection import finfo
 from .decompositions import linalg_svd
 from .matrices import (
-    adjoint,
     check_inexact,
     check_matrices,
     copy_value,

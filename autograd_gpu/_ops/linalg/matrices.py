@@ -84,10 +84,6 @@ def locate_failure(name: str, failed: Tensor) -> tuple[str, int] | None:
     return f"{name}: (Batch element {element})" if failed.ndim > 1 else name, place
 
 
-def adjoint(matrices: Tensor) -> Tensor:
-    return matrices.conj().mT
-
-
 def diagonals(matrices: Tensor) -> Tensor:
     return matrices.diagonal(0, -2, -1)
 

@@ -11,9 +11,9 @@ from ..._backends.types import Array
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import check_alike, check_tensors
+from ..shapes.rearranging import adjoint
 from .matrices import (
     LinAlgError,
-    adjoint,
     copy_value,
     diagonals,
     factorable,
