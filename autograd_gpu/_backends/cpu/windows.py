@@ -7,8 +7,8 @@ import numpy as np
 from ..types import Array, Shape
 from ..windows import Windows, chunks
 
-# Columns that fit in the cache are multiplied faster than one large matrix.
-_WORKSPACE = 2**19
+# The most elements in the columns of one chunk: few enough to stay in the cache.
+_WORKSPACE = 2**20
 
 
 def in_chunks(shape: Shape, windows: Windows) -> list[slice]:

@@ -206,6 +206,9 @@ def batch_norm(
     In ``training`` the statistics are the batch's, and the running ones, if given, move towards
     them in place by the fraction ``momentum``. Otherwise the running ones are used.
     """
+    check_tensors("batch_norm", input)
+    if input.shape == (0,):  # an empty batch need not say how many channels it has
+        return input.clone()
     _check_channels("batch_norm", input, weight=weight, bias=bias)
     running = _running_statistics("batch_norm", input, running_mean, running_var, not training)
     count = len(input) * math.prod(input.shape[2:])

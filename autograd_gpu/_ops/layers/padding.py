@@ -13,6 +13,7 @@ from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import check_fill_value, check_tensors, integers
 from ..shapes.joining import cat
+from ..tensors.formats import contiguous_format
 
 __all__ = ["pad"]
 
@@ -100,15 +101,13 @@ def _margins(input: Tensor, counts: Shape) -> _Margins:
     return ((0, 0),) * (input.ndim - len(pairs)) + pairs[::-1]
 
 
-def _pad_with_constant(input: Tensor, margins: _Margins, value: Number) -> Tensor:
+def _check_cropping(input: Tensor, margins: _Margins) -> None:
     for size, (before, after) in zip(input.shape, margins, strict=True):
         if size + min(before, 0) + min(after, 0) < 0:
             raise RuntimeError(
                 f"pad: cannot crop ({before}, {after}) from a dimension of size {size}: the length "
                 "must be non-negative"
             )
-    check_fill_value("pad", value, input.dtype)
-    return _constant_pad_nd(input, margins, value)
 
 
 def pad(
@@ -125,8 +124,12 @@ def pad(
     check_tensors("pad", input)
     counts = integers("pad", (pad,))
     margins, rank = _margins(input, counts), len(counts) // 2
+    if mode in ("constant", "circular"):
+        _check_cropping(input, margins)
     if mode == "constant":
-        return _pad_with_constant(input, margins, 0 if value is None else value)
+        fill = 0 if value is None else value
+        check_fill_value("pad", fill, input.dtype)
+        return _constant_pad_nd(input, margins, fill)
     if mode not in ("reflect", "replicate", "circular"):
         raise NotImplementedError(f"pad: Unrecognised padding mode {mode!r}")
     if value:
@@ -147,4 +150,4 @@ def pad(
     for dim in range(input.ndim - rank, input.ndim):
         result = _extend(result, dim, *margins[dim], mode)
     is_new = result._storage is not input._storage and min(counts) >= 0
-    return result if is_new else _constant_pad_nd(result, ((0, 0),) * input.ndim, 0)
+    return result if is_new else result.clone(memory_format=contiguous_format)

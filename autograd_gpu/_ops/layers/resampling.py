@@ -157,6 +157,8 @@ def interpolate(
     for dim, (count, step) in enumerate(zip(target, steps, strict=True), 2):
         if align_corners:
             step = (input.shape[dim] - 1) / (count - 1) if count > 1 else 0
+        elif mode == "nearest" and input.ndim == 4 and count / input.shape[dim] in (1, 2):
+            step = input.shape[dim] / count  # here PyTorch overrules the scale factor
         if mode not in _BLENDING:
             result = _nearest(result, dim, count, step, mode == "nearest-exact")
         elif count == input.shape[dim] and (antialias or not cubic):
