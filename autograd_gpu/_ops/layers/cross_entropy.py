@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..._backends.cpu.arrays import narrow, widen
+from ..._backends.cuda import labels as label_kernels
 from ..._backends.cuda import softmax as kernels
 from ..._backends.types import Array
 from ..._core import autocast
@@ -14,7 +15,6 @@ from ..._core.tensor import Tensor
 from ..checks import check_alike, check_floating, check_tensors
 from ..tensors.creation import arange
 from .losses import read_reduction, reduce_losses
-from .validation import checked_labels
 
 __all__ = ["cross_entropy", "nll_loss", "one_hot"]
 
@@ -60,6 +60,16 @@ def _cross_entropy_backward(
 
 
 _cross_entropy.fused_gradient("input", _cross_entropy_backward)
+
+
+@primitive(cuda=label_kernels.checked_labels)
+def _checked_labels(labels: Array, classes: int, ignored: int | None, name: str) -> Array:
+    """``labels`` with zero for the ``ignored`` one, so that all can serve as indices."""
+    counted = np.ones(labels.shape, bool) if ignored is None else labels != ignored
+    if (bad := labels[counted & ((labels < 0) | (labels >= classes))]).size:
+        message, kind = label_kernels.BAD_LABEL[name]
+        raise kind(message.format(index=bad[0], size=classes))
+    return np.where(counted, labels, 0)
 
 
 def _class_dim(name: str, input: Tensor, target: Tensor, weight: Tensor | None) -> int:
@@ -182,7 +192,7 @@ def nll_loss(
     dim = _class_dim(name, input, target, weight)
     labels = _labels(name, input, target)
     shares = counted = labels != ignore_index
-    labels = checked_labels(labels, input.shape[dim], ignore_index, name)
+    labels = _checked_labels(labels, input.shape[dim], ignore_index, name)
     chosen = input.gather(dim, labels.unsqueeze(dim)).squeeze(dim)
     losses = (-chosen.to(accumulator(input.dtype))).where(counted, 0)
     if weight is not None:
@@ -207,5 +217,5 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes <= 0 and not tensor.numel():
         raise RuntimeError("one_hot: Can not infer total number of classes from empty tensor.")
     classes = int(tensor.max()) + 1 if num_classes == -1 else num_classes
-    labels = checked_labels(tensor, classes, None, "one_hot")
+    labels = _checked_labels(tensor, classes, None, "one_hot")
     return (labels.unsqueeze(-1) == arange(max(classes, 0), device=tensor.device)).long()

@@ -12,8 +12,8 @@ from ..._core import autocast
 from ..._core.promotion import common_dtype
 from ..._core.tensor import Tensor
 from ..checks import check_alike, check_floating, check_tensors
-from ..declare import ONLY_FLOATING, Value, pointwise
-from .validation import checked_probabilities
+from ..declare import ONLY_FLOATING, Returns, Value, pointwise
+from ..indexing.assertions import require
 
 __all__ = [
     "binary_cross_entropy",
@@ -189,6 +189,11 @@ def _check_binary(name: str, input: Tensor, target: Tensor, *weights: Tensor | N
             )
 
 
+@pointwise(Returns.BOOL)
+def _is_probability(input: Value) -> Value:
+    return (input >= 0) & (input <= 1)
+
+
 def _floored_logs(probability: Value) -> tuple[Value, Value]:
     """The logarithms of ``probability`` and its complement, kept finite as PyTorch keeps them."""
     return np.maximum(np.log(probability), -100), np.maximum(np.log1p(-probability), -100)
@@ -232,9 +237,10 @@ def binary_cross_entropy(
         )
     input, target = autocast.widened(input, target, on_cpu=True)
     check_alike(name, input, target)
-    losses = _binary_cross_entropy.call(
-        checked_probabilities(input, name, "input"), checked_probabilities(target, name, "target")
-    )
+    for role, values in (("input", input), ("target", target)):
+        message = f"{name}: all elements of {role} should be between 0 and 1"
+        require(_is_probability(values), message)
+    losses = _binary_cross_entropy.call(input, target)
     return reduce_losses(losses if weight is None else losses * weight.to(losses.dtype), reduction)
 
 

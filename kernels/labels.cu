@@ -1,4 +1,4 @@
-// Copies of contiguous arrays that report any value out of range. Launch with any grid.
+// Copies contiguous class labels, and reports any that is out of range. Launch with any grid.
 #include "fault.cuh"
 #include "layout.cuh"
 
@@ -9,14 +9,5 @@ __global__ void check_labels(long long* __restrict__ result, const long long* __
   for_each_item(count, [&](long long item) {
     const long long label = labels[item];
     result[item] = !(ignores && label == ignored) && fault.admits(label, classes) ? label : 0;
-  });
-}
-
-template <typename T>
-__global__ void check_probabilities(T* __restrict__ result, const T* __restrict__ input,
-                                    long long count, Fault fault) {
-  for_each_item(count, [&](long long item) {
-    const auto probability = widen(result[item] = input[item]);
-    if (!(probability >= 0 && probability <= 1)) fault.raise(item, count);
   });
 }
