@@ -1,0 +1,262 @@
+"""Groups, state, hooks, and what a step costs. The op records check the arithmetic."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import autograd_gpu as torch
+import cudasim
+from autograd_gpu import optim
+from autograd_gpu._core.modes import switched
+from support.checks import only_our_kernels, raises, same
+
+FIRST_ORDER = {
+    "SGD": {"momentum": 0.9},
+    "AdamW": {"amsgrad": True},
+    "RMSprop": {"centered": True},
+    "Adagrad": {"lr_decay": 0.1},
+}
+each_first_order = pytest.mark.parametrize("name", FIRST_ORDER)
+
+
+def with_grad(*shape, **options):
+    param = torch.ones(shape, requires_grad=True, **options)
+    param.grad = torch.full(shape, 0.5, **options)
+    return param
+
+
+def make(name, params, lr=0.1):
+    return getattr(optim, name)(params, lr=lr, **FIRST_ORDER[name])
+
+
+@pytest.mark.simulator
+@each_first_order
+def test_a_step_never_waits_and_uploads_only_changed_settings(name):
+    optimizer = make(name, [with_grad(4, device="cuda") for _ in range(3)])
+    optimizer.step()
+    with only_our_kernels(), cudasim.profile() as steady:
+        optimizer.step()
+    optimizer.param_groups[0]["lr"] = 0.2
+    with cudasim.profile() as changed:
+        optimizer.step()
+    assert steady.host_syncs == steady.host_to_device_bytes == changed.host_syncs == 0
+    assert 0 < changed.host_to_device_bytes <= 48
+    assert name != "AdamW" or steady.launches == 2
+
+
+@each_first_order
+def test_a_recorded_step_replays_with_new_settings(name):
+    def record(primitive, args, compute):
+        tape.append((compute, args, compute(*args)))
+        return tape[-1][2]
+
+    tape, params = [], [with_grad(2), with_grad(2)]
+    eager, replayed = (make(name, [param]) for param in params)
+    for lr in (0.1, 0.2, 0.3):
+        eager.param_groups[0]["lr"] = lr
+        eager.step()
+    replayed.step()
+    replayed.param_groups[0]["lr"] = 0.2
+    with switched(interceptors=(record,)):
+        replayed.step()
+    replayed.param_groups[0]["lr"] = 0.3
+    replayed._refresh_settings()
+    for compute, args, result in tape:
+        fresh = compute(*args)
+        if result is not None:
+            result.data.copy_(fresh.data)
+    same(params[1], params[0], rtol=0, atol=0)
+
+
+@pytest.mark.cuda
+def test_adam_across_batches_blocks_dtypes_and_devices():
+    shapes = [(4099,), *[(3,)] * 61]
+    starts = [torch.randn(shape) for shape in shapes] + [torch.randn(2, dtype=torch.float64)]
+    on_cpu, on_gpu = ([each.to(device, copy=True) for each in starts] for device in ("cpu", "cuda"))
+    for param in on_cpu + on_gpu:
+        param.grad = param * 2
+    optim.Adam(on_cpu + on_gpu, lr=0.1, eps=1.0).step()
+    for start, *params in zip(starts, on_cpu, on_gpu, strict=True):
+        for param in params:
+            same(param, start - 0.2 * start / (2 * start.abs() + 1), rtol=1e-5, atol=1e-6)
+
+
+@each_first_order
+def test_a_learning_rate_in_a_tensor(name, device):
+    params, lr = [with_grad(2, device=device) for _ in range(2)], torch.tensor(0.5, device=device)
+    for param, rate in zip(params, (0.5, lr), strict=True):
+        optimizer = make(name, [param], rate)
+        scheduler = optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+        for _ in range(2):
+            optimizer.step()
+            scheduler.step()
+    same(*params)
+    assert lr == 0.125
+
+
+@each_first_order
+def test_state_moves_to_the_parameters_and_is_not_shared(name, device):
+    source, target = with_grad(2, dtype=torch.float64), with_grad(2, device=device)
+    first, second = make(name, [source]), make(name, [target], lr=9)
+    first.step()
+    target.data.copy_(source.data)
+    second.load_state_dict(first.state_dict())
+    for each in second.state[target].values():
+        assert (each.device, each.dtype) == (target.device, torch.float32)
+    first.step()
+    second.step()
+    same(target, source, rtol=1e-6)
+
+
+@each_first_order
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))]
+)
+def test_a_copy_continues_alike(name, duplicate):
+    optimizer = make(name, [param := with_grad(2)])
+    optimizer.step()
+    twin = duplicate(optimizer)
+    [other] = twin.param_groups[0]["params"]
+    other.grad = param.grad
+    optimizer.step()
+    twin.step()
+    same(other, param)
+
+
+def test_adam_refuses_the_state_of_another_model():
+    small, large = optim.Adam([with_grad(2)]), optim.Adam([with_grad(9)])
+    small.step()
+    large.load_state_dict(small.state_dict())
+    with raises("shape [9] has a gradient or state of autograd_gpu.float32 and shape [2]"):
+        large.step()
+
+
+@each_first_order
+def test_backward_notices_a_step(name):
+    param = with_grad(2)
+    loss = param.square().sum()
+    make(name, [param]).step()
+    with raises("modified by an inplace operation"):
+        loss.backward()
+
+
+def test_groups_names_and_closures():
+    first, second, idle = with_grad(), with_grad(), torch.ones(1, requires_grad=True)
+    optimizer = optim.SGD([("first", first), ("idle", idle)], lr=0.25)
+    optimizer.add_param_group({"params": [("second", second)], "lr": 1})
+
+    def closure():
+        optimizer.zero_grad()
+        (first + second).backward()
+        return "loss"
+
+    with torch.no_grad():
+        assert optimizer.step(closure) == "loss"
+    assert (first, second, idle) == (0.75, 0, 1)
+    groups = optimizer.state_dict()["param_groups"]
+    assert [each["params"] for each in groups] == [[0, 1], [2]]
+    assert [each["param_names"] for each in groups] == [["first", "idle"], ["second"]]
+    assert "Parameter Group 1\n    dampening: 0\n" in repr(optimizer)
+
+
+def test_zero_grad_can_keep_the_memory():
+    param = with_grad(2)
+    param.grad = grad = param * 2
+    optim.SGD([param]).zero_grad(set_to_none=False)
+    assert param.grad is grad
+    assert (grad.tolist(), grad.requires_grad) == ([0, 0], False)
+
+
+def test_step_hooks_run_once_round_a_subclass():
+    class Logged(optim.SGD):
+        @torch.no_grad()
+        def step(self, note=None):
+            events.append(note)
+            super().step()
+
+    events, optimizer = [], Logged([with_grad()])
+    with (
+        optimizer.register_step_pre_hook(lambda _, args, kwargs: (args, {"note": "changed"})),
+        optimizer.register_step_post_hook(lambda *_: events.append("after")),
+    ):
+        optimizer.step()
+    optimizer.step("plain")
+    assert events == ["changed", "after", "plain"]
+
+
+def test_state_dict_hooks():
+    events, optimizer = [], optim.SGD([with_grad()])
+    optimizer.register_state_dict_pre_hook(lambda _: events.append("second"))
+    optimizer.register_state_dict_pre_hook(lambda _: events.append("first"), prepend=True)
+    optimizer.register_state_dict_post_hook(lambda _, state: {"wrapped": state})
+    optimizer.register_load_state_dict_pre_hook(lambda _, state: state["wrapped"])
+    optimizer.register_load_state_dict_post_hook(lambda _: events.append("loaded"))
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert events == ["first", "second", "loaded"]
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "phrase"),
+    [
+        (lambda p: optim.SGD([]), ValueError, "empty parameter list"),
+        (lambda p: optim.SGD(p), TypeError, "iterable of Tensors"),
+        (lambda p: optim.SGD([1.0]), TypeError, "can only optimize Tensors"),
+        (lambda p: optim.SGD([p * 2]), ValueError, "non-leaf"),
+        (lambda p: optim.SGD([{"params": {p}}]), TypeError, "ordered collections"),
+        (lambda p: optim.SGD([{"params": p}, {"params": p}]), ValueError, "more than one"),
+        (lambda p: optim.SGD([p], lr=-1), ValueError, "Invalid learning rate: -1"),
+        (lambda p: optim.SGD([p], nesterov=True), ValueError, "requires a momentum"),
+        (lambda p: optim.Adam([p], betas=(0.9, 1.0)), ValueError, "beta parameter at index 1"),
+        (lambda p: optim.Adam([p], differentiable=True), NotImplementedError, "not supported"),
+        (lambda p: optim.LBFGS([p], line_search_fn="x").step(int), RuntimeError, "strong_wolfe"),
+        (lambda p: optim.SGD([p]).load_state_dict({"param_groups": []}), ValueError, "number of"),
+    ],
+)
+def test_bad_arguments(call, kind, phrase):
+    with raises(phrase, kind):
+        call(with_grad(2))
+
+
+def rosenbrock_step(optimizer, point):
+    def closure():
+        optimizer.zero_grad()
+        loss = 100 * (point[1] - point[0] ** 2) ** 2 + (1 - point[0]) ** 2
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+
+
+def test_lbfgs_finds_the_end_of_a_curved_valley(device):
+    point = torch.tensor([-1.2, 1], dtype=torch.float64, device=device, requires_grad=True)
+    rosenbrock_step(
+        optim.LBFGS([point], max_iter=60, history_size=3, line_search_fn="strong_wolfe"), point
+    )
+    same(point, np.ones(2), rtol=1e-4)
+
+
+@pytest.mark.parametrize("line_search_fn", [None, "strong_wolfe"])
+def test_lbfgs_resumes_exactly(line_search_fn):
+    point = torch.tensor([-1.2, 1], requires_grad=True)
+    optimizer = optim.LBFGS([point], 0.1, 3, line_search_fn=line_search_fn)
+    rosenbrock_step(optimizer, point)
+    resumed = optim.LBFGS([twin := point.detach().clone().requires_grad_()])
+    resumed.load_state_dict(optimizer.state_dict())
+    rosenbrock_step(optimizer, point)
+    rosenbrock_step(resumed, twin)
+    assert twin.tolist() == point.tolist()
+
+
+def test_the_line_search_backs_away_from_an_overflow():
+    x = torch.tensor([-3.0], requires_grad=True)
+    optimizer = optim.LBFGS([x], lr=500, max_eval=99, line_search_fn="strong_wolfe")
+
+    def closure():
+        optimizer.zero_grad()
+        (loss := (x.exp() - x).sum()).backward()
+        return loss
+
+    optimizer.step(closure)
+    same(x, [0], atol=1e-2)
