@@ -33,16 +33,16 @@ class Settings:
     """Some numbers in a float64 tensor whose address never changes."""
 
     def __init__(self, count: int, device: Device) -> None:
-        self._written: list[float] | None = None
+        self._written: list[float | None] = []
         with _unrecorded():
             self.vector = empty(count, dtype=float64, device=device)
             self.scalars = self.vector.unbind()
 
     def write_numbers(self, values: Sequence[Setting]) -> None:
-        numbers = [0.0 if isinstance(value, Tensor) else float(value) for value in values]
+        numbers = [None if isinstance(value, Tensor) else float(value) for value in values]
         if numbers != self._written:
             with _unrecorded():
-                self.vector.copy_(tensor(numbers, dtype=float64))
+                self.vector.copy_(tensor([each or 0.0 for each in numbers], dtype=float64))
             self._written = numbers
 
     def write_tensors(self, values: Sequence[Setting]) -> None:

@@ -83,6 +83,19 @@ def test_adam_across_batches_blocks_dtypes_and_devices():
             same(param, start - 0.2 * start / (2 * start.abs() + 1), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.simulator
+@pytest.mark.parametrize("transposed_grad", [True, False])
+def test_adam_copies_only_tensors_whose_layouts_differ(transposed_grad):
+    param, grad = torch.zeros(3, 2, device="cuda").T, torch.randn(3, 2, device="cuda").T
+    param.grad = grad if transposed_grad else grad.contiguous()
+    optimizer = optim.Adam([param], lr=0.5)
+    optimizer.step()
+    with cudasim.profile() as counts:
+        optimizer.step()
+    same(param, -grad.sign(), rtol=1e-5)
+    assert (counts.launches == 2) == transposed_grad
+
+
 @each_first_order
 def test_a_learning_rate_in_a_tensor(name, device):
     params, lr = [with_grad(2, device=device) for _ in range(2)], torch.tensor(0.5, device=device)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..layout import element_strides, is_dense
 from ..types import Array, accumulator_type
 from .arguments import Struct, vector_width
 from .launcher import THREADS, Kernel
@@ -31,6 +32,15 @@ def _update_batch(
     _update[dtype, width, _CAPACITY]((blocks,), (THREADS,), batch, table, _CHUNK, maximize)
 
 
+def _laid_out_alike(arrays: Sequence[Array]) -> Sequence[Array]:
+    """The kernel walks memory in order, so any one dense layout will do, such as channels-last."""
+    param = arrays[0]
+    alike = all(array is None or array.strides == param.strides for array in arrays[1:-1])
+    if alike and (param.flags.c_contiguous or is_dense(param.shape, element_strides(param))):
+        return arrays
+    return [None if array is None else contiguous(array) for array in arrays]
+
+
 def adam_(
     params: Sequence[Array],
     grads: Sequence[Array],
@@ -44,7 +54,7 @@ def adam_(
 ) -> None:
     maxima = max_exp_avg_sqs or [None] * len(params)
     given = list(zip(params, grads, exp_avgs, exp_avg_sqs, maxima, steps, strict=True))
-    packed = [[None if array is None else contiguous(array) for array in row] for row in given]
+    packed = list(map(_laid_out_alike, given))
     for start in range(0, len(packed), _CAPACITY):
         _update_batch(packed[start : start + _CAPACITY], settings, decoupled, maximize)
     for originals, copies in zip(given, packed, strict=True):
