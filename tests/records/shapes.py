@@ -1,4 +1,5 @@
 import numpy as np
+import scipy.linalg
 
 from .schema import EVERY, Bad, Op, Sample, T
 
@@ -323,6 +324,12 @@ COPIES = [
     copy("tril", np.tril, TRIANGLES, [bad("at least 2 dimensions", T(3))], EVERY),
     copy("triu", np.triu, TRIANGLES),
     copy("diag", np.diag, [(T(3),), (T(3), -2), (MATRIX, 1), (T(0),)], [bad("1D or 2D", CUBE)]),
+    copy(
+        "block_diag",
+        scipy.linalg.block_diag,
+        [(MATRIX, T(2), SCALAR, T(2, 0)), (MATRIX,)],
+        [bad("2 or fewer", CUBE)],
+    ),
     copy("diagflat", np.diagflat, [(T(2, 2), 1), (SCALAR,)]),
     copy(
         "diag_embed",

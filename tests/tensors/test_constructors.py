@@ -178,3 +178,20 @@ def test_pinned_memory():
     assert torch.empty(0).pin_memory().is_pinned()
     with raises("only CPU tensors"):
         x.cuda().pin_memory()
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "phrase"),
+    [
+        (lambda: torch.tensor([1j], dtype=torch.float32), TypeError, "complex data"),
+        (lambda: torch.tensor([2**63]), OverflowError, "64 bits"),
+        (lambda: torch.tensor("text"), TypeError, "invalid data type"),
+        (lambda: torch.tensor([torch.ones(2)]), ValueError, "use stack()"),
+        (lambda: torch.arange(0, 1, 0.1, dtype=torch.int64), RuntimeError, "nonzero"),
+        (lambda: torch.arange(2, dtype=torch.bool), NotImplementedError, "bool"),
+        (torch.arange, TypeError, "arange"),
+    ],
+)
+def test_values_that_do_not_fit_are_refused(call, kind, phrase):
+    with raises(phrase, kind):
+        call()

@@ -107,7 +107,12 @@ def test_source_and_index_may_share_memory_with_the_target(device):
 
 def test_indices_on_the_cpu_serve_any_device(device):
     x = torch.arange(4, device=device)
-    for key in (torch.tensor([1, 3]), np.array([1, 3]), range(1, 4, 2), [False, True, False, True]):
+    for key in (
+        torch.tensor([1, 3]),
+        np.array([1, 3], np.uint16),
+        range(1, 4, 2),
+        [False, True, False, True],
+    ):
         assert x[key].tolist() == [1, 3]
     assert x[[]].shape == (0,)
 

@@ -9,6 +9,7 @@ from scipy import stats
 
 import autograd_gpu as torch
 import cudasim
+from autograd_gpu.random import fork_rng
 from support.checks import only_our_kernels, raises, same, to_numpy
 
 COUNT = 20_000
@@ -175,6 +176,15 @@ def test_generator_state_can_be_restored_and_copied(device):
     expected = torch.rand(3, generator=generator, device=device)
     for twin in twins:
         assert torch.equal(torch.rand(3, generator=twin, device=device), expected)
+
+
+def test_fork_rng_undoes_draws_and_seeds(device):
+    with fork_rng():
+        inside = torch.rand(3, device=device)
+        torch.manual_seed(9)
+    with fork_rng(enabled=False):
+        assert torch.equal(torch.rand(3, device=device), inside)
+    assert not torch.equal(torch.rand(3, device=device), inside)
 
 
 def test_default_generator():

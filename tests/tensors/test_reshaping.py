@@ -1,3 +1,6 @@
+import inspect
+
+import numpy as np
 import pytest
 
 import autograd_gpu as torch
@@ -117,3 +120,32 @@ def test_iteration():
     assert [each.item() for each in reversed(torch.arange(3))] == [2, 1, 0]
     with raises("0-d", TypeError):
         iter(torch.tensor(1))
+
+
+def test_an_expanded_tensor_can_be_filled_but_not_copied_into(device):
+    base = torch.ones(2, 1, device=device)
+    assert base.expand(2, 3).fill_(4).tolist() == [[4] * 3] * 2
+    assert not base.expand(2, 3).zero_().any()
+    with raises("single memory location"):
+        base.expand(2, 3).copy_(torch.ones(3))
+
+
+def test_an_array_is_not_taken_for_a_tensor():
+    families = tuple(
+        f"autograd_gpu._ops.{name}" for name in ("shapes", "indexing", "tensors", "random")
+    )
+    checked = 0
+    for function in filter(inspect.isfunction, vars(torch).values()):
+        first, *rest = inspect.signature(function).parameters.values() or [None]
+        if function.__module__.startswith(families) and getattr(first, "name", "") == "input":
+            with raises("must be a Tensor, not ndarray", TypeError):
+                function(
+                    np.ones((2, 2)),
+                    *[
+                        (0,)
+                        for each in rest
+                        if each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD
+                    ],
+                )
+            checked += 1
+    assert checked > 50

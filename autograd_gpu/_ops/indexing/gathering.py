@@ -11,7 +11,7 @@ from ..._backends.types import Number, Shape
 from ..._core.promotion import Operand
 from ..._core.structured import inplace_primitive, primitive
 from ..._core.tensor import Tensor, wrap_dim
-from ..checks import check_alike, check_indices
+from ..checks import check_alike, check_indices, check_tensors
 from ..declare import inplace
 from ..shapes.joining import stack
 from .reducing import reduced
@@ -71,6 +71,7 @@ def _lined_up(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor
 
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """Pick along ``dim``: for a matrix and ``dim=1``, ``out[i, j] = input[i, index[i, j]]``."""
+    check_tensors("gather", input)
     result = _gather(*_lined_up("gather", input, dim, index))
     return result if result.shape == index.shape else result.view(index.shape)
 
@@ -134,6 +135,7 @@ def scatter(
 
     ``reduce`` may be "add" or "multiply", to combine it with what is there.
     """
+    check_tensors("scatter", input)
     return scatter_(input.clone(), dim, index, src, value=value, reduce=reduce)
 
 
@@ -153,6 +155,7 @@ def scatter_reduce(
     >>> torch.zeros(2).scatter_reduce(0, torch.tensor([1, 1]), torch.tensor([3.0, 5.0]), "amax")
     tensor([0., 5.])
     """
+    check_tensors("scatter_reduce", input)
     result = reduced(
         *_scatter_arguments("scatter_reduce", input, dim, index, src), reduce, include_self
     )
@@ -164,6 +167,7 @@ _scatter_reduce_ = inplace(scatter_reduce)
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """A copy of ``input`` with ``src`` added where ``gather`` would read."""
+    check_tensors("scatter_add", input)
     return scatter_add_(input.clone(), dim, index, src)
 
 
@@ -222,6 +226,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, 
 
     On CUDA this waits for the GPU, since the shape of the result depends on the values.
     """
+    check_tensors("nonzero", input)
     rest, columns = flat_nonzero(input), []
     for size in reversed(input.shape[1:]):
         columns.append(rest % size)

@@ -43,6 +43,7 @@ def _as_vector(name: str, index: Tensor) -> Tensor:
 
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The entries along ``dim`` that the vector ``index`` lists."""
+    check_tensors("index_select", input)
     dim, index = wrap_dim("index_select", dim, input.ndim), _as_vector("index_select", index)
     if input.ndim:
         return _index_select(input, dim, index)
@@ -83,6 +84,7 @@ def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
     """A copy of ``input`` with ``alpha * source`` added where ``index_select`` would read."""
+    check_tensors("index_add", input)
     return index_add_(input.clone(), dim, index, source, alpha=alpha)
 
 
@@ -93,6 +95,7 @@ def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
 
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """A copy of ``input`` with ``source`` written where ``index_select`` would read."""
+    check_tensors("index_copy", input)
     return index_copy_(input.clone(), dim, index, source)
 
 
@@ -108,6 +111,7 @@ def index_fill_(self: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor
 
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """A copy of ``input`` with ``value`` in the entries along ``dim`` that ``index`` lists."""
+    check_tensors("index_fill", input)
     return index_fill_(input.clone(), dim, index, value)
 
 
@@ -119,12 +123,14 @@ def _check_long(name: str, index: Tensor) -> None:
 
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at the positions ``index`` of the flattened ``input``."""
+    check_tensors("take", input)
     _check_long("take", index)
     return gathering.index(input.flatten(), 0, [index])
 
 
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """Like ``gather``, but the other dimensions broadcast. Without ``dim``, both are flattened."""
+    check_tensors("take_along_dim", input)
     _check_long("take_along_dim", indices)
     if dim is None:
         return input.flatten().gather(0, indices.flatten())

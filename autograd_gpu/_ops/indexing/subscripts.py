@@ -27,6 +27,8 @@ __all__ = ["index_put", "index_put_"]
 def _normalized(item: Any) -> Any:
     if item is None or item is ... or type(item) is int or isinstance(item, slice):
         return item
+    if isinstance(item, np.ndarray) and item.dtype.kind in "iu" and item.dtype != np.uint8:
+        item = item.astype(np.int64, copy=False)
     if isinstance(item, bool | np.bool_ | np.ndarray | list | tuple | range):
         item = tensor(item)
         item = item if item.numel() or item.dtype is bool_ else item.long()
@@ -164,6 +166,7 @@ def index_put_(
     input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     """``input[indices] = values``, or with ``accumulate`` a sum in which repeats all count."""
+    check_tensors("index_put_", input)
     key = tuple([slice(None) if index is None else index for index in indices])
     view, found = _apply_basic(input, key)
     if accumulate and not found:
@@ -177,6 +180,7 @@ def index_put(
     input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     """Like ``index_put_``, on a copy."""
+    check_tensors("index_put", input)
     return index_put_(input.clone(), indices, values, accumulate)
 
 

@@ -116,10 +116,10 @@ def _just_below(bound: float, dtype: DType) -> float:
 
 
 def uniform_(
-    self: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None
+    self: Tensor, low: float = 0.0, /, to: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
-    """Fill with numbers that are uniform on [a, b)."""
-    a, b = float(a), float(b)
+    """Fill with numbers that are uniform from ``low`` up to but not including ``to``."""
+    a, b = float(low), float(to)
     if not -math.inf < a <= b < math.inf:
         raise RuntimeError(
             f"uniform_ expects to return a finite [from, to) range, but found from={a}, to={b}"

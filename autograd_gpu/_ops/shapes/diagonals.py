@@ -15,8 +15,11 @@ from ..._core.tensor import Tensor, wrap_dim
 from ..checks import check_tensors
 from ..declare import inplace
 from ..tensors.creation import Options, arange, leaf, read_options, tensor
+from .joining import cat
+from .rearranging import atleast_2d
 
 __all__ = [
+    "block_diag",
     "diag",
     "diag_embed",
     "diagflat",
@@ -60,12 +63,14 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 
     A positive ``offset`` picks a diagonal above the main one.
     """
+    check_tensors("diagonal", input)
     dims = _matrix_dims("diagonal", dim1, dim2, input.ndim)
     return _diagonal(input, operator.index(offset), *dims)
 
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Matrices of zeros that have the last dimension of ``input`` on a diagonal."""
+    check_tensors("diag_embed", input)
     dims = _matrix_dims("diag_embed", dim1, dim2, input.ndim + 1)
     shape = list(input.shape[:-1])
     for dim in sorted(dims):
@@ -75,6 +80,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
 
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """The diagonal matrix of a vector, or a copy of the diagonal of a matrix."""
+    check_tensors("diag", input)
     if input.ndim not in (1, 2):
         raise RuntimeError(f"diag(): Supports 1D or 2D tensors. Got {input.ndim}D")
     if input.ndim == 1:
@@ -84,7 +90,25 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
 
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     """The matrix that has all the elements of ``input`` on a diagonal."""
+    check_tensors("diagflat", input)
     return diag_embed(input.flatten(), offset)
+
+
+def block_diag(*tensors: Tensor) -> Tensor:
+    """A matrix with the given ones along its diagonal. A vector counts as a row."""
+    check_tensors("block_diag", tensors)
+    blocks = atleast_2d(tensors)
+    if any(block.ndim > 2 for block in blocks):
+        shapes = [list(each.shape) for each in tensors]
+        raise RuntimeError(
+            f"block_diag: Input tensors must have 2 or fewer dimensions, got {shapes}"
+        )
+    width, left, rows = sum(block.shape[1] for block in blocks), 0, []
+    for block in blocks:
+        zeros = block.new_zeros(()).expand(len(block), width - block.shape[1])
+        rows.append(cat([zeros[:, :left], block, zeros[:, left:]], 1))
+        left += block.shape[1]
+    return cat(rows) if rows else tensor([[]])
 
 
 def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:

@@ -136,11 +136,13 @@ def _flip_gradient(grad: Tensor, dims: Shape) -> Tensor:
 
 def flip(input: Tensor, *order: Ints, dims: Sequence[int] | None = None) -> Tensor:
     """A copy with the dimensions ``dims`` reversed."""
+    check_tensors("flip", input)
     chosen = wrap_dims("flip", integers("flip", one_spelling("flip", order, dims)), input.ndim)
     return _flip(input, chosen) if input.ndim else input.clone()
 
 
 def _flip_along(name: str, input: Tensor, dim: int) -> Tensor:
+    check_tensors(name, input)
     if input.ndim <= dim:
         raise RuntimeError(f"{name}: Input must be >= {dim + 1}-d, but is {input.ndim}-d")
     return _flip(input, (dim,))
@@ -158,6 +160,7 @@ def fliplr(input: Tensor) -> Tensor:
 
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     """A copy turned ``k`` times by a right angle, from the first of ``dims`` to the second."""
+    check_tensors("rot90", input)
     if len(dims) != 2 or input.ndim < 2:
         raise RuntimeError(
             "rot90: expected total rotation dims == 2 and a tensor with that many, but got dims"
@@ -170,6 +173,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
 
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
     """A copy shifted along ``dims``, or as if flattened. What falls off the end comes round."""
+    check_tensors("roll", input)
     steps, axes = integers("roll", (shifts,)), () if dims is None else integers("roll", (dims,))
     if len(steps) != (len(axes) or 1):
         raise RuntimeError(

@@ -17,26 +17,31 @@ _P = ParamSpec("_P")
 
 def ravel(input: Tensor) -> Tensor:
     """The elements as a contiguous vector: a view if possible."""
+    check_tensors("ravel", input)
     return input.contiguous().view(-1)
 
 
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     """NumPy's name for ``transpose``."""
+    check_tensors("swapaxes", input)
     return input.transpose(axis0, axis1)
 
 
 def swapdims(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Another name for ``transpose``."""
+    check_tensors("swapdims", input)
     return input.transpose(dim0, dim1)
 
 
 def moveaxis(input: Tensor, source: Ints, destination: Ints) -> Tensor:
     """NumPy's name for ``movedim``."""
+    check_tensors("moveaxis", input)
     return input.movedim(source, destination)
 
 
 def adjoint(input: Tensor) -> Tensor:
     """The conjugate transpose of each matrix: a view of a real tensor, a copy of a complex one."""
+    check_tensors("adjoint", input)
     return input.mT.conj()
 
 

@@ -74,6 +74,7 @@ def repeat(self: Tensor, *counts: Ints, repeats: Sequence[int] | None = None) ->
 
 def tile(input: Tensor, *counts: Ints, dims: Sequence[int] | None = None) -> Tensor:
     """Like ``Tensor.repeat``, but leading dimensions that ``dims`` leaves out are kept once."""
+    check_tensors("tile", input)
     times = integers("tile", one_spelling("tile", counts, dims))
     return repeat(input, (1,) * (input.ndim - len(times)) + times)
 
@@ -119,6 +120,7 @@ def repeat_interleave(
     >>> torch.tensor([4, 5]).repeat_interleave(torch.tensor([1, 2]))
     tensor([4, 5, 5])
     """
+    check_tensors("repeat_interleave", input)
     if repeats is None:
         return _repeated_positions(input, output_size)
     if dim is None:

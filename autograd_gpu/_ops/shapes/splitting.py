@@ -11,7 +11,7 @@ from ..._backends.types import Shape
 from ..._core.node import Grads
 from ..._core.structured import multi_view_primitive
 from ..._core.tensor import Tensor
-from ..checks import Ints, integers
+from ..checks import Ints, check_tensors, integers
 from .joining import cat, stack
 from .views import sliced
 
@@ -57,6 +57,7 @@ def _split_gradient(grads: Grads, input_shape: Shape, sizes: Shape, dim: int) ->
 
 def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
     """Views along ``dim``: of one length, the last perhaps shorter, or of the listed lengths."""
+    check_tensors("split", tensor)
     if not tensor.ndim:
         raise RuntimeError("split expects at least a 1-dimensional tensor")
     dim = tensor._dimension("split", dim)
@@ -91,6 +92,7 @@ def tensor_split(
     input: Tensor, indices_or_sections: Ints | Tensor, dim: int = 0
 ) -> tuple[Tensor, ...]:
     """Views along ``dim``: so many of nearly equal length, or cut before the listed indices."""
+    check_tensors("tensor_split", input)
     if not input.ndim:
         raise RuntimeError(
             "tensor_split expected at least a 1-dimensional tensor, but got a 0-d one"
@@ -113,6 +115,7 @@ def tensor_split(
 
 
 def _split_evenly(name: str, input: Tensor, cuts: Ints, dim: int) -> tuple[Tensor, ...]:
+    check_tensors(name, input)
     if input.ndim <= dim:
         raise RuntimeError(
             f"{name} requires a tensor with at least {dim + 1} dimensions, but got {input.ndim}"
@@ -141,6 +144,7 @@ def dsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
 
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most ``chunks`` views along ``dim``, of one length except for the last."""
+    check_tensors("chunk", input)
     if not input.ndim:
         raise RuntimeError("chunk expects at least a 1-dimensional tensor")
     if chunks <= 0:
@@ -163,6 +167,7 @@ def _unbind_gradient(grads: Grads, input_shape: Shape, dim: int) -> Tensor:
 
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of each entry along ``dim``."""
+    check_tensors("unbind", input)
     return _unbind(input, input._dimension("unbind", dim))
 
 

@@ -10,7 +10,7 @@ from ..._backends.types import Shape
 from ..._core.dtypes import int64
 from ..._core.structured import view_primitive
 from ..._core.tensor import Tensor, wrap_dim
-from ..checks import integers, new_shape
+from ..checks import check_tensors, integers, new_shape
 from ..tensors.creation import arange
 
 __all__ = ["as_strided"]
@@ -59,6 +59,7 @@ def as_strided(
     input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
 ) -> Tensor:
     """A view of the storage of ``input`` with the given shape, strides and offset."""
+    check_tensors("as_strided", input)
     shape, strides = new_shape("as_strided", size), integers("as_strided", stride)
     offset = input._offset if storage_offset is None else storage_offset
     if len(shape) != len(strides):

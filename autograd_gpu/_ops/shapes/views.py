@@ -14,7 +14,7 @@ from ..._core.dtypes import DType
 from ..._core.history import replace_edge
 from ..._core.structured import tensor_primitive, view_primitive
 from ..._core.tensor import Tensor, alias, restride, wrap_dim
-from ..checks import Ints, integers, wrap_dims
+from ..checks import Ints, check_tensors, integers, wrap_dims
 from ..spellings import one_spelling
 from . import rearranging
 from .rearranging import (
@@ -61,6 +61,7 @@ def _detach(input: Tensor) -> Tensor:
 
 def detach(input: Tensor) -> Tensor:
     """The same memory and version counter, without history."""
+    check_tensors("detach", input)
     return _detach(input)
 
 
@@ -167,6 +168,7 @@ def _reshaped(input: Tensor, shape: Shape) -> Tensor:
 
 def reshape(input: Tensor, *sizes: Ints, shape: Sequence[int] | None = None) -> Tensor:
     """Like ``view``, but copies when the strides do not allow a view."""
+    check_tensors("reshape", input)
     given = one_spelling("reshape", sizes, shape)
     return _reshaped(input, _infer_shape("reshape", given, input._array.size))
 
@@ -178,6 +180,7 @@ def reshape_as(self: Tensor, other: Tensor) -> Tensor:
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from ``start_dim`` to ``end_dim`` into one."""
+    check_tensors("flatten", input)
     start, end = (wrap_dim("flatten", dim, input.ndim) for dim in (start_dim, end_dim))
     if start > end:
         raise RuntimeError("flatten() has invalid args: start_dim cannot come after end_dim")
@@ -189,6 +192,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """Split dimension ``dim`` into several, of ``sizes``."""
+    check_tensors("unflatten", input)
     dim, shape = input._dimension("unflatten", dim), input._array.shape
     if not sizes:
         raise RuntimeError("unflatten: sizes must be non-empty")
@@ -212,6 +216,7 @@ _squeeze.gradient("input")(_view_gradient)
 
 def squeeze(input: Tensor, dim: Ints | None = None, *dims: int) -> Tensor:
     """Remove the dimensions of size one, or only those among ``dim``."""
+    check_tensors("squeeze", input)
     if dim is None:
         return _squeeze(input, tuple(range(input.ndim)))
     return _squeeze(input, wrap_dims("squeeze", integers("squeeze", (dim, *dims)), input.ndim))
@@ -231,6 +236,7 @@ _unsqueeze.gradient("input")(_view_gradient)
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size one at ``dim``."""
+    check_tensors("unsqueeze", input)
     return _unsqueeze(input, wrap_dim("unsqueeze", dim, input.ndim + 1))
 
 
@@ -246,6 +252,7 @@ def _permute_gradient(grad: Tensor, dims: Shape) -> Tensor:
 
 def permute(input: Tensor, *order: Ints, dims: Sequence[int] | None = None) -> Tensor:
     """Reorder the dimensions: number ``i`` of the result is number ``dims[i]`` of the input."""
+    check_tensors("permute", input)
     chosen = wrap_dims(
         "permute", integers("permute", one_spelling("permute", order, dims)), input.ndim
     )
@@ -271,12 +278,14 @@ def _transpose_gradient(grad: Tensor, dim0: int, dim1: int) -> Tensor:
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swap two dimensions."""
+    check_tensors("transpose", input)
     ndim = input.ndim
     return _transpose(input, wrap_dim("transpose", dim0, ndim), wrap_dim("transpose", dim1, ndim))
 
 
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. Vectors and 0-d tensors stay as they are."""
+    check_tensors("t", input)
     if input.ndim > 2:
         raise RuntimeError(f"t() expects a tensor with <= 2 dimensions, but self is {input.ndim}D")
     return _transpose(input, 0, input.ndim // 2)
@@ -284,6 +293,7 @@ def t(input: Tensor) -> Tensor:
 
 def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
     """Move the dimensions ``source`` to ``destination``; the others keep their order."""
+    check_tensors("movedim", input)
     moved, places = (wrap_dims("movedim", dims, input.ndim) for dims in (source, destination))
     if len(moved) != len(places):
         raise RuntimeError(
@@ -327,9 +337,10 @@ def expand_as(self: Tensor, other: Tensor) -> Tensor:
     return expand(self, other.shape)
 
 
-def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+def broadcast_to(input: Tensor, *sizes: Ints, size: Sequence[int] | None = None) -> Tensor:
     """``input.expand(size)``."""
-    return expand(input, size)
+    check_tensors("broadcast_to", input)
+    return expand(input, *sizes, size=size)
 
 
 @view_primitive
@@ -351,6 +362,7 @@ def _select_gradient(grad: Tensor, input_shape: Shape, dim: int, index: int) -> 
 
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """Entry ``index`` along ``dim``, without that dimension."""
+    check_tensors("select", input)
     dim, index = input._dimension("select", dim), operator.index(index)
     size = input._array.shape[dim]
     if not -size <= index < size:
@@ -386,6 +398,7 @@ def sliced(input: Tensor, dim: int, part: slice) -> Tensor:
 
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """``length`` entries along ``dim``, from ``start``."""
+    check_tensors("narrow", input)
     dim, start, length = (
         input._dimension("narrow", dim),
         operator.index(start),

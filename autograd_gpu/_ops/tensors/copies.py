@@ -21,7 +21,7 @@ from ..._core.primitive import InplacePrimitive
 from ..._core.promotion import Operand, as_operand
 from ..._core.structured import tensor_primitive
 from ..._core.tensor import Tensor, wrap
-from ..checks import check_fill_value
+from ..checks import check_fill_value, check_tensors
 from . import pinning
 from .formats import contiguous_format, memory_format, preserve_format, strides_like
 
@@ -49,6 +49,7 @@ def _clone_gradient(grad: Tensor) -> Tensor:
 
 def clone(input: Tensor, *, memory_format: memory_format = preserve_format) -> Tensor:
     """A copy in memory of its own. Gradients flow through it."""
+    check_tensors("clone", input)
     return _clone(input, strides_like(input, memory_format))
 
 
@@ -210,6 +211,14 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     return _copy(self, src)
 
 
+def _without_repeats(target: Tensor) -> Tensor:
+    """An expanded tensor can be filled, since all that share a place get the same value."""
+    array = target._array
+    if array.flags.c_contiguous or not layout.is_expanded(array.shape, array.strides):
+        return target
+    return target[tuple([slice(None if stride else 1) for stride in array.strides])]
+
+
 def fill_(self: Tensor, value: Operand) -> Tensor:
     """Set every element to ``value``."""
     value = as_operand("fill_", value)
@@ -220,12 +229,14 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
             f"fill_ only supports 0-dimension value tensor but got tensor with {value.ndim}"
             " dimensions."
         )
-    return copy_(self, value)
+    copy_(_without_repeats(self), value)
+    return self
 
 
 def zero_(self: Tensor) -> Tensor:
     """Set every element to zero."""
-    return _copy(self, 0)
+    _copy(_without_repeats(self), 0)
+    return self
 
 
 def record_stream(self: Tensor, stream: Any) -> None:

@@ -139,6 +139,8 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
         raise ValueError("tensor(): expected sequences of equal length at each level") from None
     if array.dtype == object or (array.dtype == np.uint64 and dtype is dtypes.int64 and found):
         raise OverflowError("tensor(): an integer does not fit in 64 bits")
+    if any(each.is_complex for each in found) and not dtype.is_complex:
+        raise TypeError(f"tensor(): complex data cannot be converted to {dtype}")
     if array.size and dtype._kind is dtypes.Kind.INTEGER and not isinstance(data, np.ndarray):
         for extreme in (array.min(), array.max()):
             check_fill_value("tensor", extreme.item(), dtype)
@@ -216,6 +218,7 @@ def empty_like(
     input: Tensor, *, memory_format: memory_format = preserve_format, **options: Unpack[Options]
 ) -> Tensor:
     """Like ``empty``, with the shape, and by default the dtype and device, of ``input``."""
+    check_tensors("empty_like", input)
     dtype, device, requires_grad = read_options("empty_like", options, input.dtype, input.device)
     strides = strides_like(input, memory_format)
     return leaf(_empty(input._array.shape, strides, dtype, device), requires_grad)
@@ -291,18 +294,24 @@ def _arange(count: int, start: float, step: float, dtype: ArrayType) -> Array:
 
 
 def arange(
-    start: Operand = 0, end: Operand | None = None, step: Operand = 1, **options: Unpack[Options]
+    start: Operand | None = None,
+    end: Operand | None = None,
+    step: Operand = 1,
+    **options: Unpack[Options],
 ) -> Tensor:
     """The numbers from ``start`` up to but not including ``end``; ``arange(n)`` starts at zero."""
+    if end is None:
+        start, end = None, start
     given: list[Any] = [
-        as_operand("arange", each)
-        for each in ((0, start, step) if end is None else (start, end, step))
+        as_operand("arange", each) for each in (0 if start is None else start, end, step)
     ]
     first, last, stride = (each.item() if isinstance(each, Tensor) else each for each in given)
     whole = all(isinstance(each, int) for each in (first, last, stride))
     dtype, device, requires_grad = read_options("arange", options, dtypes.int64 if whole else None)
-    if not stride:
-        raise RuntimeError("arange: step must be nonzero")
+    if dtype is dtypes.bool_ or dtype.is_complex:
+        raise NotImplementedError(f"arange is not implemented for {dtype}")
+    if not (stride if dtype.is_floating_point else int(stride)):
+        raise RuntimeError(f"arange: step must be nonzero in {dtype}, got {stride}")
     if not (math.isfinite(first) and math.isfinite(last)):
         raise RuntimeError(f"arange: unsupported range: {first} -> {last}")
     if (last - first) * stride < 0:
