@@ -31,12 +31,24 @@ def reshaped_view_of_a_changed_base(x):
     return view
 
 
+def view_from_before_the_reshape(x):
+    y = x.clone()
+    row = y[0]
+    y.t_()
+    row.mul_(3)
+    return y
+
+
 @pytest.mark.parametrize(
     "function",
     [reshaped_base, reshaped_view, reshaped_view_of_a_changed_base],
 )
 def test_gradients_after_reshaping_in_place(function):
     assert gradcheck(function, leaf(3, 3), check_forward_ad=True)
+
+
+def test_a_view_from_before_the_reshape():
+    assert gradcheck(view_from_before_the_reshape, leaf(3, 3))
 
 
 def test_reshaping_in_place_leaves_aliases_alone():

@@ -17,7 +17,9 @@ from ..._core.devices import CPU
 from ..._core.dtypes import bool_, int32, int64, uint8
 from ..._core.promotion import as_operand
 from ..._core.tensor import Tensor
-from ..shapes.views import select, sliced, unsqueeze, whole
+from ..checks import check_tensors
+from ..shapes.splitting import select, sliced
+from ..shapes.views import unsqueeze, whole
 from ..tensors.creation import tensor
 from . import gathering
 

@@ -96,7 +96,7 @@ def diagflat(input: Tensor, offset: int = 0) -> Tensor:
 
 def block_diag(*tensors: Tensor) -> Tensor:
     """A matrix with the given ones along its diagonal. A vector counts as a row."""
-    check_tensors("block_diag", tensors)
+    check_tensors("block_diag", *tensors)
     blocks = atleast_2d(tensors)
     if any(block.ndim > 2 for block in blocks):
         shapes = [list(each.shape) for each in tensors]

@@ -1,4 +1,4 @@
-"""Cutting a tensor into several views."""
+"""Views of part of a tensor: one piece, or all the pieces into which it is cut."""
 
 from __future__ import annotations
 
@@ -9,22 +9,98 @@ from collections.abc import Iterator, Sequence
 from ..._backends.layout import Geometry
 from ..._backends.types import Shape
 from ..._core.node import Grads
-from ..._core.structured import multi_view_primitive
+from ..._core.structured import multi_view_primitive, view_primitive
 from ..._core.tensor import Tensor
 from ..checks import Ints, check_tensors, integers
 from .joining import cat, stack
-from .views import sliced
 
 __all__ = [
     "chunk",
     "dsplit",
     "hsplit",
+    "narrow",
+    "select",
     "split",
     "split_with_sizes",
     "tensor_split",
     "unbind",
     "vsplit",
 ]
+
+
+@view_primitive
+def _select(input: Geometry, dim: int, index: int) -> Geometry:
+    shape, strides, offset = input
+    return Geometry(
+        shape[:dim] + shape[dim + 1 :],
+        strides[:dim] + strides[dim + 1 :],
+        offset + index * strides[dim],
+    )
+
+
+@_select.gradient("input")
+def _select_gradient(grad: Tensor, input_shape: Shape, dim: int, index: int) -> Tensor:
+    spread = grad.new_zeros(input_shape)
+    _select(spread, dim, index).copy_(grad)
+    return spread
+
+
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """Entry ``index`` along ``dim``, without that dimension."""
+    check_tensors("select", input)
+    dim, index = input._dimension("select", dim), operator.index(index)
+    size = input._array.shape[dim]
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of bounds for dimension {dim} with size {size}")
+    return _select(input, dim, index % size)
+
+
+@view_primitive
+def _slice(input: Geometry, dim: int, start: int, length: int, step: int) -> Geometry:
+    shape, strides, offset = input
+    return Geometry(
+        (*shape[:dim], length, *shape[dim + 1 :]),
+        (*strides[:dim], strides[dim] * step, *strides[dim + 1 :]),
+        offset + start * strides[dim],
+    )
+
+
+@_slice.gradient("input")
+def _slice_gradient(
+    grad: Tensor, input_shape: Shape, dim: int, start: int, length: int, step: int
+) -> Tensor:
+    spread = grad.new_zeros(input_shape)
+    _slice(spread, dim, start, length, step).copy_(grad)
+    return spread
+
+
+def sliced(input: Tensor, dim: int, part: slice) -> Tensor:
+    if part.step is not None and part.step <= 0:
+        raise ValueError("step must be greater than zero; to reverse a dimension, use flip")
+    start, stop, step = part.indices(input._array.shape[dim])
+    return _slice(input, dim, start, len(range(start, stop, step)), step)
+
+
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """``length`` entries along ``dim``, from ``start``."""
+    check_tensors("narrow", input)
+    dim, start, length = (
+        input._dimension("narrow", dim),
+        operator.index(start),
+        operator.index(length),
+    )
+    size = input._array.shape[dim]
+    if not -size <= start <= size:
+        raise IndexError(
+            f"narrow: start out of range (expected to be in range of [{-size}, {size}], but got"
+            f" {start})"
+        )
+    start += size * (start < 0)
+    if not 0 <= length <= size - start:
+        raise RuntimeError(
+            f"narrow: start ({start}) + length ({length}) exceeds dimension size ({size})."
+        )
+    return _slice(input, dim, start, length, 1)
 
 
 def _or_zeros(grads: Grads, shapes: Sequence[Shape]) -> list[Tensor]:
@@ -182,6 +258,7 @@ def _reversed(self: Tensor) -> Tensor:
 
 
 class Methods:
+    narrow, select = narrow, select
     split_with_sizes, tensor_split = split_with_sizes, tensor_split
     hsplit, vsplit, dsplit, __reversed__ = hsplit, vsplit, dsplit, _reversed
     split, chunk, unbind, __iter__ = _split_method, chunk, unbind, _iterate

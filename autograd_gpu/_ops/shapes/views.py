@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,11 +38,9 @@ __all__ = [
     "flatten",
     "moveaxis",
     "movedim",
-    "narrow",
     "permute",
     "ravel",
     "reshape",
-    "select",
     "squeeze",
     "swapaxes",
     "swapdims",
@@ -343,88 +340,12 @@ def broadcast_to(input: Tensor, *sizes: Ints, size: Sequence[int] | None = None)
     return expand(input, *sizes, size=size)
 
 
-@view_primitive
-def _select(input: Geometry, dim: int, index: int) -> Geometry:
-    shape, strides, offset = input
-    return Geometry(
-        shape[:dim] + shape[dim + 1 :],
-        strides[:dim] + strides[dim + 1 :],
-        offset + index * strides[dim],
-    )
-
-
-@_select.gradient("input")
-def _select_gradient(grad: Tensor, input_shape: Shape, dim: int, index: int) -> Tensor:
-    spread = grad.new_zeros(input_shape)
-    _select(spread, dim, index).copy_(grad)
-    return spread
-
-
-def select(input: Tensor, dim: int, index: int) -> Tensor:
-    """Entry ``index`` along ``dim``, without that dimension."""
-    check_tensors("select", input)
-    dim, index = input._dimension("select", dim), operator.index(index)
-    size = input._array.shape[dim]
-    if not -size <= index < size:
-        raise IndexError(f"index {index} is out of bounds for dimension {dim} with size {size}")
-    return _select(input, dim, index % size)
-
-
-@view_primitive
-def _slice(input: Geometry, dim: int, start: int, length: int, step: int) -> Geometry:
-    shape, strides, offset = input
-    return Geometry(
-        (*shape[:dim], length, *shape[dim + 1 :]),
-        (*strides[:dim], strides[dim] * step, *strides[dim + 1 :]),
-        offset + start * strides[dim],
-    )
-
-
-@_slice.gradient("input")
-def _slice_gradient(
-    grad: Tensor, input_shape: Shape, dim: int, start: int, length: int, step: int
-) -> Tensor:
-    spread = grad.new_zeros(input_shape)
-    _slice(spread, dim, start, length, step).copy_(grad)
-    return spread
-
-
-def sliced(input: Tensor, dim: int, part: slice) -> Tensor:
-    if part.step is not None and part.step <= 0:
-        raise ValueError("step must be greater than zero; to reverse a dimension, use flip")
-    start, stop, step = part.indices(input._array.shape[dim])
-    return _slice(input, dim, start, len(range(start, stop, step)), step)
-
-
-def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
-    """``length`` entries along ``dim``, from ``start``."""
-    check_tensors("narrow", input)
-    dim, start, length = (
-        input._dimension("narrow", dim),
-        operator.index(start),
-        operator.index(length),
-    )
-    size = input._array.shape[dim]
-    if not -size <= start <= size:
-        raise IndexError(
-            f"narrow: start out of range (expected to be in range of [{-size}, {size}], but got"
-            f" {start})"
-        )
-    start += size * (start < 0)
-    if not 0 <= length <= size - start:
-        raise RuntimeError(
-            f"narrow: start ({start}) + length ({length}) exceeds dimension size ({size})."
-        )
-    return _slice(input, dim, start, length, 1)
-
-
 class Methods(rearranging.Methods):
     detach, detach_, _alias = detach, detach_, whole
     view, view_as, reshape, reshape_as = view, view_as, reshape, reshape_as
     flatten, unflatten, squeeze, unsqueeze = flatten, unflatten, squeeze, unsqueeze
     permute, transpose, t, movedim = permute, transpose, t, movedim
     expand, expand_as, broadcast_to = expand, expand_as, broadcast_to
-    select, narrow = select, narrow
     squeeze_, unsqueeze_ = reshaping_inplace(squeeze), reshaping_inplace(unsqueeze)
     transpose_, t_ = reshaping_inplace(transpose), reshaping_inplace(t)
 
