@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-import tracemalloc
+import sys
 import weakref
 
 import pytest
@@ -37,20 +37,17 @@ def test_a_thousand_steps_do_not_grow_memory(device):
         for number in range(count):
             one_step(weight, number)
         weight.grad = None
-        return tracemalloc.get_traced_memory()[0], torch.cuda.memory_allocated()
+        return sys.getallocatedblocks(), torch.cuda.memory_allocated()
 
     run(6)
     with no_gc():
-        tracemalloc.start()
-        try:
-            (host_before, device_before), (host_after, device_after) = run(60), run(1000)
-        finally:
-            tracemalloc.stop()
+        # Python keeps up to 2,000 spare tuples of each length, which would look like growth.
+        spares = [tuple(range(length)) for length in range(1, 21) for _ in range(2000)]
+        del spares
+        (host_before, device_before), (host_after, device_after) = run(60), run(1000)
         assert gc.collect() == 0
     assert device_after == device_before
-    assert (
-        host_after - host_before < 16_000
-    )  # under one object a step; Python keeps some free lists
+    assert host_after - host_before < 300  # objects: a leak in the failing steps alone gives 333
 
 
 def test_a_million_nodes_are_differentiated_and_freed():

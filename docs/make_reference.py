@@ -1,0 +1,82 @@
+"""Write ``docs/reference/`` from the docstrings. ``make reference`` runs it."""
+
+import importlib
+import inspect
+import re
+from pathlib import Path
+from typing import Any
+
+FOLDER = Path(__file__).with_name("reference")
+# Each page, and the namespaces below ``autograd_gpu`` that it lists.
+PAGES = {
+    "functions": ["", "linalg", "testing"],
+    "autograd": ["autograd", "autograd.function", "autograd.functional", "autograd.forward_ad", "autograd.graph", "func", "utils.checkpoint"],
+    "nn": ["nn", "nn.functional", "nn.init", "nn.utils", "nn.utils.rnn"],
+    "training": ["optim", "optim.lr_scheduler", "amp", "utils.data"],
+    "cuda": ["cuda", "cuda.amp", "kernels", "library", "profiler", "utils.dlpack"],
+}
+
+
+def public_members(namespace: str) -> dict[str, Any]:
+    module = importlib.import_module(f"autograd_gpu.{namespace}".rstrip("."))
+    members = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
+    return {name: value for name, value in members.items() if not inspect.ismodule(value)}
+
+
+def _signature(value: Any) -> str:
+    """Without annotations: editors show those, and they would double the length."""
+    try:
+        parameters = inspect.signature(value).parameters.values()
+    except (TypeError, ValueError):
+        return ""
+
+    def spell(each: inspect.Parameter) -> inspect.Parameter:
+        default = each.default
+        if (callable(default) and default is not each.empty) or " at 0x" in repr(default):
+            default = Ellipsis
+        return each.replace(annotation=each.empty, default=default)
+
+    shown = [spell(each) for each in parameters if each.name != "self" and each.name[0] != "_"]
+    return str(inspect.Signature(shown)).replace("Ellipsis", "...")
+
+
+def _prose(value: Any) -> str:
+    """A docstring as Markdown, with its examples fenced."""
+    text = (inspect.getdoc(value) or "").replace("``", "`")
+    return re.sub(r"^>>>.*?(?=\n\n|\Z)", r"```pycon\n\g<0>\n```", text, flags=re.MULTILINE | re.DOTALL)
+
+
+def _methods(cls: type) -> list[str]:
+    """Those that the class itself defines and documents."""
+    lines = []
+    for name, member in sorted(vars(cls).items()):
+        member = getattr(member, "__func__", member)
+        if not name.startswith("_") and (inspect.isfunction(member) or isinstance(member, property)) and member.__doc__:
+            summary = " ".join(_prose(member).partition("\n\n")[0].split())
+            lines.append(f"- `{name}{_signature(member)}`: {summary}")
+    return lines
+
+
+def _entry(name: str, value: Any) -> str:
+    parts = [f"### `{name}{_signature(value)}`", _prose(value)]
+    if inspect.isclass(value):
+        parts.append("\n".join(_methods(value)))
+    return "\n\n".join(filter(None, parts))
+
+
+def render(page: str) -> str:
+    parts = [f"# Reference: {page}", "Made from the docstrings by `make reference`."]
+    for namespace in PAGES[page]:
+        members = public_members(namespace)
+        documented = {name: value for name, value in members.items() if inspect.isroutine(value) or inspect.isclass(value)}
+        parts.append(f"## `{f'autograd_gpu.{namespace}'.rstrip('.')}`")
+        if constants := sorted(members.keys() - documented.keys()):
+            parts.append("Constants: " + ", ".join(f"`{name}`" for name in constants) + ".")
+        parts += [_entry(name, value) for name, value in documented.items()]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for name in PAGES:
+        (FOLDER / f"{name}.md").write_text(render(name), encoding="utf-8")
