@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 CUDA := $(shell $(PYTHON) -c "import runpy; \
 	print(runpy.run_path('autograd_gpu/_backends/cuda/runtime.py')['matching_extra']() or '')")
 
-.PHONY: train test parity lint format wheel-check bench gpu-check
+.PHONY: train test parity lint format wheel-check bench gpu-check reference
 
 train: $(VENV)/with-examples $(if $(CUDA),$(VENV)/with-$(CUDA))
 	$(BIN)/python examples/train_gpt.py $(if $(TEXT),"$(TEXT)") $(ARGS)
@@ -28,6 +28,9 @@ lint: $(TESTING) $(VENV)/with-lint
 format: $(VENV)/with-lint
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+reference: $(VENV)/with-test
+	$(BIN)/python docs/make_reference.py
 
 wheel-check: $(VENV)/with-lint
 	.ci/check-install $(BIN)/python $(or $(CUDA),simulator)

@@ -7,13 +7,14 @@ from . import _methods
 from . import autograd as autograd
 from ._core.exports import *
 from ._interop.exports import *
+from ._ops import out as _out
 from ._ops.indexing.gathering import *
 from ._ops.indexing.selecting import *
 from ._ops.indexing.subscripts import *
-from ._ops.layers.activations import relu as relu
-from ._ops.layers.activations import relu_ as relu_
+from ._ops.layers.exports import *
 from ._ops.linalg.contractions import *
 from ._ops.linalg.decompositions import *
+from ._ops.linalg.functions import *
 from ._ops.linalg.matmul import *
 from ._ops.linalg.norms import *
 from ._ops.linalg.solvers import *
@@ -53,6 +54,7 @@ from .autograd.anomaly_mode import is_anomaly_enabled as is_anomaly_enabled
 from .serialization import *
 
 _methods.bind()
+_out.add_out_argument(globals())
 
 if _typing.TYPE_CHECKING:
     from . import amp as amp

@@ -7,7 +7,7 @@ from ._core.tensor import Tensor
 from ._interop import exports as interop
 from ._ops.indexing import gathering, selecting, subscripts
 from ._ops.layers import activations
-from ._ops.linalg import contractions, decompositions, matmul, norms, solvers
+from ._ops.linalg import contractions, decompositions, functions, matmul, norms, solvers
 from ._ops.pointwise import (
     arithmetic,
     comparison,
@@ -50,6 +50,7 @@ class TensorMethods(
     discrete.Methods,
     elementary.Methods,
     formats.Methods,
+    functions.Methods,
     gathering.Methods,
     grids.Methods,
     host.Methods,

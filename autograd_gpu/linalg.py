@@ -1,5 +1,6 @@
 """Linear algebra. Every function takes batches: the last two dimensions are the matrices."""
 
+from ._ops import out as _out
 from ._ops.linalg.contractions import linalg_cross as cross
 from ._ops.linalg.decompositions import eigh, eigvalsh, pinv, qr, svdvals
 from ._ops.linalg.decompositions import linalg_svd as svd
@@ -36,3 +37,5 @@ __all__ = [
     "svdvals",
     "vector_norm",
 ]
+
+_out.add_out_argument(globals())

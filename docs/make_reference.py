@@ -10,7 +10,15 @@ FOLDER = Path(__file__).with_name("reference")
 # Each page, and the namespaces below ``autograd_gpu`` that it lists.
 PAGES = {
     "functions": ["", "linalg", "testing"],
-    "autograd": ["autograd", "autograd.function", "autograd.functional", "autograd.forward_ad", "autograd.graph", "func", "utils.checkpoint"],
+    "autograd": [
+        "autograd",
+        "autograd.function",
+        "autograd.functional",
+        "autograd.forward_ad",
+        "autograd.graph",
+        "func",
+        "utils.checkpoint",
+    ],
     "nn": ["nn", "nn.functional", "nn.init", "nn.utils", "nn.utils.rnn"],
     "training": ["optim", "optim.lr_scheduler", "amp", "utils.data"],
     "cuda": ["cuda", "cuda.amp", "kernels", "library", "profiler", "utils.dlpack"],
@@ -43,7 +51,9 @@ def _signature(value: Any) -> str:
 def _prose(value: Any) -> str:
     """A docstring as Markdown, with its examples fenced."""
     text = (inspect.getdoc(value) or "").replace("``", "`")
-    return re.sub(r"^>>>.*?(?=\n\n|\Z)", r"```pycon\n\g<0>\n```", text, flags=re.MULTILINE | re.DOTALL)
+    return re.sub(
+        r"^>>>.*?(?=\n\n|\Z)", r"```pycon\n\g<0>\n```", text, flags=re.MULTILINE | re.DOTALL
+    )
 
 
 def _methods(cls: type) -> list[str]:
@@ -51,7 +61,11 @@ def _methods(cls: type) -> list[str]:
     lines = []
     for name, member in sorted(vars(cls).items()):
         member = getattr(member, "__func__", member)
-        if not name.startswith("_") and (inspect.isfunction(member) or isinstance(member, property)) and member.__doc__:
+        if (
+            not name.startswith("_")
+            and (inspect.isfunction(member) or isinstance(member, property))
+            and member.__doc__
+        ):
             summary = " ".join(_prose(member).partition("\n\n")[0].split())
             lines.append(f"- `{name}{_signature(member)}`: {summary}")
     return lines
@@ -68,7 +82,11 @@ def render(page: str) -> str:
     parts = [f"# Reference: {page}", "Made from the docstrings by `make reference`."]
     for namespace in PAGES[page]:
         members = public_members(namespace)
-        documented = {name: value for name, value in members.items() if inspect.isroutine(value) or inspect.isclass(value)}
+        documented = {
+            name: value
+            for name, value in members.items()
+            if inspect.isroutine(value) or inspect.isclass(value)
+        }
         parts.append(f"## `{f'autograd_gpu.{namespace}'.rstrip('.')}`")
         if constants := sorted(members.keys() - documented.keys()):
             parts.append("Constants: " + ", ".join(f"`{name}`" for name in constants) + ".")

@@ -44,8 +44,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attention(x)
-        x = x + self.mlp(x)
-        return x
+        result: Tensor = x + self.mlp(x)
+        return result
 
 
 class GPT(nn.Module):

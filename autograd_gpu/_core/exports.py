@@ -1,5 +1,7 @@
 """The names of the core that are public, under their public spelling."""
 
+from math import e, inf, nan, pi
+
 from .._backends.cuda.memory import OutOfMemoryError
 from .autocast import autocast, get_autocast_dtype, is_autocast_enabled
 from .devices import Device as device
@@ -38,6 +40,8 @@ half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64
 cfloat, cdouble = complex64, complex128
 
+newaxis = None
+
 __all__ = [
     "OutOfMemoryError",
     "Size",
@@ -53,6 +57,7 @@ __all__ = [
     "device",
     "double",
     "dtype",
+    "e",
     "enable_grad",
     "float",
     "float16",
@@ -61,6 +66,7 @@ __all__ = [
     "get_autocast_dtype",
     "get_default_dtype",
     "half",
+    "inf",
     "inference_mode",
     "int",
     "int8",
@@ -71,7 +77,10 @@ __all__ = [
     "is_grad_enabled",
     "is_inference_mode_enabled",
     "long",
+    "nan",
+    "newaxis",
     "no_grad",
+    "pi",
     "promote_types",
     "result_type",
     "set_default_dtype",

@@ -82,9 +82,10 @@ class Primitive(Generic[Result]):
 
         return register
 
-    def fused_gradient(self, input: str, backward: Primitive[Any]) -> None:
-        """Use ``backward`` when the gradient of ``input`` need not be differentiable itself."""
-        self._expose(self.rules.add(backward, [input], True, backward.parameters[1:]).names)
+    def fused_gradient(self, inputs: str | tuple[str, ...], backward: Primitive[Any]) -> None:
+        """Use ``backward`` when the gradient of ``inputs`` need not be differentiable itself."""
+        names = (inputs,) if isinstance(inputs, str) else inputs
+        self._expose(self.rules.add(backward, names, True, backward.parameters[1:]).names)
 
     def _expose(self, names: Sequence[str]) -> None:
         """Show saved values as ``node._saved_<name>``. PyTorch calls the first argument self."""

@@ -1,9 +1,12 @@
 """Reading the kinds of argument that many ops take."""
 
+import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from .._backends.types import Number, Shape
@@ -86,7 +89,17 @@ def check_fill_value(name: str, value: Number, dtype: DType) -> None:
     if dtype._kind is Kind.INTEGER:
         limits = np.iinfo(dtype._numpy)
         lowest = limits.min or -limits.max  # small negative numbers wrap into uint8
-        if isinstance(value, complex) or not lowest <= value <= limits.max:
-            raise RuntimeError(
-                f"{name}: value {value} cannot be converted to type {dtype} without overflow"
-            )
+        fits = not value.imag and lowest <= value.real <= limits.max
+    elif dtype._kind is Kind.FLOATING:
+        fits = not (value.imag or _largest(dtype) < abs(value) < math.inf)
+    else:
+        return
+    if not fits:
+        raise RuntimeError(
+            f"{name}: value {value} cannot be converted to type {dtype} without overflow"
+        )
+
+
+@functools.cache
+def _largest(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype._numpy).max)  # type: ignore[no-untyped-call]

@@ -3,14 +3,30 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from .._core.pointwise import check_fits
 from .._core.primitive import tensors_in
 from .._core.state import local
 from .._core.tensor import Tensor
+
+# The ops that compute new values take it; views and queries do not.
+_FAMILIES = (
+    "indexing.gathering",
+    "indexing.selecting",
+    "linalg",
+    "pointwise",
+    "random.discrete",
+    "random.sampling",
+    "reductions",
+    "shapes.joining",
+    "tensors.grids",
+)
+_ALSO = {"arange", "diag", "empty", "full", "ones", "tril", "triu", "zeros"}
+_NEVER = {"allclose", "conj", "equal", "imag", "real", "view_as_complex", "view_as_real"}
 
 
 def _write(name: str, out: Tensor, result: Tensor) -> None:
@@ -25,9 +41,13 @@ def _write(name: str, out: Tensor, result: Tensor) -> None:
     out.copy_(result)
 
 
-def _call(function: Callable[..., Any], out: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call(
+    function: Callable[..., Any], out: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     name, targets = function.__name__, tensors_in(out)
-    if local.state.grad_enabled and any(each.requires_grad for each in tensors_in([out, args, list(kwargs.values())])):
+    if local.state.grad_enabled and any(
+        each.requires_grad for each in tensors_in([out, args, list(kwargs.values())])
+    ):
         raise RuntimeError(
             f"{name}(): functions with out=... arguments don't support automatic differentiation, "
             "but one of the arguments requires grad."
@@ -45,6 +65,7 @@ def _call(function: Callable[..., Any], out: Any, args: tuple[Any, ...], kwargs:
     return returned._make(targets) if hasattr(returned, "_make") else out
 
 
+@functools.cache  # so that aliases stay one function
 def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -53,7 +74,10 @@ def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def add_out_argument(namespace: dict[str, Any], names: Iterable[str]) -> None:
-    """Replace these functions of a public namespace by ones that also take ``out``."""
-    for name in names:
-        namespace[name] = _with_out(namespace[name])
+def add_out_argument(namespace: dict[str, Any]) -> None:
+    """Replace the functions of a public namespace that should take ``out`` by ones that do."""
+    for name, value in list(namespace.items()):
+        if inspect.isfunction(value) and name not in _NEVER:
+            family = value.__module__.partition("._ops.")[2]
+            if family.startswith(_FAMILIES) or name in _ALSO:
+                namespace[name] = _with_out(value)

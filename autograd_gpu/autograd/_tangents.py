@@ -18,7 +18,7 @@ from .._core.primitive import InplacePrimitive, Primitive, tensors_in
 from .._core.rules import read_values
 from .._core.state import local
 from .._core.tensor import Tensor
-from .._core.views import Step, replay
+from .._core.views import replay
 from ._backward import grad
 
 _Result = TypeVar("_Result")
@@ -50,24 +50,22 @@ class Level:
         cell: _Cell = tensor._tangent
         return cell
 
-    def _owner(self, tensor: Tensor) -> tuple[Tensor, Step | None, Step | None]:
-        """The tensor that holds the tangent, and the steps from it for ``replay``."""
+    def _owner(self, tensor: Tensor) -> Tensor:
+        """The tensor whose tangent ``tensor`` has, or views."""
         view = tensor._view
         if view is None or self._has_cell(tensor):
-            return tensor, None, None
+            return tensor
         owner = view.tangent_owner
-        if owner is not None and owner._view is not None and self._has_cell(owner):
-            return owner, view.step, owner._view.step
-        return view.base, view.step, None
+        return owner if owner is not None and self._has_cell(owner) else view.base
 
     def tangent(self, tensor: Tensor) -> Tensor | None:
-        owner, step, after = self._owner(tensor)
+        owner = self._owner(tensor)
         tangent: Tensor | None = owner._tangent.tangent if self._has_cell(owner) else None
-        if tangent is None or step is None:
+        if tangent is None or owner is tensor:
             return tangent
         if tangent.stride() != owner.stride():
             tangent = _without_duals(_laid_out_like, owner, tangent)
-        return _without_duals(replay, tangent, step, after)
+        return _without_duals(_same_part, tensor, owner, tangent)
 
     def attach(self, tensor: Tensor, tangent: Tensor | None) -> None:
         """Give a new tensor a tangent of its own, even if it is a view."""
@@ -77,15 +75,15 @@ class Level:
 
     def overwrite(self, target: Tensor, tangent: Tensor | None) -> None:
         """Set the tangent of ``target`` after an in-place change, and so that of its relatives."""
-        owner, step, after = self._owner(target)
-        if step is None:
+        owner = self._owner(target)
+        if owner is target:
             self.attach(target, tangent)
             return
 
         def patched() -> Tensor:
             old = self.tangent(owner)  # other tensors may share it, so it is copied
             whole = _laid_out_like(owner, owner.new_zeros(()) if old is None else old)
-            replay(whole, step, after).copy_(
+            _same_part(target, owner, whole).copy_(
                 target.new_zeros(()) if tangent is None else _fitted(target, tangent)
             )
             return whole
@@ -93,7 +91,7 @@ class Level:
         self._cell(owner).tangent = _without_duals(patched)
 
     def share(self, tensor: Tensor, alias: Tensor) -> None:
-        if self._owner(tensor)[0] is tensor:
+        if self._owner(tensor) is tensor:
             alias._tangent = self._cell(tensor)
         else:
             self.attach(alias, self.tangent(tensor))
@@ -124,6 +122,19 @@ class Level:
 def _without_duals(function: Callable[..., _Result], *args: Any) -> _Result:
     """Also without hooks: a checkpoint must save the same whether or not there are tangents."""
     return local.state.replace(forward_ad=False, saved_tensor_hooks=None).run(function, *args)
+
+
+def _same_part(part: Tensor, owner: Tensor, whole: Tensor) -> Tensor:
+    """The view of ``whole`` that the view ``part`` is of ``owner``."""
+    view = part._view
+    assert view is not None
+    if part.dtype is owner.dtype and whole.stride() == owner.stride():
+        return whole.as_strided(
+            part.shape, part.stride(), whole._offset + part._offset - owner._offset
+        )
+    return replay(
+        whole, view.step, None if owner is view.base else owner._view and owner._view.step
+    )
 
 
 def _fitted(tensor: Tensor, tangent: Tensor) -> Tensor:

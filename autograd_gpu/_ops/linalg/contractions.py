@@ -10,22 +10,15 @@ from ..._core import autocast
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import Ints, check_alike, check_tensors, wrap_dims
 from ..shapes.joining import stack
-from . import functions
 from .einsum import einsum
-from .functions import det, logdet, matrix_exp, matrix_power, slogdet
 from .matmul import mm
 
 __all__ = [
     "cross",
-    "det",
     "einsum",
     "inner",
     "kron",
-    "logdet",
-    "matrix_exp",
-    "matrix_power",
     "outer",
-    "slogdet",
     "tensordot",
     "trace",
 ]
@@ -141,5 +134,5 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     return linalg_cross(input, other, dim=input.shape.index(3) if dim is None else dim)
 
 
-class Methods(functions.Methods):
+class Methods:
     outer, inner, kron, trace, cross = outer, inner, kron, trace, cross
