@@ -138,12 +138,14 @@ def _diagonal_numbers(name: str, input: Tensor) -> Tensor:
 
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above its diagonal number ``diagonal``."""
-    return input.masked_fill(_diagonal_numbers("tril", input) > diagonal, 0)
+    numbers = _diagonal_numbers("tril", input)
+    return input.masked_fill(numbers > diagonal, 0)
 
 
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below its diagonal number ``diagonal``."""
-    return input.masked_fill(_diagonal_numbers("triu", input) < diagonal, 0)
+    numbers = _diagonal_numbers("triu", input)
+    return input.masked_fill(numbers < diagonal, 0)
 
 
 def _triangle_indices(name: str, row: int, col: int, offset: int, options: Options) -> Tensor:
