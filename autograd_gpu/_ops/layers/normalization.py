@@ -126,9 +126,7 @@ def _batch_norm_backward(
 
 
 # The input's gradient is made from the other two, so one primitive gives all three.
-_batch_norm.rules.add(
-    _batch_norm_backward, ("input", "weight", "bias"), True, _batch_norm_backward.parameters[1:]
-)
+_batch_norm.fused_gradient(("input", "weight", "bias"), _batch_norm_backward)
 
 
 def _check_channels(name: str, input: Tensor, **vectors: Tensor | None) -> None:
