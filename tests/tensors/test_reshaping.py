@@ -48,7 +48,7 @@ def test_gradients_after_reshaping_in_place(function):
 
 
 def test_a_view_from_before_the_reshape():
-    assert gradcheck(view_from_before_the_reshape, leaf(3, 3))
+    assert gradcheck(view_from_before_the_reshape, leaf(3, 3), check_forward_ad=True)
 
 
 def test_reshaping_in_place_leaves_aliases_alone():
