@@ -42,7 +42,7 @@ def _with_ties(own: dict[str, Tensor], given: dict[str, Tensor]) -> dict[str, Te
 
 def _swap(module: Module, path: str, value: Any) -> Any:
     """Put ``value`` at ``path`` and return what was there."""
-    owner, name = module._owner(path)
+    owner, name = module._find_owner(path)
     tables: list[dict[str, Any]] = [owner._parameters, owner._buffers]
     table = next((each for each in tables if name in each), vars(owner))
     if name in owner._modules:
@@ -67,7 +67,8 @@ def functional_call(
     """Call ``module`` with some parameters and buffers replaced, by dotted name, for that call.
 
     With ``tie_weights`` a tensor is replaced under all its names. With ``strict`` all must be
-    given. The module is changed while it runs, so other threads must not use it.
+    given. What ``forward`` assigns to a replaced name ends up in the dictionary. The module is
+    changed while it runs, so other threads must not use it.
 
     >>> layer = nn.Linear(1, 1, bias=False)
     >>> torch.func.functional_call(layer, {"weight": torch.full((1, 1), 3.0)}, torch.ones(1))
@@ -98,4 +99,7 @@ def functional_call(
         return module(*args, **(kwargs or {}))
     finally:
         for name, original in reversed(originals.items()):  # a shared child is swapped twice
-            _swap(module, name, original)
+            if (latest := _swap(module, name, original)) is not given[name]:
+                for dictionary in dictionaries:
+                    if name in dictionary:
+                        dictionary[name] = latest

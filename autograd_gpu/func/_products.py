@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from .._core.modes import switched
 from .._core.state import local
 from .._core.tensor import Tensor
 from ..autograd import forward_ad
@@ -100,7 +101,7 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
 def _push_duals(
     func: Callable[..., Any], primals: Any, tangents: list[Tensor], has_aux: bool
 ) -> tuple[Any, list[Tensor | None], Any]:
-    with forward_ad.dual_level():
+    with switched(forward_ad=True, inference=False), forward_ad.dual_level():
         duals = map(forward_ad.make_dual, _trees.leaves(primals), tangents)
         result, aux = split_aux("jvp", func(*_trees.rebuilt(primals, duals)), has_aux)
         outputs = _trees.tensors_of("jvp", "the output of f", result)

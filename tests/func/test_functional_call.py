@@ -39,6 +39,17 @@ def test_a_shared_child_is_restored(tied):
     assert tied[0].weight is weight
 
 
+def test_an_assignment_goes_to_the_dictionary():
+    class Counter(nn.Module):
+        def forward(self):
+            self.count = self.count + 1
+
+    module, state = Counter(), {"count": ONE}
+    module.register_buffer("count", torch.zeros(1))
+    func.functional_call(module, state)
+    assert (state["count"], module.count) == (2, 0)
+
+
 def test_the_module_is_restored_after_an_error(tied):
     weight = tied[0].weight
     with pytest.raises(RuntimeError):

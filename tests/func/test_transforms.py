@@ -62,7 +62,7 @@ def test_backward_reaches_inputs_and_captured_tensors(name):
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-@pytest.mark.parametrize("name", ["grad", "vjp", "jacrev"])
+@pytest.mark.parametrize("name", NAMES)
 def test_an_outer_mode_only_drops_the_history(mode, name):
     weight = vector(3, 4, requires_grad=True)
     with mode():

@@ -18,6 +18,12 @@ def outputs_and_gradients(use, module, device="cpu"):
     return [*outputs, *backward_through(torch, outputs, [*inputs, *module.parameters()], False)]
 
 
+def test_every_layer_has_a_use():
+    bases = {"Module", "RNNBase", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict"}
+    classes = {name for name in nn.__all__ if hasattr(getattr(nn, name), "forward")}
+    assert classes - bases == {use.name for use in USES}
+
+
 @pytest.mark.parametrize("use", USES, ids=lambda use: use.name)
 def test_a_state_dict_holds_all_that_matters(use):
     source, target = use.module(torch), use.module(torch)

@@ -154,4 +154,36 @@ ATTENTION = [
         MEMORY, STEPS, flags(5, 5), CAUSAL, flags(3, 5), flags(2, 5), flags(2, 3), flags(2, 5)
     ),
 ]
-USES = ACTIVATIONS + LOSSES + BASIC + RECURRENT + ATTENTION
+LINE, IMAGE, VOLUME = noise(2, 4, 6), noise(2, 4, 6, 4), noise(2, 4, 4, 3, 4)
+_PADS = "ZeroPad", "ReflectionPad", "ReplicationPad", "CircularPad"
+SPATIAL = [
+    use.on(input)
+    for rank, input in enumerate((LINE, IMAGE, VOLUME), 1)
+    for use in [
+        layer(f"Conv{rank}d", 4, 2, 2, 2, 1, groups=2),
+        layer(f"ConvTranspose{rank}d", 4, 2, 2, 2, 1, 1, bias=False),
+        layer(f"MaxPool{rank}d", 3, 2, 1, ceil_mode=True),
+        layer(f"AvgPool{rank}d", 2, padding=1, count_include_pad=False),
+        layer(f"AdaptiveAvgPool{rank}d", 3),
+        layer(f"AdaptiveMaxPool{rank}d", 2, return_indices=True),
+        layer(f"BatchNorm{rank}d", 4, momentum=[0.3, None, 0.1][rank - 1]),
+        layer(f"InstanceNorm{rank}d", 4, affine=rank > 1, track_running_stats=rank == 2),
+        layer(f"ConstantPad{rank}d", 1, 0.5),
+        *[layer(f"{name}{rank}d", (1, 2) * rank) for name in _PADS],
+    ]
+] + [
+    layer("Conv2d", 4, 2, (3, 2), padding="same", dilation=2, padding_mode="reflect").on(IMAGE),
+    layer("ConvTranspose2d", 4, 2, 3, 2).on(IMAGE, output_size=[14, 9]),
+    layer("MaxPool2d", 2, return_indices=True).on(IMAGE),
+    layer("BatchNorm1d", 4, affine=False, track_running_stats=False).on(ROWS),
+    layer("GroupNorm", 2, 4).on(IMAGE),
+    layer("RMSNorm", 4).on(IMAGE),
+    layer("Unfold", 2, padding=1).on(IMAGE),
+    layer("Fold", (3, 4), 2).on(LINE),
+    layer("Upsample", scale_factor=2, mode="bilinear").on(IMAGE),
+    layer("UpsamplingNearest2d", (7, 5)).on(IMAGE),
+    layer("UpsamplingBilinear2d", scale_factor=2).on(IMAGE),
+    layer("PixelShuffle", 2).on(IMAGE),
+    layer("PixelUnshuffle", 2).on(IMAGE),
+]
+USES = ACTIVATIONS + LOSSES + BASIC + RECURRENT + ATTENTION + SPATIAL

@@ -30,7 +30,6 @@ class Members:
         vars(self).update(
             _parameters={}, _buffers={}, _modules={}, _non_persistent_buffers_set=set()
         )
-        super().__init__()
 
     def _get_name(self) -> str:
         return type(self).__name__
@@ -38,25 +37,26 @@ class Members:
     def __getattr__(self, name: str) -> Any:
         own = self.__dict__
         if "_parameters" in own:
-            for table in _TABLES:
-                if name in own[table]:
-                    return own[table][name]
+            if name in (table := own["_parameters"]):  # unrolled: each layer's forward comes here
+                return table[name]
+            if name in (table := own["_modules"]) or name in (table := own["_buffers"]):
+                return table[name]
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         own = self.__dict__
         if isinstance(value, Parameter):
-            self._vacate(name, "_parameters")
+            self._vacate_name(name, "_parameters")
             self.register_parameter(name, value)
         elif name in own.get("_parameters", ()):
             self.register_parameter(name, value)
         elif isinstance(value, Members):
-            self._vacate(name, "_modules")
+            self._vacate_name(name, "_modules")
             self._modules[name] = cast("Module", value)
         elif name in own.get("_modules", ()):
             self.add_module(name, value)
         elif isinstance(value, Buffer):
-            self._vacate(name, "_buffers")
+            self._vacate_name(name, "_buffers")
             self.register_buffer(name, value, value.persistent)
         elif name in own.get("_buffers", ()):
             self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
@@ -65,7 +65,7 @@ class Members:
 
     def __delattr__(self, name: str) -> None:
         if any(name in vars(self).get(table, ()) for table in _TABLES):
-            self._vacate(name)
+            self._vacate_name(name)
         else:
             super().__delattr__(name)
 
@@ -77,7 +77,7 @@ class Members:
         if "_parameters" not in vars(self):
             raise AttributeError(f"cannot assign {name!r} before Module.__init__() call")
 
-    def _vacate(self, name: str, keep: str | None = None) -> None:
+    def _vacate_name(self, name: str, keep: str | None = None) -> None:
         """Free ``name`` everywhere but in the table ``keep``, where it holds its position."""
         self._check_initialised(name)
         vars(self).pop(name, None)
@@ -86,7 +86,7 @@ class Members:
             if table != keep:
                 vars(self)[table].pop(name, None)
 
-    def _register(self, kind: str, name: str, value: object, expected: type) -> None:
+    def _register_member(self, kind: str, name: str, value: object, expected: type) -> None:
         self._check_initialised(name)
         table = vars(self)[f"_{kind}s"]
         if not isinstance(name, str):
@@ -109,11 +109,11 @@ class Members:
         """Add a parameter. Assigning a ``Parameter`` to an attribute does the same."""
         if isinstance(param, Parameter) and param.grad_fn is not None:
             raise ValueError(f"Cannot assign non-leaf Tensor to parameter {name!r}")
-        self._register("parameter", name, param, Parameter)
+        self._register_member("parameter", name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that moves with the module and, if ``persistent``, is in its state dict."""
-        self._register("buffer", name, tensor, Tensor)
+        self._register_member("buffer", name, tensor, Tensor)
         if persistent:
             self._non_persistent_buffers_set.discard(name)
         else:
@@ -121,7 +121,7 @@ class Members:
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child. Assigning a module to an attribute does the same."""
-        self._register("module", name, module, Members)
+        self._register_member("module", name, module, Members)
 
     register_module = add_module
 
@@ -129,7 +129,7 @@ class Members:
         """The descendant with a dotted name such as ``"encoder.layers.0"``."""
         module = cast("Module", self)
         for name in target.split(".") if target else ():
-            module = module._member(name, Members, "an nn.Module")
+            module = module._checked_member(name, Members, "an nn.Module")
         return module
 
     def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
@@ -138,29 +138,29 @@ class Members:
             raise ValueError("Cannot set the submodule without a target name!")
         if not isinstance(module, Members):
             raise ValueError(f"`module` is not an nn.Module, found {type(module)}")
-        parent, name = self._owner(target)
+        parent, name = self._find_owner(target)
         if strict or hasattr(parent, name):
             parent.get_submodule(name)
         setattr(parent, name, module)
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter with a dotted name."""
-        owner, name = self._owner(target)
-        return cast(Parameter, owner._member(name, Parameter, "an nn.Parameter"))
+        owner, name = self._find_owner(target)
+        return cast(Parameter, owner._checked_member(name, Parameter, "an nn.Parameter"))
 
     def get_buffer(self, target: str) -> Tensor:
         """The buffer with a dotted name."""
-        owner, name = self._owner(target)
-        buffer = owner._member(name, object, "a buffer")
+        owner, name = self._find_owner(target)
+        buffer = owner._checked_member(name, object, "a buffer")
         if name not in owner._buffers:
             raise AttributeError(f"`{name}` is not a buffer")
         return cast(Tensor, buffer)
 
-    def _owner(self, target: str) -> tuple[Module, str]:
+    def _find_owner(self, target: str) -> tuple[Module, str]:
         path, _, name = target.rpartition(".")
         return self.get_submodule(path), name
 
-    def _member(self, name: str, expected: type, description: str) -> Any:
+    def _checked_member(self, name: str, expected: type, description: str) -> Any:
         if not hasattr(self, name):
             raise AttributeError(f"{self._get_name()} has no attribute `{name}`")
         member = getattr(self, name)

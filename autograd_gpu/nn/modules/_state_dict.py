@@ -68,7 +68,7 @@ class StateDict(Members):
         """Restore what ``get_extra_state`` returned."""
         raise RuntimeError(f"{self._get_name()} does not define set_extra_state")
 
-    def _overrides(self, method: str) -> bool:
+    def _overrides_method(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(StateDict, method)
 
     def _persistent_tensors(self) -> dict[str, Tensor]:
@@ -83,7 +83,7 @@ class StateDict(Members):
     ) -> None:
         for name, tensor in self._persistent_tensors().items():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
-        if self._overrides("get_extra_state"):
+        if self._overrides_method("get_extra_state"):
             destination[prefix + _EXTRA_STATE] = self.get_extra_state()
 
     def state_dict(
@@ -138,7 +138,7 @@ class StateDict(Members):
         for hook in self._load_state_dict_pre_hooks.snapshot():
             hook(self, state_dict, prefix, local_metadata, strict, *report)
         tensors = self._persistent_tensors()
-        expected = [*tensors, *[_EXTRA_STATE] * self._overrides("set_extra_state")]
+        expected = [*tensors, *[_EXTRA_STATE] * self._overrides_method("set_extra_state")]
         for name in expected:
             key = prefix + name
             value, own = state_dict.get(key), tensors.get(name)
