@@ -49,7 +49,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         self.name, self.steps, self.boolean = name, steps, boolean
 
     def apply(self, function: str, *operands: Value) -> Symbol:
-        if all(isinstance(operand, Symbol) and operand.boolean for operand in operands):
+        if all(map(_is_boolean, operands)):
             function = _ON_BOOLEANS.get(function, function)
         step = Step(f"step{len(self.steps)}", function, tuple(map(_atom, operands)))
         self.steps.append(step)
@@ -61,6 +61,10 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return self.apply(ufunc.__name__, *operands)
 
     def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> Any:
+        if function is np.clip and len(operands) == 3 and not options:
+            value, low, high = operands
+            value = value if low is None else np.maximum(value, low)
+            return value if high is None else np.minimum(value, high)
         if function is not np.where or len(operands) != 3:
             raise TypeError(f"a scalar formula cannot use numpy.{function.__name__}")
         return self.apply("where", *operands)
@@ -68,11 +72,21 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         raise TypeError("a scalar formula cannot branch on an element: use numpy.where")
 
+    def __float__(self) -> float:
+        raise TypeError(
+            "a scalar formula cannot read an element: use NumPy's functions, not math's"
+        )
+
+
+def _is_boolean(operand: Value) -> bool:
+    return operand.boolean if isinstance(operand, Symbol) else isinstance(operand, bool | np.bool_)
+
 
 def _atom(operand: Value) -> Atom:
     if isinstance(operand, Symbol):
         return operand.name
-    constant = operand.item() if isinstance(operand, np.generic) else operand
+    is_scalar = isinstance(operand, np.generic | np.ndarray) and not operand.ndim
+    constant = operand.item() if is_scalar else operand
     if not isinstance(constant, Constant):
         raise TypeError(f"a scalar formula can only hold numbers, not {type(operand).__name__}")
     return constant

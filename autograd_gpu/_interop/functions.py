@@ -17,15 +17,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 from .._core.tensor import Tensor
-from .operands import (
-    as_array_operand,
-    dtype_of,
-    home_of,
-    on_arrays,
-    operand,
-    store,
-    tensors_within,
-)
+from .operands import Converter, check_out, dtype_of, on_arrays, spared, store, tensors_within
 from .sharing import is_tracked
 
 Tensors: TypeAlias = Sequence[Tensor]
@@ -61,17 +53,13 @@ def _translate(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     function, signature = _translations()[name]
     options = dict(kwargs)
     out = options.pop("out", None)
+    check_out(out)
     try:
         bound = signature.bind(*args, **options)
     except TypeError:
         supported = ", ".join(signature.parameters)
         raise NotImplementedError(f"only these arguments are supported: {supported}") from None
-    tensors = list(tensors_within([args, kwargs]))
-    device, snapshot = home_of(tensors), any(map(is_tracked, tensors))
-
-    def converted(value: Any) -> Tensor:
-        return as_array_operand(operand(value, device, snapshot), device)
-
+    convert = Converter([args, kwargs])
     for key, value in bound.arguments.items():
         parameter = signature.parameters[key]
         kind = parameter.annotation.removesuffix(" | None")
@@ -80,11 +68,11 @@ def _translate(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if kind == "Tensor" and parameter.kind is parameter.VAR_POSITIONAL:
             kind = "Tensors"
         if kind == "Tensor":
-            bound.arguments[key] = converted(value)
+            bound.arguments[key] = convert.tensor(spared(value, out))
         elif kind == "Tensors":
-            bound.arguments[key] = [converted(each) for each in value]
+            bound.arguments[key] = [convert.tensor(each) for each in value]
         elif kind == "Operand":
-            bound.arguments[key] = operand(value, device, snapshot)
+            bound.arguments[key] = convert.operand(spared(value, out))
         elif kind == "DType":
             bound.arguments[key] = dtype_of(value)
         elif key != "operands" and any(map(is_tracked, tensors_within(value))):

@@ -12,8 +12,7 @@ from .._core.dtypes import DType
 from .._core.promotion import Operand
 from .._core.tensor import Tensor
 from . import numpy_shapes as shapes
-from .operands import as_array_operand, home_of, inexact, operand, promoted, tensors_within, torch
-from .sharing import is_tracked
+from .operands import Converter, inexact, promoted, torch
 
 
 def _reduced(name: str, a: Tensor, axis: Any, keepdims: bool, **options: Any) -> Any:
@@ -270,9 +269,7 @@ def einsum(*operands: Any, optimize: Any = False) -> Any:
     """``optimize`` permits a better order of contraction, which never changes the result."""
     if not isinstance(operands[0], str):
         raise NotImplementedError("only a string of subscripts is supported")
-    tensors = list(tensors_within(operands))
-    device, snapshot = home_of(tensors), builtins.any(map(is_tracked, tensors))
-    factors = [as_array_operand(operand(each, device, snapshot), device) for each in operands[1:]]
+    factors = map(Converter(operands).tensor, operands[1:])
     return torch.einsum(operands[0], *promoted(*factors))
 
 

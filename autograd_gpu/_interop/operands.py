@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._backends.cuda.runtime import LazyModule, run_on
+from .._backends.layout import broadcasts_to
 from .._backends.types import BFLOAT16, Number
 from .._core import devices, dtypes
 from .._core.devices import CPU, Device
 from .._core.dtypes import DType
 from .._core.pointwise import check_fits
 from .._core.promotion import Operand, common_dtype
+from .._core.state import local
 from .._core.tensor import Tensor
 from .._core.views import check_writable
 from .._ops.tensors.creation import as_tensor, tensor
@@ -48,27 +51,46 @@ def dtype_of(value: Any) -> DType:
     return dtype
 
 
-def operand(value: Any, device: Device, snapshot: bool) -> Operand:
-    """A tensor or a Python number. Lists go to ``device``; arrays stay where they are.
+class Converter:
+    """Turns the operands of one call into tensors. Lists go to the device of the call's tensors.
 
-    Nothing tells when an array changes, so one that backward may read needs a ``snapshot``.
+    Nothing tells when an array changes, so it is copied if backward ``may_read`` it.
     """
-    if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.ndim):
-        value = value.item()
-    if isinstance(value, Tensor | Number):
-        return value
-    if isinstance(value, np.ma.MaskedArray | np.matrix):
-        raise NotImplementedError(f"a tensor cannot stand for a {type(value).__name__}")
-    array = value if is_array(value) else np.asarray(value)
-    dtype_of(array.dtype)
-    if array is not value:
-        return tensor(array, device=device)
-    return tensor(array) if snapshot else as_tensor(array)
+
+    def __init__(self, arguments: Any, may_read: bool = True) -> None:
+        tensors = list(tensors_within(arguments))
+        self._device = home_of(tensors)
+        self._copies = may_read and any(map(is_tracked, tensors))
+
+    def operand(self, value: Any) -> Operand:
+        """A tensor or a Python number."""
+        if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.ndim):
+            value = value.item()
+        return value if isinstance(value, Number) else self.tensor(value)
+
+    def tensor(self, value: Any) -> Tensor:
+        if isinstance(value, Tensor):
+            return value
+        if isinstance(value, np.ma.MaskedArray | np.matrix):
+            raise NotImplementedError(f"a tensor cannot stand for a {type(value).__name__}")
+        array = value if is_array(value) else np.asarray(value)
+        dtype_of(array.dtype)
+        if array is not value:
+            return tensor(array, device=self._device)
+        return tensor(array) if self._copies else as_tensor(array)
 
 
-def as_array_operand(value: Operand, device: Device) -> Tensor:
-    """Numbers become 0-d tensors, of the type that NumPy would give them."""
-    return value if isinstance(value, Tensor) else tensor(np.asarray(value), device=device)
+def plain_signature(
+    name: str, function: Callable[..., Any], reserved: Sequence[str]
+) -> inspect.Signature:
+    """The signature of a user's function, each of whose arguments must have one position."""
+    signature = inspect.signature(function)
+    for each in signature.parameters.values():
+        if each.kind > each.POSITIONAL_OR_KEYWORD:
+            raise TypeError(f"{name}: the parameter {each.name!r} must be a single positional one")
+        if each.name in reserved:
+            raise TypeError(f"{name}: {each.name!r} names a result, so it cannot name a parameter")
+    return signature
 
 
 def result_dtype(operands: Sequence[Operand]) -> DType:
@@ -88,16 +110,25 @@ def inexact(input: Tensor) -> Tensor:
     return input if input._dtype._differentiable else input.to(dtypes.float64)
 
 
-def store(name: str, result: Tensor, out: Any) -> Any:
-    """Honour an ``out`` argument."""
-    if out is None:
-        return result
-    if not isinstance(out, Tensor):
+def check_out(out: Any) -> None:
+    if not isinstance(out, Tensor | None):
         raise NotImplementedError(
             "its output is an array, which cannot hold a gradient. Write `a = a + t` instead of "
             "`a += t`, or make the output a tensor"
         )
-    if result.ndim <= out.ndim and result.shape != out.shape:
+
+
+def spared(value: Any, out: Tensor | None) -> Any:
+    """``value``, or a copy if backward may need it after ``out`` has overwritten it."""
+    overwritten = out is not None and getattr(value, "_storage", None) is out._storage
+    return value.clone() if overwritten and local.state.grad_enabled else value
+
+
+def store(name: str, result: Tensor, out: Tensor | None) -> Any:
+    """Honour an ``out`` argument."""
+    if out is None:
+        return result
+    if broadcasts_to(result.shape, out.shape):
         result = result.expand(out.shape)
     check_fits(name, out, result._dtype, result._array.shape, result._device)
     return out.copy_(result)

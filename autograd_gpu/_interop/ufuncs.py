@@ -15,18 +15,16 @@ from .._core.dtypes import DType, bool_
 from .._core.promotion import Operand
 from .._core.tensor import Tensor
 from .operands import (
-    as_array_operand,
+    Converter,
+    check_out,
     dtype_of,
-    home_of,
     is_array,
     on_arrays,
-    operand,
     result_dtype,
+    spared,
     store,
-    tensors_within,
     torch,
 )
-from .sharing import is_tracked
 
 # Each table maps the name of a ufunc to that of our op. These ops take Python numbers too.
 _OPERATORS = {
@@ -139,11 +137,9 @@ def _type_of(value: Operand) -> Any:
 def _compute(name: str, inputs: Sequence[Any], dtype: Any = None) -> Any:
     if name not in _OPS and name not in _COMPOSED:
         raise NotImplementedError("no op computes it")
-    tensors = list(tensors_within(inputs))
-    device = home_of(tensors)
-    snapshot = name not in _KEEP_NOTHING and any(map(is_tracked, tensors))
-    operands = [operand(each, device, snapshot) for each in inputs]
-    flags = [as_array_operand(operands.pop(0), device).bool()] if name == "where" else []
+    convert = Converter(inputs, may_read=name not in _KEEP_NOTHING)
+    flags = [convert.tensor(inputs[0]).bool()] if name == "where" else []
+    operands = [convert.operand(each) for each in inputs[len(flags) :]]
     types = tuple(map(_type_of, operands))
     if dtype is not None:
         common = dtype_of(dtype)
@@ -154,7 +150,7 @@ def _compute(name: str, inputs: Sequence[Any], dtype: Any = None) -> Any:
     for position, each in enumerate(operands):
         if isinstance(each, Tensor):
             operands[position] = each.to(common)
-        elif name not in _OPERATORS or not tensors:
+        elif name not in _OPERATORS:
             operands[position] = torch.tensor(each, dtype=common)
     return (_COMPOSED.get(name) or getattr(torch, _OPS[name]))(*flags, *operands)
 
@@ -169,18 +165,12 @@ def _call(name: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
         if key not in ("out", "dtype") and not (key == "casting" and value == "same_kind"):
             raise NotImplementedError(f"its argument {key!r} is not supported")
     outs = options.get("out")
-    outs = [each for each in (outs if isinstance(outs, tuple) else (outs,)) if each is not None]
-    if outs and name == "divmod":
+    out, *others = (outs if isinstance(outs, tuple) else (outs,)) or (None,)
+    if others or (name == "divmod" and out is not None):
         raise NotImplementedError("its argument 'out' is not supported")
-    if outs and not isinstance(outs[0], Tensor):
-        store(name, next(tensors_within(inputs)), outs[0])  # refuses, before any work is done
-    if outs and is_tracked(outs[0]):  # backward may need the values that are about to go
-        inputs = [
-            each.clone() if getattr(each, "_storage", None) is outs[0]._storage else each
-            for each in inputs
-        ]
-    result = _compute(name, inputs, options.get("dtype"))
-    return store(name, result, outs[0]) if outs else result
+    check_out(out)
+    result = _compute(name, [spared(each, out) for each in inputs], options.get("dtype"))
+    return store(name, result, out)
 
 
 def _by_method(name: str, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -188,12 +178,7 @@ def _by_method(name: str, method: str, inputs: Sequence[Any], options: dict[str,
         return _call(name, inputs, options)
     if (name, method) in _METHODS:
         return _METHODS[name, method](*inputs, **{"axis": 0} | options | _single_out(options))
-    tensors = list(tensors_within(inputs))
-    device, snapshot = home_of(tensors), any(map(is_tracked, tensors))
-
-    def converted(value: Any) -> Tensor:
-        return as_array_operand(operand(value, device, snapshot), device)
-
+    converted = Converter(inputs).tensor
     if method == "outer":
         first, second = map(converted, inputs)
         return _call(name, (first[(..., *[None] * second.ndim)], second), options)
@@ -271,6 +256,6 @@ def operate_with_array(self: Tensor, function: Callable[..., Tensor], left: Any,
         return NotImplemented
     name = _BY_OPERATOR.get(op.strip("_"))
     if name is None or op.endswith("_"):
-        snapshot = name not in _KEEP_NOTHING and is_tracked(self)
-        return function(*(operand(each, self._device, snapshot) for each in (left, right)))
+        convert = Converter(self, may_read=name not in _KEEP_NOTHING)
+        return function(convert.operand(left), convert.operand(right))
     return numpy_ufunc(self, getattr(np, name), "__call__", left, right)

@@ -1,5 +1,6 @@
 """Kernel arguments. RawKernel checks none, so each is converted by its declared type."""
 
+import ctypes
 import math
 import operator
 import re
@@ -28,7 +29,26 @@ C_TYPES: dict[ArrayType, str] = {
     np.dtype(np.complex64): "complex64",
     np.dtype(np.complex128): "complex128",
 }
-_ARRAY_TYPES = {name: dtype for dtype, name in C_TYPES.items()}
+# How CUDA's and CuPy's own headers spell the types that ``kernels/types.cuh`` defines.
+TOOLKIT_TYPES: dict[ArrayType, str] = {
+    np.dtype(np.float16): "__half",
+    BFLOAT16: "__nv_bfloat16",
+    np.dtype(np.complex64): "complex<float>",
+    np.dtype(np.complex128): "complex<double>",
+}
+_LONG = 8 * ctypes.sizeof(ctypes.c_long)  # as on the host
+_ARRAY_TYPES: dict[str, ArrayType] = {
+    **{name: dtype for table in (C_TYPES, TOOLKIT_TYPES) for dtype, name in table.items()},
+    **{f"{name}_t": np.dtype(name) for n in (8, 16, 32, 64) for name in (f"int{n}", f"uint{n}")},
+    **{name: np.dtype(np.uintp) for name in ("size_t", "uintptr_t")},
+    **{name: np.dtype(np.intp) for name in ("ptrdiff_t", "intptr_t", "ssize_t")},
+    "long": np.dtype(f"int{_LONG}"),
+    "unsigned long": np.dtype(f"uint{_LONG}"),
+    "char": np.dtype(np.int8),
+    "unsigned short": np.dtype(np.uint16),
+    "half": np.dtype(np.float16),
+    "nv_bfloat16": BFLOAT16,
+}
 VECTOR_BYTES = 16
 
 Converter = Callable[[Any], Any]
@@ -91,20 +111,36 @@ def vector_width(columns: int, *arrays: Array | None) -> int:
 
 def converter(declared: str, device: int) -> Converter:
     """A function that checks a value against the C type ``declared`` and readies it for CuPy."""
-    c_type = " ".join(re.sub(r"\b(const|volatile|__restrict__)\b|\*", " ", declared).split())
-    c_type = re.sub(r"^unsigned int$", "unsigned", c_type)
+    c_type = _plain_type(declared)
     if stored := re.fullmatch(r"accumulator_t<(.+)>", c_type):
         c_type = C_TYPES[accumulator_type(_ARRAY_TYPES[stored[1]])]
     dtype = _ARRAY_TYPES.get(c_type)
     if c_type == "Fault":
         return _fault_converter(faults.address())
     if "*" in declared:
-        return _pointer_converter(dtype, device)
+        return _pointer_converter(dtype if declared.count("*") == 1 else None, device)
     if dtype is None:
         return _struct_converter(c_type)
     if dtype.kind in "iu":
         return lambda value: dtype.type(operator.index(value))
-    return lambda value: value if type(value) is dtype.type else as_scalar(value, dtype)
+    return lambda value: value if type(value) is dtype.type else _number(value, dtype)
+
+
+def _plain_type(declared: str) -> str:
+    """The type without qualifiers and stars, and with one spelling for each built-in integer."""
+    noise = r"\b(const|volatile|__restrict(__)?|__grid_constant__)\b|\b(cuda|std|thrust)::|\*"
+    words = re.sub(noise, " ", declared).split()
+    if not set(words) <= {"signed", "unsigned", "short", "long", "int"}:
+        return " ".join(words)
+    kept = [word for word in words if word not in ("signed", "int")]
+    return " ".join(sorted(kept, reverse=True)) or "int"
+
+
+def _number(value: Any, dtype: ArrayType) -> Any:
+    number = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(number, (int, float, complex)) or (number.imag and dtype.kind != "c"):
+        raise TypeError(f"expected a number of type {dtype}, got {value!r}")
+    return as_scalar(number, dtype)
 
 
 def _pointer_converter(dtype: ArrayType | None, device: int) -> Converter:
@@ -124,7 +160,9 @@ def _pointer_converter(dtype: ArrayType | None, device: int) -> Converter:
 
 
 def _struct_converter(c_type: str) -> Converter:
-    def convert(struct: Struct) -> Array:
+    def convert(struct: Any) -> Array:
+        if isinstance(struct, np.ndarray | np.void) and struct.dtype.names and struct.size == 1:
+            return np.asarray(struct)  # its maker answers for the layout
         if getattr(struct, "c_type", None) != c_type:
             raise TypeError(f"expected a {c_type}, got {getattr(struct, 'c_type', struct)}")
         return struct.packed

@@ -1,6 +1,6 @@
 """The one place where kernels are compiled and launched."""
 
-import re
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from ..types import ArrayType
 from . import sources
 from .arguments import C_TYPES, Converter, converter
+from .declarations import Parameter, declared_parameters
 from .runtime import api, cupy, install_advice
 
 THREADS = 256
@@ -18,19 +19,14 @@ _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 Extent = tuple[int, ...]
 TemplateArgument = ArrayType | str | int | bool
+# On one device: the RawKernel, what launches it, and each parameter's name and converter.
+_Loaded = tuple[Any, Callable[..., None], list[str], list[Converter]]
 
 
 def cover(count: int) -> tuple[Extent, Extent]:
     """The grid and block for a kernel that visits ``count`` items with a grid-stride loop."""
     threads = min(THREADS, -(-count // 32) * 32) or 32
     return (min(-(-count // threads), _MAX_BLOCKS),), (threads,)
-
-
-def _split(declarations: str) -> list[tuple[str, str]]:
-    """The ``(type, name)`` pairs in a C++ parameter list."""
-    pieces = re.findall(r"(?:<[^>]*>|[^,])+", re.sub(r"//.*|/\*.*?\*/", "", declarations))
-    matches = [re.fullmatch(r"\s*(.*?)\s*(\w+)\s*", piece, re.DOTALL) for piece in pieces]
-    return [(match[1], match[2]) for match in matches if match]
 
 
 def _spell(argument: TemplateArgument) -> str:
@@ -46,12 +42,15 @@ class Kernel:
     current device and stream, after checking each argument against the declaration.
     """
 
-    def __init__(self, source: str, name: str, template: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, source: str, name: str, template: tuple[str, ...] = (), options: tuple[str, ...] = ()
+    ) -> None:
+        self._options = options
         self._source = source
         self.name = name
         self._template = template
         self._instances: dict[Any, Kernel] = {}
-        self._loaded: dict[int, tuple[Callable[..., None], list[str], list[Converter]]] = {}
+        self._loaded: dict[int, _Loaded] = {}
 
     @classmethod
     def from_file(cls, file: str, name: str) -> "Kernel":
@@ -61,7 +60,7 @@ class Kernel:
         # NumPy would compare a dtype with a string by parsing it, so spell first.
         spelled = tuple(map(_spell, arguments if isinstance(arguments, tuple) else (arguments,)))
         if spelled not in self._instances:
-            self._instances[spelled] = Kernel(self._source, self.name, spelled)
+            self._instances[spelled] = type(self)(self._source, self.name, spelled, self._options)
         return self._instances[spelled]
 
     @property
@@ -78,7 +77,7 @@ class Kernel:
         if any(size > limit for size, limit in zip(grid, _GRID_LIMITS, strict=False)):
             raise RuntimeError(f"{self.name}: a grid of {grid} blocks exceeds {_GRID_LIMITS}")
         device = api.getDevice()
-        launch, names, converters = self._loaded.get(device) or self._load(device)
+        raw, launch, names, converters = self._loaded.get(device) or self._load(device)
         if len(args) != len(names):
             raise TypeError(f"{self.name} takes {len(names)} arguments {names}, got {len(args)}")
         converted: list[Any] = []
@@ -87,39 +86,36 @@ class Kernel:
                 converted.append(convert(value))
         except (TypeError, OverflowError) as error:
             raise type(error)(f"{self.name}: argument {names[len(converted)]!r}: {error}") from None
+        if shared_bytes and shared_bytes > raw.max_dynamic_shared_size_bytes:
+            self._allow_shared(raw, shared_bytes)
         launch(grid, block, tuple(converted), shared_bytes)
 
-    def _parameters(self, source: str) -> list[tuple[str, str]]:
-        """The declared parameters, with this instance's template arguments filled in."""
-        template = r"(?:template\s*<([^>]*)>\s*)?"
-        bounds = r"(?:__launch_bounds__\([^)]*\)\s*)?"
-        found = re.search(
-            rf"{template}__global__\s+void\s+{bounds}{self.name}\s*\((.*?)\)\s*{{",
-            source,
-            re.DOTALL,
-        )
-        if found is None:
-            raise ValueError(f"the source defines no `__global__ void {self.name}(...)`")
-        names = [name for _, name in _split(found[1] or "")]
-        if len(names) != len(self._template):
-            raise TypeError(f"{self.name} takes the template arguments {names}")
-        values = dict(zip(names, self._template, strict=True))
-        return [
-            (re.sub(r"\w+", lambda word: values.get(word[0], word[0]), declared), name)
-            for declared, name in _split(found[2])
-        ]
+    def _allow_shared(self, raw: Any, wanted: int) -> None:
+        """A kernel gets more than 48 KB only if it asks, on each device."""
+        limit = cupy.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"]
+        if wanted + raw.shared_size_bytes > limit:
+            raise RuntimeError(
+                f"{self.name}: {wanted} bytes of dynamic shared memory, and "
+                f"{raw.shared_size_bytes} of static, exceed this GPU's {limit} for a block"
+            )
+        raw.max_dynamic_shared_size_bytes = wanted
 
-    def _load(self, device: int) -> tuple[Callable[..., None], list[str], list[Converter]]:
-        source = self.source
-        parameters = self._parameters(source)
+    @functools.cached_property
+    def parameters(self) -> list[Parameter]:
+        return declared_parameters(self.source, self.name, self._template)
+
+    def _load(self, device: int) -> _Loaded:
+        parameters = self.parameters
         try:
-            module = cupy.RawModule(code=source, name_expressions=(self.expression,))
-            # The Function behind a RawKernel launches without asking for the device again.
-            launch = module.get_function(self.expression).kernel
+            module = cupy.RawModule(
+                code=self.source, options=self._options, name_expressions=(self.expression,)
+            )
+            raw = module.get_function(self.expression)
+            launch = raw.kernel  # unlike a RawKernel, it does not ask for the device again
         except (ImportError, OSError, RuntimeError) as error:
             if "nvrtc" in str(error).lower():
                 error.add_note(f"To get NVRTC, the CUDA compiler library, {install_advice()}.")
             raise
-        converters = [converter(declared, device) for declared, _ in parameters]
-        self._loaded[device] = launch, [name for _, name in parameters], converters
+        converters = [converter(each.c_type, device) for each in parameters]
+        self._loaded[device] = raw, launch, [each.name for each in parameters], converters
         return self._loaded[device]
