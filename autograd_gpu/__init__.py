@@ -60,6 +60,7 @@ if _typing.TYPE_CHECKING:
     from . import amp as amp
     from . import cuda as cuda
     from . import func as func
+    from . import kernels as kernels
     from . import library as library
     from . import linalg as linalg
     from . import nn as nn
@@ -74,6 +75,7 @@ else:
         "amp",
         "cuda",
         "func",
+        "kernels",
         "library",
         "linalg",
         "nn",
