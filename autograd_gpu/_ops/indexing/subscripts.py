@@ -20,7 +20,8 @@ from ..._core.tensor import Tensor
 from ..checks import check_tensors
 from ..shapes.splitting import select, sliced
 from ..shapes.views import unsqueeze, whole
-from ..tensors.creation import tensor
+from ..tensors.creation import as_tensor, tensor
+from ..tensors.gpu_arrays import is_cupy_array
 from . import gathering
 
 __all__ = ["index_put", "index_put_"]
@@ -31,7 +32,7 @@ def _normalized(item: Any) -> Any:
         return item
     if isinstance(item, np.ndarray) and item.dtype.kind in "iu" and item.dtype != np.uint8:
         item = item.astype(np.int64, copy=False)
-    if isinstance(item, bool | np.bool_ | np.ndarray | list | tuple | range):
+    if isinstance(item, bool | np.bool_ | np.ndarray | list | tuple | range) or is_cupy_array(item):
         item = tensor(item)
         item = item if item.numel() or item.dtype is bool_ else item.long()
     if not isinstance(item, Tensor):
@@ -161,6 +162,8 @@ def _assign(view: Tensor, found: dict[int, Tensor], value: Any, accumulate: bool
 
 
 def _set(self: Tensor, key: Any, value: Any) -> None:
+    if isinstance(value, np.ndarray) or is_cupy_array(value):
+        value = as_tensor(value, self._dtype, self._device)
     _assign(*_apply_basic(self, key), value, False)
 
 
