@@ -141,11 +141,13 @@ class FastPointwise(Pointwise):
 
 
 def python_operator(function: Callable[..., Tensor]) -> Callable[[Any, Any], Tensor]:
-    """``function`` as an operator, which leaves operands of other types to their own methods."""
+    """``function`` as an operator, which also takes arrays and leaves other types to decide."""
 
     def method(input: Any, other: Any) -> Any:
-        known = isinstance(other, OPERAND_TYPES) and isinstance(input, OPERAND_TYPES)
-        return function(input, other) if known else NotImplemented
+        if isinstance(other, OPERAND_TYPES) and isinstance(input, OPERAND_TYPES):
+            return function(input, other)
+        tensor = input if isinstance(input, Tensor) else other
+        return tensor._operate_with_array(function, input, other)
 
     return method
 
