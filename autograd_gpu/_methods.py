@@ -89,6 +89,7 @@ def bind() -> None:
         "__firstlineno__",
         "__static_attributes__",
     }
-    for family in TensorMethods.__mro__[:-1]:
+    # Interop goes last, since it wraps methods of other families.
+    for family in (*TensorMethods.__mro__[:-1], interop.Methods):
         for name in vars(family).keys() - own:
             setattr(Tensor, name, vars(family)[name])

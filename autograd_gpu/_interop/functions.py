@@ -93,10 +93,20 @@ def numpy_function(
     except NotImplementedError as error:
         constant = name in _CONSTANT or (name == "where" and len(args) == 1)
         obstacle = None if constant else str(error)
-    first = args[0] if args else next(iter(kwargs.values()), None)
-    changed = name in _MUTATING or kwargs.get("copy") is False or kwargs.get("overwrite_input")
-    written = [kwargs.get("out"), first if changed else None]
+    written = _written(function, args, kwargs)
     return on_arrays(label, function, args, kwargs, written=written, obstacle=obstacle)
+
+
+def _written(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments that a call of NumPy's ``function`` may change."""
+    try:
+        names = list(inspect.signature(function).parameters)
+    except ValueError:  # before NumPy 2.4, those written in C have none
+        names = ["first"]
+    given = dict(zip(names, args, strict=False)) | kwargs
+    in_place = function.__name__ == "nan_to_num" and not given.get("copy", True)
+    changes_first = function.__name__ in _MUTATING or in_place or given.get("overwrite_input")
+    return [given.get("out"), given.get(names[0]) if changes_first else None]
 
 
 def also_for_cupy(method: _Function, function: Callable[..., Any]) -> _Function:
@@ -110,7 +120,7 @@ def also_for_cupy(method: _Function, function: Callable[..., Any]) -> _Function:
     def call(self: Tensor, *args: Any, **kwargs: Any) -> Any:
         if not sys._getframe(1).f_globals.get("__name__", "").startswith("cupy."):
             return method(self, *args, **kwargs)
-        named = inspect.signature(function).bind(self, *args, **kwargs).arguments
-        return function(*list(named.values())[:1], **dict(list(named.items())[1:]))
+        _, *named = inspect.signature(function).bind(self, *args, **kwargs).arguments.items()
+        return function(self, **dict(named))  # by name, so that `out` is recognised
 
     return cast(_Function, call)

@@ -172,6 +172,8 @@ def gradient(f: Tensor, *varargs: Any, axis: Any = None) -> Any:
 
 
 def trapezoid(y: Tensor, x: Tensor | None = None, dx: Operand = 1.0, axis: int = -1) -> Any:
+    if y.dtype is torch.bool:
+        raise NotImplementedError("NumPy adds booleans as a logical or")
     if x is None:
         return torch.trapezoid(inexact(y), dim=axis) * dx
     return torch.trapezoid(*map(inexact, promoted(y, x)), dim=axis)

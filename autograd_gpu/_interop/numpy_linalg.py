@@ -44,16 +44,25 @@ def slogdet(a: Tensor) -> Any:
     return torch.linalg.slogdet(inexact(a))
 
 
+def _hermitian(a: Tensor, triangle: str) -> Tensor:
+    """NumPy reads one triangle, so that gets the gradient. The ops would spread it over both."""
+    if triangle.upper() not in ("L", "U"):
+        raise ValueError(f"UPLO argument must be 'L' or 'U', not {triangle!r}")
+    a = inexact(a)
+    lower = a if triangle.upper() == "L" else a.mT.conj()
+    return lower.tril() + lower.tril(-1).mT.conj()
+
+
 def cholesky(a: Tensor, *, upper: bool = False) -> Any:
-    return torch.linalg.cholesky(inexact(a), upper=upper)
+    return torch.linalg.cholesky(_hermitian(a, "U" if upper else "L"), upper=upper)
 
 
 def eigh(a: Tensor, UPLO: str = "L") -> Any:
-    return torch.linalg.eigh(inexact(a), UPLO)
+    return torch.linalg.eigh(_hermitian(a, UPLO))
 
 
 def eigvalsh(a: Tensor, UPLO: str = "L") -> Any:
-    return torch.linalg.eigvalsh(inexact(a), UPLO)
+    return torch.linalg.eigvalsh(_hermitian(a, UPLO))
 
 
 def svd(a: Tensor, full_matrices: bool = True, compute_uv: bool = True) -> Any:

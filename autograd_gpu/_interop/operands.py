@@ -148,14 +148,15 @@ def on_arrays(
     ``obstacle`` says why that has no gradient. None means that the result needs none.
     """
     tensors = list(tensors_within([args, kwargs]))
-    tracked = next(filter(is_tracked, tensors), None)
-    if tracked is not None and obstacle is not None:
+    device, targets = home_of(tensors), list(tensors_within(written))
+    tracked = next(filter(is_tracked, targets if obstacle is None else tensors), None)
+    if tracked is not None:
+        obstacle = obstacle or "it would overwrite that tensor unrecorded"
         advice = ADVICE if name.startswith("cupy") else ADVICE.partition("; ")[2].capitalize()
         raise TypeError(
             f"{name} cannot be differentiated, and got a tensor that {why_tracked(tracked)}: "
             f"{obstacle}. {advice}"
         )
-    device, targets = home_of(tensors), list(tensors_within(written))
     for target in targets:
         check_writable(name, target, False)
     given: dict[int, Any] = {}  # an output is returned as the object that it came as

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from .._core.dtypes import bfloat16
 from .._core.primitive import Primitive
 from .._core.state import local
 from .._core.tensor import Tensor
+from .._ops.tensors.host import only_value
 from ..autograd._tangents import Level
 
 # A primitive, so that interceptors learn that other code can read and write the values.
@@ -83,6 +85,27 @@ def for_numpy(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.n
     if self._device is not CPU or has_tangent(self):
         _refuse_conversion(self)
     return np.array(self.numpy(), dtype, copy=copy)
+
+
+def _number(tensor: Tensor) -> Any:
+    """``math.sin(t)`` and ``array[0] = t`` come here just as ``float(t)`` does, so only warn."""
+    value = only_value(tensor)
+    if is_tracked(tensor):
+        kind = "a forward-mode tangent" if has_tangent(tensor) else "requires_grad=True"
+        warnings.warn(
+            f"Converting a tensor with {kind} to a scalar may lead to unexpected behavior: no "
+            "gradient flows through a Python number. Use item() or detach() if that is intended.",
+            stacklevel=3,
+        )
+    return value
+
+
+def to_float(self: Tensor) -> float:
+    return float(_number(self))
+
+
+def to_complex(self: Tensor) -> complex:
+    return complex(_number(self))
 
 
 def cuda_array_interface(self: Tensor) -> dict[str, Any]:

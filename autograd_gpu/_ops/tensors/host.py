@@ -55,10 +55,6 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
     return array
 
 
-def _as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-    return np.array(numpy(self), dtype, copy=copy)
-
-
 def _truth(self: Tensor) -> bool:
     if self._array.size != 1:
         count = "more than one value" if self._array.size else "no values"
@@ -66,7 +62,7 @@ def _truth(self: Tensor) -> bool:
     return bool(item(self))
 
 
-def _only_value(self: Tensor) -> Any:
+def only_value(self: Tensor) -> Any:
     if self._array.size != 1:
         raise ValueError("only one element tensors can be converted to Python scalars")
     return item(self)
@@ -80,17 +76,10 @@ def _as_index(self: Tensor) -> int:
 
 class Methods:
     item, tolist, numpy = item, tolist, numpy
-    __array__, __bool__, __index__ = _as_array, _truth, _as_index
-    __array_priority__ = 1000  # so that NumPy leaves `scalar * tensor` to the tensor
+    __bool__, __index__ = _truth, _as_index
 
     def __int__(self: Any) -> int:
-        return int(_only_value(self))
-
-    def __float__(self: Any) -> float:
-        return float(_only_value(self))
-
-    def __complex__(self: Any) -> complex:
-        return complex(_only_value(self))
+        return int(only_value(self))
 
     def __format__(self: Any, spec: str) -> str:
         return format(item(self), spec) if not self.ndim else object.__format__(self, spec)
