@@ -119,6 +119,8 @@ def average(
 
 def quantile(a: Tensor, q: Operand, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = inexact(a)
+    if a.dtype not in (torch.float32, torch.float64) or np.ndim(q) > 1:
+        raise NotImplementedError("only float32, float64 and a list of quantiles are supported")
     return _reduced("quantile", a, axis, keepdims, q=q.to(a) if isinstance(q, Tensor) else q)
 
 

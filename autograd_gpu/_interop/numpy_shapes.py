@@ -285,9 +285,15 @@ def triu(m: Tensor, k: int = 0) -> Tensor:
     return (m.expand(len(m), -1) if m.ndim == 1 else m).triu(k)
 
 
+def _sorted(a: Tensor, axis: int | None) -> Any:
+    if a.is_complex():
+        raise NotImplementedError("complex tensors have no order")
+    return torch.sort(*_flat_or_along(a, axis), stable=True)
+
+
 def sort(a: Tensor, axis: int | None = -1) -> Any:
-    return torch.sort(*_flat_or_along(a, axis), stable=True).values
+    return _sorted(a, axis).values
 
 
 def argsort(a: Tensor, axis: int | None = -1) -> Any:
-    return torch.sort(*_flat_or_along(a.detach(), axis), stable=True).indices
+    return _sorted(a.detach(), axis).indices

@@ -31,6 +31,11 @@ def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or is_cupy_array(value)
 
 
+def _means_more(value: Any) -> bool:
+    """Whether this is an array with a mask, units or the like, which a tensor would lose."""
+    return isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap)
+
+
 def tensors_within(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value
@@ -71,7 +76,7 @@ class Converter:
     def tensor(self, value: Any) -> Tensor:
         if isinstance(value, Tensor):
             return value
-        if isinstance(value, np.ma.MaskedArray | np.matrix):
+        if _means_more(value):
             raise NotImplementedError(f"a tensor cannot stand for a {type(value).__name__}")
         array = value if is_array(value) else np.asarray(value)
         dtype_of(array.dtype)
@@ -152,10 +157,9 @@ def on_arrays(
     tracked = next(filter(is_tracked, targets if obstacle is None else tensors), None)
     if tracked is not None:
         obstacle = obstacle or "it would overwrite that tensor unrecorded"
-        advice = ADVICE if name.startswith("cupy") else ADVICE.partition("; ")[2].capitalize()
         raise TypeError(
             f"{name} cannot be differentiated, and got a tensor that {why_tracked(tracked)}: "
-            f"{obstacle}. {advice}"
+            f"{obstacle}. You can {ADVICE}"
         )
     for target in targets:
         check_writable(name, target, False)
@@ -196,4 +200,5 @@ def _lifted(result: Any, given: dict[int, Any]) -> Any:
         return result
     if id(result) in given:
         return given[id(result)]
-    return as_tensor(result) if result.dtype in dtypes.BY_ARRAY_TYPE else result
+    fits = result.dtype in dtypes.BY_ARRAY_TYPE and not _means_more(result)
+    return as_tensor(result) if fits else result

@@ -21,10 +21,7 @@ from ..autograd._tangents import Level
 # A primitive, so that interceptors learn that other code can read and write the values.
 _share: Primitive[Array] = Primitive("share", lambda input: input._array, ("input",))
 
-ADVICE = (
-    "Use NumPy's function of the same name, which takes tensors on any device, or a tensor op; "
-    "make your own op with autograd_gpu.kernels; or call detach() if you need no gradient."
-)
+ADVICE = "make your own op with autograd_gpu.kernels, or call detach() if you need no gradient."
 
 
 def has_tangent(tensor: Tensor) -> bool:
@@ -71,7 +68,8 @@ def _refuse_conversion(tensor: Tensor) -> None:
     if is_tracked(tensor):
         raise RuntimeError(
             f"Can't convert a Tensor that {why_tracked(tensor)} to an array, which would drop its "
-            f"gradient. {ADVICE}"
+            "gradient. Where a CuPy function asked for this, call NumPy's of the same name, which "
+            f"takes tensors on any device. Otherwise {ADVICE}"
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -147,10 +148,13 @@ def _compute(name: str, inputs: Sequence[Any], dtype: Any = None) -> Any:
         common = result_dtype(operands)
     else:
         common = _loop_dtype(name, types)
+    if name == "reciprocal" and not common._differentiable:
+        raise NotImplementedError("NumPy's is an integer")
+    takes_numbers = name in _OPERATORS and any(isinstance(each, Tensor) for each in operands)
     for position, each in enumerate(operands):
         if isinstance(each, Tensor):
             operands[position] = each.to(common)
-        elif name not in _OPERATORS:
+        elif not takes_numbers:
             operands[position] = torch.tensor(each, dtype=common)
     return (_COMPOSED.get(name) or getattr(torch, _OPS[name]))(*flags, *operands)
 
@@ -206,6 +210,10 @@ def numpy_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **opti
         known = isinstance(each, Tensor) or is_array(each)
         if not known and hasattr(type(each), "__array_ufunc__"):
             return NotImplemented
+    # Anyone can make a ufunc, and call it what they like.
+    modules = np, sys.modules.get("scipy.special")
+    if not any(getattr(module, name, None) is ufunc for module in modules):
+        name = f"{name} (not NumPy's own)"
     plain = method == "__call__" and not options
     if plain and name in _OPERATORS and isinstance(inputs[0], np.generic):
         # This is how `numpy.sqrt(2) * tensor` arrives, and it should promote as in PyTorch.
@@ -214,7 +222,7 @@ def numpy_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **opti
         return _by_method(name, method, inputs, options)
     except NotImplementedError as error:
         obstacle = _obstacle(name, error)
-    label = f"numpy.{name}" if method == "__call__" else f"numpy.{name}.{method}"
+    label = f"the ufunc {name}" if method == "__call__" else f"{name}.{method}"
     written = inputs[0] if method == "at" else options.get("out")
     function = getattr(ufunc, method)
     return on_arrays(label, function, inputs, options, written=written, obstacle=obstacle)

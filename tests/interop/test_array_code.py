@@ -157,6 +157,16 @@ def test_nan_as_in_numpy():
     assert np.clip(torch.tensor(values), 0, np.nan).isnan().all()
 
 
+def test_what_a_tensor_cannot_express_is_left_to_numpy():
+    masked = np.ma.array([1.0, 2.0], mask=[True, False])
+    assert (torch.ones(2) + masked).mask.tolist() == [True, False]
+    with raises("cannot stand for a MaskedArray", TypeError):
+        leaf([1.0, 2.0]) + masked
+    same(np.reciprocal(torch.tensor([1, 2])), [1, 0])
+    same(np.sort(torch.tensor([2j, 1j])), [1j, 2j])
+    same(np.add(1, 2, out=torch.zeros(2)), [3, 3])
+
+
 def test_what_needs_no_gradient_simply_works(device, xp):
     x = leaf([1.0, 4.0], device)
     same(xp.nextafter(x.detach(), 5.0), np.nextafter([1, 4], 5.0), 1e-6)
