@@ -1,8 +1,10 @@
 """Measurements of this library alone: import time, checkpoint memory, and very long graphs."""
 
 import importlib
+import os
 import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
 
@@ -10,13 +12,17 @@ from .workloads import example_gpt
 
 
 def import_seconds(rounds: int) -> float:
-    """The shortest of several imports, NumPy's included, each in a new process."""
+    """The shortest of several imports, NumPy's included, with bytecode cached as pip leaves it."""
     code = (
         "import time; t = time.perf_counter(); import autograd_gpu; print(time.perf_counter() - t)"
     )
-    return min(
-        float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(rounds + 1)
-    )
+    with tempfile.TemporaryDirectory() as cache:
+        env = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        runs = [
+            subprocess.check_output([sys.executable, "-c", code], env=env)
+            for _ in range(rounds + 1)
+        ]
+    return min(map(float, runs))
 
 
 def checkpoint_saving() -> float:

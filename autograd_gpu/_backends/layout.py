@@ -1,5 +1,6 @@
 """Shapes and strides. Both backends use these rules, so their results are laid out alike."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -54,6 +55,7 @@ def broadcast_shapes(name: str, shapes: Sequence[Shape]) -> Shape:
     return result
 
 
+@functools.lru_cache(maxsize=1024)
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(target), strict=False)
     return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)

@@ -60,12 +60,15 @@ def get_autocast_dtype(device_type: str) -> DType:
 
 
 def _cast(tensors: tuple[Any, ...], cpu: DType | None, cuda: DType | None) -> tuple[Any, ...]:
+    if cpu is None and cuda is None:
+        return tensors
+
     def cast(tensor: Any) -> Any:
         if not (isinstance(tensor, Tensor) and tensor._dtype in (float16, bfloat16, float32)):
             return tensor
         return tensor.to((cpu if tensor._device is CPU else cuda) or tensor._dtype)
 
-    return tuple(map(cast, tensors)) if cpu or cuda else tensors
+    return tuple(map(cast, tensors))
 
 
 def lowered(*tensors: Any) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,15 @@ class Returns(enum.Enum):
     FIRST = enum.auto()  # the dtype of the first operand
 
 
+class _Outcome(NamedTuple):
+    common: DType  # of the operands
+    dtype: DType  # of the result, as are the next three
+    shape: Shape
+    strides: Shape | None
+    device: Device
+    numbers: tuple[int, ...]  # the positions of the operands that a backend gets by value
+
+
 class Pointwise(Primitive[Tensor]):
     """A formula applied to each element of operands that are broadcast and promoted."""
 
@@ -58,6 +67,7 @@ class Pointwise(Primitive[Tensor]):
         self.formula, self.returns, self.kinds = formula, returns, kinds
         self.derivatives: dict[int, Derivative] = {}
         self._inplace = InplacePrimitive(f"{self.name}_", self._write, self.parameters, like=self)
+        self._outcomes: dict[tuple[Any, ...], _Outcome] = {}
         self.instances.append(self)
 
     def add_derivative(self, input: str, function: Callable[..., Value]) -> None:
@@ -80,25 +90,51 @@ class Pointwise(Primitive[Tensor]):
             return input.copy_(result)
         return self._inplace(input, *others)
 
-    def _analyse(self, args: Sequence[Any]) -> tuple[list[Any], DType, DType, Shape, Device]:
-        """The operands for a backend, their common dtype, and the result's dtype, shape, device."""
+    def _prepare(self, args: Sequence[Any]) -> tuple[list[Any], _Outcome]:
+        """The operands for a backend, and what they give. A loop meets the same few cases."""
+        raw: list[Any] = []
+        key: list[Any] = [dtypes.get_default_dtype()]
+        for each in args:
+            if isinstance(each, Tensor):
+                array = each._array
+                key += each._dtype, each._device, array.shape, array.strides
+                raw.append(array)
+            else:
+                key.append(type(each))
+                raw.append(each)
+        outcome = self._outcomes.get(known := tuple(key))
+        if outcome is None:
+            if len(self._outcomes) >= 1024:
+                self._outcomes.clear()
+            outcome = self._outcomes[known] = self._analyse(args)
+        for position in outcome.numbers:
+            raw[position] = self._as_number(args[position], outcome.common)
+        return raw, outcome
+
+    def _analyse(self, args: Sequence[Any]) -> _Outcome:
         name = self.name
-        operands = [each if type(each) is Tensor else as_operand(name, each) for each in args]
+        operands = [as_operand(name, each) for each in args]
         tensors = [each for each in operands if isinstance(each, Tensor)]
         if not tensors:
             raise TypeError(f"{name}(): expected a Tensor, not only {type(args[0]).__name__}")
-        common = self._common_dtype(operands)
-        device = common_device(name, tensors)
+        common, device = self._common_dtype(operands), common_device(name, tensors)
         shape = layout.broadcast_shapes(name, [tensor._array.shape for tensor in tensors])
-        raw: list[Any] = []
-        for each in operands:
-            if isinstance(each, Tensor):
-                raw.append(each._array if each._device is device else each._array.item())
-            elif self.returns is Returns.BOOL and common.itemsize == 2 and common.is_floating_point:
-                raw.append(float(silent().run(common._numpy.type, each)))  # 0.1 equals its half
-            else:
-                raw.append(each)
-        return raw, common, dtypes.bool_ if self.returns is Returns.BOOL else common, shape, device
+        strides = layout.result_strides(shape, [t._array for t in tensors if t._device is device])
+        numbers = [
+            position
+            for position, each in enumerate(args)
+            if not (isinstance(each, Tensor) and each._device is device)
+        ]
+        dtype = dtypes.bool_ if self.returns is Returns.BOOL else common
+        return _Outcome(common, dtype, shape, strides, device, tuple(numbers))
+
+    def _as_number(self, value: Any, common: DType) -> Any:
+        if isinstance(value, Tensor):
+            return value._array.item()
+        number = value.item() if isinstance(value, np.generic) else value
+        if self.returns is Returns.BOOL and common.itemsize == 2 and common.is_floating_point:
+            return float(silent().run(common._numpy.type, number))  # so that 0.1 equals its half
+        return number
 
     def _common_dtype(self, operands: list[Operand]) -> DType:
         if self.returns is Returns.FIRST:
@@ -114,15 +150,14 @@ class Pointwise(Primitive[Tensor]):
         return common
 
     def _compute(self, *args: Any) -> Tensor:
-        raw, common, dtype, shape, device = self._analyse(args)
-        strides = layout.result_strides(shape, [each for each in raw if hasattr(each, "strides")])
+        raw, (common, dtype, shape, strides, device, _) = self._prepare(args)
         task = self.formula, raw, common._compute, dtype._numpy, shape, strides
         if device is CPU:
             return wrap(silent().run(on_cpu.evaluate, *task), dtype, device)
         return wrap(run_on(device._index, on_cuda.evaluate, *task), dtype, device)
 
     def _write(self, target: Tensor, *others: Any) -> Tensor:
-        raw, common, dtype, shape, device = self._analyse((target, *others))
+        raw, (common, dtype, shape, _, device, _) = self._prepare((target, *others))
         check_fits(self._inplace.name, target, dtype, shape, device)
         task = target._array, self.formula, raw, common._compute
         if device is CPU:

@@ -12,16 +12,16 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from .history import gradient_edge
-from .node import Edges, next_sequence_nr
+from .node import Edge, Edges, next_sequence_nr
 from .origin import user_stack
 from .record import RecordScope, recorded
 from .rules import RuleNode, RuleSet
 from .state import ThreadState, local, process
 from .tensor import Tensor, alias
-from .views import Step, View, check_no_overlap, check_writable, rebase
+from .views import View, check_no_overlap, check_writable, rebase
 
 Result = TypeVar("Result", covariant=True)
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
@@ -34,7 +34,7 @@ NAMES: set[str] = set()
 
 def tensors_in(values: Any) -> list[Tensor]:
     """The tensors in an argument, a result, or a sequence of them."""
-    if isinstance(values, tuple | list):
+    if isinstance(values, (tuple, list)):
         return [tensor for value in values for tensor in tensors_in(value)]
     return [values] if isinstance(values, Tensor) else []
 
@@ -141,11 +141,17 @@ class Primitive(Generic[Result]):
 
     def _edges(self, args: Sequence[Any]) -> Edges | None:
         """The edges of a node for this call, or None if it needs none."""
-        edges = [
-            gradient_edge(value) if isinstance(value, Tensor) else None
-            for value in self.differentiable_arguments(args)
-        ]
-        return edges if any(edges) else None
+        edges: list[Edge | None] = []
+        is_needed = False
+        for position in self.rules.inputs:
+            value = args[position]
+            if type(value) is list:
+                edges = [gradient_edge(each) for each in value]
+                return edges if any(edges) else None
+            edge = gradient_edge(value) if isinstance(value, Tensor) else None
+            edges.append(edge)
+            is_needed = is_needed or edge is not None
+        return edges if is_needed else None
 
     def _record(
         self,
@@ -180,10 +186,10 @@ class ViewPrimitive(Primitive[Result]):
         source, rest = args[0], args[1:]
         if self.rules.inputs and not source._storage.inference:
             if isinstance(result, Tensor):
-                result._view = View(source, Step(None, self, rest, None), state)
+                result._view = View(source, self, rest, None, state)
             else:
-                for output, each in enumerate(tensors_in(result)):
-                    each._view = View(source, Step(None, self, rest, output), state)
+                for output, each in enumerate(cast("Sequence[Tensor]", result)):
+                    each._view = View(source, self, rest, output, state)
         return result
 
 

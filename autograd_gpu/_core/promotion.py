@@ -20,7 +20,7 @@ OPERAND_TYPES = (Tensor, int, float, complex, np.number, np.bool_)
 def as_operand(name: str, value: Any) -> Operand:
     if isinstance(value, np.generic):
         value = value.item()
-    if not isinstance(value, Tensor | Number):
+    if not isinstance(value, (Tensor, int, float, complex)):
         raise TypeError(f"{name}(): expected a Tensor or a number, not {type(value).__name__}")
     return value
 

@@ -103,8 +103,8 @@ class RuleSet:
         return plan
 
     def plan_for(self, edges: Sequence[object]) -> Plan:
-        if len(edges) != len(self.inputs):  # one argument that is a list of tensors
-            return self.plan((True,))
+        if len(edges) == 1 or len(edges) != len(self.inputs):  # the latter: a list of tensors
+            return self._plans.get((True,)) or self.plan((True,))
         return self.plan(tuple([edge is not None for edge in edges]))
 
     def run(
@@ -113,7 +113,7 @@ class RuleSet:
         """The gradient of each differentiable argument whose entry in ``wanted`` is not None."""
         grads: list[Tensor | None] = [None] * len(wanted)
         for rule in rules:
-            slots = [self.inputs.index(position) for position in rule.inputs]
+            slots = [*map(self.inputs.index, rule.inputs)]
             values = [
                 (
                     tuple([wanted[slot] is not None for slot in slots])
@@ -133,13 +133,18 @@ class RuleSet:
         return grads
 
 
+def _property_of(value: Any, read: Callable[[Tensor], Any]) -> Any:
+    if type(value) is list:
+        return [read(each) for each in value]
+    return None if value is None else read(value)
+
+
 def read_values(plan: Plan, args: Sequence[Any], results: Sequence[Tensor]) -> dict[str, Any]:
+    """What the rules of ``plan`` ask for, with tensors as they are."""
     values = {}
     for name, from_results, position, read in plan.reads:
         value = results[position] if from_results else args[position]
-        if read is not None and value is not None:
-            value = [read(each) for each in value] if type(value) is list else read(value)
-        values[name] = value
+        values[name] = value if read is None else _property_of(value, read)
     return values
 
 
@@ -150,20 +155,22 @@ class RuleNode(Node):
     _takes_all_grads: ClassVar[bool] = False
     _values: dict[str, Any] | None = None
     _holds_tensors = False
+    _plan: Plan | None = None  # for all of _edges
 
     def _save(self, args: Sequence[Any], results: Sequence[Tensor], state: ThreadState) -> None:
-        plan = self._rules.plan_for(self._edges)
-        self._values = values = read_values(plan, args, results)
-        self._holds_tensors = plan.holds_tensors
+        self._plan = plan = self._rules.plan_for(self._edges)
+        values, holds_tensors = {}, plan.holds_tensors
         for name, from_results, position, read in plan.reads:
-            value = values[name]
-            if isinstance(value, Tensor):
+            value = results[position] if from_results else args[position]
+            if read is not None:
+                value = _property_of(value, read)
+            elif isinstance(value, Tensor):
                 output = position if from_results and position < self._arity else None
-                values[name] = save(value, output, state)
-                self._holds_tensors = True
-            elif type(value) is list and read is None:
-                values[name] = [save(each, None, state) for each in value]
-                self._holds_tensors = True
+                value, holds_tensors = save(value, output, state), True
+            elif type(value) is list:
+                value, holds_tensors = [save(each, None, state) for each in value], True
+            values[name] = value
+        self._values, self._holds_tensors = values, holds_tensors
 
     def _load(self, name: str) -> Any:
         values = self._values
@@ -179,7 +186,8 @@ class RuleNode(Node):
     def _backward(self, grads: Grads, edges: Edges) -> Grads:
         if grads[0] is None and all(grad is None for grad in grads):
             return [None] * len(edges)
-        plan, state = self._rules.plan_for(edges), local.state
+        plan = (edges is self._edges and self._plan) or self._rules.plan_for(edges)
+        state = local.state
         rules = plan.general if state.grad_enabled or state.duals else plan.fastest
         load = self._load if len(rules) == 1 else _once(self._load)
         return self._rules.run(rules, grads if self._takes_all_grads else grads[0], load, edges)

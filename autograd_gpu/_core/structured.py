@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, overload
@@ -10,8 +11,8 @@ import numpy as np
 
 from .._backends.cpu.arrays import silent
 from .._backends.cuda.runtime import run_on
-from .._backends.layout import Geometry
-from .._backends.types import Array
+from .._backends.layout import Geometry, contiguous_strides
+from .._backends.types import Array, Shape
 from . import devices
 from .devices import CPU, Device
 from .dtypes import BY_ARRAY_TYPE, DType
@@ -121,10 +122,24 @@ def tensor_primitive(
 
 
 def view_primitive(locate: Callable[..., Geometry]) -> Primitive[Tensor]:
-    """Make a view op of a function from the input's geometry to the result's."""
+    """Make a view op of a function from the input's geometry to the result's.
+
+    Its answers are cached, so it must treat all offsets alike and take only hashable arguments.
+    """
+
+    @functools.lru_cache(maxsize=1024)
+    def relative(
+        shape: Shape, in_bytes: Shape, itemsize: int, *args: Any
+    ) -> tuple[Shape, Shape, int]:
+        strides = (
+            contiguous_strides(shape) if 0 in shape else [step // itemsize for step in in_bytes]
+        )
+        return locate(Geometry(shape, tuple(strides), 0), *args)
 
     def compute(input: Tensor, *args: Any) -> Tensor:
-        return restride(input, locate(input._geometry, *args))
+        array = input._array
+        shape, strides, shift = relative(array.shape, array.strides, array.itemsize, *args)
+        return restride(input, (shape, strides, input._offset + shift))
 
     name, parameters = _signature(locate)
     return ViewPrimitive(name, compute, parameters)

@@ -305,12 +305,14 @@ def alias(source: Tensor, cls: type[Tensor] = Tensor) -> Tensor:
     )
 
 
-def restride(source: Tensor, geometry: Geometry, dtype: DType | None = None) -> Tensor:
+def restride(
+    source: Tensor, geometry: tuple[Shape, Shape, int], dtype: DType | None = None
+) -> Tensor:
     """Other elements of the same storage, without history."""
     dtype = dtype or source._dtype
     view = cpu_arrays.view if source._device is CPU else cuda_memory.view
     array = view(source._storage.buffer, dtype._numpy, geometry)
-    return assemble(array, source._storage, geometry.offset, dtype, source._device)
+    return assemble(array, source._storage, geometry[2], dtype, source._device)
 
 
 def wrap_dim(name: str, dim: int, ndim: int) -> int:

@@ -11,7 +11,7 @@ its own history from the base's.
 from __future__ import annotations
 
 import enum
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._backends import layout
 from .history import gradient_edge, replace_edge
@@ -47,13 +47,9 @@ class Ban(enum.Enum):
     )
 
 
-class Step(NamedTuple):
-    """One view op, linked to those before it."""
-
-    previous: Step | None
-    primitive: Primitive[Any]
-    args: tuple[Any, ...]  # after the input
-    output: int | None  # which one, of an op that returns several
+# One view op: the step before it, the primitive, its arguments after the input, and which result
+# of several. A plain tuple is made five times as fast as a named one.
+Step: TypeAlias = "tuple[Step | None, Primitive[Any], tuple[Any, ...], int | None]"
 
 
 def replay(source: Tensor, step: Step | None, after: Step | None = None) -> Tensor:
@@ -61,7 +57,7 @@ def replay(source: Tensor, step: Step | None, after: Step | None = None) -> Tens
     steps = []
     while step is not None and step is not after:
         steps.append(step)
-        step = step.previous
+        step = step[0]
     for _, primitive, args, output in reversed(steps):
         result = primitive(source, *args)
         source = result if output is None else result[output]
@@ -75,24 +71,32 @@ class View:
     base: Tensor
     ban: Ban | None
     replays: bool
+    step: Step
     stack: list[str] | None
     tangent_owner: Tensor | None  # the nearest view on the way with a forward-mode tangent
 
-    def __init__(self, parent: Tensor, step: Step, state: ThreadState) -> None:
+    def __init__(
+        self,
+        parent: Tensor,
+        op: Primitive[Any],
+        args: tuple[Any, ...],
+        output: int | None,
+        state: ThreadState,
+    ) -> None:
         above = parent._view
         if above is None or parent._requires_grad:  # gradients end at a leaf, view or not
             self.base, self.ban, self.replays, self.stack = parent, None, False, None
-            self.step, self.tangent_owner = step, None
+            self.step, self.tangent_owner = (None, op, args, output), None
         else:
             self.base, self.ban, self.replays = above.base, above.ban, above.replays
-            self.step = Step(above.step, *step[1:])
+            self.step = above.step, op, args, output
             self.stack = above.stack
             self.tangent_owner = above.tangent_owner if parent._tangent is None else parent
         self.version = parent._storage.version
         self.replays |= state.view_replay
         if not state.grad_enabled:
             self.forbid(Ban.INFERENCE if state.inference else Ban.NO_GRAD)
-        elif step.output is not None:
+        elif output is not None:
             self.forbid(Ban.MULTI_OUTPUT)
 
     def forbid(self, ban: Ban) -> None:

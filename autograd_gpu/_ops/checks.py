@@ -19,7 +19,7 @@ Ints: TypeAlias = int | Sequence[int]
 
 def integers(name: str, values: Sequence[Any]) -> Shape:
     """Read ``f(2, 3)`` and ``f((2, 3))`` alike."""
-    if len(values) == 1 and isinstance(values[0], Sequence):
+    if len(values) == 1 and type(values[0]) is not int and isinstance(values[0], tuple | Sequence):
         values = values[0]
     try:
         return tuple(map(operator.index, values))
@@ -65,11 +65,11 @@ def check_floating(name: str, input: Tensor) -> None:
 
 def check_alike(name: str, first: Tensor, *others: Tensor | None) -> None:
     """Raise unless the tensors that are given have one device and one dtype."""
-    check_tensors(name, first)
-    for other in others:
-        if other is None:
-            continue
-        check_tensors(name, other)
+    for other in (first, *others):
+        if not isinstance(other, Tensor):
+            if other is None and first is not None:
+                continue
+            check_tensors(name, other)
         if other._device is not first._device:
             raise devices.mismatch(name, first._device, other._device)
         if other._dtype is not first._dtype:

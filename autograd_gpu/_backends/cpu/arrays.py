@@ -4,7 +4,7 @@ import contextvars
 
 import numpy as np
 
-from ..layout import Geometry, span
+from ..layout import span
 from ..types import FLOAT32, HALF_TYPES, Array, ArrayType, Shape
 
 # NumPy keeps its error state in a context variable. ``silent().run(function, *args)`` computes
@@ -25,7 +25,7 @@ def empty(shape: Shape, dtype: ArrayType, strides: Shape | None = None) -> Array
     return np.ndarray(shape, dtype, strides=[stride * dtype.itemsize for stride in strides])
 
 
-def view(buffer: Array, dtype: ArrayType, geometry: Geometry) -> Array:
+def view(buffer: Array, dtype: ArrayType, geometry: tuple[Shape, Shape, int]) -> Array:
     """Look at the memory of the dense array ``buffer`` through ``geometry``."""
     shape, strides, offset = geometry
     size = dtype.itemsize
@@ -53,7 +53,7 @@ def narrow(array: Array, dtype: ArrayType) -> Array:
 
 def cast(array: Array, dtype: ArrayType) -> Array:
     """Convert as C does, dropping an imaginary part in silence."""
-    if array.dtype == dtype:
+    if array.dtype is dtype or array.dtype == dtype:
         return array
     if array.dtype.kind == "c" and dtype.kind not in "cb":
         array = array.real

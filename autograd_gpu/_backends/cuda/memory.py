@@ -5,7 +5,6 @@ import math
 import weakref
 from typing import Any
 
-from ..layout import Geometry
 from ..types import Array, ArrayType, Shape
 from . import streams
 from .runtime import api, cupy
@@ -59,7 +58,7 @@ def empty(shape: Shape, dtype: ArrayType, strides: Shape | None = None) -> Array
     except cupy.cuda.memory.OutOfMemoryError:
         raise _out_of_memory(math.prod(shape) * dtype.itemsize) from None
     note_peaks(array.data.device_id)
-    return array if strides is None else view(array, dtype, Geometry(shape, strides, 0))
+    return array if strides is None else view(array, dtype, (shape, strides, 0))
 
 
 def note_peaks(device: int) -> None:
@@ -77,7 +76,7 @@ def _out_of_memory(wanted: int) -> OutOfMemoryError:
     )
 
 
-def view(buffer: Array, dtype: ArrayType, geometry: Geometry) -> Array:
+def view(buffer: Array, dtype: ArrayType, geometry: tuple[Shape, Shape, int]) -> Array:
     """Look at the memory that starts at ``buffer``'s first element through ``geometry``."""
     shape, strides, offset = geometry
     size = dtype.itemsize

@@ -105,6 +105,8 @@ def _view_gradient(grad: Tensor, input_shape: Shape) -> Tensor:
 
 def _infer_shape(name: str, sizes: Sequence[Any], count: int) -> Shape:
     shape = integers(name, sizes)
+    if shape and min(shape) >= 0 and math.prod(shape) == count:
+        return shape
     if shape.count(-1) > 1:
         raise RuntimeError(f"{name}: only one dimension can be inferred, got {list(shape)}")
     known = math.prod(shape)
