@@ -60,7 +60,7 @@ def _fresh_state():
     torch.manual_seed(0)
     yield
     local.state = ThreadState().replace()
-    process.update(callbacks=(), anomaly=False, check_nan=True)
+    process.update(callbacks=(), dual_level=None, anomaly=False, check_nan=True)
     torch.library.set_autograd_fallback_mode("warn")
     torch.set_default_dtype(torch.float32)
     for index in range(torch.cuda.device_count()):

@@ -129,3 +129,11 @@ def _refusing_zero(divide: np.ufunc) -> Callable[[Value, Value], Value]:
 
 
 floor_divide, remainder, fmod = map(_refusing_zero, (np.floor_divide, np.remainder, np.fmod))
+
+
+def zero_where(condition: Value, value: Value) -> Value:
+    """``np.where(condition, 0, value)``, which is ten times slower on an irregular large mask."""
+    if not isinstance(value, np.ndarray) or value.size < 1024 or value.dtype.kind != "f":
+        return np.where(condition, 0, value)
+    bits = value.view(f"i{value.itemsize}")
+    return (bits & np.subtract(condition, 1, dtype=bits.dtype)).view(value.dtype)

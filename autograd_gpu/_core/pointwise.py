@@ -79,16 +79,16 @@ class Pointwise(Primitive[Tensor]):
         self._expose(derivative.names)
 
     def inplace(self, input: Tensor, *others: Operand) -> Tensor:
-        if local.state.duals is not None and self.derivatives:  # the tangent needs the old values
-            operands = [
-                each.clone() if isinstance(each, Tensor) else each for each in (input, *others)
-            ]
-            result = self(*operands)
-            check_fits(
-                self._inplace.name, input, result._dtype, result._array.shape, result._device
-            )
-            return input.copy_(result)
-        return self._inplace(input, *others)
+        state = local.state
+        has_history = state.grad_enabled and not self.derivatives and input.requires_grad
+        if not (has_history or state.duals):
+            return self._inplace(input, *others)
+        # A tangent needs the old values, and an op without a gradient must still end the old one.
+        result = self(
+            *[each.clone() if isinstance(each, Tensor) else each for each in (input, *others)]
+        )
+        check_fits(self._inplace.name, input, result._dtype, result._array.shape, result._device)
+        return input.copy_(result)
 
     def _prepare(self, args: Sequence[Any]) -> tuple[list[Any], _Outcome]:
         """The operands for a backend, and what they give. A loop meets the same few cases."""

@@ -184,7 +184,7 @@ class RuleNode(Node):
         return value
 
     def _backward(self, grads: Grads, edges: Edges) -> Grads:
-        if grads[0] is None and all(grad is None for grad in grads):
+        if not any(edges) or (grads[0] is None and all(grad is None for grad in grads)):
             return [None] * len(edges)
         plan = (edges is self._edges and self._plan) or self._rules.plan_for(edges)
         state = local.state

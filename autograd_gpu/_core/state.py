@@ -38,6 +38,15 @@ class DualLevel(Protocol):
         """Let ``alias`` have whatever tangent ``tensor`` has or gets."""
 
 
+class DrawHook(Protocol):
+    """Sees each random draw, even inside a custom operator, where interceptors do not."""
+
+    repeats: bool  # whether it supplies the states, so that generators are to be left alone
+
+    def __call__(self, state: Tensor) -> Tensor:
+        """Given a generator's state, return the one to draw from."""
+
+
 @dataclass(frozen=True)
 class ThreadState:
     grad_enabled: bool = True
@@ -45,28 +54,28 @@ class ThreadState:
     multithreading: bool = True
     view_replay: bool = False
     forward_ad: bool = True
-    dual_level: DualLevel | None = None
     autocast_cpu: DType | None = None
     autocast_cuda: DType | None = None
     saved_tensor_hooks: SavedTensorHooks | None = None
     saved_tensor_hooks_ban: str | None = None  # the error for whoever installs some
     interceptors: tuple[Interceptor, ...] = ()  # outermost first
+    draw_hooks: tuple[DrawHook, ...] = ()  # outermost first
     callbacks: tuple[Callback, ...] = ()
     observed: bool = True  # off inside a callback
     exec_group: object | None = None
-    # Derived: the level whose tangents ops follow, and whether ops must take the general path.
-    duals: DualLevel | None = None
-    general: bool = False
+    general: bool = False  # derived: whether ops must take the general path
+
+    @property
+    def duals(self) -> DualLevel | None:
+        """The level whose tangents ops follow."""
+        return process.dual_level if self.forward_ad else None
 
     def replace(self, **changes: Any) -> ThreadState:
         new = object.__new__(ThreadState)  # dataclasses.replace takes five times as long
         fields = self.__dict__ | changes
         object.__setattr__(new, "__dict__", fields)
         fields.pop("for_callbacks", None)
-        fields["duals"] = new.dual_level if new.forward_ad else None
-        fields["general"] = bool(
-            new.duals or new.saved_tensor_hooks or new.interceptors or new.callbacks
-        )
+        fields["general"] = bool(new.saved_tensor_hooks or new.interceptors or new.callbacks)
         return new
 
     def unobserved(self, grad_enabled: bool) -> ThreadState:
@@ -76,6 +85,7 @@ class ThreadState:
             forward_ad=False,
             saved_tensor_hooks=None,
             interceptors=(),
+            draw_hooks=(),
             observed=False,
         )
 
@@ -102,6 +112,7 @@ class _Process:
 
     def __init__(self) -> None:
         self.callbacks: tuple[Callback, ...] = ()
+        self.dual_level: DualLevel | None = None
         self.anomaly = False
         self.check_nan = True
         self.general = False
@@ -109,7 +120,7 @@ class _Process:
     def update(self, **changes: Any) -> None:
         for name, value in changes.items():
             setattr(self, name, value)
-        self.general = bool(self.callbacks or self.anomaly)
+        self.general = bool(self.callbacks or self.dual_level or self.anomaly)
 
 
 local = _Local()

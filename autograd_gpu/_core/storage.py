@@ -8,7 +8,9 @@ from .._backends.types import Array
 class Storage:
     """A dense array that owns the memory, and the count of writes to it."""
 
-    __slots__ = ("buffer", "escaped", "inference", "loan", "version")
+    __slots__ = ("buffer", "escaped", "inference", "loan", "original", "version")
+    loan: Loan  # these two are set only when needed
+    original: "Storage"
 
     def __init__(self, buffer: Array, inference: bool) -> None:
         self.buffer = buffer
@@ -20,10 +22,12 @@ class Storage:
         """The same memory with a counter of its own."""
         twin = Storage(self.buffer, self.inference)
         twin.version, twin.escaped, self.escaped = version, True, True
+        twin.original = getattr(self, "original", self)  # which keeps the loan for both
         return twin
 
     def lend(self, stream: CupyStream) -> None:
         """Keep the memory from being reused until ``stream`` is done with it."""
-        if not hasattr(self, "loan"):
-            self.loan = Loan(self.buffer)
-        self.loan.borrowers[stream.ptr] = stream
+        owner: Storage = getattr(self, "original", self)
+        if not hasattr(owner, "loan"):
+            owner.loan = Loan(self.buffer)
+        owner.loan.borrowers[stream.ptr] = stream

@@ -269,7 +269,8 @@ class Tensor(TensorMethods):
             self._accumulator = None  # it runs on the old device
         if self._view is not None and self.is_leaf:
             self._view = None
-        self._storage = source._storage.with_version(self._storage.version)
+        if source._storage.buffer is not self._storage.buffer:  # else views keep our counter
+            self._storage = source._storage.with_version(self._storage.version)
         self._array, self._offset = source._array, source._offset
         self._dtype, self._device = source._dtype, source._device
 

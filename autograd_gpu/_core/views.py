@@ -18,7 +18,7 @@ from .history import gradient_edge, replace_edge
 from .node import Edge, Edges, Grads, Node, next_sequence_nr
 from .origin import ANOMALY_HINT, user_stack
 from .state import ThreadState, local, process
-from .tensor import Tensor
+from .tensor import Tensor, alias
 
 if TYPE_CHECKING:
     from .primitive import Primitive
@@ -157,6 +157,20 @@ class CopySlices(Node):
             return None, written
         region.zero_()
         return rest, written
+
+
+def as_own(view: Tensor) -> Tensor:
+    """A view of a temporary that nobody else holds, as an ordinary tensor with the same history.
+
+    An op that ends by reshaping its result returns this, so that the rules on views do not apply.
+    """
+    if view._view is None:
+        return view
+    result, duals = alias(view), local.state.duals
+    result._edge = view._edge
+    if duals is not None:
+        duals.share(view, result)
+    return result
 
 
 def check_writable(name: str, target: Tensor, recording: bool) -> None:

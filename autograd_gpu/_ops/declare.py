@@ -86,7 +86,7 @@ def inplace(
     primitive: FastPointwise | None = getattr(function, "_primitive", None)
     name = f"{function.__name__}_"
 
-    @functools.wraps(function)
+    @functools.wraps(function, updated=())  # or operator() would take it for the plain op
     def method(self: Tensor, /, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
         if primitive is not None and not kwargs and len(args) == len(primitive.parameters) - 1:
             return primitive.inplace(self, *args)  # type: ignore[arg-type]

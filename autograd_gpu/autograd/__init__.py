@@ -13,12 +13,14 @@ from .._core.modes import (
 from . import forward_ad, function, functional, graph
 from ._backward import backward, grad
 from ._engine import queue_callback
+from ._variable import Variable
 from .anomaly_mode import detect_anomaly, set_detect_anomaly
 from .function import Function
 from .gradcheck import gradcheck, gradgradcheck
 
 __all__ = [
     "Function",
+    "Variable",
     "backward",
     "detect_anomaly",
     "enable_grad",

@@ -21,7 +21,7 @@ class GradientEdge(NamedTuple):
     ownership_token: Any = None
 
 
-_Ends: TypeAlias = Tensor | GradientEdge | Iterable[Tensor | GradientEdge]
+_Ends: TypeAlias = Tensor | GradientEdge | Iterable[Tensor | GradientEdge] | Mapping[Any, Tensor]
 _Grads: TypeAlias = Tensor | Sequence[Tensor | None] | None
 
 
@@ -176,8 +176,10 @@ def grad(
     materialize_grads: bool = False,
     *,
     zero_grad_unused: bool = False,
-) -> tuple[Any, ...]:
+) -> Any:
     """Return the gradient of ``outputs`` for each of ``inputs``, and leave ``grad`` alone.
+
+    The result is a tuple, or a dict with the keys of ``inputs`` if that is one.
 
     An input that the outputs do not depend on is an error, or gives None with ``allow_unused``,
     or zeros with ``materialize_grads`` (also spelled ``zero_grad_unused``). With
@@ -213,7 +215,9 @@ def grad(
                 f"The differentiated Tensor at index {index} appears to not have been used in the "
                 "graph. Set allow_unused=True if this is the desired behavior."
             )
-    return tuple(results)
+    return (
+        dict(zip(inputs, results, strict=True)) if isinstance(inputs, Mapping) else tuple(results)
+    )
 
 
 def _run_batched(

@@ -115,6 +115,10 @@ class Level:
             rule = _diagonal if isinstance(primitive, Pointwise) else _transposed
             found = _without_duals(rule, primitive, args, results, tangents)
             for output, tangent in zip(outputs, found, strict=True):
+                if tangent is not None and any(
+                    each is not None and each._storage is tangent._storage for each in tangents
+                ):
+                    tangent = _without_duals(tangent.clone)  # it was passed through
                 (self.overwrite if inplace else self.attach)(output, tangent)
         return result
 
@@ -132,9 +136,8 @@ def _same_part(part: Tensor, owner: Tensor, whole: Tensor) -> Tensor:
         return whole.as_strided(
             part.shape, part.stride(), whole._offset + part._offset - owner._offset
         )
-    return replay(
-        whole, view.step, None if owner is view.base else owner._view and owner._view.step
-    )
+    above = None if owner is view.base else owner._view
+    return replay(whole, view.step, None if above is None else above.step)
 
 
 def _fitted(tensor: Tensor, tangent: Tensor) -> Tensor:

@@ -37,8 +37,8 @@ running = _Running()
 class GraphTask:
     """Backward from ``roots``, to all leaves or only as far as ``targets``.
 
-    The gradients that reach the targets end up in ``captured``. A target that is a leaf also gets
-    its gradient added to ``grad`` if ``accumulate`` is set.
+    The gradients that reach the targets end up in ``captured``. With ``accumulate`` their nodes
+    run instead, so that a leaf's gradient is added to its ``grad``.
     """
 
     def __init__(
@@ -92,9 +92,7 @@ class GraphTask:
             for edge in filter(None, node._edges):
                 consumers.setdefault(edge.node, []).append(node)
         stack = [node for node in self._targets if node in self.waiting]
-        needed: set[Node] = {
-            node for node in stack if self.accumulate and isinstance(node, AccumulateGrad)
-        }
+        needed = set(stack if self.accumulate else ())
         while stack:
             for node in consumers.pop(stack.pop(), ()):
                 needed.add(node)

@@ -12,7 +12,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._core.modes import Mode
-from .._core.state import local
+from .._core.state import process
 from .._core.tensor import Tensor
 from ._tangents import Level
 
@@ -32,17 +32,17 @@ class UnpackedDualTensor(NamedTuple):
 
 
 def _level(number: int | None) -> Level | None:
-    level = local.state.dual_level
+    level = process.dual_level
     if number not in (None, 0):
         raise RuntimeError(f"there is no forward AD level {number}: levels do not nest")
     return level if isinstance(level, Level) else None
 
 
 def enter_dual_level() -> int:
-    """Start a level on this thread and return its number. Prefer ``dual_level``."""
-    if local.state.dual_level is not None:
+    """Start a level, for all threads, and return its number. Prefer ``dual_level``."""
+    if process.dual_level is not None:
         raise RuntimeError("Nested forward mode AD is not supported at the moment")
-    local.state = local.state.replace(dual_level=Level())
+    process.update(dual_level=Level())
     return 0
 
 
@@ -52,7 +52,7 @@ def exit_dual_level(*, level: int | None = None) -> None:
     if current is None:
         raise RuntimeError("Trying to exit a forward AD level, but none is active")
     current.close()
-    local.state = local.state.replace(dual_level=None)
+    process.update(dual_level=None)
 
 
 class dual_level(Mode):

@@ -173,12 +173,19 @@ def _attach(ctx: FunctionCtx, inputs: list[Tensor], raw: tuple[Any, ...]) -> lis
             if recording and differentiable:
                 check_writable(ctx._function.__name__, output, True)
                 rebase(output, ctx._output(index, output))
+            elif recording and output.requires_grad:
+                check_writable(ctx._function.__name__, output, True)
+                if output._is_view():
+                    output.copy_(output.detach())  # the base has no history there now
+                else:
+                    output.detach_()
             continue
         if not (recording and differentiable):
             if output.requires_grad or _among(output, inputs):
                 outputs[index] = output.detach()
             continue
-        if _among(output, inputs) or output._edge is not None or output._requires_grad:
+        is_foreign = output._edge is not None and output._edge.node is not ctx
+        if is_foreign or output._requires_grad or _among(output, inputs):
             with no_grad():  # it has a history of its own, which must stay
                 output = outputs[index] = output._alias()
         output._edge = ctx._output(index, output)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._core.modes import switched
-from .._core.state import local
+from .._core.state import process
 from .._core.tensor import Tensor
 from ..autograd import forward_ad
 from . import _trees
@@ -128,7 +128,7 @@ def jvp(
     _trees.tensors_of("jvp", "the inputs", primals)
     vectors = _trees.matching("jvp", "tangents", tangents, "primals", primals)
     pushed: Any
-    if local.state.dual_level is None:
+    if process.dual_level is None:
         result, pushed, aux = _push_duals(func, primals, vectors, has_aux)
     else:
         point = Linearization("jvp", func, primals, has_aux)

@@ -148,3 +148,9 @@ def test_replacing_data_is_seen_by_backward():
     factor.data = const([5.0, 6.0])
     loss.backward()
     same(x.grad, [5, 6])
+
+
+def test_a_dict_of_inputs_gives_a_dict_of_gradients():
+    x = torch.autograd.Variable(const(2.0), requires_grad=True)
+    assert isinstance(x, torch.autograd.Variable)
+    assert torch.autograd.grad(x * x, {"x": x}) == {"x": 4}

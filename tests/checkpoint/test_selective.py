@@ -128,3 +128,24 @@ def test_bad_policies_are_refused():
         selectively(lambda *args: "save", torch.sin, leaf(1.0))
     with raises("no attribute 'mmm'", AttributeError):
         _ = aten.mmm
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_draws_inside_a_custom_operator_are_repeated(kept):
+    @torch.library.custom_op("selective::noise", mutates_args=())
+    def noise(x):
+        return torch.rand_like(x)
+
+    x = leaf([1.0] * 4)
+    policy = [torch.ops.selective.noise.default] * kept
+    y = selectively(policy, lambda x: x * noise(x.detach()) * torch.rand_like(x), x)
+    y.sum().backward()
+    same(x.grad, y)
+
+
+def test_tangents_do_not_upset_what_is_kept():
+    expected, (x, w) = plain_gradients(), inputs()
+    with torch.autograd.forward_ad.dual_level():
+        dual = torch.autograd.forward_ad.make_dual(x, torch.ones_like(x))
+        loss = selectively([aten.mm.default], region, dual, w).sum()
+    same(torch.stack(torch.autograd.grad(loss, (x, w))), expected)

@@ -79,12 +79,13 @@ def test_final_callbacks_run_on_the_callers_thread_and_stream_after_all_others()
     assert seen == [threading.get_ident(), torch.cuda.default_stream(), 32]
 
 
-def test_record_stream_keeps_memory_from_being_reused():
+@pytest.mark.parametrize("through", [lambda x: x, lambda x: x.data, lambda x: x[:1]])
+def test_record_stream_keeps_memory_from_being_reused(through):
     side, x = torch.cuda.Stream(), torch.full((128,), 1.0, device="cuda")
     side.wait_stream(torch.cuda.current_stream())
     with side:
         y = x * 2
-    x.record_stream(side)
+    through(x).record_stream(side)
     del x
     overwriters = [torch.full((128,), 9.0, device="cuda") for _ in range(4)]
     same(overwriters[-1][:1], [9])

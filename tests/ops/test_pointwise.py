@@ -158,3 +158,9 @@ def test_common_updates_are_one_kernel(update):
     with cudasim.profile() as counts:
         update(x, y)
     assert (counts.launches, counts.host_syncs) == (1, 0)
+
+
+def test_relu_gradient_on_a_large_tensor_is_exactly_zero_where_it_is_off():
+    x = torch.randn(2048, requires_grad=True)
+    x.relu().backward(torch.full((2048,), torch.inf))
+    assert torch.equal(x.grad, torch.where(x > 0, torch.inf, 0.0))

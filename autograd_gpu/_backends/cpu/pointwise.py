@@ -9,7 +9,9 @@ from ..._codegen.formula import Formula
 from ..types import BOOL, Array, ArrayType, Number, Shape, as_scalar
 from .arrays import cast, empty
 
-_ARITHMETIC = {each.__name__: each for each in (np.add, np.subtract, np.multiply, np.divide)}
+_ARITHMETIC: dict[str, np.ufunc] = {
+    each.__name__: each for each in (np.add, np.subtract, np.multiply, np.divide)
+}
 
 
 def _prepared(

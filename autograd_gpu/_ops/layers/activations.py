@@ -53,7 +53,9 @@ def _activate(
     return op.inplace(input, *settings) if inplace else op.call(input, *settings)
 
 
-@pointwise(kinds=REAL - {Kind.BOOL}, input=lambda grad, result: np.where(result <= 0, 0, grad))
+@pointwise(
+    kinds=REAL - {Kind.BOOL}, input=lambda grad, result: special.zero_where(result <= 0, grad)
+)
 def _relu(input: Value) -> Value:
     return np.maximum(input, 0)
 

@@ -14,6 +14,7 @@ from ..._core import autocast
 from ..._core.dtypes import DType, bool_
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
+from ..._core.views import as_own
 from ..checks import check_alike, check_tensors
 from ..declare import inplace, operator
 
@@ -192,7 +193,7 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
         )
     row, column = input.unsqueeze(0), tensor.unsqueeze(1)
     _check_operands("dot", row, column, 2)
-    return _mm(row, column).view(())
+    return as_own(_mm(row, column).view(()))
 
 
 def _as_rows(input: Tensor) -> Tensor:
@@ -211,15 +212,13 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
             f" {len(right)}D"
         )
     if len(right) == 1:
-        return matmul(input, other.unsqueeze(1)).squeeze(-1)
+        return as_own(matmul(input, other.unsqueeze(1)).squeeze(-1))
     if len(left) == 1:
-        return matmul(input.unsqueeze(0), other).squeeze(-2)
+        return as_own(matmul(input.unsqueeze(0), other).squeeze(-2))
+    if len(left) == len(right) == 2:
+        return mm(input, other)
     if len(right) == 2:  # one large product is faster than many small ones
-        return (
-            mm(input, other)
-            if len(left) == 2
-            else mm(_as_rows(input), other).view(*left[:-1], right[1])
-        )
+        return as_own(mm(_as_rows(input), other).view(*left[:-1], right[1]))
     batch = broadcast_shapes("matmul", [left[:-2], right[:-2]])
 
     def as_batch(operand: Tensor) -> Tensor:
@@ -229,7 +228,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         return operand if len(batch) == 1 else operand.reshape(math.prod(batch), *matrix)
 
     product = bmm(as_batch(input), as_batch(other))
-    return product if len(batch) == 1 else product.view(*batch, left[-2], right[-1])
+    return product if len(batch) == 1 else as_own(product.view(*batch, left[-2], right[-1]))
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -241,7 +240,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return product if bias is None else product + bias
     if input.ndim == 2:
         return addmm(bias, input, weight.t())
-    return addmm(bias, _as_rows(input), weight.t()).view(*input.shape[:-1], len(weight))
+    return as_own(addmm(bias, _as_rows(input), weight.t()).view(*input.shape[:-1], len(weight)))
 
 
 class Methods:

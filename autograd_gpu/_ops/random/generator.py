@@ -15,6 +15,7 @@ from ..._core import devices
 from ..._core.devices import CPU, Device, DeviceLike
 from ..._core.dtypes import DType, int64, uint8
 from ..._core.modes import switched
+from ..._core.state import local
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..tensors.copies import copy_
@@ -79,8 +80,9 @@ class Generator:
         return self._state.clone()
 
     def _restore(self, state: Tensor) -> None:
-        with self._lock:
-            copy_(self._state, state)
+        if not any(hook.repeats for hook in local.state.draw_hooks):  # once was enough
+            with self._lock:
+                copy_(self._state, state)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Generator, (self.device,), self.get_state().tolist()
@@ -112,7 +114,7 @@ if hasattr(os, "register_at_fork"):
 def default_generator(device: Device) -> Generator:
     with _defaults.lock:
         if device not in _defaults.generators:
-            with switched(interceptors=()):  # part of no computation
+            with switched(interceptors=(), draw_hooks=()):  # part of no computation
                 start = _defaults.seed if device is CPU else _defaults.cuda_seed
                 _defaults.generators[device] = Generator(device).manual_seed(start)
         return _defaults.generators[device]
@@ -139,7 +141,13 @@ def draw(
             f"{name}: Expected a generator on {device} but found one on {generator.device}"
         )
     with generator._lock:
-        return _draw(generator._state, shape, dtype, distribution, p)
+        return _draw(through_hooks(generator._state), shape, dtype, distribution, p)
+
+
+def through_hooks(state: Tensor) -> Tensor:
+    for hook in local.state.draw_hooks:
+        state = hook(state)
+    return state
 
 
 def seed_gpus(seed: int) -> None:

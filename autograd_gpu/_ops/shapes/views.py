@@ -13,6 +13,7 @@ from ..._core.dtypes import DType
 from ..._core.history import replace_edge
 from ..._core.structured import tensor_primitive, view_primitive
 from ..._core.tensor import Tensor, alias, restride, wrap_dim
+from ..._core.views import as_own
 from ..checks import Ints, check_tensors, integers, wrap_dims
 from ..spellings import one_spelling
 from . import rearranging
@@ -162,7 +163,7 @@ def _reshaped(input: Tensor, shape: Shape) -> Tensor:
         or layout.reshaped_strides(*input._geometry[:2], shape) is not None
     ):
         return _view(input, shape)
-    return _view(input.contiguous(), shape)
+    return as_own(_view(input.contiguous(), shape))
 
 
 def reshape(input: Tensor, *sizes: Ints, shape: Sequence[int] | None = None) -> Tensor:

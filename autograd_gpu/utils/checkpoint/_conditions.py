@@ -12,9 +12,8 @@ from typing import Any, TypeVar
 from ..._backends.cuda import runtime
 from ..._core.modes import Mode, switched
 from ..._core.primitive import Compute, Primitive
-from ..._core.state import ThreadState, local
+from ..._core.state import local
 from ..._core.tensor import Tensor
-from ..._ops.random.generator import active_generators
 
 _Result = TypeVar("_Result")
 
@@ -25,47 +24,39 @@ class RegionInterceptor:
     def __call__(self, primitive: Primitive[Any], args: tuple[Any, ...], compute: Compute) -> Any:
         raise NotImplementedError
 
-    def _place(self, state: ThreadState) -> int:
-        return len(state.interceptors)
-
     def __enter__(self) -> None:
-        stack, place = local.state.interceptors, self._place(local.state)
-        local.state = local.state.replace(interceptors=(*stack[:place], self, *stack[place:]))
+        local.state = local.state.replace(interceptors=(*local.state.interceptors, self))
 
     def __exit__(self, *exception: object) -> None:
         others = tuple(each for each in local.state.interceptors if each is not self)
         local.state = local.state.replace(interceptors=others)
 
 
-class _RecordDraws(RegionInterceptor):
-    def __init__(self, states: list[Tensor]) -> None:
-        self._states = states
+class Draws:
+    """Keeps the state before each draw that is made in its ``recording()`` block."""
 
-    def _place(self, state: ThreadState) -> int:
-        """Behind an outer region's recomputation, so as to see the states that it puts in."""
-        places = (i for i, each in enumerate(state.interceptors) if isinstance(each, _RepeatDraws))
-        return next(places, len(state.interceptors))
+    repeats = False
 
-    def __call__(self, primitive: Primitive[Any], args: tuple[Any, ...], compute: Compute) -> Any:
-        if primitive.name == "draw":
-            self._states.append(args[0].clone())
-        return compute(*args)
+    def __init__(self) -> None:
+        self.states: list[Tensor] = []
+
+    def __call__(self, state: Tensor) -> Tensor:
+        self.states.append(state.clone())
+        return state
+
+    def recording(self) -> Mode:
+        return switched(draw_hooks=(*local.state.draw_hooks, self))
 
 
-class _RepeatDraws(RegionInterceptor):
-    def __init__(self, states: list[Tensor]) -> None:
-        self._states = iter(states)
+class _Repeat:
+    repeats = True
 
-    def __call__(self, primitive: Primitive[Any], args: tuple[Any, ...], compute: Compute) -> Any:
-        if primitive.name == "draw":
-            state = next(self._states, args[0])
-            fitting = state if state.device is args[0].device else args[0]
-            return compute(fitting.clone(), *args[1:])
-        if primitive.name == "copy_" and any(
-            args[0] is each._state for each in active_generators()
-        ):
-            return args[0]  # the region seeds a generator; once was enough
-        return compute(*args)
+    def __init__(self, draws: Draws) -> None:
+        self._states = iter(draws.states)
+
+    def __call__(self, state: Tensor) -> Tensor:
+        recorded = next(self._states, state)
+        return (recorded if recorded.device is state.device else state).clone()
 
 
 class Conditions:
@@ -75,23 +66,23 @@ class Conditions:
         state = local.state
         self._autocast = {"autocast_cpu": state.autocast_cpu, "autocast_cuda": state.autocast_cuda}
         self._device = runtime.api.getDevice() if runtime.is_initialized() else None
-        self._states: list[Tensor] | None = [] if preserve_rng_state else None
+        self._draws = Draws() if preserve_rng_state else None
 
-    def forward(self) -> RegionInterceptor | Mode:
+    def forward(self) -> Mode:
         """The block in which to run the forward."""
-        return switched() if self._states is None else _RecordDraws(self._states)
+        return switched() if self._draws is None else self._draws.recording()
 
     def repeat(self, function: Callable[[], _Result], **changes: Any) -> _Result:
         """Call ``function`` as the forward was called, with grad enabled."""
         # Backward may run inside some region's forward, but this run is no part of that one.
-        stack = [
+        others = [
             each for each in local.state.interceptors if not isinstance(each, RegionInterceptor)
         ]
-        stack += [] if self._states is None else [_RepeatDraws(self._states)]
         state = local.state.replace(
             grad_enabled=True,
             inference=False,
-            interceptors=tuple(stack),
+            interceptors=tuple(others),
+            draw_hooks=() if self._draws is None else (_Repeat(self._draws),),
             **self._autocast,
             **changes,
         )

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 from ..._core.devices import Device
 from ..._core.primitive import Compute, Primitive
+from ..._core.state import process
 from ..._core.tensor import Tensor, alias
 from ..._library.operator import Operator
 from ..._library.registry import BuiltIn, operator_of
-from ._conditions import RegionInterceptor
+from ..._ops.random.generator import through_hooks
+from ._conditions import Draws, RegionInterceptor
 
 # These cost nothing to repeat, and other ops use their results as scratch space.
 _ALWAYS_REPEATED = frozenset({"clone", "constant", "empty", "full", "read"})
@@ -68,6 +70,8 @@ class _Run(RegionInterceptor):
     def __call__(self, primitive: Primitive[Any], args: tuple[Any, ...], compute: Compute) -> Any:
         if primitive.views or primitive.writes or primitive.name in _ALWAYS_REPEATED:
             return compute(*args)
+        if process.dual_level is not None:  # the ops on tangents would upset the count
+            return compute(*args)
         self._counts[primitive] += 1
         return self._handle((primitive, self._counts[primitive]), args, compute)
 
@@ -86,14 +90,16 @@ class _Keep(_Run):
             choice = CheckpointPolicy.MUST_SAVE if choice else CheckpointPolicy.PREFER_RECOMPUTE
         if not isinstance(choice, CheckpointPolicy):
             raise TypeError(f"a policy must return a CheckpointPolicy or a bool, not {choice!r}")
-        result = compute(*args)
+        if choice.name.endswith("RECOMPUTE"):
+            return compute(*args)
+        with (draws := Draws()).recording():  # a custom operator may draw
+            result = compute(*args)
 
         def keep(tensor: Tensor) -> _Kept:
             kept = tensor.cpu() if choice.name.endswith("OFFLOAD") else tensor
             return _Kept(alias(kept), kept._storage.version, tensor.device)
 
-        if not choice.name.endswith("RECOMPUTE"):
-            self._cache[key] = _map(keep, Tensor, result)
+        self._cache[key] = _map(keep, Tensor, result), draws.states
         return result
 
 
@@ -112,7 +118,12 @@ class _Reuse(_Run):
             return kept.tensor.to(kept.device)
 
         # Each result is handed over once, to free it. A later backward recomputes everything.
-        return _map(restore, _Kept, self._cache.pop(key)) if key in self._cache else compute(*args)
+        if key not in self._cache:
+            return compute(*args)
+        result, drawn = self._cache.pop(key)
+        for state in drawn:  # so that the later draws line up
+            through_hooks(state)
+        return _map(restore, _Kept, result)
 
 
 def create_selective_checkpoint_contexts(
