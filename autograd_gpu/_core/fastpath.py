@@ -19,7 +19,7 @@ from .._backends.types import Array, Shape
 from .devices import CPU
 from .dtypes import DType, float32, float64
 from .history import gradient_edge
-from .node import Edges, Node, next_sequence_nr
+from .node import Edge, Edges, Node, next_sequence_nr
 from .pointwise import Pointwise
 from .promotion import OPERAND_TYPES
 from .rules import RuleNode
@@ -78,6 +78,10 @@ class ShortcutNode(RuleNode):
     @property
     def _edges(self) -> Edges:  # type: ignore[override]
         return (self._first, self._second)[: len(self._op.parameters)]
+
+    def _edge_to(self, index: int) -> Edge:
+        self._declared = {0: (self.shape, self.dtype, CPU)}
+        return super()._edge_to(index)
 
     def _load(self, name: str) -> Any:
         a, a_version, b, b_version, result = (

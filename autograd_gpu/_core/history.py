@@ -77,7 +77,7 @@ class AccumulateGrad(Node):
         super().__init__((), sys.maxsize)  # runs as soon as it can, to free the gradient
         self.variable = variable
         self._lock = threading.RLock()
-        self._output(0, variable)
+        self._declare_output(0, variable)
         self._adopt_hooks()
 
     def _adopt_hooks(self) -> None:
@@ -89,17 +89,18 @@ class AccumulateGrad(Node):
 
     def _backward(self, grads: Grads, edges: Edges) -> Grads:
         (grad,), leaf = grads, self.variable
-        if grad is None or not leaf.requires_grad:
+        if not leaf.requires_grad:
             return ()
         if leaf._edge is not None:
             raise RuntimeError("leaf variable has been moved into the graph interior")
-        with self._lock:
-            if leaf._grad is None:
-                leaf._grad = _as_first_gradient(grad, leaf)
-            elif local.state.grad_enabled:
-                leaf._grad = leaf._grad + grad
-            else:
-                leaf._grad.add_(grad)
+        if grad is not None:
+            with self._lock:
+                if leaf._grad is None:
+                    leaf._grad = _as_first_gradient(grad, leaf)
+                elif local.state.grad_enabled:
+                    leaf._grad = leaf._grad + grad
+                else:
+                    leaf._grad.add_(grad)
         if leaf._leaf_hooks is not None:
             for hook in leaf._leaf_hooks.post_accumulate.snapshot():
                 if hook(leaf) is not None:

@@ -37,6 +37,7 @@ class Node:
         self._edges = edges  # one per input; None where no gradient is wanted
         self._sequence = sequence_nr  # of the ready nodes, the highest runs first
         self._arity = arity
+        self._declared: dict[int, tuple[Shape, DType, Device]] = {}  # its Edges would be a cycle
 
     def _backward(self, grads: Grads, edges: Edges) -> Grads:
         """One gradient per input. ``edges`` is ``_edges`` without those this pass does not need."""
@@ -45,12 +46,19 @@ class Node:
     def _release(self) -> None:
         """Drop the saved tensors."""
 
-    def _output(self, index: int, tensor: Tensor) -> Edge:
+    def _declare_output(self, index: int, tensor: Tensor) -> Edge:
         """Declare ``tensor``, just computed on the current stream, to be output ``index``."""
         device = tensor._device
         if device is not CPU:
             self._streams = {**(self._streams or {}), device._index: streams.current(device._index)}
-        return Edge(self, index, tensor._array.shape, tensor._dtype, device)
+        shape, dtype = tensor._array.shape, tensor._dtype
+        self._declared[index] = shape, dtype, device
+        return Edge(self, index, shape, dtype, device)
+
+    def _edge_to(self, index: int) -> Edge:
+        if index not in self._declared:
+            raise RuntimeError(f"{type(self).__name__} has no differentiable output {index}")
+        return Edge(self, index, *self._declared[index])
 
     def _ensure_hooks(self) -> NodeHooks:
         if self._hooks is None:

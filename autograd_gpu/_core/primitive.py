@@ -18,7 +18,8 @@ from .history import gradient_edge
 from .node import Edge, Edges, next_sequence_nr
 from .origin import user_stack
 from .record import RecordScope, recorded
-from .rules import RuleNode, RuleSet
+from .rules import RuleNode, RuleSet, save_inputs
+from .saved import SavedTensor
 from .state import ThreadState, local, process
 from .tensor import Tensor, alias
 from .views import View, check_no_overlap, check_writable, rebase
@@ -128,11 +129,14 @@ class Primitive(Generic[Result]):
     ) -> Result:
         edges = self._edges(args) if state.grad_enabled else None
         written = tensors_in([args[position] for position in self.writes]) if self.writes else ()
+        early = None
+        if state.saved_tensor_hooks is not None and edges is not None and not written:
+            early = save_inputs(self.rules.plan_for(edges), args, state)
         result: Result = compute(*args)
         for tensor in written:
             tensor._storage.version += 1
         if edges is not None:
-            self._record(args, result, edges, state, sequence_nr)
+            self._record(args, result, edges, state, sequence_nr, early)
         return result
 
     def differentiable_arguments(self, args: Sequence[Any]) -> Sequence[Any]:
@@ -160,6 +164,7 @@ class Primitive(Generic[Result]):
         edges: Edges,
         state: ThreadState,
         sequence_nr: int | None,
+        early: dict[str, SavedTensor] | None = None,
     ) -> None:
         results = (result,) if isinstance(result, Tensor) else result
         outputs = results[: self.differentiable]
@@ -168,10 +173,10 @@ class Primitive(Generic[Result]):
         number = next_sequence_nr() if sequence_nr is None else sequence_nr
         node = self.node_type(edges, number, len(outputs))
         for index, output in enumerate(outputs):
-            output._edge = node._output(index, output)
+            output._edge = node._declare_output(index, output)
         if process.anomaly:
             node.metadata["traceback_"] = user_stack()
-        node._save(args, results, state)
+        node._save(args, results, state, early)
 
 
 class ViewPrimitive(Primitive[Result]):

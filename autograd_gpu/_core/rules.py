@@ -148,6 +148,15 @@ def read_values(plan: Plan, args: Sequence[Any], results: Sequence[Tensor]) -> d
     return values
 
 
+def save_inputs(plan: Plan, args: Sequence[Any], state: ThreadState) -> dict[str, SavedTensor]:
+    """Ahead of the op: a checkpoint's recomputation may then stop without computing it."""
+    return {
+        name: save(args[position], None, state)
+        for name, from_results, position, read in plan.reads
+        if not (from_results or read) and isinstance(args[position], Tensor)
+    }
+
+
 class RuleNode(Node):
     """The node of a built-in op. Each op has a subclass that bears its name."""
 
@@ -157,13 +166,21 @@ class RuleNode(Node):
     _holds_tensors = False
     _plan: Plan | None = None  # for all of _edges
 
-    def _save(self, args: Sequence[Any], results: Sequence[Tensor], state: ThreadState) -> None:
+    def _save(
+        self,
+        args: Sequence[Any],
+        results: Sequence[Tensor],
+        state: ThreadState,
+        early: dict[str, SavedTensor] | None,
+    ) -> None:
         self._plan = plan = self._rules.plan_for(self._edges)
         values, holds_tensors = {}, plan.holds_tensors
         for name, from_results, position, read in plan.reads:
             value = results[position] if from_results else args[position]
             if read is not None:
                 value = _property_of(value, read)
+            elif early and name in early:
+                value, holds_tensors = early[name], True
             elif isinstance(value, Tensor):
                 output = position if from_results and position < self._arity else None
                 value, holds_tensors = save(value, output, state), True

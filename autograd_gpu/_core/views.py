@@ -214,6 +214,6 @@ def rebase(target: Tensor, written: Edge) -> None:
     if view is None:
         replace_edge(target, written)
     else:
-        replace_edge(view.base, CopySlices(target, view, written)._output(0, view.base))
+        replace_edge(view.base, CopySlices(target, view, written)._declare_output(0, view.base))
         view.version = -1
         view.refresh(target)

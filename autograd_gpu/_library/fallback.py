@@ -86,7 +86,7 @@ def call_without_autograd_kernel(
     node = WarnNotImplemented(name, [*histories, *sources], len(outputs), mode == "error")
     for index, output in enumerate(outputs.values()):
         if any(output is each for each in written):
-            rebase(output, node._output(index, output))
+            rebase(output, node._declare_output(index, output))
         else:
-            output._edge = node._output(index, output)
+            output._edge = node._declare_output(index, output)
     return returned

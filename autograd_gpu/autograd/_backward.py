@@ -18,7 +18,6 @@ class GradientEdge(NamedTuple):
 
     node: Node
     output_nr: int
-    ownership_token: Any = None
 
 
 _Ends: TypeAlias = Tensor | GradientEdge | Iterable[Tensor | GradientEdge] | Mapping[Any, Tensor]
@@ -33,7 +32,7 @@ def get_gradient_edge(tensor: Tensor) -> GradientEdge:
             "It is not possible to get the gradient edge for a Tensor that does not require"
             " gradients"
         )
-    return GradientEdge(edge.node, edge.index, edge)
+    return GradientEdge(edge.node, edge.index)
 
 
 def _as_tuple(what: str, ends: _Ends) -> tuple[Tensor | GradientEdge, ...]:
@@ -45,25 +44,19 @@ def _as_tuple(what: str, ends: _Ends) -> tuple[Tensor | GradientEdge, ...]:
     return items
 
 
-def _edge(end: Tensor | GradientEdge, like: Tensor | None = None) -> Edge | None:
-    if isinstance(end, Tensor):
-        return gradient_edge(end)
-    if isinstance(end.ownership_token, Edge):
-        return end.ownership_token
-    if not 0 <= end.output_nr < end.node._arity:
-        raise RuntimeError(f"{type(end.node).__name__} has no output {end.output_nr}")
-    return None if like is None else Edge.like(like, end.node, end.output_nr)
-
-
 def _root(index: int, output: Tensor | GradientEdge, grad: Tensor | None) -> tuple[Edge, Tensor]:
     if not isinstance(grad, Tensor | None):
         raise TypeError(f"gradients can be either Tensors or None, but got {type(grad).__name__}")
-    edge = _edge(output, grad)
-    if edge is None and isinstance(output, Tensor):
+    edge = (
+        gradient_edge(output)
+        if isinstance(output, Tensor)
+        else output.node._edge_to(output.output_nr)
+    )
+    if edge is None:
         raise RuntimeError(
             f"element {index} of tensors does not require grad and does not have a grad_fn"
         )
-    if edge is None or (grad is None and any(size != 1 for size in edge.shape)):
+    if grad is None and any(size != 1 for size in edge.shape):
         raise RuntimeError("grad can be implicitly created only for scalar outputs")
     if grad is None:
         if edge.dtype.is_complex:
@@ -86,7 +79,7 @@ def _root(index: int, output: Tensor | GradientEdge, grad: Tensor | None) -> tup
 
 def _target(end: Tensor | GradientEdge) -> tuple[Node, int]:
     if isinstance(end, GradientEdge):
-        return end.node, end.output_nr
+        return end.node, end.node._edge_to(end.output_nr).index
     edge = gradient_edge(end)
     if edge is None:
         raise RuntimeError("One of the differentiated Tensors does not require grad")

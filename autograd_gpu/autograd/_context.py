@@ -29,17 +29,17 @@ def _check_tensors(method: str, values: Sequence[Any], optional: bool = False) -
 class FunctionCtx(Node):
     """Carries what ``backward`` needs from ``forward``. Other values can be set as attributes."""
 
-    _function: ClassVar[type[Function]]
+    _function_class: ClassVar[type[Function]]
     needs_input_grad: tuple[bool, ...]  # for each argument of forward
     _is_tensor: Sequence[bool]  # likewise; only tensors have an edge
     # For each output: None if it is no tensor, or its looks and whether it is differentiable.
-    _outputs: Sequence[tuple[Shape, DType, Device, bool] | None] = ()
+    _output_descriptions: Sequence[tuple[Shape, DType, Device, bool] | None] = ()
     _to_save: tuple[Tensor | None, ...] = ()
-    _saved: list[SavedTensor | None] | None = None
+    _saved_for_backward: list[SavedTensor | None] | None = None
     _for_forward: tuple[Tensor | None, ...] | None = None
     _in_jvp = False
     _released = False
-    _dirty: tuple[Tensor, ...] = ()
+    _dirty_tensors: tuple[Tensor, ...] = ()
     _non_differentiable: tuple[Tensor, ...] = ()
     _materialize_grads = True
     _materialize_non_diff_grads = True
@@ -63,7 +63,7 @@ class FunctionCtx(Node):
     def saved_tensors(self) -> tuple[Any, ...]:
         if self._in_jvp:
             return self._for_forward or ()
-        saved = self._saved
+        saved = self._saved_for_backward
         if self._released:
             raise already_freed(self)
         return tuple([None if each is None else each.unpack(self) for each in saved or ()])
@@ -71,7 +71,7 @@ class FunctionCtx(Node):
     def mark_dirty(self, *args: Tensor) -> None:
         """Declare the inputs that ``forward`` changed in place. It must return them."""
         _check_tensors("mark_dirty", args)
-        self._dirty = args
+        self._dirty_tensors = args
 
     def mark_non_differentiable(self, *args: Tensor) -> None:
         """Declare the outputs that have no gradient."""
@@ -88,7 +88,9 @@ class FunctionCtx(Node):
 
     def _materialized(self, grads: Grads) -> list[Tensor | None]:
         filled = list(grads)
-        for index, output in enumerate(self._outputs if self._materialize_grads else ()):
+        for index, output in enumerate(
+            self._output_descriptions if self._materialize_grads else ()
+        ):
             if filled[index] is None and output is not None:
                 shape, dtype, device, differentiable = output
                 if differentiable or self._materialize_non_diff_grads:
@@ -97,7 +99,7 @@ class FunctionCtx(Node):
 
     def _backward(self, grads: Grads, edges: Edges) -> Grads:
         mark_escaped(grads)
-        returned = self._function._backward_method()(self, *self._materialized(grads))
+        returned = self._function_class._backward_method()(self, *self._materialized(grads))
         results = list(returned) if isinstance(returned, tuple) else [returned]
         name, expected = type(self).__name__, len(self._is_tensor)
         if len(results) < expected or any(extra is not None for extra in results[expected:]):
@@ -117,5 +119,5 @@ class FunctionCtx(Node):
         return [result for result, wanted in zip(results, self._is_tensor, strict=False) if wanted]
 
     def _release(self) -> None:
-        if self._saved:
-            self._released, self._saved = True, None
+        if self._saved_for_backward:
+            self._released, self._saved_for_backward = True, None

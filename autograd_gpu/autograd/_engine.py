@@ -14,7 +14,6 @@ thread, which stands in for the blocked one.
 from __future__ import annotations
 
 import atexit
-import contextlib
 import contextvars
 import heapq
 import itertools
@@ -46,6 +45,10 @@ class _ReadyQueue:
         with self._changed:
             heapq.heappush(self._heap, (-node._sequence, _tie_breaker(), job, node, grads))
             self._changed.notify()
+
+    def discard(self, job: _Job) -> None:
+        with self._changed:
+            self._heap = sorted(entry for entry in self._heap if entry[2] is not job)
 
     def wake(self) -> None:
         with self._changed:
@@ -138,12 +141,15 @@ class _Job:
             self._failed = True
             with self._changed:
                 self._changed.wait_for(lambda: not self._running, _PATIENCE)
+            self._home.discard(self)
             raise
         if self._errors:
             del self._errors[1:]
             raise self._errors.pop()  # a variable would tie the error to this frame in a cycle
 
     def _submit(self, ready: list[Ready]) -> None:
+        if self._failed:
+            return
         with self._changed:
             self._outstanding += len(ready)
         while ready:
@@ -192,11 +198,19 @@ def _run_on_this_thread(task: GraphTask, ready: list[Ready]) -> None:
         ready = task.run(node, grads) if shortcut is None else shortcut
 
 
+def _uses_workers(task: GraphTask) -> bool:
+    # CUDA's per-thread default stream would be another stream on a worker.
+    is_portable = all(handle != streams.PER_THREAD_DEFAULT for _, handle in task.streams)
+    return (
+        bool(task.streams) and is_portable and task.state.multithreading and not _workers.stopping
+    )
+
+
 def _complete(task: GraphTask, grads: Grads) -> None:
     outer, running.task = running.task, task
     try:
         try:
-            if task.streams and task.state.multithreading and not _workers.stopping:
+            if _uses_workers(task):
                 _Job(task).complete(task.start(grads))
             else:
                 _run_on_this_thread(task, task.start(grads))
@@ -220,20 +234,17 @@ def _stack_is_deep() -> bool:
 def _on_new_thread(function: Callable[..., None], *args: Any) -> None:
     """Call ``function`` on a new thread that has this one's CUDA state and queue."""
     queue, errors = _serving.queue, []
-    devices = range(runtime.device_count()) if runtime.is_initialized() else ()
-    current = [(device, streams.current(device)) for device in devices]
-    cuda = (runtime.api.getDevice(), runtime.cupy.cuda.get_allocator()) if devices else None
+    current = streams.all_current()
+    cuda = (runtime.api.getDevice(), runtime.cupy.cuda.get_allocator()) if current else None
 
     def stand_in() -> None:
         _serving.queue = queue
         try:
-            with contextlib.ExitStack() as stack:
-                for device, stream in current:
-                    streams.swap(device, stream)
-                if cuda is not None:
-                    runtime.api.setDevice(cuda[0])
-                    stack.enter_context(runtime.cupy.cuda.using_allocator(cuda[1]))
+            if cuda is None:
                 function(*args)
+            else:
+                with runtime.cupy.cuda.using_allocator(cuda[1]):
+                    streams.run_with(current, cuda[0], function, *args)
         except BaseException as error:
             errors.append(error)
 

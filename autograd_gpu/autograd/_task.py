@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._backends import layout
-from .._backends.cuda import runtime, streams
+from .._backends.cuda import streams
 from .._core.devices import CPU
 from .._core.fastpath import ShortcutNode
 from .._core.history import AccumulateGrad, is_disposable
@@ -124,12 +124,9 @@ class GraphTask:
         """Run ``node``, and return the nodes that were waiting only for it."""
         if node._streams is None:
             return self._evaluate(node, grads)
-        previous = [(device, streams.swap(device, s)) for device, s in node._streams.items()]
-        try:
-            return runtime.run_on(previous[0][0], self._evaluate, node, grads)
-        finally:
-            for device, stream in previous:
-                streams.swap(device, stream)
+        return streams.run_with(
+            node._streams, next(iter(node._streams)), self._evaluate, node, grads
+        )
 
     def _evaluate(self, node: Node, grads: list[Tensor | None]) -> list[Ready]:
         try:
@@ -219,7 +216,11 @@ class GraphTask:
     def join_streams(self) -> None:
         """Make the caller's streams wait for every stream that took part."""
         for (device, _), stream in self.streams.items():
-            streams.order(device, stream, streams.current(device))
+            mine = streams.current(device)
+            streams.order(device, stream, mine)
+            for grad in self.captured if stream.ptr != mine.ptr else ():
+                if grad is not None and grad._device._index == device:
+                    grad._storage.lend(mine)
 
     def close(self) -> None:
         self.buffers.clear()
@@ -246,11 +247,7 @@ def _hand_over(old: Tensor | None, grad: Tensor, node: Node) -> Tensor:
     grad._storage.lend(consumer)
     if old is None:
         return grad
-    streams.swap(device, consumer)
-    try:
-        return _add(old, grad)
-    finally:
-        streams.swap(device, producer)
+    return streams.run_with({device: consumer}, device, _add, old, grad)
 
 
 def _mark_duplicates(grads: Iterable[Tensor | None]) -> None:

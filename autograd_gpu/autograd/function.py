@@ -44,7 +44,9 @@ class Function:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls._context_type = type(f"{cls.__name__}Backward", (FunctionCtx,), {"_function": cls})
+        cls._context_type = type(
+            f"{cls.__name__}Backward", (FunctionCtx,), {"_function_class": cls}
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError(
@@ -133,12 +135,12 @@ def _apply(function: type[Function], separate: bool, args: tuple[Any, ...], numb
         if level is not None and any(tangent is not None for tangent in tangents):
             _push_tangents(ctx, level, args, tangents, outputs)
         if any(edges):
-            ctx._saved = [
+            ctx._saved_for_backward = [
                 None if each is None else save(*_as_saved(ctx, each, inputs, raw, outputs), state)
                 for each in ctx._to_save
             ]
     finally:  # these may be outputs, which now point at ctx
-        ctx._to_save = ctx._dirty = ctx._non_differentiable = ()
+        ctx._to_save = ctx._dirty_tensors = ctx._non_differentiable = ()
         ctx._for_forward = None
     if not isinstance(returned, tuple):
         return outputs[0]
@@ -151,7 +153,7 @@ def _among(tensor: Tensor, values: Sequence[Any]) -> bool:
 
 def _attach(ctx: FunctionCtx, inputs: list[Tensor], raw: tuple[Any, ...]) -> list[Any]:
     """Make ``ctx`` the node of the outputs."""
-    for tensor in ctx._dirty:
+    for tensor in ctx._dirty_tensors:
         if not _among(tensor, raw):
             raise RuntimeError(
                 "Some elements marked as dirty during the forward method were not returned as "
@@ -169,12 +171,12 @@ def _attach(ctx: FunctionCtx, inputs: list[Tensor], raw: tuple[Any, ...]) -> lis
             output, ctx._non_differentiable
         )
         looks.append((output._array.shape, output.dtype, output.device, differentiable))
-        if _among(output, ctx._dirty):
+        if _among(output, ctx._dirty_tensors):
             if recording and differentiable:
-                check_writable(ctx._function.__name__, output, True)
-                rebase(output, ctx._output(index, output))
+                check_writable(ctx._function_class.__name__, output, True)
+                rebase(output, ctx._declare_output(index, output))
             elif recording and output.requires_grad:
-                check_writable(ctx._function.__name__, output, True)
+                check_writable(ctx._function_class.__name__, output, True)
                 if output._is_view():
                     output.copy_(output.detach())  # the base has no history there now
                 else:
@@ -184,15 +186,17 @@ def _attach(ctx: FunctionCtx, inputs: list[Tensor], raw: tuple[Any, ...]) -> lis
             if output.requires_grad or _among(output, inputs):
                 outputs[index] = output.detach()
             continue
-        is_foreign = output._edge is not None and output._edge.node is not ctx
-        if is_foreign or output._requires_grad or _among(output, inputs):
-            with no_grad():  # it has a history of its own, which must stay
+        # A history that the tensor has already must stay as it is.
+        if output._requires_grad or _among(output, inputs):
+            with no_grad():
                 output = outputs[index] = output._alias()
-        output._edge = ctx._output(index, output)
+        elif output._edge is not None and output._edge.node is not ctx:
+            output = outputs[index] = alias(output)
+        output._edge = ctx._declare_output(index, output)
         if output._view is not None:
             output._view.version = output._storage.version
             output._view.forbid(Ban.CUSTOM_FUNCTION)
-    ctx._outputs = looks
+    ctx._output_descriptions = looks
     return outputs
 
 
@@ -200,8 +204,8 @@ def _as_saved(
     ctx: FunctionCtx, tensor: Tensor, inputs: list[Tensor], raw: tuple[Any, ...], outputs: list[Any]
 ) -> tuple[Tensor, int | None]:
     """The tensor to save, and which output of ``ctx`` it is, if any."""
-    if _among(tensor, ctx._dirty) or not _among(tensor, inputs):
-        for index, (returned, looks) in enumerate(zip(raw, ctx._outputs, strict=True)):
+    if _among(tensor, ctx._dirty_tensors) or not _among(tensor, inputs):
+        for index, (returned, looks) in enumerate(zip(raw, ctx._output_descriptions, strict=True)):
             if returned is tensor and looks is not None and looks[3]:
                 return outputs[index], index
     return tensor, None
@@ -213,14 +217,14 @@ def _push_tangents(
     def given(value: Any, tangent: Tensor | None) -> Tensor | None:
         if tangent is not None:
             # jvp must change the tangent of a dirty input in place, and others may share it.
-            return tangent.clone() if _among(value, ctx._dirty) else tangent
+            return tangent.clone() if _among(value, ctx._dirty_tensors) else tangent
         wanted = (
             ctx._materialize_grads and isinstance(value, Tensor) and value.dtype._differentiable
         )
         return value.new_zeros(value.shape) if wanted else None
 
     def jvp() -> Any:
-        return ctx._function.jvp(ctx, *map(given, args, tangents))
+        return ctx._function_class.jvp(ctx, *map(given, args, tangents))
 
     ctx._in_jvp = True
     try:
@@ -228,13 +232,13 @@ def _push_tangents(
     finally:
         ctx._in_jvp = False
     results = returned if isinstance(returned, tuple) else (returned,)
-    name = ctx._function.__name__
+    name = ctx._function_class.__name__
     if len(results) != len(outputs):
         raise RuntimeError(
             f"{name}.jvp returned an invalid number of forward gradients (expected "
             f"{len(outputs)} but got {len(results)})"
         )
-    for output, tangent, looks in zip(outputs, results, ctx._outputs, strict=True):
+    for output, tangent, looks in zip(outputs, results, ctx._output_descriptions, strict=True):
         if looks is None or not looks[3]:
             continue
         if tangent is not None and tangent.shape != output.shape:
@@ -242,7 +246,7 @@ def _push_tangents(
                 f"{name}.jvp returned a tangent of shape {list(tangent.shape)} for an output of "
                 f"shape {list(output.shape)}"
             )
-        (level.overwrite if _among(output, ctx._dirty) else level.attach)(output, tangent)
+        (level.overwrite if _among(output, ctx._dirty_tensors) else level.attach)(output, tangent)
 
 
 class Error(Node):
@@ -270,7 +274,7 @@ def once_differentiable(fn: Callable[..., Any]) -> Callable[..., Any]:
         for index, result in enumerate(results):
             if isinstance(result, Tensor) and result.dtype._differentiable:
                 results[index] = result = alias(result)
-                result._edge = node._output(index, result)
+                result._edge = node._declare_output(index, result)
         return tuple(results) if isinstance(returned, tuple) else results[0]
 
     return backward

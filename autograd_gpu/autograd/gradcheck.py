@@ -306,7 +306,7 @@ def gradgradcheck(
             values = Tensor._stack([values, values], -1)[..., 0].detach()
         return values.requires_grad_()
 
-    def gradient(*args: Any) -> tuple[Tensor, ...]:
+    def gradient(*args: Any) -> Any:
         own, vectors = args[: len(inputs)], args[len(inputs) :]
         variables = [each for each, flag in zip(own, wanted, strict=True) if flag]
         return grad(

@@ -36,6 +36,8 @@ def test_gradient_edges_stand_for_inputs_and_outputs():
     (at_edge,) = torch.autograd.grad((hidden * hidden).sum(), edge)
     same(at_edge, [100, 200])
     same(torch.autograd.grad(graph.GradientEdge(edge.node, 0), x, at_edge)[0], [200, 400])
+    with raises("Mismatch in shape"):
+        torch.autograd.grad(edge, x, const([[1.0, 1.0]] * 2))
     with raises("does not require gradients"):
         graph.get_gradient_edge(const(1.0))
 

@@ -25,7 +25,7 @@ def one_step(weight, number):
     hidden.register_hook(lambda grad: grad * 1)
     copy = hidden.clone()
     copy[0].tanh_()
-    out = checkpoint(lambda x: x.sin() * weight, copy, use_reentrant=number % 2 == 0)
+    out = checkpoint(lambda x: (x.sin() * weight).softmax(0), copy, use_reentrant=number % 2 == 0)
     with contextlib.suppress(KeyError):
         (out + tap(hidden, fail if number % 3 == 0 else lambda: None)).sum().backward()
 

@@ -71,6 +71,27 @@ def test_autocast_is_as_it_was_in_the_forward(device, reentrant, in_forward):
     assert seen == [in_forward] * 2
 
 
+def test_a_region_reads_the_random_state_that_its_forward_read():
+    x = torch.ones(1, requires_grad=True)
+    torch.rand(64)
+    y = checkpoint(lambda x: x * torch.get_rng_state().sum(), x, use_reentrant=False)
+    torch.rand(64)
+    y.backward()
+    same(x.grad, y)
+
+
+def test_the_last_op_is_not_recomputed_if_it_saves_only_its_inputs():
+    x, names = torch.ones(2, 2, requires_grad=True), []
+    loss = checkpoint(lambda x: x.sin() @ x, x, use_reentrant=False).sum()
+
+    def note(record):
+        names.extend([record.name] * len(record.outputs))
+
+    with torch.profiler.add_global_callback(None, note, needs_outputs=True):
+        loss.backward()
+    assert (names.count("sin"), names.count("mm")) == (1, 2)
+
+
 def test_context_fn_wraps_each_run():
     log = []
 

@@ -89,3 +89,11 @@ def test_workers_allocate_from_the_callers_pool():
         loss.backward()
     assert pool.used_bytes() == x.grad.nbytes
     torch.cuda.synchronize()
+
+
+def test_lent_memory_is_waited_for_before_giving_up():
+    side, pool = torch.cuda.Stream(), cupy.cuda.MemoryPool()
+    pool.set_limit(3 << 19)
+    with cupy.cuda.using_allocator(pool.malloc):
+        torch.empty(1 << 20, dtype=torch.uint8, device="cuda").record_stream(side)
+        assert torch.empty(1 << 20, dtype=torch.uint8, device="cuda").numel() == 1 << 20

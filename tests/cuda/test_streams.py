@@ -127,3 +127,35 @@ def test_events_time_and_order_work():
     assert start.elapsed_time(end) > 0
     with raises("enable_timing", ValueError):
         torch.cuda.Event().elapsed_time(end)
+
+
+def test_the_per_thread_default_stream_keeps_backward_on_the_calling_thread():
+    with cupy.cuda.Stream.ptds:
+        x = torch.zeros(16, device="cuda", requires_grad=True)
+        x.exp().sum().backward()
+        same(x.grad, [1] * 16)
+
+
+@pytest.mark.two_gpus
+def test_a_region_over_two_devices_is_recomputed_on_its_forwards_streams():
+    streams, seen = [torch.cuda.Stream(index) for index in (0, 1)], []
+
+    def region(x):
+        seen.append([torch.cuda.current_stream(index) for index in (0, 1)])
+        return x.sin().to("cuda:1").exp()
+
+    with streams[1], streams[0]:
+        x = torch.zeros(4, device="cuda:0", requires_grad=True)
+        torch.utils.checkpoint.checkpoint(region, x * 3, use_reentrant=False).sum().backward()
+        same(x.grad, [3] * 4)
+    assert seen == [streams, streams]
+
+
+def test_a_gradient_from_another_stream_is_safe_to_use_and_drop():
+    with (side := torch.cuda.Stream()):
+        x = torch.ones(64, device="cuda", requires_grad=True)
+        loss = (x * 3).sum()
+    copy = torch.autograd.grad(loss, x)[0] * 1
+    with side:
+        same([torch.full((64,), 7.0, device="cuda") for _ in range(4)][-1][:1], [7])
+    same(copy, [3] * 64)

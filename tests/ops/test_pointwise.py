@@ -1,5 +1,6 @@
 """What the records of pointwise ops cannot show: extremes, singular points and kernel counts."""
 
+import inspect
 import math
 
 import pytest
@@ -137,7 +138,9 @@ def test_shift_operators():
 )
 def test_aliases(alias, name):
     for owner, suffix in (torch, ""), (torch.Tensor, ""), (torch.Tensor, "_"):
-        assert getattr(owner, alias + suffix) is getattr(owner, name + suffix)
+        # Tensor.clip is wrapped, to serve CuPy's calls too.
+        found = [inspect.unwrap(getattr(owner, each + suffix)) for each in (alias, name)]
+        assert found[0] is found[1]
 
 
 @pytest.mark.simulator

@@ -25,20 +25,21 @@ class InFlight(collections.deque[tuple[streams.CupyEvent, Any]]):
     def hold(self, buffer: Any, device: int, stream: streams.CupyStream) -> None:
         self.append((streams.mark(device, stream), buffer))
 
-    def release(self, wait: bool = False) -> None:
-        """Drop the buffers whose work is done, oldest first."""
-        if cupy.cuda.get_current_stream().is_capturing():  # asking about an event would end it
-            return
-        while True:
+    def release(self, wait: bool = False) -> int:
+        """Drop the buffers whose work is done, oldest first, and say how many."""
+        count = 0
+        while not cupy.cuda.get_current_stream().is_capturing():  # a query would end a capture
             try:
                 event, buffer = self.popleft()
             except IndexError:
-                return
+                break
             if wait:
                 event.synchronize()
             elif not event.done:
                 self.appendleft((event, buffer))
-                return
+                break
+            count += 1
+        return count
 
 
 lent = InFlight()
@@ -56,7 +57,9 @@ def empty(shape: Shape, dtype: ArrayType, strides: Shape | None = None) -> Array
     try:
         array = cupy.ndarray(shape, dtype)
     except cupy.cuda.memory.OutOfMemoryError:
-        raise _out_of_memory(math.prod(shape) * dtype.itemsize) from None
+        if not lent.release(wait=True):
+            raise _out_of_memory(math.prod(shape) * dtype.itemsize) from None
+        return empty(shape, dtype, strides)
     note_peaks(array.data.device_id)
     return array if strides is None else view(array, dtype, (shape, strides, 0))
 

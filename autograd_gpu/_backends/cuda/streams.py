@@ -3,12 +3,15 @@
 CuPy has one object for the default streams of all devices, so a stream travels with its device.
 """
 
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
-from .runtime import cupy, run_on
+from .runtime import cupy, device_count, is_initialized, run_on
 
+_Result = TypeVar("_Result")
 CupyStream: TypeAlias = Any
 CupyEvent: TypeAlias = Any
+PER_THREAD_DEFAULT = 2  # the handle cudaStreamPerThread
 
 
 def current(device: int) -> CupyStream:
@@ -21,6 +24,23 @@ def swap(device: int, stream: CupyStream) -> CupyStream:
     if previous is not stream:
         run_on(device, stream.use)
     return previous
+
+
+def all_current() -> dict[int, CupyStream]:
+    """This thread's stream on each device; nothing if CUDA is not in use."""
+    return {device: current(device) for device in range(device_count() if is_initialized() else 0)}
+
+
+def run_with(
+    chosen: dict[int, CupyStream], device: int, function: Callable[..., _Result], *args: Any
+) -> _Result:
+    """Call ``function`` with these streams, and ``device``, current."""
+    previous = [(index, swap(index, stream)) for index, stream in chosen.items()]
+    try:
+        return run_on(device, function, *args)
+    finally:
+        for index, stream in previous:
+            swap(index, stream)
 
 
 def mark(device: int, stream: CupyStream) -> CupyEvent:

@@ -52,11 +52,11 @@ class Generator:
 
     def initial_seed(self) -> int:
         """The seed from which this stream started."""
-        return int(self._state.tolist()[0]) % 2**64
+        return int(through_hooks(self._state).tolist()[0]) % 2**64
 
     def get_state(self) -> Tensor:
         """The state, as bytes on the CPU."""
-        return self._state.to(CPU, copy=True).view(uint8)
+        return through_hooks(self._state).to(CPU, copy=True).view(uint8)
 
     def set_state(self, new_state: Tensor) -> Generator:
         """Continue from a state that ``get_state`` returned."""

@@ -1,4 +1,4 @@
-"""What a recomputation needs in order to repeat its forward: random numbers, autocast and device.
+"""What a recomputation needs in order to repeat its forward: random numbers, autocast, streams.
 
 Random numbers repeat without rewinding a generator, which other threads may be using: the forward
 keeps a copy of the state before each draw, and the recomputation draws from those copies.
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..._backends.cuda import runtime
+from ..._backends.cuda import runtime, streams
 from ..._core.modes import Mode, switched
 from ..._core.primitive import Compute, Primitive
 from ..._core.state import local
@@ -65,7 +65,8 @@ class Conditions:
     def __init__(self, preserve_rng_state: bool) -> None:
         state = local.state
         self._autocast = {"autocast_cpu": state.autocast_cpu, "autocast_cuda": state.autocast_cuda}
-        self._device = runtime.api.getDevice() if runtime.is_initialized() else None
+        self._streams = streams.all_current()
+        self._device = runtime.api.getDevice() if self._streams else None
         self._draws = Draws() if preserve_rng_state else None
 
     def forward(self) -> Mode:
@@ -88,4 +89,4 @@ class Conditions:
         )
         if self._device is None:
             return state.run(function)
-        return runtime.run_on(self._device, lambda: state.run(function))
+        return streams.run_with(self._streams, self._device, lambda: state.run(function))
