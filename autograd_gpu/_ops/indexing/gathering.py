@@ -14,6 +14,7 @@ from ..._core.tensor import Tensor, wrap_dim
 from ..checks import check_alike, check_indices, check_tensors
 from ..declare import inplace
 from ..shapes.joining import stack
+from ..spellings import accepts_axis
 from .reducing import reduced
 
 __all__ = ["argwhere", "gather", "nonzero", "scatter", "scatter_add", "scatter_reduce"]
@@ -69,6 +70,7 @@ def _lined_up(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor
     return input, dim, index
 
 
+@accepts_axis
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """Pick along ``dim``: for a matrix and ``dim=1``, ``out[i, j] = input[i, index[i, j]]``."""
     check_tensors("gather", input)

@@ -12,6 +12,7 @@ from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import check_alike, check_indices, check_tensors
 from ..shapes.repeating import broadcast_tensors
+from ..spellings import accepts_axis
 from . import gathering
 from .assertions import require
 
@@ -41,6 +42,7 @@ def _as_vector(name: str, index: Tensor) -> Tensor:
     return index.flatten()
 
 
+@accepts_axis
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The entries along ``dim`` that the vector ``index`` lists."""
     check_tensors("index_select", input)
@@ -128,6 +130,7 @@ def take(input: Tensor, index: Tensor) -> Tensor:
     return gathering.index(input.flatten(), 0, [index])
 
 
+@accepts_axis
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """Like ``gather``, but the other dimensions broadcast. Without ``dim``, both are flattened."""
     check_tensors("take_along_dim", input)

@@ -10,6 +10,7 @@ from ..._core import autocast
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import Ints, check_alike, check_tensors, wrap_dims
 from ..shapes.joining import stack
+from ..spellings import accepts_axis
 from .einsum import einsum
 from .matmul import mm
 
@@ -107,6 +108,7 @@ def trace(input: Tensor) -> Tensor:
     return input.diagonal().sum()
 
 
+@accepts_axis
 def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross products of the 3-vectors along ``dim``. The other dimensions broadcast."""
     check_alike("linalg.cross", input, other)
@@ -126,6 +128,7 @@ def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     return stack([y * w - z * v, z * u - x * w, x * v - y * u], dim)
 
 
+@accepts_axis
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """``linalg.cross``, by default along the first dimension of size 3."""
     check_tensors("cross", input)

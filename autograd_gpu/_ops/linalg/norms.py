@@ -16,6 +16,7 @@ from ..._core.tensor import Tensor
 from ..checks import Ints, check_alike, check_tensors, integers, reduced_dims, wrap_dims
 from ..pointwise.complex_numbers import view_as_real
 from ..reductions.common import with_kept_dims
+from ..spellings import accepts_axis
 from .decompositions import svdvals
 from .matrices import check_inexact, check_matrices, without_autocast
 
@@ -63,6 +64,7 @@ def _converted(name: str, input: Tensor, dtype: DType | None) -> Tensor:
     return input.to(dtype)
 
 
+@accepts_axis
 def vector_norm(
     x: Tensor,
     ord: float = 2,
@@ -102,6 +104,7 @@ def vector_norm(
     return result.squeeze(-1) if keepdim else result
 
 
+@accepts_axis
 def matrix_norm(
     input: Tensor,
     ord: float | str = "fro",
@@ -137,6 +140,7 @@ def matrix_norm(
     return with_kept_dims(result, input.shape, dims) if keepdim else result
 
 
+@accepts_axis
 def linalg_norm(
     input: Tensor,
     ord: float | str | None = None,

@@ -20,8 +20,9 @@ from ..._core.tensor import Tensor, wrap_dim
 from ..checks import check_tensors, reduced_dims
 from ..declare import inplace
 from ..shapes.joining import cat
+from ..spellings import accepts_axis
 from .common import ValuesAndIndices, accumulation, check_ordered, only_element, with_kept_dims
-from .spelling import accepts_axis, array_method
+from .spelling import array_method
 
 __all__ = [
     "cummax",

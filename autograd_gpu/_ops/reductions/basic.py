@@ -14,10 +14,11 @@ from ..._core.dtypes import DType, accumulator, as_dtype, bool_, int64, uint8
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import Ints, check_tensors, integers, reduced_dims
+from ..spellings import accepts_axis
 from . import extremes
 from .common import accumulation, count_of, with_kept_dims
 from .extremes import amax, amin, aminmax, argmax, argmin, max, min
-from .spelling import accepts_axis, array_method, as_numpy_float
+from .spelling import array_method, as_numpy_float
 
 __all__ = [
     "all",

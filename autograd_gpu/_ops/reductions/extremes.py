@@ -19,6 +19,7 @@ from ..._core.structured import Tensors, primitive
 from ..._core.tensor import Tensor
 from ..checks import Ints, reduced_dims
 from ..pointwise.selection import maximum, minimum
+from ..spellings import accepts_axis
 from .common import (
     ValuesAndIndices,
     check_ordered,
@@ -27,7 +28,7 @@ from .common import (
     picked_gradient,
     shared_gradient,
 )
-from .spelling import accepts_axis, array_method
+from .spelling import array_method
 
 
 class MinAndMax(NamedTuple):

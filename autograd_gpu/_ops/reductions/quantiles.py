@@ -13,9 +13,9 @@ from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import check_alike, check_tensors, reduced_dims
 from ..indexing.assertions import require
+from ..spellings import accepts_axis
 from .common import ValuesAndIndices, check_ordered, nonempty_dim, only_element, shared_gradient
 from .sorting import argsort, elements_at, sort
-from .spelling import accepts_axis
 
 _INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
 

@@ -17,9 +17,9 @@ from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import check_tensors
 from ..shapes.joining import cat
+from ..spellings import accepts_axis
 from .common import check_ordered
 from .sorting import sort
-from .spelling import accepts_axis
 
 __all__ = ["bincount", "bucketize", "searchsorted", "unique", "unique_consecutive"]
 

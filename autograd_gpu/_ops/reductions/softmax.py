@@ -14,7 +14,7 @@ from ..._core.primitive import Primitive
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import check_floating, check_tensors
-from .spelling import accepts_axis
+from ..spellings import accepts_axis
 
 __all__ = ["log_softmax", "softmax"]
 

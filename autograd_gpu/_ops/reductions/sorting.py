@@ -11,8 +11,8 @@ from ..._backends.cuda import sorting as kernels
 from ..._backends.types import Array
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap_dim
+from ..spellings import accepts_axis
 from .common import ValuesAndIndices, check_ordered, nonempty_dim, only_element, picked_gradient
-from .spelling import accepts_axis
 
 __all__ = ["argsort", "kthvalue", "sort", "topk"]
 
@@ -59,7 +59,7 @@ def sort(
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> Tensor:
-    """The indices of ``sort``."""
+    """The indices of ``sort``, which is always stable."""
     dim, size = _sorted_dim("argsort", input, dim)
     return _argsort(input, dim, descending, size) if input.ndim else only_element(input).indices
 

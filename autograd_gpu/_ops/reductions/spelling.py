@@ -1,7 +1,6 @@
-"""NumPy's spelling of the arguments of a reduction.
+"""Reductions as NumPy and CuPy call them.
 
-PyTorch reads ``axis=`` and ``keepdims=`` as ``dim=`` and ``keepdim=``. Apart from that, NumPy's and
-CuPy's functions call the method of the same name, and expect NumPy's meaning: ``max`` without
+Their functions call the method of the same name, and expect NumPy's meaning: ``max`` without
 indices, ``var`` with ``ddof``. They always pass ``out``, which no method of PyTorch's takes.
 """
 
@@ -15,30 +14,9 @@ import numpy as np
 
 from ..._core.dtypes import float64, from_array_type
 from ..._core.tensor import Tensor
+from ..spellings import renamed
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_RENAMED = {"axis": "dim", "keepdims": "keepdim"}
-
-
-def _renamed(name: str, kwargs: dict[str, Any]) -> dict[str, Any]:
-    for theirs, ours in _RENAMED.items():
-        if theirs in kwargs:
-            if ours in kwargs:
-                raise TypeError(f"{name}() got both {ours}= and {theirs}=, which mean the same")
-            kwargs[ours] = kwargs.pop(theirs)
-    return kwargs
-
-
-def accepts_axis(function: _Function) -> _Function:
-    """Let ``axis=`` and ``keepdims=`` stand for ``dim=`` and ``keepdim=``."""
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if kwargs:
-            return function(*args, **_renamed(function.__name__, kwargs))
-        return function(*args)
-
-    return cast(_Function, call)
 
 
 def array_method(function: _Function, as_numpy: Callable[..., Tensor] | None = None) -> _Function:
@@ -70,7 +48,7 @@ def array_method(function: _Function, as_numpy: Callable[..., Tensor] | None = N
             return for_numpy(*args) if len(args) == 5 else plain(*args)
         if "out" in kwargs:
             return for_numpy(*args, **kwargs)
-        return plain(*args, **_renamed(name, kwargs))
+        return plain(*args, **renamed(name, kwargs))
 
     return cast(_Function, method)
 

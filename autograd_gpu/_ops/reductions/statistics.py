@@ -18,10 +18,11 @@ from ..._core.dtypes import DType, accumulator, get_default_dtype
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import Ints, reduced_dims
+from ..spellings import accepts_axis
 from . import quantiles
 from .common import count_of, with_kept_dims
 from .quantiles import median, nanmedian, nanquantile, quantile
-from .spelling import accepts_axis, array_method, as_numpy_float
+from .spelling import array_method, as_numpy_float
 
 __all__ = [
     "logsumexp",

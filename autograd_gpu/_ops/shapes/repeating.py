@@ -11,7 +11,7 @@ from ..._core.size import Size
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import Ints, check_alike, check_indices, check_tensors, integers, new_shape
 from ..indexing.assertions import require
-from ..spellings import one_spelling
+from ..spellings import accepts_axis, one_spelling
 from ..tensors.formats import contiguous_format
 
 __all__ = ["broadcast_shapes", "broadcast_tensors", "meshgrid", "repeat_interleave", "tile"]
@@ -105,6 +105,7 @@ def _repeated_positions(repeats: Tensor, output_size: int | None) -> Tensor:
     return ended[:-1].cumsum(0, dtype=repeats.dtype)
 
 
+@accepts_axis
 def repeat_interleave(
     input: Tensor,
     repeats: Tensor | int | None = None,

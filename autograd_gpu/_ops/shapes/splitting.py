@@ -12,6 +12,7 @@ from ..._core.node import Grads
 from ..._core.structured import multi_view_primitive, view_primitive
 from ..._core.tensor import Tensor
 from ..checks import Ints, check_tensors, integers
+from ..spellings import accepts_axis
 from .joining import cat, stack
 
 __all__ = [
@@ -164,6 +165,7 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) ->
     return split(input, tuple(split_sizes), dim)
 
 
+@accepts_axis
 def tensor_split(
     input: Tensor, indices_or_sections: Ints | Tensor, dim: int = 0
 ) -> tuple[Tensor, ...]:
@@ -218,6 +220,7 @@ def dsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
     return _split_evenly("dsplit", input, indices_or_sections, 2)
 
 
+@accepts_axis
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most ``chunks`` views along ``dim``, of one length except for the last."""
     check_tensors("chunk", input)
@@ -241,6 +244,7 @@ def _unbind_gradient(grads: Grads, input_shape: Shape, dim: int) -> Tensor:
     return stack(_or_zeros(grads, [input_shape[:dim] + input_shape[dim + 1 :]] * len(grads)), dim)
 
 
+@accepts_axis
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of each entry along ``dim``."""
     check_tensors("unbind", input)
