@@ -1,6 +1,7 @@
 """Optimizers and learning-rate schedules."""
 
 from . import lr_scheduler
+from ._adadelta import Adadelta
 from ._adagrad import Adagrad
 from ._adam import Adam, AdamW
 from ._lbfgs import LBFGS
@@ -8,4 +9,14 @@ from ._rmsprop import RMSprop
 from ._sgd import SGD
 from .optimizer import Optimizer
 
-__all__ = ["LBFGS", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
+__all__ = [
+    "LBFGS",
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Optimizer",
+    "RMSprop",
+    "lr_scheduler",
+]

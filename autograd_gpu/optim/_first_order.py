@@ -1,4 +1,4 @@
-"""What SGD, Adam, RMSprop and Adagrad share.
+"""What all optimizers but L-BFGS share.
 
 Note [Settings on the device]
 An update reads its numeric options, such as the learning rate, from a tensor on the parameters'
@@ -72,6 +72,12 @@ def zeroed_state(state: dict[str, Tensor], name: str, param: Tensor) -> Tensor:
 
 def step_count(param: Tensor, steps: float = 0) -> Tensor:
     return full((), steps, dtype=float32, device=param.device)
+
+
+def count_step(state: dict[str, Tensor], param: Tensor) -> None:
+    if "step" not in state:
+        state["step"] = step_count(param)
+    state["step"].add_(1)
 
 
 def check_not_negative(**options: Setting) -> None:

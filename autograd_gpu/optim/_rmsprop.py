@@ -13,8 +13,8 @@ from ._first_order import (
     Settings,
     as_real,
     check_not_negative,
+    count_step,
     descent_gradient,
-    step_count,
     zeroed_state,
 )
 from .optimizer import ParamsT
@@ -62,9 +62,7 @@ class RMSprop(FirstOrder):
         lr, kept, added, eps, weight_decay, momentum = settings.scalars
         for param in params:
             state = self.state[param]
-            if "step" not in state:
-                state["step"] = step_count(param)
-            state["step"].add_(1)
+            count_step(state, param)
             grad = descent_gradient(param, group, weight_decay)
             square = blend_square.inplace(
                 zeroed_state(state, "square_avg", param), grad, kept, added

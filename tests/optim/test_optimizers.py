@@ -16,6 +16,7 @@ FIRST_ORDER = {
     "SGD": {"momentum": 0.9},
     "AdamW": {"amsgrad": True},
     "RMSprop": {"centered": True},
+    "Adadelta": {},
     "Adagrad": {"lr_decay": 0.1},
 }
 each_first_order = pytest.mark.parametrize("name", FIRST_ORDER)

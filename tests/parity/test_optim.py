@@ -18,6 +18,8 @@ OPTIMIZERS = [
     ("RMSprop", {}),
     ("RMSprop", {"alpha": 0.7, "eps": 0.1, "centered": True, "momentum": 0.5}),
     ("RMSprop", {"weight_decay": 0.2, "maximize": True}),
+    ("Adadelta", {}),
+    ("Adadelta", {"rho": 0.5, "eps": 0.1, "weight_decay": 0.1, "maximize": True}),
     ("Adagrad", {}),
     ("Adagrad", {"lr_decay": 0.3, "weight_decay": 0.1, "initial_accumulator_value": 2.0}),
 ]

@@ -67,6 +67,17 @@ def adagrad(param, grads, eps, lr_decay=0, initial_accumulator_value=0):
     return param
 
 
+def adadelta(param, grads, eps, rho=0.9, weight_decay=0):
+    of_grads = of_steps = 0
+    for grad in grads:
+        grad = grad + weight_decay * param
+        of_grads = rho * of_grads + (1 - rho) * grad**2
+        step = grad * np.sqrt((of_steps + eps) / (of_grads + eps))
+        of_steps = rho * of_steps + (1 - rho) * step**2
+        param = param - 0.25 * step
+    return param
+
+
 def record(name, reference, always, *variants):
     cases = [((3, 4), options) for options in variants] + [((), {}), ((0, 2), {})]
     samples = [
@@ -92,5 +103,6 @@ RECORDS = [
         {"weight_decay": 0.5, "decoupled_weight_decay": True, "maximize": True},
     ),
     record("RMSprop", rmsprop, {"alpha": 0.75, "eps": 0.1}, {"momentum": 0.5, "centered": True}),
+    record("Adadelta", adadelta, {"eps": 0.1}, {"rho": 0.5, "weight_decay": 0.1}),
     record("Adagrad", adagrad, {"eps": 0.1}, {"lr_decay": 0.5, "initial_accumulator_value": 1.0}),
 ]

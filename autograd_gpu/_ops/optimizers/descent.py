@@ -1,4 +1,4 @@
-"""The pieces of SGD, RMSprop and Adagrad, each one pointwise kernel.
+"""The pieces of SGD, RMSprop, Adagrad and Adadelta, each one pointwise kernel.
 
 A formula's result takes the dtype of its first operand, so the options may be float64 scalars.
 """
@@ -38,6 +38,11 @@ def over_root(grad: Value, square: Value, eps: Value) -> Value:
 @_update
 def over_deviation(grad: Value, square: Value, mean: Value, eps: Value) -> Value:
     return grad / (np.sqrt(square - mean * mean) + eps)
+
+
+@_update
+def times_ratio_of_roots(grad: Value, above: Value, below: Value, eps: Value) -> Value:
+    return np.sqrt(above + eps) / np.sqrt(below + eps) * grad
 
 
 @_update
