@@ -13,7 +13,8 @@ def _attention(q, k, v, attn_mask=0.0, is_causal=False, scale=None, enable_gqa=F
     if enable_gqa:
         k, v = (each.repeat(q.shape[-3] // each.shape[-3], -3) for each in (k, v))
     scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
-    mask = np.tri(*scores.shape[-2:], dtype=bool) if is_causal else np.asarray(attn_mask)
+    scores = np.where(np.tri(*scores.shape[-2:]), scores, -np.inf) if is_causal else scores
+    mask = np.asarray(attn_mask)
     weights = np.exp(scores) * (mask if mask.dtype == bool else np.exp(mask))
     return weights @ v / np.maximum(weights.sum(-1, keepdims=True), 1e-300)
 
@@ -36,6 +37,10 @@ RECORDS = [
         [
             Sample(*QKV, is_causal=True),
             Sample(*QKV, scale=0.25),
+            # PyTorch takes both kinds of mask only in four dimensions, with heads of one size.
+            Sample(
+                T(1, 2, 3, 2), T(1, 2, 5, 2), T(1, 2, 5, 2), ~np.eye(3, 5, 0, bool), is_causal=True
+            ),
             Sample(*QKV, VISIBLE),
             Sample(*QKV, T(3, 5)),
             Sample(T(4, 3, 4), *QKV[1:], enable_gqa=True),
@@ -43,7 +48,6 @@ RECORDS = [
         ],
         errors=[
             Bad(Sample(T(2, 3, 3), *QKV[1:]), RuntimeError, "expected query (..., L, E)"),
-            Bad(Sample(*QKV, VISIBLE, is_causal=True), RuntimeError, "should not be set"),
             Bad(Sample(*QKV, np.zeros((3, 5))), RuntimeError, "Expected attn_mask dtype"),
             Bad(Sample(*QKV, T(4, 2, 3, 5)), RuntimeError, "does not broadcast"),
             Bad(Sample(*QKV, dropout_p=2), RuntimeError, "between 0 and 1"),

@@ -40,9 +40,9 @@ def _shared_heads(name: str, tensor: Tensor, heads: int) -> Tensor:
 def _weights(scores: Tensor, mask: Tensor | None, is_causal: bool, scale: float) -> Tensor:
     if is_causal:
         rows, columns = (arange(size, device=scores.device) for size in scores.shape[-2:])
-        return _scale_and_mask(scores, rows.unsqueeze(1) >= columns, scale).softmax(-1)
+        scores, scale = _scale_and_mask(scores, rows.unsqueeze(1) >= columns, scale), 1
     if mask is None:
-        return (scores * scale).softmax(-1)
+        return (scores if is_causal else scores * scale).softmax(-1)
     if not broadcasts_to(mask.shape, scores.shape):
         raise RuntimeError(
             f"scaled_dot_product_attention: attn_mask of shape {list(mask.shape)} does not "
@@ -67,6 +67,7 @@ def scaled_dot_product_attention(
     """``softmax(query @ key.mT * scale + mask) @ value``, over the last two dimensions.
 
     A boolean ``attn_mask`` is true where attention is allowed; any other is added to the scores.
+    ``is_causal`` hides later positions, besides whatever the mask hides.
     ``scale`` defaults to one over the root of the head size. With ``enable_gqa``, groups of query
     heads (dimension -3) share a key and value head. Memory is quadratic in the sequence length.
     """
@@ -83,14 +84,11 @@ def scaled_dot_product_attention(
             f"{name}: expected query (..., L, E), key (..., S, E) and value (..., S, V), but got "
             f"{list(query.shape)}, {list(key.shape)} and {list(value.shape)}"
         )
-    if attn_mask is not None:
-        if is_causal:
-            raise RuntimeError(f"{name}: Explicit attn_mask should not be set when is_causal=True")
-        if attn_mask.dtype not in (bool_, float32, query.dtype):
-            raise RuntimeError(
-                f"{name}: Expected attn_mask dtype to be bool or float or to match query dtype "
-                f"{query.dtype}, but got {attn_mask.dtype}"
-            )
+    if attn_mask is not None and attn_mask.dtype not in (bool_, float32, query.dtype):
+        raise RuntimeError(
+            f"{name}: Expected attn_mask dtype to be bool or float or to match query dtype "
+            f"{query.dtype}, but got {attn_mask.dtype}"
+        )
     if not 0 <= dropout_p <= 1:
         raise RuntimeError(
             f"{name}: dropout probability has to be between 0 and 1, but got {dropout_p}"
