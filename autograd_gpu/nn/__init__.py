@@ -25,8 +25,9 @@ from .modules.activation import (
     Tanh,
 )
 from .modules.attention import MultiheadAttention
+from .modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d
 from .modules.container import ModuleDict, ModuleList, Sequential
-from .modules.convolution import (
+from .modules.conv import (
     Conv1d,
     Conv2d,
     Conv3d,
@@ -55,9 +56,6 @@ from .modules.loss import (
 )
 from .modules.module import Module
 from .modules.normalization import (
-    BatchNorm1d,
-    BatchNorm2d,
-    BatchNorm3d,
     GroupNorm,
     InstanceNorm1d,
     InstanceNorm2d,

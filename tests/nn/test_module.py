@@ -213,3 +213,16 @@ def test_extra_state():
     model = nn.Sequential(Counter())
     model.load_state_dict({"0._extra_state": 3})
     assert model.state_dict() == {"0._extra_state": 3}
+
+
+def test_to_empty_keeps_the_parameters_and_their_ties(device):
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2), nn.BatchNorm1d(2))
+    weight = model[1].weight = model[0].weight
+    assert model.to_empty(device=device) is model
+    assert model[0].weight is model[1].weight is weight
+    assert {each.device.type for each in model.state_dict().values()} == {device}
+
+
+@pytest.mark.parametrize("kind", [torch.float64, torch.DoubleTensor, "torch.DoubleTensor"])
+def test_type_takes_whatever_a_tensors_does(kind):
+    assert nn.Linear(2, 2).type(kind).weight.dtype is torch.float64

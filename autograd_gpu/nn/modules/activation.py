@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 from ..._core.devices import DeviceLike
 from ..._core.dtypes import DType
 from ..._core.tensor import Tensor
@@ -234,15 +232,6 @@ class _AlongDimension(Module):
         super().__init__()
         self.dim = dim
 
-    def _dim_of(self, input: Tensor) -> int:
-        if self.dim is not None:
-            return self.dim
-        warnings.warn(
-            f"Implicit dimension choice for {self._get_name()} has been deprecated. Pass dim.",
-            stacklevel=4,
-        )
-        return 0 if input.ndim in (0, 1, 3) else 1
-
     def extra_repr(self) -> str:
         return f"dim={self.dim}"
 
@@ -251,21 +240,23 @@ class Softmax(_AlongDimension):
     """Positive values that sum to one along ``dim``."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.softmax(self._dim_of(input))
+        return F.softmax(input, self.dim)
 
 
 class LogSoftmax(_AlongDimension):
     """The logarithm of ``Softmax``."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.log_softmax(self._dim_of(input))
+        return F.log_softmax(input, self.dim)
 
 
 class GLU(_AlongDimension):
     """The first half along ``dim``, times the sigmoid of the second."""
 
+    dim: int
+
     def __init__(self, dim: int = -1) -> None:
         super().__init__(dim)
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.glu(input, self._dim_of(input))
+        return F.glu(input, self.dim)

@@ -11,7 +11,9 @@ from ..._core.dtypes import DType
 from ..._core.modes import no_grad
 from ..._core.tensor import Tensor
 from ..._ops.tensors import formats
+from ..._ops.tensors.constructors import TensorType
 from ..._ops.tensors.copies import parse_destination
+from ..._ops.tensors.creation import empty_like
 from ._calling import Calling, register_module_forward_hook, register_module_forward_pre_hook
 from ._state_dict import StateDict
 
@@ -119,6 +121,10 @@ class Module(Calling, StateDict):
 
         return self._apply(convert)
 
+    def to_empty(self, *, device: DeviceLike | None, recurse: bool = True) -> Self:
+        """Give the parameters and buffers new memory on ``device``, without their values."""
+        return self._apply(lambda tensor: empty_like(tensor, device=device), recurse)
+
     def cpu(self) -> Self:
         """``to("cpu")``."""
         return self._apply(lambda tensor: tensor.cpu())
@@ -127,9 +133,9 @@ class Module(Calling, StateDict):
         """``to(device)``, by default the current GPU."""
         return self._apply(lambda tensor: tensor.cuda(device))
 
-    def type(self, dst_type: DType) -> Self:
+    def type(self, dst_type: DType | TensorType | str) -> Self:
         """Cast all parameters and buffers, integer ones too."""
-        return self._apply(lambda tensor: tensor.to(dtype=dst_type))
+        return self._apply(lambda tensor: tensor.type(dst_type))
 
     def _cast_floats(self, dtype: DType) -> Self:
         return self._apply(lambda each: each.to(dtype) if each.is_floating_point() else each)

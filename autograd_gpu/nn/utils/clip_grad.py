@@ -39,7 +39,7 @@ def get_total_norm(
 ) -> Tensor:
     """The norm of all ``tensors`` as one vector, on the device of the first.
 
-    ``foreach`` chooses between two implementations in PyTorch. Here one serves for both.
+    ``foreach`` is a speed hint, with no effect here.
     """
     tensors, order = _listed(tensors), float(norm_type)
     if not tensors:
@@ -60,7 +60,10 @@ def clip_grads_with_norm_(
     total_norm: Tensor,
     foreach: bool | None = None,
 ) -> None:
-    """Scale the gradients by ``max_norm / total_norm``, if that is less than one."""
+    """Scale the gradients by ``max_norm / total_norm``, if that is less than one.
+
+    ``foreach`` is a speed hint, with no effect here.
+    """
     grads = _gradients(parameters)
     factor = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
     factors = {device: factor.to(device) for device in dict.fromkeys(g.device for g in grads)}
@@ -77,6 +80,8 @@ def clip_grad_norm_(
 ) -> Tensor:
     """Scale the gradients so that their joint norm is at most ``max_norm``. Returns the old norm.
 
+    ``foreach`` is a speed hint, with no effect here.
+
     >>> weight = nn.Parameter(torch.zeros(2))
     >>> weight.grad = torch.tensor([3.0, 4.0])
     >>> nn.utils.clip_grad_norm_([weight], 1.0), weight.grad
@@ -92,6 +97,9 @@ def clip_grad_norm_(
 def clip_grad_value_(
     parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None
 ) -> None:
-    """Clamp each element of the gradients to ``[-clip_value, clip_value]``."""
+    """Clamp each element of the gradients to ``[-clip_value, clip_value]``.
+
+    ``foreach`` is a speed hint, with no effect here.
+    """
     for grad in _gradients(parameters):
         grad.clamp_(-float(clip_value), float(clip_value))
