@@ -1,4 +1,7 @@
-"""Optimizers and learning-rate schedules."""
+"""Optimizers and learning-rate schedules.
+
+``foreach``, ``fused`` and ``capturable`` are speed hints: the results are the same either way.
+"""
 
 from . import lr_scheduler
 from ._adadelta import Adadelta
