@@ -158,7 +158,14 @@ def rotary_decoder(torch, given):
 
 
 @pytest.mark.parametrize(
-    "program", [language_model, image_classifier, critic_with_gradient_penalty, rotary_decoder]
+    ("program", "device"),
+    [
+        (language_model, "cpu"),
+        pytest.param(language_model, "cuda", marks=pytest.mark.cuda),  # one only: compiling is slow
+        (image_classifier, "cpu"),
+        (critic_with_gradient_penalty, "cpu"),
+        (rotary_decoder, "cpu"),
+    ],
 )
 def test_same_numbers(program, device):
     ours, theirs = (
