@@ -1,5 +1,7 @@
 """Write ``docs/reference/`` from the docstrings. ``make reference`` runs it."""
 
+import enum
+import functools
 import importlib
 import inspect
 import re
@@ -9,7 +11,7 @@ from typing import Any
 FOLDER = Path(__file__).with_name("reference")
 # Each page, and the namespaces below ``autograd_gpu`` that it lists.
 PAGES = {
-    "functions": ["", "linalg", "testing"],
+    "functions": ["", "linalg", "random", "testing"],
     "autograd": [
         "autograd",
         "autograd.function",
@@ -27,14 +29,17 @@ PAGES = {
 
 def public_members(namespace: str) -> dict[str, Any]:
     module = importlib.import_module(f"autograd_gpu.{namespace}".rstrip("."))
-    members = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
+    names = getattr(module, "__all__", None) or [name for name in dir(module) if name[0] != "_"]
+    members = {name: getattr(module, name) for name in sorted(names, key=lambda n: (n.lower(), n))}
     return {name: value for name, value in members.items() if not inspect.ismodule(value)}
 
 
-def _signature(value: Any) -> str:
+def _signature(value: Any, is_method: bool = False) -> str:
     """Without annotations: editors show those, and they would double the length."""
+    if isinstance(value, enum.EnumType):
+        return ""
     try:
-        parameters = inspect.signature(value).parameters.values()
+        parameters = list(inspect.signature(value).parameters.values())[is_method:]
     except (TypeError, ValueError):
         return ""
 
@@ -44,7 +49,7 @@ def _signature(value: Any) -> str:
             default = Ellipsis
         return each.replace(annotation=each.empty, default=default)
 
-    shown = [spell(each) for each in parameters if each.name != "self" and each.name[0] != "_"]
+    shown = [spell(each) for each in parameters if each.name[0] != "_"]
     return str(inspect.Signature(shown)).replace("Ellipsis", "...")
 
 
@@ -57,18 +62,28 @@ def _prose(value: Any) -> str:
 
 
 def _methods(cls: type) -> list[str]:
-    """Those that the class itself defines and documents."""
+    """Those that are documented, unless a public base class lists them already."""
+    listed = [base for base in cls.__mro__[1:] if base in _public_classes()]
     lines = []
-    for name, member in sorted(vars(cls).items()):
+    for name, member in inspect.getmembers_static(cls):
+        is_bound = not isinstance(member, staticmethod)
         member = getattr(member, "__func__", member)
+        is_method = inspect.isfunction(member) or isinstance(member, property)
         if (
-            not name.startswith("_")
-            and (inspect.isfunction(member) or isinstance(member, property))
+            is_method
             and member.__doc__
+            and name[0] != "_"
+            and not any(hasattr(base, name) for base in listed)
         ):
             summary = " ".join(_prose(member).partition("\n\n")[0].split())
-            lines.append(f"- `{name}{_signature(member)}`: {summary}")
+            lines.append(f"- `{name}{_signature(member, is_bound)}`: {summary}")
     return lines
+
+
+@functools.cache
+def _public_classes() -> set[type]:
+    everything = [public_members(name).values() for names in PAGES.values() for name in names]
+    return {each for values in everything for each in values if inspect.isclass(each)}
 
 
 def _entry(name: str, value: Any) -> str:

@@ -4,6 +4,7 @@ import doctest
 import importlib
 import pkgutil
 import re
+import runpy
 
 import pytest
 
@@ -45,3 +46,13 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_up_to_date_and_complete():
+    """If this fails, run ``make reference``."""
+    maker = runpy.run_path(str(ROOT / "docs/make_reference.py"))
+    for page, namespaces in maker["PAGES"].items():
+        assert (ROOT / f"docs/reference/{page}.md").read_text("utf-8") == maker["render"](page)
+        for namespace in namespaces:
+            members = maker["public_members"](namespace).items()
+            assert not [name for name, value in members if callable(value) and not value.__doc__]

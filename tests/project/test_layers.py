@@ -75,7 +75,8 @@ def test_training_on_the_cpu_loads_nothing_heavy(tmp_path):
 
 
 def test_no_two_families_define_the_same_method():
-    families = torch._methods.TensorMethods.__mro__[:-1]
+    """Except ``_interop``, which wraps a few on purpose."""
+    families = set(torch._methods.TensorMethods.__mro__[:-1]) - {torch._methods.interop.Methods}
     names = [
         name
         for family in families
