@@ -17,6 +17,7 @@ from ._ops.linalg.decompositions import *
 from ._ops.linalg.functions import *
 from ._ops.linalg.matmul import *
 from ._ops.linalg.norms import *
+from ._ops.linalg.precision import *
 from ._ops.linalg.solvers import *
 from ._ops.pointwise.arithmetic import *
 from ._ops.pointwise.comparison import *
@@ -58,6 +59,7 @@ _out.add_out_argument(globals())
 
 if _typing.TYPE_CHECKING:
     from . import amp as amp
+    from . import backends as backends
     from . import cuda as cuda
     from . import func as func
     from . import kernels as kernels
@@ -67,12 +69,14 @@ if _typing.TYPE_CHECKING:
     from . import ops as ops
     from . import optim as optim
     from . import profiler as profiler
+    from . import random as random
     from . import testing as testing
     from . import utils as utils
 else:
     # These load on first use, to keep the import short.
     _NAMESPACES = [
         "amp",
+        "backends",
         "cuda",
         "func",
         "kernels",
@@ -82,6 +86,7 @@ else:
         "ops",
         "optim",
         "profiler",
+        "random",
         "testing",
         "utils",
     ]

@@ -23,7 +23,17 @@ PAGES = {
     ],
     "nn": ["nn", "nn.functional", "nn.init", "nn.utils", "nn.utils.rnn"],
     "training": ["optim", "optim.lr_scheduler", "amp", "utils.data"],
-    "cuda": ["cuda", "cuda.amp", "kernels", "library", "profiler", "utils.dlpack"],
+    "cuda": [
+        "cuda",
+        "cuda.amp",
+        "backends.cuda",
+        "backends.cudnn",
+        "backends.mps",
+        "kernels",
+        "library",
+        "profiler",
+        "utils.dlpack",
+    ],
 }
 
 
@@ -103,8 +113,9 @@ def render(page: str) -> str:
             if inspect.isroutine(value) or inspect.isclass(value)
         }
         parts.append(f"## `{f'autograd_gpu.{namespace}'.rstrip('.')}`")
+        parts.append(_prose(importlib.import_module(f"autograd_gpu.{namespace}".rstrip("."))))
         if constants := sorted(members.keys() - documented.keys()):
-            parts.append("Constants: " + ", ".join(f"`{name}`" for name in constants) + ".")
+            parts.append("Values: " + ", ".join(f"`{name}`" for name in constants) + ".")
         parts += [_entry(name, value) for name, value in documented.items()]
     return "\n\n".join(parts) + "\n"
 

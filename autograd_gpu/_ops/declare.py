@@ -1,17 +1,18 @@
-"""Declaring pointwise ops. See ``docs/architecture.md`` for the other kinds."""
+"""Declaring pointwise ops, in-place methods and operators. See ``docs/architecture.md``."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from .._codegen.formula import Formula, Value
 from .._core.dtypes import Kind
 from .._core.fastpath import FastPointwise, python_operator
 from .._core.pointwise import ALL_KINDS, REAL, Returns, check_fits
+from .._core.primitive import tensors_in
 from .._core.promotion import Operand
 from .._core.state import local
 from .._core.tensor import Tensor
-from .._core.views import check_writable
+from .._core.views import as_own, check_writable
 
 __all__ = [
     "ALL_KINDS",
@@ -25,10 +26,12 @@ __all__ = [
     "inplace",
     "operator",
     "pointwise",
+    "returns_own",
     "unary",
 ]
 
 _P = ParamSpec("_P")
+_Result = TypeVar("_Result")
 Scalar = Callable[..., Value]
 INTEGRAL = frozenset({Kind.BOOL, Kind.INTEGER})
 NUMERIC = ALL_KINDS - {Kind.BOOL}
@@ -108,6 +111,27 @@ def inplace(
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"The in-place form of ``{function.__name__}``."
     return method
+
+
+def returns_own(function: Callable[_P, _Result]) -> Callable[_P, _Result]:
+    """Apply ``as_own`` to any result of a composite op that is a view of one of its temporaries."""
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> Any:
+        def own(result: Any) -> Any:
+            if not isinstance(result, Tensor) or result._view is None:
+                return result
+            given = tensors_in((args, tuple(kwargs.values())))
+            return (
+                result
+                if any(each._storage is result._storage for each in given)
+                else as_own(result)
+            )
+
+        results: Any = function(*args, **kwargs)
+        return tuple(map(own, results)) if type(results) is tuple else own(results)
+
+    return call
 
 
 def operator(

@@ -21,6 +21,8 @@ def run_what_no_record_reaches():
         weight = torch.randn(64, 256, dtype=dtype, device="cuda", requires_grad=True)
         torch.nn.functional.dropout(weight).cumsum(1).sum().backward()
         torch.optim.AdamW([weight]).step()
+    whole = torch.ones(2, 2, dtype=torch.int64, device="cuda")
+    torch.mm(whole, whole)
 
 
 def kernels_in_use(monkeypatch):
@@ -47,9 +49,8 @@ def compile_for(architecture, source, expressions):
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
     for expression in expressions:
         nvrtc.nvrtcAddNameExpression(program, expression.encode())
-    (status,) = nvrtc.nvrtcCompileProgram(
-        program, 2, [f"-arch={architecture}".encode(), b"-std=c++17"]
-    )
+    options = [f"-arch={architecture}".encode(), b"-std=c++17", b"-default-device"]  # as CuPy's
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)
     _, size = nvrtc.nvrtcGetCUBINSize(program)

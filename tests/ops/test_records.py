@@ -71,6 +71,11 @@ def check_values(op, device, dtype, strided):
                 or not result.is_floating_point()
                 or result.dtype is getattr(torch, dtype)
             ), context
+            assert (
+                op.view
+                or not result._is_view()
+                or any(result._storage is each._storage for each in tensors)
+            ), f"{context}: a view of a temporary; see returns_own"
             if device == "cpu" and not op.view:
                 assert not any(
                     np.shares_memory(result.numpy(), each.numpy()) for each in tensors

@@ -98,8 +98,8 @@ def test_factory_options():
     assert torch.empty(1, 2, 3, 4, memory_format=torch.channels_last).stride() == (24, 1, 8, 2)
     for factory in (torch.eye, torch.arange, torch.randn):
         assert factory(2, dtype=float, requires_grad=True).is_leaf
-    with raises("unexpected keyword argument 'out'", TypeError):
-        torch.zeros(2, out=x)
+    with raises("unexpected keyword argument 'names'", TypeError):
+        torch.zeros(2, names=["rows"])
     with raises("pin_memory()", NotImplementedError):
         torch.zeros(2, pin_memory=True)
 

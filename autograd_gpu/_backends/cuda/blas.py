@@ -24,8 +24,11 @@ _integer_product = Kernel.from_file("matmul.cu", "integer_product")
 _COMPLEX64, _COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
 _DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, _COMPLEX64: 4, _COMPLEX128: 5, BFLOAT16: 14}
 _COMPUTE_TYPES = {FLOAT32: 68, FLOAT64: 70, _COMPLEX64: 68, _COMPLEX128: 70}
+_TF32 = 77
 _DEFAULT_ALGORITHM = -1
 _LARGEST = 2**31 - 1
+
+float32_precision = "highest"  # anything else lets float32 products use TF32, on all threads
 
 
 class _Handle:
@@ -83,7 +86,8 @@ def gemm(out: Array, left: Array, right: Array, alpha: Number, beta: Number) -> 
     problem = handle.pointer, b.transposed, a.transposed, columns, rows, depth, address
     first, second = (b.array.data.ptr, kind, b.leading), (a.array.data.ptr, kind, a.leading)
     result = address + scales.itemsize, out.data.ptr, kind, c.leading
-    method = _COMPUTE_TYPES[scales.dtype], _DEFAULT_ALGORITHM
+    is_coarse = float32_precision != "highest" and out.dtype in (FLOAT32, _COMPLEX64)
+    method = _TF32 if is_coarse else _COMPUTE_TYPES[scales.dtype], _DEFAULT_ALGORITHM
     with handle.lock:
         if handle.stream != stream:
             cublas.set_stream(handle.pointer, stream)

@@ -12,7 +12,7 @@ from ..._core.promotion import Operand
 from ..._core.structured import inplace_primitive, primitive
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import check_alike, check_indices, check_tensors
-from ..declare import inplace
+from ..declare import inplace, returns_own
 from ..shapes.joining import stack
 from ..spellings import accepts_axis
 from .reducing import reduced
@@ -71,6 +71,7 @@ def _lined_up(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor
 
 
 @accepts_axis
+@returns_own
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """Pick along ``dim``: for a matrix and ``dim=1``, ``out[i, j] = input[i, index[i, j]]``."""
     check_tensors("gather", input)
@@ -147,6 +148,7 @@ def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return self
 
 
+@returns_own
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Operand, reduce: str, *, include_self: bool = True
 ) -> Tensor:

@@ -11,6 +11,7 @@ from ..._core.promotion import Operand
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import check_alike, check_indices, check_tensors
+from ..declare import returns_own
 from ..shapes.repeating import broadcast_tensors
 from ..spellings import accepts_axis
 from . import gathering
@@ -43,6 +44,7 @@ def _as_vector(name: str, index: Tensor) -> Tensor:
 
 
 @accepts_axis
+@returns_own
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The entries along ``dim`` that the vector ``index`` lists."""
     check_tensors("index_select", input)

@@ -20,6 +20,7 @@ from ..._core import autocast
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import Ints, check_alike, check_tensors
+from ..declare import returns_own
 from ..pointwise.complex_numbers import view_as_complex
 from ..shapes.joining import stack
 from .sliding import per_dimension, slide, spatial_size
@@ -244,6 +245,7 @@ def convolve_transposed(
     return result if batched else result.squeeze(0)
 
 
+@returns_own
 def conv1d(
     input: Tensor,
     weight: Tensor,
@@ -261,6 +263,7 @@ def conv1d(
     return convolve(1, input, weight, bias, stride, padding, dilation, groups)
 
 
+@returns_own
 def conv2d(
     input: Tensor,
     weight: Tensor,
@@ -278,6 +281,7 @@ def conv2d(
     return convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
 
+@returns_own
 def conv3d(
     input: Tensor,
     weight: Tensor,
@@ -291,6 +295,7 @@ def conv3d(
     return convolve(3, input, weight, bias, stride, padding, dilation, groups)
 
 
+@returns_own
 def conv_transpose1d(
     input: Tensor,
     weight: Tensor,
@@ -306,6 +311,7 @@ def conv_transpose1d(
     return convolve_transposed(1, input, weight, bias, *options)
 
 
+@returns_own
 def conv_transpose2d(
     input: Tensor,
     weight: Tensor,
@@ -324,6 +330,7 @@ def conv_transpose2d(
     return convolve_transposed(2, input, weight, bias, *options)
 
 
+@returns_own
 def conv_transpose3d(
     input: Tensor,
     weight: Tensor,
@@ -377,6 +384,7 @@ def _blocks(
     )
 
 
+@returns_own
 def unfold(
     input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
 ) -> Tensor:
@@ -388,6 +396,7 @@ def unfold(
     return _im2col(input, windows)
 
 
+@returns_own
 def fold(
     input: Tensor,
     output_size: Ints,

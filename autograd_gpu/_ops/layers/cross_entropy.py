@@ -13,6 +13,7 @@ from ..._core.dtypes import accumulator, int64, uint8
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import check_alike, check_floating, check_tensors
+from ..declare import returns_own
 from ..tensors.creation import arange
 from .losses import read_reduction, reduce_losses
 
@@ -137,6 +138,7 @@ def _against_labels(
     return losses, shares
 
 
+@returns_own
 def cross_entropy(
     input: Tensor,
     target: Tensor,

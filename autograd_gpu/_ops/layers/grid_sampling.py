@@ -12,6 +12,7 @@ from ..._core import autocast
 from ..._core.dtypes import accumulator
 from ..._core.tensor import Tensor
 from ..checks import check_alike, check_floating, check_tensors, integers
+from ..declare import returns_own
 from ..tensors.creation import arange
 from .filters import neighbours
 
@@ -83,6 +84,7 @@ def _check_sampling(input: Tensor, grid: Tensor, mode: str, padding_mode: str) -
         raise RuntimeError("grid_sample: bicubic interpolation only supports 4D input")
 
 
+@returns_own
 def grid_sample(
     input: Tensor,
     grid: Tensor,

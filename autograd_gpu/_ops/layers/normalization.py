@@ -16,6 +16,7 @@ from ..._core.promotion import Operand
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import check_floating, check_tensors
+from ..declare import returns_own
 from .layer_norm import layer_norm, standardize, standardize_gradient
 
 __all__ = ["batch_norm", "group_norm", "instance_norm"]
@@ -242,6 +243,7 @@ def _normalize_groups(
     return _affine(normalized, weight, bias).to(input.dtype)
 
 
+@returns_own
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,
@@ -275,6 +277,7 @@ def instance_norm(
     return _normalize_groups(input, channels, weight, bias, eps)
 
 
+@returns_own
 def group_norm(
     input: Tensor,
     num_groups: int,

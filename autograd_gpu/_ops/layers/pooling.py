@@ -19,6 +19,7 @@ from ..._core.dtypes import Kind, accumulator, int64
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import Ints, check_floating
+from ..declare import returns_own
 from ..tensors.creation import arange
 from .sliding import per_dimension, slide, spatial_size
 
@@ -406,6 +407,7 @@ def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
     return adaptive_avg_pool(3, input, output_size)
 
 
+@returns_own
 def adaptive_max_pool1d(
     input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Pooled:
@@ -413,6 +415,7 @@ def adaptive_max_pool1d(
     return adaptive_max_pool(1, input, output_size, return_indices)
 
 
+@returns_own
 def adaptive_max_pool2d(
     input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Pooled:
@@ -420,6 +423,7 @@ def adaptive_max_pool2d(
     return adaptive_max_pool(2, input, output_size, return_indices)
 
 
+@returns_own
 def adaptive_max_pool3d(
     input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Pooled:

@@ -11,6 +11,7 @@ from ..._core import autocast
 from ..._core.dtypes import DType, accumulator, float32
 from ..._core.tensor import Tensor
 from ..checks import Ints, check_floating, check_tensors, integers
+from ..declare import returns_own
 from ..tensors.creation import arange
 from ..tensors.formats import contiguous_format
 from .filters import antialiasing_weights, neighbours, run_from
@@ -126,6 +127,7 @@ def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias:
         )
 
 
+@returns_own
 def interpolate(
     input: Tensor,
     size: Ints | None = None,
@@ -190,6 +192,7 @@ def _rearranged(input: Tensor, split: Shape, order: Shape, merged: Shape) -> Ten
     return moved.clone(memory_format=contiguous_format).view(*leading, *merged)
 
 
+@returns_own
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """Rearrange ``(..., C * r * r, H, W)`` into ``(..., C, H * r, W * r)``."""
     r = upscale_factor
@@ -199,6 +202,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     return _rearranged(input, split, (0, 1, 4, 2, 5, 3), merged)
 
 
+@returns_own
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """The inverse of ``pixel_shuffle``."""
     r = downscale_factor

@@ -9,6 +9,7 @@ from ..._backends.layout import broadcast_shapes
 from ..._core import autocast
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import Ints, check_alike, check_tensors, wrap_dims
+from ..declare import returns_own
 from ..shapes.joining import stack
 from ..spellings import accepts_axis
 from .einsum import einsum
@@ -47,6 +48,7 @@ def _paired_dims(dims: int | Tensor | Sequence[Ints], a: Tensor, b: Tensor) -> S
     return range(-dims, 0), range(dims)
 
 
+@returns_own
 def tensordot(a: Tensor, b: Tensor, dims: int | Tensor | Sequence[Ints] = 2) -> Tensor:
     """Sum the products over the last ``dims`` dimensions of ``a`` and the first of ``b``.
 
@@ -77,6 +79,7 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Tensor | Sequence[Ints] = 2) -> 
     return mm(a, b).view([*height, *width])
 
 
+@returns_own
 def inner(input: Tensor, other: Tensor) -> Tensor:
     """Sum the products over the last dimension of each tensor."""
     check_tensors("inner", input, other)
@@ -90,6 +93,7 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     return tensordot(input, other, ([-1], [-1]))
 
 
+@returns_own
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a block ``other`` times each element of ``input``."""
     check_tensors("kron", input, other)

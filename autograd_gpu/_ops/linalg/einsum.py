@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..._core.tensor import Tensor
 from ..checks import check_tensors
+from ..declare import returns_own
 from .matmul import matmul
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -191,6 +192,7 @@ def _read_arguments(args: tuple[Any, ...]) -> tuple[str, Sequence[Tensor]]:
     )
 
 
+@returns_own
 def einsum(*args: Any) -> Tensor:
     """Multiply the operands and sum over the subscripts that the result lacks.
 

@@ -16,7 +16,7 @@ from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..._core.views import as_own
 from ..checks import check_alike, check_tensors
-from ..declare import inplace, operator
+from ..declare import inplace, operator, returns_own
 
 __all__ = ["addmm", "addmv", "baddbmm", "bmm", "dot", "matmul", "mm", "mv"]
 
@@ -168,11 +168,13 @@ def _as_column(name: str, matrix: Tensor, vector: Tensor) -> Tensor:
     return vector.unsqueeze(1)
 
 
+@returns_own
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
     return mm(input, _as_column("mv", input, vec)).squeeze(1)
 
 
+@returns_own
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:

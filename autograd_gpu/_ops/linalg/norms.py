@@ -14,6 +14,7 @@ from ..._core.dtypes import DType, accumulator, as_dtype, promote_types
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import Ints, check_alike, check_tensors, integers, reduced_dims, wrap_dims
+from ..declare import returns_own
 from ..pointwise.complex_numbers import view_as_real
 from ..reductions.common import with_kept_dims
 from ..spellings import accepts_axis
@@ -65,6 +66,7 @@ def _converted(name: str, input: Tensor, dtype: DType | None) -> Tensor:
 
 
 @accepts_axis
+@returns_own
 def vector_norm(
     x: Tensor,
     ord: float = 2,
@@ -105,6 +107,7 @@ def vector_norm(
 
 
 @accepts_axis
+@returns_own
 def matrix_norm(
     input: Tensor,
     ord: float | str = "fro",

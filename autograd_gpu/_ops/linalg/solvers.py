@@ -11,6 +11,7 @@ from ..._backends.types import Array
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import check_alike, check_tensors
+from ..declare import returns_own
 from ..shapes.rearranging import adjoint
 from .matrices import (
     LinAlgError,
@@ -66,6 +67,7 @@ def _solve_triangular_gradient(
     return full.triu(int(unitriangular)) if upper else full.tril(-unitriangular), grad_b
 
 
+@returns_own
 def solve_triangular(
     input: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
@@ -143,6 +145,7 @@ def _solve_gradient(
     return -(result @ adjoint(grad_b) if adjoined else grad_b @ adjoint(result)), grad_b
 
 
+@returns_own
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """Solve ``A @ X = B``, or ``X @ A = B`` unless ``left``. A singular ``A`` raises LinAlgError.
 
@@ -234,6 +237,7 @@ def cholesky_ex(
     return _cholesky("linalg.cholesky_ex", input, upper, check_errors)
 
 
+@returns_own
 def linalg_cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangle ``L`` with ``L @ L.mH == input``, or with ``upper`` its adjoint.
 
@@ -242,6 +246,7 @@ def linalg_cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
     return _cholesky("linalg.cholesky", input, upper, True).L
 
 
+@returns_own
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """The same as ``linalg.cholesky``."""
     return linalg_cholesky(input, upper=upper)

@@ -12,7 +12,7 @@ from ..._core.dtypes import Kind, float32, float64
 from ..._core.structured import tensor_primitive
 from ..._core.tensor import Tensor, restride
 from ..checks import check_alike, check_tensors
-from ..declare import Returns, Value, inplace, pointwise
+from ..declare import Returns, Value, inplace, pointwise, returns_own
 from ..shapes.joining import stack
 
 __all__ = [
@@ -121,6 +121,7 @@ def _check_parts(name: str, first: Tensor, second: Tensor) -> None:
         )
 
 
+@returns_own
 def complex(real: Tensor, imag: Tensor) -> Tensor:
     """``real + 1j * imag``, also where a part is infinite.
 
@@ -132,6 +133,7 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
     return _view_as_complex(stack([real.expand(shape), imag.expand(shape)], -1))
 
 
+@returns_own
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """``abs * exp(1j * angle)``."""
     _check_parts("polar", abs, angle)

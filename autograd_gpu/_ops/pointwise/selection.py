@@ -11,7 +11,7 @@ from ..._core.fastpath import FastPointwise
 from ..._core.promotion import Operand
 from ..._core.tensor import Tensor
 from ..checks import check_fill_value, check_tensors
-from ..declare import ALL_KINDS, Returns, Value, binary, inplace, pointwise
+from ..declare import ALL_KINDS, Returns, Value, binary, inplace, pointwise, returns_own
 from ..tensors.introspection import finfo
 from .complex_numbers import view_as_complex, view_as_real
 
@@ -216,6 +216,7 @@ def _nan_to_num(input: Value, nan: Value, posinf: Value, neginf: Value) -> Value
     return np.where(np.isfinite(input), input, substitute)
 
 
+@returns_own
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:

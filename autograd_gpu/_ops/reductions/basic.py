@@ -14,6 +14,7 @@ from ..._core.dtypes import DType, accumulator, as_dtype, bool_, int64, uint8
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import Ints, check_tensors, integers, reduced_dims
+from ..declare import returns_own
 from ..spellings import accepts_axis
 from . import extremes
 from .common import accumulation, count_of, with_kept_dims
@@ -58,6 +59,7 @@ def sum(
     return _sum(input, dims, keepdim, dtype)
 
 
+@returns_own
 def sum_to_size(self: Tensor, *size: Ints) -> Tensor:
     """Undo broadcasting: sum over the dimensions along which ``size`` would be repeated."""
     shape, own = integers("sum_to_size", size), self._array.shape

@@ -16,6 +16,7 @@ from ..._core.promotion import Operand, as_operand, result_type
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import check_tensors
+from ..declare import returns_own
 from ..shapes.joining import cat
 from ..spellings import accepts_axis
 from .common import check_ordered
@@ -180,6 +181,7 @@ def _distinct(
 
 
 @accepts_axis
+@returns_own
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -196,6 +198,7 @@ def unique(
 
 
 @accepts_axis
+@returns_own
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:

@@ -13,6 +13,7 @@ from ..._core.dtypes import promote_types
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import Ints, check_tensors, integers, wrap_dims
+from ..declare import returns_own
 from ..spellings import dim_or_axis, one_spelling
 from .rearranging import atleast_1d, atleast_2d, atleast_3d
 
@@ -158,6 +159,7 @@ def fliplr(input: Tensor) -> Tensor:
     return _flip_along("fliplr", input, 1)
 
 
+@returns_own
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     """A copy turned ``k`` times by a right angle, from the first of ``dims`` to the second."""
     check_tensors("rot90", input)
@@ -171,6 +173,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     return flipped.transpose(first, second) if k % 2 else flipped
 
 
+@returns_own
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
     """A copy shifted along ``dims``, or as if flattened. What falls off the end comes round."""
     check_tensors("roll", input)

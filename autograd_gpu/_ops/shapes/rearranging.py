@@ -11,10 +11,12 @@ from ..._core.state import local
 from ..._core.tensor import Tensor, alias
 from ..._core.views import check_writable
 from ..checks import Ints, check_tensors
+from ..declare import returns_own
 
 _P = ParamSpec("_P")
 
 
+@returns_own
 def ravel(input: Tensor) -> Tensor:
     """The elements as a contiguous vector: a view if possible."""
     check_tensors("ravel", input)

@@ -10,6 +10,7 @@ from ..._backends import layout
 from ..._core.size import Size
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import Ints, check_alike, check_indices, check_tensors, integers, new_shape
+from ..declare import returns_own
 from ..indexing.assertions import require
 from ..spellings import accepts_axis, one_spelling
 from ..tensors.formats import contiguous_format
@@ -58,6 +59,7 @@ def meshgrid(
     )
 
 
+@returns_own
 def repeat(self: Tensor, *counts: Ints, repeats: Sequence[int] | None = None) -> Tensor:
     """Copies of the whole tensor side by side: ``repeats[d]`` of them along dimension ``d``."""
     times = new_shape("repeat", one_spelling("repeat", counts, repeats))
@@ -72,6 +74,7 @@ def repeat(self: Tensor, *counts: Ints, repeats: Sequence[int] | None = None) ->
     return copies.clone(memory_format=contiguous_format).view([a * b for a, b in pairs])
 
 
+@returns_own
 def tile(input: Tensor, *counts: Ints, dims: Sequence[int] | None = None) -> Tensor:
     """Like ``Tensor.repeat``, but leading dimensions that ``dims`` leaves out are kept once."""
     check_tensors("tile", input)
@@ -106,6 +109,7 @@ def _repeated_positions(repeats: Tensor, output_size: int | None) -> Tensor:
 
 
 @accepts_axis
+@returns_own
 def repeat_interleave(
     input: Tensor,
     repeats: Tensor | int | None = None,

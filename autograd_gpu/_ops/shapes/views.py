@@ -15,7 +15,7 @@ from ..._core.structured import tensor_primitive, view_primitive
 from ..._core.tensor import Tensor, alias, restride, wrap_dim
 from ..._core.views import as_own
 from ..checks import Ints, check_tensors, integers, wrap_dims
-from ..spellings import one_spelling
+from ..spellings import accepts_axis, one_spelling
 from . import rearranging
 from .rearranging import (
     adjoint,
@@ -214,6 +214,7 @@ def _squeeze(input: Geometry, dims: Shape) -> Geometry:
 _squeeze.gradient("input")(_view_gradient)
 
 
+@accepts_axis
 def squeeze(input: Tensor, dim: Ints | None = None, *dims: int) -> Tensor:
     """Remove the dimensions of size one, or only those among ``dim``."""
     check_tensors("squeeze", input)
@@ -234,6 +235,7 @@ def _unsqueeze(input: Geometry, dim: int) -> Geometry:
 _unsqueeze.gradient("input")(_view_gradient)
 
 
+@accepts_axis
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size one at ``dim``."""
     check_tensors("unsqueeze", input)
