@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from .._backends.cpu.arrays import silent
+from .._backends.cpu.pointwise import PIECE, is_long
 from .._backends.types import Array, Shape
 from .devices import CPU
 from .dtypes import DType, float32, float64
@@ -137,6 +138,12 @@ class FastPointwise(Pointwise):
         pick: Any = operator.itemgetter(*picked) if picked[1:] else operator.itemgetter(slice(1))
         return None if derivative.passes_through else derivative.formula.function, pick
 
+    def is_long(self) -> bool:
+        """Whether large arrays are better left to the primitive, which takes them in pieces."""
+        return any(
+            map(is_long, [self.formula, *(each.formula for each in self.derivatives.values())])
+        )
+
     def saves(self, *positions: int) -> tuple[bool, bool, bool]:
         """Whether the gradients of these operands read the first, the second and the result."""
         names = {name for position in positions for name in self.derivatives[position].names}
@@ -177,7 +184,7 @@ def adopt(array: Array, dtype: DType, inference: bool) -> Tensor:
 
 
 def _unary(op: FastPointwise) -> Callable[..., Tensor]:
-    formula = op.formula.function
+    formula, has_limit = op.formula.function, op.is_long()
     saves_input, _, saves_result = op.saves(0)
 
     def call(input: Tensor) -> Tensor:
@@ -190,6 +197,8 @@ def _unary(op: FastPointwise) -> Callable[..., Tensor]:
             and (dtype is float32 or dtype is float64)
             and array.flags.c_contiguous
         ):
+            return op(input)
+        if has_limit and array.size > PIECE:
             return op(input)
         result = adopt(silent().run(formula, array), dtype, state.inference)
         if not state.grad_enabled:
@@ -218,7 +227,7 @@ def _unary(op: FastPointwise) -> Callable[..., Tensor]:
 
 
 def _binary(op: FastPointwise, general: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    formula = op.formula.function
+    formula, has_limit = op.formula.function, op.is_long()
     only_first, only_second, both = op.saves(0), op.saves(1), op.saves(0, 1)
 
     def call(input: Any, other: Any) -> Tensor:
@@ -231,6 +240,8 @@ def _binary(op: FastPointwise, general: Callable[..., Tensor]) -> Callable[..., 
             return general(input, other)
         array, dtype = tensor._array, tensor._dtype
         if not ((dtype is float32 or dtype is float64) and array.flags.c_contiguous):
+            return general(input, other)
+        if has_limit and array.size > PIECE:
             return general(input, other)
         if first_is_tensor and second_is_tensor:
             beside = other._array

@@ -71,6 +71,11 @@ class GraphTask:
         stack: list[Any] = list(self.roots)
         while stack:
             edge = stack.pop()
+            while type(edge) is ShortcutNode and edge not in waiting:  # its own node
+                waiting[edge] = 1
+                if edge._second is not None:
+                    stack.append(edge._second)
+                edge = edge._first
             if edge is None:
                 continue
             node = edge if type(edge) is ShortcutNode else edge.node
@@ -78,9 +83,6 @@ class GraphTask:
                 waiting[node] += 1
                 continue
             waiting[node] = 1
-            if node is edge:
-                stack += edge._first, edge._second
-                continue
             stack += node._edges
             for device, stream in (node._streams or {}).items():
                 self.streams[device, stream.ptr] = stream

@@ -167,3 +167,13 @@ def test_relu_gradient_on_a_large_tensor_is_exactly_zero_where_it_is_off():
     x = torch.randn(2048, requires_grad=True)
     x.relu().backward(torch.full((2048,), torch.inf))
     assert torch.equal(x.grad, torch.where(x > 0, torch.inf, 0.0))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_a_long_formula_gives_the_same_in_pieces(dtype):
+    def gelu_and_slope(x):
+        y = torch.nn.functional.gelu(x.requires_grad_(), approximate="tanh")
+        return torch.stack([y, *torch.autograd.grad(y, x, torch.ones_like(y))])
+
+    x = torch.randn(3, 25_000, dtype=dtype)
+    assert torch.equal(gelu_and_slope(x.clone()), torch.stack([*map(gelu_and_slope, x.clone())], 1))
