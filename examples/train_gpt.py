@@ -4,6 +4,7 @@ import argparse
 import codecs
 import math
 import sys
+import unicodedata
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -43,7 +44,8 @@ def read_text(path: Path) -> str:
         raise BadInput(f"{path} holds NUL bytes: {advice}")
     if not text.strip():
         raise BadInput(f"{path} is empty")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    # An accented letter is one character, however the file spells it.
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def random_windows(ids: Tensor, count: int, context: int) -> Tensor:
@@ -121,7 +123,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--lr", type=float, default=3e-3, help="peak learning rate")
     parser.add_argument("--seed", type=int, default=0, help="of all random numbers")
     for name, default, meaning in [
-        ("steps", 1000, "optimizer steps"),
+        ("steps", 800, "optimizer steps"),
         ("batch", 12, "windows per step"),
         ("context", 64, "characters per window"),
         ("layers", 4, "transformer blocks"),

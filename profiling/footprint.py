@@ -28,7 +28,7 @@ def import_seconds(rounds: int) -> float:
 def checkpoint_saving() -> float:
     """Peak bytes of forward and backward through 12 blocks, over that with each checkpointed."""
     torch = importlib.import_module("autograd_gpu")
-    blocks = example_gpt(torch, "cpu", layers=12)[0].blocks
+    blocks = example_gpt(torch, "cpu", layers=12).blocks
     start = torch.randn(12, 64, 128, requires_grad=True)
 
     def peak(checkpointed: bool) -> int:

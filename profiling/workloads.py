@@ -18,7 +18,10 @@ import numpy as np
 Step = Callable[[], Any]  # does the work once, and returns the loss
 
 
-def chain(torch: Any, device: str, length: int = 1000) -> Step:
+def chain(
+    torch: Any,
+    device: str,
+) -> Step:
     """1,000 pointwise ops on 16 elements, forward and backward."""
     start, weight = (
         torch.tensor(values, dtype=torch.float32, device=device, requires_grad=True)
@@ -28,7 +31,7 @@ def chain(torch: Any, device: str, length: int = 1000) -> Step:
     def step() -> Any:
         start.grad = weight.grad = None
         x = start
-        for _ in range(length // 4):
+        for _ in range(250):
             x = (x * weight + 0.1).tanh().sin()
         loss = x.sum()
         loss.backward()
@@ -37,25 +40,26 @@ def chain(torch: Any, device: str, length: int = 1000) -> Step:
     return step
 
 
-def example_gpt(torch: Any, device: str, **sizes: int) -> tuple[Any, Any]:
-    """The model of ``examples/gpt.py`` with fixed weights, and a batch of 12 for it."""
-    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
-    example, rng = importlib.import_module("gpt"), np.random.default_rng(0)
-    model = example.GPT(example.Config(vocabulary=96, **sizes))
+def _with_fixed_weights(torch: Any, model: Any, device: str) -> Any:
+    rng = np.random.default_rng(0)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.copy_(torch.from_numpy(rng.normal(0, 0.05, tuple(parameter.shape))))
-    return model.to(device), torch.from_numpy(rng.integers(0, 96, (12, 65))).to(device)
+    return model.to(device)
 
 
-def gpt(torch: Any, device: str) -> Step:
-    """A whole AdamW step of a GPT: 4 layers, width 128, 4 heads, context 64, batch 12."""
-    model, windows = example_gpt(torch, device)
+def _data(torch: Any, device: str, *shape: int, classes: int = 0) -> Any:
+    rng = np.random.default_rng(1)
+    values = rng.integers(0, classes, shape) if classes else rng.normal(size=shape).astype("f")
+    return torch.from_numpy(values).to(device)
+
+
+def _training(torch: Any, model: Any, objective: Step) -> Step:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 
     def step() -> Any:
         optimizer.zero_grad()
-        loss = model.loss(windows)
+        loss = objective()
         loss.backward()
         optimizer.step()
         return loss
@@ -63,7 +67,75 @@ def gpt(torch: Any, device: str) -> Step:
     return step
 
 
-WORKLOADS: dict[str, Callable[[Any, str], Step]] = {"chain": chain, "gpt": gpt}
+def _classifier(torch: Any, device: str, layers: list[Any], *shape: int) -> Step:
+    model = _with_fixed_weights(torch, torch.nn.Sequential(*layers), device)
+    inputs, labels = _data(torch, device, *shape), _data(torch, device, shape[0], classes=10)
+    return _training(torch, model, lambda: torch.nn.functional.cross_entropy(model(inputs), labels))
+
+
+def mlp(torch: Any, device: str) -> Step:
+    """784-256-128-10, batch 64."""
+    nn = torch.nn
+    layers = [nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10)]
+    return _classifier(torch, device, layers, 64, 784)
+
+
+def cnn(torch: Any, device: str) -> Step:
+    """Three stages of 3x3 convolution, batch norm and pooling on 32x32 images, batch 32."""
+    nn, layers = torch.nn, []
+    for before, after in ((3, 16), (16, 32), (32, 64)):
+        convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
+        layers += [convolution, nn.BatchNorm2d(after), nn.ReLU(), nn.MaxPool2d(2)]
+    return _classifier(torch, device, [*layers, nn.Flatten(), nn.Linear(1024, 10)], 32, 3, 32, 32)
+
+
+def example_gpt(torch: Any, device: str, **sizes: int) -> Any:
+    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+    example = importlib.import_module("gpt")
+    return _with_fixed_weights(torch, example.GPT(example.Config(vocabulary=96, **sizes)), device)
+
+
+def gpt(torch: Any, device: str) -> Step:
+    """The model of ``examples/gpt.py``: 4 layers, width 128, 4 heads, context 64, batch 12."""
+    model, windows = example_gpt(torch, device), _data(torch, device, 12, 65, classes=96)
+    return _training(torch, model, lambda: model.loss(windows))
+
+
+def pinn(torch: Any, device: str) -> Step:
+    """A tanh network 2-64-64-64-1 on 1,024 points, with its Laplacian in the loss."""
+    nn = torch.nn
+    hidden = [layer for size in (2, 64, 64) for layer in (nn.Linear(size, 64), nn.Tanh())]
+    model = _with_fixed_weights(torch, nn.Sequential(*hidden, nn.Linear(64, 1)), device)
+
+    def objective() -> Any:
+        x = points.detach().requires_grad_()
+        (slopes,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+        xx, yy = (
+            torch.autograd.grad(slopes[:, i].sum(), x, create_graph=True)[0][:, i] for i in (0, 1)
+        )
+        return (xx + yy - points[:, 0].sin()).square().mean()
+
+    points = _data(torch, device, 1024, 2)
+    return _training(torch, model, objective)
+
+
+def lstm(torch: Any, device: str) -> Step:
+    """A hand-written cell: 32 steps, 128 inputs and 128 hidden units, batch 16."""
+    gates = _with_fixed_weights(torch, torch.nn.Linear(256, 512), device)
+    inputs = _data(torch, device, 32, 16, 128)
+
+    def objective() -> Any:
+        hidden = cell = inputs.new_zeros(16, 128)
+        for x in inputs:
+            admit, keep, candidate, emit = gates(torch.cat([x, hidden], 1)).chunk(4, 1)
+            cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+            hidden = emit.sigmoid() * cell.tanh()
+        return hidden.square().mean()
+
+    return _training(torch, gates, objective)
+
+
+WORKLOADS = {each.__name__: each for each in (chain, mlp, gpt, cnn, pinn, lstm)}
 
 
 def load(library: str) -> Any:

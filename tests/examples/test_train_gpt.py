@@ -67,6 +67,7 @@ def test_encodings_and_line_ends_give_the_same_result(run):
         crlf.encode("utf-16"),
         codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
         TEXT.encode("utf-32"),
+        TEXT.replace("é", "e\N{COMBINING ACUTE ACCENT}").encode(),
     ]
     expected = run(TEXT.encode(), "--steps=2", "--plot=loss.svg")
     assert [run(form, "--steps=2", "--plot=loss.svg") for form in forms] == [expected] * len(forms)
