@@ -23,13 +23,13 @@ def gradient_edge(tensor: Tensor) -> Edge | None:
         return tensor._edge
     if not (tensor._requires_grad or (view is not None and view.base.requires_grad)):
         return None
-    node = None if tensor._accumulator is None else tensor._accumulator()
-    if node is None:
+    edge = None if tensor._leaf_edge is None else tensor._leaf_edge()
+    if edge is None or edge.dtype is not tensor._dtype or edge.shape != tensor._array.shape:
         with _accumulator_lock:  # two nodes for one leaf would race on its gradient
             node = None if tensor._accumulator is None else tensor._accumulator()
-            node = node or AccumulateGrad(tensor)
-            tensor._accumulator = weakref.ref(node)
-    return Edge(node, 0, tensor._array.shape, tensor._dtype, tensor._device)
+            edge = Edge.like(tensor, node or AccumulateGrad(tensor), 0)
+            tensor._accumulator, tensor._leaf_edge = weakref.ref(edge.node), weakref.ref(edge)
+    return edge
 
 
 def replace_edge(tensor: Tensor, edge: Edge | None) -> None:

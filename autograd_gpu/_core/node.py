@@ -99,7 +99,7 @@ class Node:
 class Edge:
     """One output of a node, and what a gradient for it must look like."""
 
-    __slots__ = ("device", "dtype", "index", "node", "shape")
+    __slots__ = ("__weakref__", "device", "dtype", "index", "node", "shape")
 
     def __init__(self, node: Node, index: int, shape: Shape, dtype: DType, device: Device) -> None:
         self.node = node

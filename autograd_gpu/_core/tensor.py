@@ -49,6 +49,7 @@ class Tensor(TensorMethods):
     # Few tensors have these, so they cost nothing until they are set.
     _grad: Tensor | None = None
     _accumulator: weakref.ref[Node] | None = None
+    _leaf_edge: weakref.ref[Edge] | None = None  # to the accumulator, shared by all uses
     _leaf_hooks: LeafHooks | None = None
     _retains_grad = False
     _tangent: Any = None
@@ -266,7 +267,7 @@ class Tensor(TensorMethods):
                 f"dtype, not {source._dtype}"
             )
         if source._device is not self._device:
-            self._accumulator = None  # it runs on the old device
+            self._accumulator = self._leaf_edge = None  # it runs on the old device
         if self._view is not None and self.is_leaf:
             self._view = None
         if source._storage.buffer is not self._storage.buffer:  # else views keep our counter

@@ -80,7 +80,8 @@ def _become(name: str, target: Tensor, view: Tensor) -> None:
         reshaped = alias(view)  # other aliases keep the old shape, and so the old tangent
         state.duals.share(view, reshaped)
         target._tangent = reshaped._tangent
-    target._array, target._accumulator = view._array, None
+    target._array = view._array
+    target._accumulator = target._leaf_edge = None
     if target._view is not None and view._view is not None and view._view.base is not target:
         target._view.step = view._view.step
     if recording:
