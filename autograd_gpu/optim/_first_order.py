@@ -150,7 +150,11 @@ def _batches(group: Group) -> list[list[Tensor]]:
     params = [param for param in group["params"] if param._grad is not None]
     if group.get("foreach") is False and not group.get("fused"):
         return [[param] for param in params]
-    alike: dict[tuple[Device, DType], list[Tensor]] = {}
+    alike: dict[tuple[Device, DType, int], list[Tensor]] = {}
+    # Parameters that are one in memory take turns, since their updates would race in one kernel.
+    turns: dict[tuple[int, int], int] = {}
     for param in params:
-        alike.setdefault((param._device, param._dtype), []).append(param)
+        start = id(param._storage.buffer), param._offset
+        turn = turns[start] = turns.get(start, 0) + 1
+        alike.setdefault((param._device, param._dtype, turn), []).append(param)
     return list(alike.values())

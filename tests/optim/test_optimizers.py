@@ -274,3 +274,15 @@ def test_the_line_search_backs_away_from_an_overflow():
 
     optimizer.step(closure)
     same(x, [0], atol=1e-2)
+
+
+def test_a_parameter_that_is_listed_twice_takes_two_steps(device):
+    twice, once = with_grad(3, device=device), with_grad(3, device=device)
+    with pytest.warns(UserWarning, match="duplicate parameters"):
+        doubled = make("AdamW", [twice, twice])
+    doubled.step()
+    single = make("AdamW", [once])
+    single.step()
+    single.step()
+    assert doubled.state[twice]["step"].item() == 2
+    same(twice, once)
