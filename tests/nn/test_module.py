@@ -131,6 +131,14 @@ def test_zero_grad():
     assert model.scale.grad is None
 
 
+def test_zero_grad_keeps_gradients_in_their_flat_buffer():
+    layer, flat = nn.Linear(2, 1), torch.ones(3)
+    layer.weight.grad, layer.bias.grad = flat[None, :2], flat[2:]
+    layer.zero_grad(set_to_none=False)
+    layer(torch.full((2,), 3.0)).sum().backward()
+    same(flat, [3, 3, 1])
+
+
 @pytest.mark.parametrize(
     "duplicate", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))]
 )

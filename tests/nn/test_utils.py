@@ -84,6 +84,7 @@ def test_packing(device):
     padded, lengths = rnn.pad_packed_sequence(packed, True, -1, 4)
     same(padded, [[1, -1, -1, -1], [2, 3, 4, -1], [5, 6, -1, -1]])
     same(lengths, [1, 3, 2])
+    assert padded.is_contiguous()
 
 
 @pytest.mark.parametrize(

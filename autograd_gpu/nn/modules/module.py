@@ -78,8 +78,8 @@ class Module(Calling, StateDict):
         for parameter in self.parameters():
             if set_to_none:
                 parameter.grad = None
-            elif parameter.grad is not None:
-                parameter.grad.detach_().zero_()
+            elif (grad := parameter.grad) is not None:  # a view of a flat buffer cannot detach_
+                (grad.requires_grad_(False) if grad.is_leaf else grad.detach_()).zero_()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         for child in self.children() if recurse else ():

@@ -150,7 +150,9 @@ def pad_packed_sequence(
         (total_length or len(sizes), len(lengths), *data.shape[1:]), padding_value
     )
     padded[_indices(steps, data), columns] = data
-    return padded.transpose(0, 1) if batch_first else padded, lengths
+    padded = padded.transpose(0, 1) if batch_first else padded
+    # Programs call `view` on the result, so it is contiguous where PyTorch's is.
+    return padded if sequence.sorted_indices is None else padded.contiguous(), lengths
 
 
 def pad_sequence(
