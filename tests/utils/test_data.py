@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -166,3 +167,8 @@ def test_options_that_conflict(options, phrase):
 def test_options_that_are_fixed():
     with raises("should not be set after DataLoader is initialized", ValueError):
         data.DataLoader(range(3)).batch_size = 2
+
+
+def test_a_loader_can_be_pickled():
+    twin = pickle.loads(pickle.dumps(data.DataLoader(range(2))))
+    assert [batch.tolist() for batch in twin] == [[0], [1]]

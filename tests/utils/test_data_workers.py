@@ -130,6 +130,20 @@ def test_persistent_workers_drop_an_abandoned_pass():
     assert batches[0] == first
 
 
+def test_passes_that_overlap_each_get_every_batch():
+    loader = loader_of(int, 3, num_workers=1, persistent_workers=True)
+    assert list(zip(loader, loader, strict=True)) == [(0, 0), (1, 1), (2, 2)]
+
+
+def test_a_finished_pass_hands_over_its_workers_and_takes_no_more():
+    loader = loader_of(lambda _: os.getpid(), 2, num_workers=1, persistent_workers=True)
+    first = iter(loader)
+    workers = list(first)
+    second = iter(loader)
+    assert list(first) == []
+    assert list(second) == workers
+
+
 def test_an_error_reaches_the_caller_in_its_turn():
     batches = iter(loader_of(lambda index: 6 // (index - 1), 3))
     assert next(batches) == -6

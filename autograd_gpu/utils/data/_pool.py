@@ -85,6 +85,7 @@ class Pool:
         self._inbox: _Inbox = queue.SimpleQueue()
         self._asked: collections.deque[_Worker] = collections.deque()  # one for each open request
         self._pass, self._failure = 0, ""
+        self.readers = weakref.WeakSet[object]()  # whoever may still take from the current pass
         self.close = weakref.finalize(self, _stop, self._workers, os.getpid())
         for index in range(count):
             self._workers.append(

@@ -139,35 +139,46 @@ class DataLoader(Generic[_Sample]):
         )
         if not self.num_workers:
             return _Pass(self, lambda: fetcher.fetch(next(requests)))
-        pool = self._pool
+        # Workers serve one pass at a time, so a pass that overlaps another gets its own.
+        persists = self.persistent_workers and not (self._pool and self._pool.readers)
+        pool = self._pool if persists else None
         if pool is None or not pool.close.alive:
             context = self.multiprocessing_context or multiprocessing
             pool = Pool(context, self.num_workers, fetcher, seed, self.worker_init_fn)
-            self._pool = pool if self.persistent_workers else None
         pool.begin(requests, self.prefetch_factor or 2)
-
-        def take() -> Any:
-            try:
-                return pool.take(self.in_order, self.timeout)
-            except StopIteration:
-                if not self.persistent_workers:
-                    pool.close()
-                raise
-
-        return _Pass(self, take)
+        finish = pool.readers.clear if persists else pool.close
+        current = _Pass(self, lambda: pool.take(self.in_order, self.timeout), finish)
+        pool.readers.add(current)
+        if persists:
+            self._pool = pool
+        return current
 
 
 class _Pass(Iterator[Any]):
     """One pass over a loader. Unlike a generator, it can go on after a batch has failed."""
 
-    def __init__(self, loader: DataLoader[Any], take: Callable[[], Any]) -> None:
-        self._loader, self._take = loader, take
+    def __init__(
+        self,
+        loader: DataLoader[Any],
+        take: Callable[[], Any],
+        finish: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._loader, self._take, self._finish = loader, take, finish
+        self._finished = False
         self._pins = loader.pin_memory and runtime.device_count() > 0
         if loader.pin_memory and not self._pins:
             warnings.warn("pin_memory is set, but no accelerator is found to use it.", stacklevel=3)
 
     def __next__(self) -> Any:
-        return pinned(self._take()) if self._pins else self._take()
+        if self._finished:  # its workers may be serving another pass by now
+            raise StopIteration
+        try:
+            batch = self._take()
+        except StopIteration:
+            self._finished = True
+            self._finish()
+            raise
+        return pinned(batch) if self._pins else batch
 
     def __len__(self) -> int:
         return len(self._loader)
