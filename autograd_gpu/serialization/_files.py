@@ -121,7 +121,8 @@ def writing(target: Any) -> Iterator[Any]:
     if not isinstance(target, str | os.PathLike):
         _check_file_object("save", target, "write")
         yield target
-    elif os.path.exists(target) and not os.path.isfile(target):  # a device or pipe must stay one
+    elif not os.path.basename(target) or (os.path.exists(target) and not os.path.isfile(target)):
+        # A device or pipe must stay one, and `open` refuses the name of a folder.
         with open(target, "wb") as file:
             yield file
     else:
@@ -148,9 +149,11 @@ def _replacing(path: str) -> Iterator[Any]:
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)
-    except BaseException:
+    except BaseException as error:
         with contextlib.suppress(OSError):
             os.remove(draft)
+        if isinstance(error, OSError) and error.errno:
+            error.filename = path  # a failed write names no file, and the rest name the draft
         raise
     with contextlib.suppress(OSError):  # nor can every one sync a folder
         descriptor = os.open(folder, os.O_RDONLY)

@@ -69,6 +69,11 @@ def _parameter(
     return None if data is None else as_leaf(data, requires_grad, parameter=True)
 
 
+def _without_attributes(rebuild: Any, kind: object, arguments: Any, attributes: object) -> Any:
+    """A tensor that had Python attributes, as every ``nn.Buffer`` does."""
+    return rebuild(*tuple.__iter__(arguments))
+
+
 def _ordered_dict(pairs: Any = ()) -> dict[Any, Any]:
     keys = as_keys(key for key, _ in list.__iter__(pairs or []))
     return collections.OrderedDict(zip(keys, [value for _, value in pairs], strict=True))
@@ -79,6 +84,8 @@ _ALLOWED: dict[str, Any] = {
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
+    "torch._tensor._rebuild_from_type_v2": _without_attributes,
+    "torch.Tensor": None,  # only ever the `kind` that the above is given
     "torch.Size": lambda sizes: Size(counts(sizes)),
     "torch.device": lambda kind, index=None: Device(
         str.__str__(kind), None if index is None else int(index)
@@ -91,12 +98,21 @@ _ALLOWED: dict[str, Any] = {
     "builtins.frozenset": lambda items: frozenset(as_keys(list.copy(items))),
     "builtins.complex": lambda real, imag: complex(real, imag),
     "builtins.bytes": lambda: b"",
+    "builtins.bytearray": lambda data=b"": bytearray(bytes.__bytes__(data)),
     "_codecs.encode": lambda text, encoding: str.encode(text, "latin1"),
+}
+_UNSUPPORTED = {
+    "_rebuild_tensor_v3": "an 8-bit float or a wide unsigned type",
+    "_rebuild_sparse_tensor": "a sparse layout",
+    "_rebuild_qtensor": "a quantized type",
+    "_rebuild_meta_tensor_no_storage": "the meta device",
 }
 
 
 def _find(module: str, name: str) -> Any:
     module = {"__builtin__": "builtins", "torch.cuda": "torch"}.get(module, module)
+    if module == "torch._utils" and name in _UNSUPPORTED:
+        raise Unreadable(f"it has a tensor with {_UNSUPPORTED[name]}, which is not supported")
     if f"{module}.{name}" not in _ALLOWED:
         raise Forbidden(f"Unsupported global: {module}.{name}")
     return _ALLOWED[f"{module}.{name}"]

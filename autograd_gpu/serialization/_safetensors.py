@@ -91,6 +91,8 @@ def _entry(name: str, fields: dict[str, Any]) -> Entry:
 def _header(source: Source) -> bytes:
     opening = source.peek(64)
     length = int.from_bytes(opening[:8], "little")
+    if not opening and source.file.tell():
+        raise Unreadable("its position is at its end. Call seek(0) to read from the start.")
     if len(opening) < 10:
         raise Unreadable("it is truncated" if opening else "it is empty")
     if not opening[8:].lstrip().startswith(b"{"):

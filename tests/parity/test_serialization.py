@@ -44,3 +44,18 @@ def test_a_run_moves_from_pytorch_and_its_weights_go_back(tmp_path):
     returned = safetensors.torch.load_file(tmp_path / "model.safetensors")
     for name, expected in theirs[0].state_dict().items():
         same(returned[name], expected)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_buffers_and_bytearrays(zipped, tmp_path):
+    state = [reference.nn.Buffer(reference.arange(3.0))], bytearray(b"\xff"), bytearray()
+    reference.save(state, tmp_path / "state.pt", _use_new_zipfile_serialization=zipped)
+    (buffer,), *rest = ours.load(tmp_path / "state.pt")
+    same(buffer, [0, 1, 2])
+    assert rest == [b"\xff", b""]
+
+
+def test_a_kind_of_tensor_that_we_lack_is_named(tmp_path):
+    reference.save(reference.ones(2).to(reference.float8_e4m3fn), tmp_path / "state.pt")
+    with pytest.raises(RuntimeError, match="a tensor with an 8-bit float"):
+        ours.load(tmp_path / "state.pt")

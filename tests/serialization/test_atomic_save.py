@@ -21,7 +21,7 @@ def test_a_full_disk(old):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
     try:
-        with raises("File too large", OSError):
+        with raises(f"File too large: '{old}'", OSError):
             torch.save(torch.zeros(2**20), old)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -63,3 +63,9 @@ def test_missing_places(tmp_path):
         torch.save(1, tmp_path / "absent" / "state.pt")
     with raises("state.pt", FileNotFoundError):
         torch.load(tmp_path / "state.pt")
+
+
+def test_the_name_of_a_folder_makes_no_file(tmp_path):
+    with raises("Is a directory", IsADirectoryError):
+        torch.save("new", f"{tmp_path}/runs/")
+    assert not list(tmp_path.iterdir())

@@ -156,3 +156,10 @@ def test_a_file_that_is_cut_short(name):
     for length in [*range(16, len(data), len(data) // 25), len(data) - 1]:
         with pytest.raises(RuntimeError, match=r"truncated|damaged"):
             load(data[:length])
+
+
+def test_a_buffer_that_was_not_rewound():
+    file = io.BytesIO()
+    torch.save(1, file)
+    with raises("Call seek(0)"):
+        torch.load(file)
