@@ -22,6 +22,7 @@ from .._core import dtypes
 from .._core.devices import Device
 from .._core.size import Size
 from .._core.tensor import Tensor
+from .._ops.tensors.gpu_arrays import is_cupy_array
 from . import _tensors
 from ._files import Unreadable, counts, parsing
 from ._placement import Place
@@ -95,6 +96,14 @@ def _name(path: tuple[Any, ...]) -> str:
     return ".".join(steps).encode(errors="replace").decode() or "value"
 
 
+def _advice(value: Any) -> str:
+    if hasattr(value, "state_dict"):
+        return "Save its state_dict() instead."
+    if is_cupy_array(value):
+        return "It is a CuPy array: make it a tensor with as_tensor()."
+    return "Convert it to tensors, numbers, strings, lists and dicts."
+
+
 class _Encoder:
     def __init__(self) -> None:
         self.blobs: dict[str, Blob] = {}
@@ -140,12 +149,9 @@ class _Encoder:
             return self._numpy(value, path)
         if described := _as_text(value):
             return {"type": described[0], "text": described[1]}
-        hint = (
-            "Save its state_dict() instead."
-            if hasattr(value, "state_dict")
-            else "Convert it to tensors, numbers, strings, lists and dicts."
+        raise TypeError(
+            f"save: cannot store {_name(path)}, of type {kind.__qualname__}. {_advice(value)}"
         )
-        raise TypeError(f"save: cannot store {_name(path)}, of type {kind.__qualname__}. {hint}")
 
     def _number(self, tensor: Tensor, path: tuple[Any, ...]) -> int:
         if tensor not in self._numbers:

@@ -233,3 +233,10 @@ class TestDLPack:
             torch.ones(2).__dlpack__(stream=5)
         with raises("DLPack device", BufferError):
             x.detach().__dlpack__(dl_device=(10, 0))
+
+
+@pytest.mark.cuda
+def test_saving_a_cupy_array_says_what_to_do(tmp_path):
+    array = torch.ones(2, device="cuda").cupy()
+    with raises("It is a CuPy array: make it a tensor", TypeError):
+        torch.save({"field": array}, tmp_path / "state.pt")
