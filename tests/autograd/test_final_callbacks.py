@@ -76,3 +76,14 @@ def test_error_in_a_callback_reaches_the_caller():
     with raises("callback failed", ValueError):
         tap(x, lambda: queue(callback)).backward()
     assert x.grad.item() == 1
+
+
+def test_a_callback_may_call_backward_whose_own_callbacks_come_first():
+    x, log = leaf(1.0), []
+
+    def callback():
+        queue(lambda: log.append("outer"))
+        inner_backward(lambda: queue(lambda: log.append("inner")))
+
+    tap(x, lambda: queue(callback)).backward()
+    assert log == ["inner", "outer"]

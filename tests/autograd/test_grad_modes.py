@@ -95,3 +95,26 @@ def test_normal_tensor_stays_normal_and_guarded_inside_inference_mode():
         loss.backward()
     with raises("inference mode"):
         view.mul_(2)
+
+
+def test_a_decorated_generator_takes_values_and_errors_and_is_closed_in_its_mode():
+    seen = []
+
+    @torch.inference_mode()
+    def echo():
+        try:
+            while True:
+                try:
+                    seen.append(((yield), state()))
+                except KeyError:
+                    seen.append(("error", state()))
+        finally:
+            seen.append(("closed", state()))
+
+    generator = echo()
+    next(generator)
+    generator.send("sent")
+    generator.throw(KeyError())
+    generator.close()
+    assert seen == [(event, INSIDE["inference_mode"]) for event in ("sent", "error", "closed")]
+    assert state() == (True, False)

@@ -88,3 +88,14 @@ def test_concurrent_backward_passes_lose_no_contribution():
 
     in_threads(*[work] * 4)
     same(w.grad, [500] * 2000)
+
+
+@pytest.mark.parametrize(
+    ("setter", "name"),
+    [(autograd.set_multithreading_enabled, "multithreading"), (torch.set_grad_enabled, "grad")],
+)
+def test_a_setter_as_a_decorator_acts_only_during_the_call(setter, name):
+    inside = setter(False)(switches)
+    assert switches() == DEFAULTS
+    assert inside() == {**DEFAULTS, name: False}
+    assert switches() == DEFAULTS
