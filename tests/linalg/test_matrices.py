@@ -230,3 +230,11 @@ def test_a_missing_cusolver_is_explained(monkeypatch):
     monkeypatch.setattr("cupy.linalg.eigh", missing)
     with pytest.raises(RuntimeError, match=r"cuSOLVER did not load .*`pip install"):
         linalg.eigh(torch.eye(2, device="cuda"))
+
+
+@pytest.mark.parametrize("function", [torch.linalg.svd, torch.linalg.svdvals])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_svd_refuses_non_finite_input_without_relying_on_the_solver(device, function, bad):
+    matrices = torch.tensor([[[1.0, 0], [0, 1]], [[1, bad], [0, 1]]], device=device)
+    with raises("it holds an infinity or NaN", torch.linalg.LinAlgError):
+        function(matrices)

@@ -2,11 +2,26 @@
 
 from typing import Any
 
-from ..types import Array
-from .pointwise import contiguous
+import numpy as np
+
+from ..._codegen.formula import Formula
+from ..types import BOOL, INT64, Array
+from .pointwise import contiguous, evaluate
+from .reductions import reduce
 from .runtime import LazyModule, cupy, install_advice
+from .transfer import download
 
 cupyx: Any = LazyModule("cupyx")
+
+_NOT_FINITE = Formula("not_finite", lambda input: np.logical_not(np.isfinite(input)))
+
+
+def _finite(matrices: Array) -> Array:
+    """cuSOLVER does not promise to report such input. Its status is waited for in any case."""
+    flags = evaluate(_NOT_FINITE, [matrices], matrices.dtype, BOOL, matrices.shape, None)
+    if download(reduce("Sum", flags, tuple(range(flags.ndim)), False, INT64)):
+        raise np.linalg.LinAlgError("it holds an infinity or NaN")
+    return matrices
 
 
 def _decompose(name: str, matrices: Array, *options: Any) -> Any:
@@ -28,11 +43,11 @@ def eigvalsh(matrices: Array, triangle: str) -> Array:
 
 
 def svd(matrices: Array, full_matrices: bool) -> Any:
-    return _decompose("svd", matrices, full_matrices)
+    return _decompose("svd", _finite(matrices), full_matrices)
 
 
 def svdvals(matrices: Array) -> Array:
-    return _decompose("svd", matrices, False, False)
+    return _decompose("svd", _finite(matrices), False, False)
 
 
 def qr(matrices: Array, mode: str) -> Any:
