@@ -51,7 +51,7 @@ def compile_for(architecture, source, expressions):
         nvrtc.nvrtcAddNameExpression(program, expression.encode())
     options = [f"-arch={architecture}".encode(), b"-std=c++17", b"-default-device"]  # as CuPy's
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     _, size = nvrtc.nvrtcGetCUBINSize(program)
     nvrtc.nvrtcDestroyProgram(program)
