@@ -13,6 +13,7 @@ from .._core.modes import enable_grad
 from .._core.tensor import Tensor
 from . import forward_ad
 from ._backward import grad
+from ._jacobians import jacobian_block
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 
@@ -121,11 +122,6 @@ def _unit_vectors(like: Tensor) -> list[Tensor]:
     return [row.view(like.shape) for row in vectors]
 
 
-def _block(pieces: _Tensors, dim: int, output: Tensor, input: Tensor) -> Tensor:
-    shape = output.shape + input.shape
-    return Tensor._stack(pieces, dim).reshape(shape) if pieces else input.new_zeros(shape)
-
-
 def _by_rows(
     outputs: _Tensors, variables: _Tensors, create_graph: bool, strict: bool
 ) -> list[list[Tensor]]:
@@ -136,7 +132,10 @@ def _by_rows(
             for each in _elements(output)
         ]
         blocks.append(
-            [_block([row[j] for row in rows], 0, output, x) for j, x in enumerate(variables)]
+            [
+                jacobian_block([row[j] for row in rows], 0, output, x)
+                for j, x in enumerate(variables)
+            ]
         )
     return blocks
 
@@ -164,7 +163,7 @@ def _by_columns(func: _Function, outputs: _Tensors, variables: _Tensors) -> list
     ]
     return [
         [
-            _block([each[i] for each in own], -1, output, x)
+            jacobian_block([each[i] for each in own], -1, output, x)
             for own, x in zip(columns, variables, strict=True)
         ]
         for i, output in enumerate(outputs)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._core.tensor import Tensor
-from .._ops.shapes.joining import stack
+from ..autograd._jacobians import jacobian_block
 from . import _trees
 from ._linearization import Linearization, released
 from ._products import Argnums, jvp, restricted
@@ -32,11 +32,6 @@ def _basis(tensors: Sequence[Tensor], index: int) -> Iterator[list[Tensor]]:
         unit = tensor.new_zeros(tensor.numel())
         unit[element] = 1
         yield [*zeros[:index], unit.view(tensor.shape), *zeros[index + 1 :]]
-
-
-def _block(slices: list[Tensor], dim: int, output: Tensor, input: Tensor) -> Tensor:
-    shape = (*output.shape, *input.shape)
-    return stack(slices, dim).reshape(shape) if slices else input.new_zeros(shape)
 
 
 def _assembled(result: Any, primal: Any, blocks: Sequence[Sequence[Tensor]]) -> Any:
@@ -65,7 +60,7 @@ def jacrev(
             rows = [point.pull(unit) for unit in _basis(point.outputs, index)]
             blocks.append(
                 [
-                    _block([row[position] for row in rows], 0, output, input)
+                    jacobian_block([row[position] for row in rows], 0, output, input)
                     for position, input in enumerate(point.inputs)
                 ]
             )
@@ -97,7 +92,7 @@ def jacfwd(
             columns = [_trees.leaves(push(unit)[1]) for unit in _basis(inputs, index)]
             for position, output in enumerate(outputs):
                 slices = [column[position] for column in columns]
-                blocks[position].append(_block(slices, -1, output, input))
+                blocks[position].append(jacobian_block(slices, -1, output, input))
         whole = _assembled(result, primal, blocks)
         return (whole, *aux) if has_aux else whole
 

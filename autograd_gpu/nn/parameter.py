@@ -7,6 +7,7 @@ from typing import Any, Self, SupportsIndex, cast
 
 from .._core.tensor import Tensor, alias
 from .._ops.tensors.creation import empty
+from .._ops.tensors.pickling import user_attributes
 
 __all__ = ["Buffer", "Parameter"]
 
@@ -15,10 +16,6 @@ def _sharing(cls: type[Tensor], data: Tensor | None) -> Any:
     if not isinstance(data, Tensor | None):
         raise TypeError(f"{cls.__name__}: data must be a Tensor, not {type(data).__name__}")
     return alias(empty(0) if data is None else data, cls)
-
-
-def _user_attributes(tensor: Tensor) -> dict[str, Any]:
-    return {name: value for name, value in vars(tensor).items() if not hasattr(Tensor, name)}
 
 
 def _rebuild(cls: type[Parameter], data: Tensor, requires_grad: bool) -> Parameter:
@@ -43,12 +40,12 @@ class Parameter(Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         twin = memo[id(self)] = _rebuild(type(self), self.detach().clone(), self.requires_grad)
-        vars(twin).update(copy.deepcopy(_user_attributes(self), memo))
+        vars(twin).update(copy.deepcopy(user_attributes(self), memo))
         return twin
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         arguments = type(self), self.detach(), self.requires_grad
-        return _rebuild, arguments, _user_attributes(self) or None
+        return _rebuild, arguments, user_attributes(self) or None
 
 
 class Buffer(Tensor):

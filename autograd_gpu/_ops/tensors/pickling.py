@@ -36,16 +36,16 @@ def _reduce(self: Any) -> tuple[Any, ...]:
     layout_of_copy = shape, layout.dense_strides(shape, strides)
     elements = read(self).tobytes(), self.dtype, *layout_of_copy
     arguments = type(self), *elements, str(self.device), self.requires_grad
-    return _rebuild, arguments, _user_attributes(self) or None
+    return _rebuild, arguments, user_attributes(self) or None
 
 
-def _user_attributes(tensor: Tensor) -> dict[str, Any]:
+def user_attributes(tensor: Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(tensor).items() if name not in vars(Tensor)}
 
 
 def _shallow_copy(self: Any) -> Tensor:
     result = leaf(alias(self, type(self)), self.requires_grad)
-    vars(result).update(_user_attributes(self))
+    vars(result).update(user_attributes(self))
     return result
 
 
@@ -65,7 +65,7 @@ def _deep_copy(self: Any, memo: dict[Any, Any]) -> Tensor:
     result = memo[id(self)] = leaf(alias(values, type(self)), self.requires_grad)
     if self._grad is not None:
         result._grad = copy.deepcopy(self._grad, memo)
-    vars(result).update(copy.deepcopy(_user_attributes(self), memo))
+    vars(result).update(copy.deepcopy(user_attributes(self), memo))
     return result
 
 
