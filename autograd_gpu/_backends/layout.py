@@ -1,6 +1,7 @@
 """Shapes and strides. Both backends use these rules, so their results are laid out alike."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -61,6 +62,25 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
     return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
 
 
+@functools.lru_cache(maxsize=1024)
+def repeated_dims(shape: Shape, target: Shape) -> Shape:
+    """The dimensions of ``target`` along which broadcasting adds or repeats those of ``shape``."""
+    extra = len(target) - len(shape)
+    return tuple([d for d, size in enumerate(target) if d < extra or shape[d - extra] != size])
+
+
+def along(dim: int, index: int | slice) -> tuple[int | slice, ...]:
+    """The subscript that applies ``index`` to dimension ``dim``."""
+    return (slice(None),) * dim + (index,)
+
+
+@functools.lru_cache(maxsize=256)
+def consecutive(sizes: Shape) -> tuple[slice, ...]:
+    """Slices of these sizes, each starting where the last one ends."""
+    bounds = itertools.accumulate(sizes, initial=0)
+    return tuple([slice(*each) for each in itertools.pairwise(bounds)])
+
+
 def span(shape: Shape, strides: Shape) -> int:
     """The number of storage elements from the first element to the last."""
     if 0 in shape:
@@ -88,6 +108,12 @@ def may_overlap(shape: Shape, strides: Shape) -> bool:
 def is_dense(shape: Shape, strides: Shape) -> bool:
     """Whether the layout is a permutation of a contiguous one."""
     return span(shape, strides) == math.prod(shape) and not may_overlap(shape, strides)
+
+
+@functools.lru_cache(maxsize=1024)
+def is_row_major(strides: Shape) -> bool:
+    """Whether the dimensions lie in memory in their own order, perhaps with gaps or repeats."""
+    return all(a >= b for a, b in itertools.pairwise(filter(None, strides)))
 
 
 def dense_strides(shape: Shape, strides: Shape) -> Shape:

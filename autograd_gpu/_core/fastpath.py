@@ -1,4 +1,4 @@
-"""The shortcut for the commonest call: a pointwise op on contiguous float tensors on the CPU.
+"""The shortcut for the commonest call: a pointwise op on row-major float tensors on the CPU.
 
 With small tensors Python is the whole cost, and each object made or function called is a few
 percent of it. So this file is written for speed: each arity gets a closure that skips promotion
@@ -16,6 +16,7 @@ import numpy as np
 
 from .._backends.cpu.arrays import silent
 from .._backends.cpu.pointwise import PIECE, is_long
+from .._backends.layout import is_row_major
 from .._backends.types import Array, Shape
 from .devices import CPU
 from .dtypes import DType, float32, float64
@@ -69,6 +70,7 @@ class ShortcutNode(RuleNode):
     dtype: DType
     index = 0
     device = CPU
+    _runs_on_arrays = True
     __init__ = object.__init__  # the shortcut fills the slots
 
     @property
@@ -113,7 +115,6 @@ class ShortcutNode(RuleNode):
 
 
 class FastPointwise(Pointwise):
-    call: Callable[..., Tensor]  # the op, with the shortcut in front where there is one
     shortcut_type: type[ShortcutNode]
     slopes: tuple[Slope, Slope]
 
@@ -195,7 +196,7 @@ def _unary(op: FastPointwise) -> Callable[..., Tensor]:
         if not (
             input._device is CPU
             and (dtype is float32 or dtype is float64)
-            and array.flags.c_contiguous
+            and (array.flags.c_contiguous or is_row_major(array.strides))
         ):
             return op(input)
         if has_limit and array.size > PIECE:
@@ -239,13 +240,20 @@ def _binary(op: FastPointwise, general: Callable[..., Tensor]) -> Callable[..., 
         if not ((first_is_tensor or second_is_tensor) and tensor._device is CPU):
             return general(input, other)
         array, dtype = tensor._array, tensor._dtype
-        if not ((dtype is float32 or dtype is float64) and array.flags.c_contiguous):
+        if not (
+            (dtype is float32 or dtype is float64)
+            and (array.flags.c_contiguous or is_row_major(array.strides))
+        ):
             return general(input, other)
         if has_limit and array.size > PIECE:
             return general(input, other)
         if first_is_tensor and second_is_tensor:
             beside = other._array
-            if not (other._device is CPU and other._dtype is dtype and beside.flags.c_contiguous):
+            if not (
+                other._device is CPU
+                and other._dtype is dtype
+                and (beside.flags.c_contiguous or is_row_major(beside.strides))
+            ):
                 return general(input, other)
         elif (type(partner) is float or type(partner) is int) and -1e18 < partner < 1e18:
             beside = _as_array(partner, dtype._numpy)

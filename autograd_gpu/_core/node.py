@@ -29,6 +29,9 @@ class Node:
     """One step of backward: it turns gradients of an op's outputs into gradients of its inputs."""
 
     _arity = 1  # the number of outputs
+    _takes_all_grads = False  # whether its rules get a list, with a gradient or None per output
+    _runs_on_arrays = False  # whether ``autograd._arrays`` can run it
+    _takes_products = False  # whether it may there be given a ThinProduct
     _streams: dict[int, streams.CupyStream] | None = None  # the forward's, by device
     _hooks: NodeHooks | None = None
     _metadata: dict[Any, Any] | None = None

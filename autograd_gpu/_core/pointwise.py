@@ -68,6 +68,7 @@ class Pointwise(Primitive[Tensor]):
         self.derivatives: dict[int, Derivative] = {}
         self._inplace = InplacePrimitive(f"{self.name}_", self._write, self.parameters, like=self)
         self._outcomes: dict[tuple[Any, ...], _Outcome] = {}
+        self.call: Callable[..., Tensor] = self  # or the same with a shortcut in front
         self.instances.append(self)
 
     def add_derivative(self, input: str, function: Callable[..., Value]) -> None:
@@ -256,7 +257,7 @@ def interpret(formula: Formula, first: Tensor, *others: Operand) -> Tensor:
         # Numbers and booleans alone would be computed in the default dtype.
         if slots and not any(getattr(operands[slot], "_dtype", None) is dtype for slot in slots):
             operands[slots[0]] = numeric(operands[slots[0]])
-        values[step.target] = op_for(step.function)(*operands)
+        values[step.target] = op_for(step.function).call(*operands)
     result = formula.program.result
     value = numeric(values[result] if isinstance(result, str) else result)
     return value if value.shape == first.shape else value + first.new_zeros(first.shape)

@@ -88,6 +88,21 @@ class Primitive(Generic[Result]):
         names = (inputs,) if isinstance(inputs, str) else inputs
         self._expose(self.rules.add(backward, names, True, backward.parameters[1:]).names)
 
+    def gradient_on_arrays(self, *, takes_products: bool = False) -> Callable[[_Rule], _Rule]:
+        """Declare a shortcut for first derivatives: all rules as one function on NumPy arrays.
+
+        It gets float32 or float64, None for a value that was not saved, and as ``needs`` an edge
+        or None per input. It returns an array, or a list with an entry for each differentiable
+        input. Each is new, or a view of the gradient if there is only one.
+        """
+
+        def register(function: _Rule) -> _Rule:
+            self.rules.add_on_arrays(function)
+            self.node_type._runs_on_arrays, self.node_type._takes_products = True, takes_products
+            return function
+
+        return register
+
     def _expose(self, names: Sequence[str]) -> None:
         """Show saved values as ``node._saved_<name>``. PyTorch calls the first argument self."""
         for name in names:

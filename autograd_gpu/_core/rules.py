@@ -58,6 +58,7 @@ class RuleSet:
         self._reads: dict[str, Read] = {}
         self._plans: dict[tuple[bool, ...], Plan] = {}
         self.inputs: tuple[int, ...] = ()  # the positions of the differentiable arguments
+        self.on_arrays: Rule | None = None
 
     def add(
         self,
@@ -73,6 +74,12 @@ class RuleSet:
         self.inputs = tuple(sorted({*self.inputs, *rule.inputs}))
         self._plans.clear()
         return rule
+
+    def add_on_arrays(self, function: Callable[..., Any]) -> None:
+        names = tuple(inspect.signature(function).parameters)[1:]
+        if unsaved := set(names) - {"needs", *self._reads}:
+            raise TypeError(f"a gradient on arrays names {unsaved}, which no other rule saves")
+        self.on_arrays = Rule(function, self.inputs, names, True)
 
     def _locate(self, name: str) -> Read:
         owner, _, suffix = name.rpartition("_")
@@ -161,7 +168,6 @@ class RuleNode(Node):
     """The node of a built-in op. Each op has a subclass that bears its name."""
 
     _rules: ClassVar[RuleSet]
-    _takes_all_grads: ClassVar[bool] = False
     _values: dict[str, Any] | None = None
     _holds_tensors = False
     _plan: Plan | None = None  # for all of _edges

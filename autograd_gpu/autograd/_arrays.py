@@ -1,47 +1,78 @@
-"""First-order backward through a run of pointwise CPU nodes, on raw arrays.
+"""First-order backward through a run of CPU nodes, on raw arrays.
 
 It is the other half of ``_core.fastpath``. While nothing is watching, a gradient that goes from
-one such node to the next needs no Tensor, no buffer and no lock.
+one node to the next needs no Tensor, no buffer and no lock. The nodes that can run here are the
+shortcut's pointwise ones, and those of ops that declare a ``gradient_on_arrays``.
 """
 
 from __future__ import annotations
 
 import heapq
+import itertools
 from typing import Any
 
+import numpy as np
+
+from .._backends import layout
+from .._backends.cpu.arrays import spanned_memory
+from .._backends.cpu.reductions import total_to_shape
+from .._backends.cpu.sums import RunningSum, ThinProduct
 from .._backends.types import Array
+from .._core.devices import CPU
+from .._core.dtypes import DType, float32, float64
 from .._core.fastpath import ShortcutNode, adopt
 from .._core.history import AccumulateGrad
-from .._core.node import Edge, Node
+from .._core.node import Edge, Grads, Node
+from .._core.saved import SavedTensor
 from .._core.state import process
-from .._core.tensor import Tensor
+from .._core.tensor import Tensor, assemble
 from ._task import GraphTask, Ready
 
-_Flow = tuple[Edge, Array, int]  # a gradient for an edge: the sum of so many contributions
+# A node, its gradient or a list with one per output, and how many contributions those add up.
+_Flow = tuple[Any, Any, int]
+_tie_breaker = itertools.count().__next__
 
 
 def _is_plain(task: GraphTask, node: Node) -> bool:
-    return isinstance(node, ShortcutNode) and node._hooks is None and task.passes_through(node)
+    return node._runs_on_arrays and node._hooks is None and task.passes_through(node)
 
 
-def can_start(task: GraphTask, node: Node, grad: Tensor) -> bool:
+def can_start(task: GraphTask, node: Node, grads: Grads) -> bool:
+    grad = grads[0]
     return (
-        _is_plain(task, node)
-        and grad._array.flags.c_contiguous
+        grad is not None
+        and grad._device is CPU
         and not (task.state.grad_enabled or task.state.general or process.general)
+        and (grad._dtype is float32 or grad._dtype is float64)
+        and _is_plain(task, node)
     )
 
 
-def run(task: GraphTask, first: Node, grad: Tensor, floor: int) -> list[Ready] | None:
+def run(task: GraphTask, first: Any, grads: list[Any], floor: int) -> list[Ready] | None:
     """Run ``first`` and what follows it, until a node numbered below ``floor`` would be next.
 
     The engine has a node of that number ready, so the order stays that of the general path. A
     node whose saved tensors are not in order is left to that path too; None if it is ``first``.
     """
-    flows, waiting, release = _Flows(task, grad, floor), task.waiting, not task.keep_graph
-    partial, array_type, ready = task.is_partial, grad._array.dtype, flows.ready
-    node: Any = first
-    array, count = grad._array, 1
+    flows = _Flows(task, grads[0]._dtype, floor)
+    arrays = [None if grad is None else grad._array for grad in grads]
+    flow: _Flow | None = first, arrays if first._takes_all_grads else arrays[0], 1
+    ready = flows.ready
+    while flow is not None:
+        stuck = (_run_chain if isinstance(flow[0], ShortcutNode) else _run_rule)(flows, *flow)
+        if stuck is not None:
+            if stuck[0] is first:
+                return None
+            flows.leaving.append(stuck)
+            break
+        flow = heapq.heappop(ready)[2] if ready and -ready[0][0] >= flows.floor else None
+    return flows.hand_back(grads[0])
+
+
+def _run_chain(flows: _Flows, node: Any, array: Array, count: int) -> _Flow | None:
+    """Run a pointwise node, and those that would come straight after it. Return one that cannot."""
+    task, ready, array_type = flows.task, flows.ready, flows.dtype._numpy
+    waiting, reached, release = task.waiting, task.reached, not task.keep_graph
     while True:
         a, b, result = node._a, node._b, node._result
         intact = not node._freed
@@ -52,84 +83,186 @@ def run(task: GraphTask, first: Node, grad: Tensor, floor: int) -> list[Ready] |
         if intact and node._b_version is not None:
             intact, b = b._storage.version == node._b_version, b._array
         if not intact:
-            if node is first:
-                return None
-            flows.leaving.append((node, array, count))
-            break
+            return node, array, count
         values = array, a, b, result
         if release and not (result is None and a is None and b is None):
             node._freed = True
             node._a = node._b = node._result = None
         edge = node._second
-        if edge is not None and (not partial or task.will_reach(edge.node)):
+        if edge is not None and (reached is None or edge.node in reached):
             formula, pick = node._op.slopes[1]
-            flows.send(node, edge, array if formula is None else formula(*pick(values)))
+            flows.send(edge, formula(*pick(values)) if formula else array, formula is not None)
         edge = node._first
-        if edge is not None and (not partial or task.will_reach(edge.node)):
-            formula, pick = node._op.slopes[0]
-            if formula is not None:
-                array = formula(*pick(values))
-            if (  # straight on along a chain, which is what `send` and the heap would come to
-                type(edge) is ShortcutNode
-                and not ready
-                and waiting[edge] == 1
-                and edge._sequence >= flows.floor
-                and edge.shape == node.shape
-                and array.dtype is array_type
-            ):
-                node, count = edge, 1
-                continue
-            flows.send(node, edge, array)
-        if not ready or -ready[0][0] < flows.floor:
-            break
-        _, node, array, count = heapq.heappop(ready)
-    return flows.hand_back()
+        if edge is None or not (reached is None or edge.node in reached):
+            return None
+        formula, pick = node._op.slopes[0]
+        if formula is not None:
+            array = formula(*pick(values))
+        if not (  # straight on, which is what `send` and the heap would come to
+            type(edge) is ShortcutNode
+            and not ready
+            and waiting[edge] == 1
+            and edge._sequence >= flows.floor
+            and edge.shape == node.shape
+            and array.dtype is array_type
+        ):
+            flows.send(edge, array, formula is not None)
+            return None
+        node, count = edge, 1
+
+
+def _run_rule(flows: _Flows, node: Any, grad: Any, count: int) -> _Flow | None:
+    """Run a node by its ``gradient_on_arrays``, or return it if it cannot be."""
+    rule, saved, task = node._rules.on_arrays, node._values, flows.task
+    if saved is None:
+        return node, grad, count
+    edges = node._edges if task.reached is None else task.wanted(node._edges)
+    arguments = []
+    for name in rule.names:
+        value = edges if name == "needs" else saved.get(name)
+        if isinstance(value, SavedTensor):
+            if type(value) is not SavedTensor or value.tensor._storage.version != value.version:
+                return node, grad, count
+            value = value.tensor._array
+        arguments.append(value)
+    results = rule.function(grad, *arguments)
+    if not task.keep_graph:
+        node._release()
+    for position, edge in enumerate(edges):
+        if edge is not None:
+            result = results[position] if type(results) is list else results
+            flows.send(edge, result, result is not grad and result.base is None)
+    return None
+
+
+class _Inbox:
+    """The gradients that have reached a node that waits for more."""
+
+    __slots__ = ("count", "sums")
+
+    def __init__(self, arity: int) -> None:
+        self.count = 0
+        self.sums = [RunningSum()] if arity == 1 else [RunningSum() for _ in range(arity)]
+
+    def flow_to(self, node: Any) -> _Flow:
+        if node._takes_all_grads or len(self.sums) > 1:
+            return node, [each.value() for each in self.sums], self.count
+        return node, self.sums[0].value(), self.count
 
 
 class _Flows:
-    """The gradients that are on their way, as arrays."""
+    """The gradients that are on their way, as arrays of one dtype."""
 
-    def __init__(self, task: GraphTask, start: Tensor, floor: int) -> None:
-        self._task, self._start, self._array_type = task, start, start._array.dtype
-        self.floor = floor
-        self._incomplete: dict[Node, list[Any]] = {}
-        self.ready: list[tuple[int, Any, Array, int]] = []  # a heap, by sequence number
+    def __init__(self, task: GraphTask, dtype: DType, floor: int) -> None:
+        self.task, self.dtype, self.floor = task, dtype, floor
+        self.ready: list[tuple[int, int, _Flow]] = []  # a heap, by sequence number
         self.leaving: list[_Flow] = []  # for the general path
+        self._inboxes: dict[Node, _Inbox] = {}
+        self._misfits: list[tuple[Edge, Array]] = []  # to be converted, or refused, there
 
-    def send(self, source: ShortcutNode, edge: Any, array: Array) -> None:
-        if source.shape != edge.shape or array.dtype is not self._array_type or edge.index:
-            self.leaving.append((edge, array, 1))
+    def send(self, edge: Any, array: Any, is_new: bool) -> None:
+        """Send a gradient along ``edge``. If it ``is_new``, nothing else shares its memory."""
+        dtype, task = self.dtype, self.task
+        if not (
+            array.shape == edge.shape
+            and array.dtype is dtype._numpy
+            and edge.dtype is dtype
+            and edge.device is CPU
+        ):
+            self._send_misfit(edge, _computed(array))
             return
-        task, count, is_unnamed = self._task, 1, type(edge) is ShortcutNode
+        is_unnamed = type(edge) is ShortcutNode
         target = edge if is_unnamed else edge.node
-        if (expected := task.waiting[target]) > 1:
-            flow = self._incomplete.get(target)
-            if flow is None:
-                self._incomplete[target] = [edge, array, 1]
+        expected = task.waiting[target]
+        if expected > 1 or target._takes_all_grads or target._arity > 1:
+            inbox = self._inboxes.get(target)
+            if inbox is None:
+                inbox = self._inboxes[target] = _Inbox(target._arity)
+            inbox.sums[edge.index].add(array, is_new)
+            inbox.count += 1
+            if inbox.count < expected:
                 return
-            flow[1] = array = flow[1] + array
-            flow[2] = count = flow[2] + 1
-            if count < expected:
-                return
-            del self._incomplete[target]
+            flow = self._inboxes.pop(target).flow_to(target)
+        elif type(array) is ThinProduct and not target._takes_products:
+            flow = target, array.computed(), 1
+        else:
+            flow = target, array, 1
         if is_unnamed or (target not in task.buffers and _is_plain(task, target)):
-            heapq.heappush(self.ready, (-target._sequence, target, array, count))
+            heapq.heappush(self.ready, (-target._sequence, _tie_breaker(), flow))
             return
-        self.leaving.append((edge, array, count))
-        if not isinstance(target, AccumulateGrad):
+        self.leaving.append(flow)
+        if not _can_wait(target):
             self.floor = max(self.floor, target._sequence)
 
-    def hand_back(self) -> list[Ready]:
-        """Give all that is left to the engine, as tensors."""
-        flows = [*self.leaving, *(each[1:] for each in self.ready), *self._incomplete.values()]
-        tensors, seen = {id(self._start._array): self._start}, set()
-        for _, array, _ in flows:
-            if id(array) not in tensors:
-                tensors[id(array)] = adopt(array, self._start._dtype, False)
-            elif id(array) in seen:  # see Note [Owning a gradient]
-                tensors[id(array)]._storage.escaped = True
-            seen.add(id(array))
-        ready = []
-        for edge, array, count in flows:
-            ready += self._task.deliver(None, (edge,), (tensors[id(array)],), count)
+    def _send_misfit(self, edge: Edge, array: Array) -> None:
+        is_alike = array.dtype is self.dtype._numpy and edge.dtype is self.dtype
+        if is_alike and edge.device is CPU and layout.broadcasts_to(edge.shape, array.shape):
+            self.send(edge, total_to_shape(array, edge.shape), True)
+        else:
+            self._misfits.append((edge, array))
+            self.floor = max(self.floor, edge.node._sequence)
+
+    def hand_back(self, start: Tensor) -> list[Ready]:
+        """Give all that is left to the engine, as tensors. The run began with ``start``."""
+        flows = self.leaving
+        flows += [each[2] for each in self.ready]
+        flows += [inbox.flow_to(node) for node, inbox in self._inboxes.items()]
+        as_tensor = _Adopter(start).tensor
+        # All must be tensors before the engine gets one, so that it knows which share memory.
+        parcels = [
+            (node, [*map(as_tensor, grads)] if type(grads) is list else [as_tensor(grads)], count)
+            for node, grads, count in flows
+        ]
+        misfits = [(edge, as_tensor(array)) for edge, array in self._misfits]
+        ready: list[Ready] = []
+        for node, grads, count in parcels:
+            named = node.node if type(node) is ShortcutNode else node
+            for index, grad in enumerate(grads):
+                self.task.receive(named, index, grad, count * (index == len(grads) - 1), ready)
+        for edge, grad in misfits:
+            ready += self.task.deliver(None, (edge,), (grad,))
         return ready
+
+
+def _can_wait(node: Node) -> bool:
+    """Whether nobody can tell if ``node`` runs late: it only stores a leaf's first gradient."""
+    if type(node) is not AccumulateGrad or node._hooks is not None:
+        return False
+    return node.variable._grad is None and node.variable._leaf_hooks is None
+
+
+def _computed(array: Any) -> Array:
+    return array.computed() if type(array) is ThinProduct else array
+
+
+def _owner(array: Array) -> Array:
+    return array.base if type(array.base) is np.ndarray else array
+
+
+class _Adopter:
+    """Makes tensors of gradients, and marks the shared ones. See Note [Owning a gradient]."""
+
+    def __init__(self, start: Tensor) -> None:
+        self._start = start
+        self._made: dict[int, Tensor] = {}  # by the array that owns their memory
+
+    def tensor(self, array: Any) -> Tensor | None:
+        if array is None:
+            return None
+        start, dtype = self._start, self._start._dtype
+        array = np.asarray(_computed(array), dtype._numpy)
+        owner = _owner(array)
+        if array is start._array:
+            tensor = start
+        elif owner is _owner(start._array) and array.size:
+            shift = (array.ctypes.data - start._array.ctypes.data) // dtype.itemsize
+            tensor = assemble(array, start._storage, start._offset + shift, dtype, CPU)
+        else:
+            tensor = adopt(array, dtype, False)
+            tensor._storage.escaped = owner.nbytes != array.nbytes
+            if not array.flags.forc:
+                tensor._storage.buffer = spanned_memory(array, tensor.stride())
+        if id(owner) in self._made:
+            tensor._storage.escaped = self._made[id(owner)]._storage.escaped = True
+        self._made[id(owner)] = tensor
+        return tensor

@@ -193,8 +193,8 @@ def _run_on_this_thread(task: GraphTask, ready: list[Ready]) -> None:
                 heapq.heappush(heap, (-node._sequence, _tie_breaker(), node, grads))
             *_, node, grads = heapq.heappop(heap)
         shortcut = None
-        if grads[0] is not None and _arrays.can_start(task, node, grads[0]):
-            shortcut = silent().run(_arrays.run, task, node, grads[0], -heap[0][0] if heap else -1)
+        if node._runs_on_arrays and _arrays.can_start(task, node, grads):
+            shortcut = silent().run(_arrays.run, task, node, grads, -heap[0][0] if heap else -1)
         ready = task.run(node, grads) if shortcut is None else shortcut
 
 

@@ -61,10 +61,12 @@ class GraphTask:
         self.waiting = self._count_dependencies()
         self._targets: dict[Node, list[tuple[int, int]]] = {}
         self._needed: set[Node] | None = None  # None: every node runs
+        self.reached: set[Node] | None = None  # those, and the targets in the graph
         if targets is not None:
             for slot, (node, index) in enumerate(targets):
                 self._targets.setdefault(node, []).append((slot, index))
             self._needed = self._nodes_leading_to_targets()
+            self.reached = self._needed | (self._targets.keys() & self.waiting.keys())
 
     def _count_dependencies(self) -> dict[Node, int]:
         waiting: dict[Node, int] = {}
@@ -84,8 +86,9 @@ class GraphTask:
                 continue
             waiting[node] = 1
             stack += node._edges
-            for device, stream in (node._streams or {}).items():
-                self.streams[device, stream.ptr] = stream
+            if node._streams is not None:
+                for device, stream in node._streams.items():
+                    self.streams[device, stream.ptr] = stream
         return waiting
 
     def _nodes_leading_to_targets(self) -> set[Node]:
@@ -103,9 +106,7 @@ class GraphTask:
 
     def will_reach(self, node: Node) -> bool:
         """Whether this pass brings gradients to ``node``."""
-        return node in self.waiting and (
-            self._needed is None or node in self._needed or node in self._targets
-        )
+        return node in (self.waiting if self.reached is None else self.reached)
 
     def passes_through(self, node: Node) -> bool:
         """Whether ``node`` runs, with no gradient captured on the way in."""
@@ -115,12 +116,14 @@ class GraphTask:
     def is_partial(self) -> bool:
         return self._needed is not None
 
-    def _wanted(self, edges: Edges) -> Edges:
-        return [edge if edge and self.will_reach(edge.node) else None for edge in edges]
+    def wanted(self, edges: Edges) -> Edges:
+        """``edges``, with None for those that lead to no target."""
+        reached = self.waiting if self.reached is None else self.reached
+        return [edge if edge and edge.node in reached else None for edge in edges]
 
     def start(self, grads: Grads) -> list[Ready]:
         _hooks.mark_escaped(grads)
-        return self.deliver(None, self._wanted(self.roots), grads)
+        return self.deliver(None, self.wanted(self.roots), grads)
 
     def run(self, node: Node, grads: list[Tensor | None]) -> list[Ready]:
         """Run ``node``, and return the nodes that were waiting only for it."""
@@ -139,7 +142,7 @@ class GraphTask:
                 self._capture(node, grads)
                 if node not in self._needed:
                     return []
-                edges = self._wanted(edges)
+                edges = self.wanted(edges)
             if self.state.general or process.general or node._hooks is not None:
                 results = self._call_watched(node, grads, edges)
             else:
@@ -181,39 +184,38 @@ class GraphTask:
                 self.captured[slot] = grads[index]
                 _hooks.mark_escaped([grads[index]])
 
-    def deliver(
-        self, source: Node | None, edges: Edges, grads: Grads, count: int = 1
-    ) -> list[Ready]:
-        """Add each gradient, the sum of ``count`` contributions, to the buffer of its edge."""
-        ready = []
+    def deliver(self, source: Node | None, edges: Edges, grads: Grads) -> list[Ready]:
+        """Add each gradient to the buffer of its edge. Return the nodes that now have all."""
+        ready: list[Ready] = []
         if len(edges) > 1:
             grads = _fit_all(source, edges, grads)
             _mark_duplicates(grads)
         for position, edge in enumerate(edges):
-            if edge is None:
-                continue
-            node, grad = edge.node, grads[position]
-            if grad is not None and (
-                grad._array.shape != edge.shape
-                or grad._dtype is not edge.dtype
-                or grad._device is not edge.device
-            ):
-                grad = _fit(source, position, grad, edge)
-            with self._lock:
-                buffer = self.buffers.pop(node, None) or [None] * node._arity
+            if edge is not None:
+                grad = grads[position]
                 if grad is not None:
-                    old = buffer[edge.index]
-                    if edge.device is not CPU:
-                        grad = _hand_over(old, grad, node)
-                    elif old is not None:
-                        grad = _add(old, grad)
-                    buffer[edge.index] = grad
-                self.waiting[node] = remaining = self.waiting[node] - count
-                if remaining:
-                    self.buffers[node] = buffer
-                else:
-                    ready.append((node, buffer))
+                    grad = _fit(source, position, grad, edge)
+                self.receive(edge.node, edge.index, grad, 1, ready)
         return ready
+
+    def receive(
+        self, node: Node, index: int, grad: Tensor | None, count: int, ready: list[Ready]
+    ) -> None:
+        """Give ``node`` the sum of ``count`` contributions. If that is all, it joins ``ready``."""
+        with self._lock:
+            buffer = self.buffers.pop(node, None) or [None] * node._arity
+            if grad is not None:
+                old = buffer[index]
+                if grad._device is not CPU:
+                    grad = _hand_over(old, grad, node)
+                elif old is not None:
+                    grad = _add(old, grad)
+                buffer[index] = grad
+            self.waiting[node] = remaining = self.waiting[node] - count
+            if remaining:
+                self.buffers[node] = buffer
+            else:
+                ready.append((node, buffer))
 
     def join_streams(self) -> None:
         """Make the caller's streams wait for every stream that took part."""
@@ -229,7 +231,7 @@ class GraphTask:
         self.waiting.clear()
         self._targets.clear()
         self.callbacks.clear()
-        self.roots, self._needed = (), self._needed and set()
+        self.roots, self._needed, self.reached = (), self._needed and set(), None
 
 
 def _add(old: Tensor, new: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ..layout import repeated_dims
 from ..types import Array, ArrayType, Shape
 from .arrays import widen
 
@@ -42,6 +43,11 @@ def total(array: Array, dims: Shape, keepdim: bool, dtype: ArrayType) -> Array:
     for dim in dims:
         array = _sum_in_stages(array, dim, dtype)
     return array if keepdim else array.squeeze(dims)
+
+
+def total_to_shape(array: Array, shape: Shape) -> Array:
+    """Undo the broadcasting of ``shape``."""
+    return total(array, repeated_dims(shape, array.shape), False, array.dtype).reshape(shape)
 
 
 def recurrence(factors: Array, terms: Array, dim: int) -> Array:

@@ -7,11 +7,13 @@ import math
 import numpy as np
 
 from ..._backends.cpu.arrays import narrow, widen
+from ..._backends.cpu.sums import ThinProduct
 from ..._backends.cuda import blas
 from ..._backends.layout import broadcast_shapes, broadcasts_to
 from ..._backends.types import Array, Number, Shape, as_scalar
 from ..._core import autocast
 from ..._core.dtypes import DType, bool_
+from ..._core.node import Edges
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..._core.views import as_own
@@ -49,6 +51,23 @@ def _left_gradient(grad: Tensor, mat2: Tensor, input_strides: Shape) -> Tensor:
 @_bmm.gradient("mat2")
 def _right_gradient(grad: Tensor, input: Tensor, mat2_strides: Shape) -> Tensor:
     return _product(input.mT.conj(), grad, mat2_strides)
+
+
+def _product_of_arrays(left: Array, right: Array, like_strides: Shape) -> Array:
+    if like_strides[-2] == 1 != like_strides[-1]:
+        return _product_of_arrays(right.mT, left.mT, (0, 1)).swapaxes(-2, -1)
+    return ThinProduct(left, right) if ThinProduct.pays(left, right) else np.matmul(left, right)
+
+
+@_mm.gradient_on_arrays()
+@_bmm.gradient_on_arrays()
+def _product_on_arrays(
+    grad: Array, needs: Edges, input: Array, mat2: Array, input_strides: Shape, mat2_strides: Shape
+) -> list[Array]:
+    return [
+        needs[0] and _product_of_arrays(grad, mat2.mT, input_strides),
+        needs[1] and _product_of_arrays(input.mT, grad, mat2_strides),
+    ]
 
 
 def _check_operands(name: str, left: Tensor, right: Tensor, ndim: int) -> None:
@@ -118,6 +137,25 @@ def _addmm_left_gradient(grad: Tensor, mat2: Tensor, mat1_strides: Shape, alpha:
 @_baddbmm.gradient("mat2")
 def _addmm_right_gradient(grad: Tensor, mat1: Tensor, mat2_strides: Shape, alpha: Number) -> Tensor:
     return _scaled(_right_gradient(grad, mat1, mat2_strides), alpha)
+
+
+@_addmm.gradient_on_arrays()
+@_baddbmm.gradient_on_arrays()
+def _addmm_on_arrays(
+    grad: Array,
+    needs: Edges,
+    mat1: Array,
+    mat2: Array,
+    mat1_strides: Shape,
+    mat2_strides: Shape,
+    beta: Number,
+    alpha: Number,
+) -> list[Array]:
+    scaled = grad * alpha if alpha != 1 and (needs[1] or needs[2]) else grad
+    return [
+        needs[0] and (grad if beta == 1 else grad * beta),
+        *_product_on_arrays(scaled, needs[1:], mat1, mat2, mat1_strides, mat2_strides),
+    ]
 
 
 def _check_addend(name: str, input: Tensor, factor: Tensor, shape: Shape) -> None:

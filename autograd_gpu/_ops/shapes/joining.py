@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._backends.cuda import assembly
+from ..._backends.layout import along, consecutive
 from ..._backends.types import Array, Shape
 from ..._core.dtypes import promote_types
 from ..._core.structured import primitive
@@ -46,6 +47,12 @@ def _cat_gradient(grad: Tensor, tensors_shape: list[Shape], dim: int) -> list[Te
         pieces.append(grad.narrow(dim, start, shape[dim]))
         start += shape[dim]
     return pieces
+
+
+@_cat.gradient_on_arrays()
+def _cat_on_arrays(grad: Array, tensors_shape: list[Shape], dim: int) -> list[Array]:
+    places = consecutive(tuple([shape[dim] for shape in tensors_shape]))
+    return [grad[along(dim, place)] for place in places]
 
 
 def _as_list(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:

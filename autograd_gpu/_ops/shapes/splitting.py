@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from ..._backends.layout import Geometry
-from ..._backends.types import Shape
+import numpy as np
+
+from ..._backends.layout import Geometry, along, consecutive
+from ..._backends.types import Array, Shape
 from ..._core.node import Grads
 from ..._core.structured import multi_view_primitive, view_primitive
 from ..._core.tensor import Tensor
@@ -46,6 +49,13 @@ def _select_gradient(grad: Tensor, input_shape: Shape, dim: int, index: int) -> 
     return spread
 
 
+@_select.gradient_on_arrays()
+def _select_on_arrays(grad: Array, input_shape: Shape, dim: int, index: int) -> Array:
+    spread = np.zeros(input_shape, grad.dtype)
+    spread[along(dim, index)] = grad
+    return spread
+
+
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """Entry ``index`` along ``dim``, without that dimension."""
     check_tensors("select", input)
@@ -72,6 +82,15 @@ def _slice_gradient(
 ) -> Tensor:
     spread = grad.new_zeros(input_shape)
     _slice(spread, dim, start, length, step).copy_(grad)
+    return spread
+
+
+@_slice.gradient_on_arrays()
+def _slice_on_arrays(
+    grad: Array, input_shape: Shape, dim: int, start: int, length: int, step: int
+) -> Array:
+    spread = np.zeros(input_shape, grad.dtype)
+    spread[along(dim, slice(start, start + length * step, step))] = grad
     return spread
 
 
@@ -130,6 +149,20 @@ def _split(input: Geometry, sizes: Shape, dim: int) -> list[Geometry]:
 @_split.gradient("input")
 def _split_gradient(grads: Grads, input_shape: Shape, sizes: Shape, dim: int) -> Tensor:
     return cat(_or_zeros(grads, [_resized(input_shape, dim, size) for size in sizes]), dim)
+
+
+def _joined(grads: list[Array], input_shape: Shape, dim: int, places: Iterable[Any]) -> Array:
+    """An array of ``input_shape`` with each gradient at its place along ``dim``, or zeros."""
+    dtype = next(grad.dtype for grad in grads if grad is not None)
+    joined = np.empty(input_shape, dtype)
+    for grad, place in zip(grads, places, strict=True):
+        joined[along(dim, place)] = 0 if grad is None else grad
+    return joined
+
+
+@_split.gradient_on_arrays()
+def _split_on_arrays(grads: list[Array], input_shape: Shape, sizes: Shape, dim: int) -> Array:
+    return _joined(grads, input_shape, dim, consecutive(sizes))
 
 
 def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
@@ -242,6 +275,11 @@ def _unbind(input: Geometry, dim: int) -> list[Geometry]:
 @_unbind.gradient("input")
 def _unbind_gradient(grads: Grads, input_shape: Shape, dim: int) -> Tensor:
     return stack(_or_zeros(grads, [input_shape[:dim] + input_shape[dim + 1 :]] * len(grads)), dim)
+
+
+@_unbind.gradient_on_arrays()
+def _unbind_on_arrays(grads: list[Array], input_shape: Shape, dim: int) -> Array:
+    return _joined(grads, input_shape, dim, range(len(grads)))
 
 
 @accepts_axis

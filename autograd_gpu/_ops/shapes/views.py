@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._backends import layout
 from ..._backends.layout import Geometry
-from ..._backends.types import Shape
+from ..._backends.types import Array, Shape
 from ..._core.dtypes import DType
 from ..._core.history import replace_edge
 from ..._core.structured import tensor_primitive, view_primitive
@@ -82,6 +82,9 @@ def _alias_gradient(grad: Tensor) -> Tensor:
     return grad
 
 
+_alias.gradient_on_arrays()(_alias_gradient)
+
+
 def whole(input: Tensor) -> Tensor:
     """A view of all of ``input``."""
     return _alias(input)
@@ -102,6 +105,11 @@ def _view(input: Geometry, shape: Shape) -> Geometry:
 @_view.gradient("input")
 def _view_gradient(grad: Tensor, input_shape: Shape) -> Tensor:
     return _reshaped(grad, input_shape)
+
+
+@_view.gradient_on_arrays()
+def _view_on_arrays(grad: Array, input_shape: Shape) -> Array:
+    return grad.reshape(input_shape)
 
 
 def _infer_shape(name: str, sizes: Sequence[Any], count: int) -> Shape:
@@ -212,6 +220,7 @@ def _squeeze(input: Geometry, dims: Shape) -> Geometry:
 
 
 _squeeze.gradient("input")(_view_gradient)
+_squeeze.gradient_on_arrays()(_view_on_arrays)
 
 
 @accepts_axis
@@ -233,6 +242,7 @@ def _unsqueeze(input: Geometry, dim: int) -> Geometry:
 
 
 _unsqueeze.gradient("input")(_view_gradient)
+_unsqueeze.gradient_on_arrays()(_view_on_arrays)
 
 
 @accepts_axis
@@ -250,6 +260,11 @@ def _permute(input: Geometry, dims: Shape) -> Geometry:
 @_permute.gradient("input")
 def _permute_gradient(grad: Tensor, dims: Shape) -> Tensor:
     return _permute(grad, tuple(map(dims.index, range(len(dims)))))
+
+
+@_permute.gradient_on_arrays()
+def _permute_on_arrays(grad: Array, dims: Shape) -> Array:
+    return grad.transpose([*map(dims.index, range(len(dims)))])
 
 
 def permute(input: Tensor, *order: Ints, dims: Sequence[int] | None = None) -> Tensor:
@@ -276,6 +291,11 @@ def _transpose(input: Geometry, dim0: int, dim1: int) -> Geometry:
 @_transpose.gradient("input")
 def _transpose_gradient(grad: Tensor, dim0: int, dim1: int) -> Tensor:
     return _transpose(grad, dim0, dim1)
+
+
+@_transpose.gradient_on_arrays(takes_products=True)
+def _transpose_on_arrays(grad: Array, dim0: int, dim1: int) -> Array:
+    return grad if dim0 == dim1 else grad.swapaxes(dim0, dim1)
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
@@ -319,6 +339,9 @@ def _expand(input: Geometry, shape: Shape) -> Geometry:
 @_expand.gradient("input")
 def _expand_gradient(grad: Tensor, input_shape: Shape) -> Tensor:
     return grad.sum_to_size(input_shape)
+
+
+_expand.gradient_on_arrays()(_alias_gradient)  # the engine undoes broadcasting
 
 
 def expand(self: Tensor, *sizes: Ints, size: Sequence[int] | None = None) -> Tensor:

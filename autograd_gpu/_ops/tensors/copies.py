@@ -47,6 +47,9 @@ def _clone_gradient(grad: Tensor) -> Tensor:
     return grad
 
 
+_clone.gradient_on_arrays()(_clone_gradient)
+
+
 def clone(input: Tensor, *, memory_format: memory_format = preserve_format) -> Tensor:
     """A copy in memory of its own. Gradients flow through it."""
     check_tensors("clone", input)
