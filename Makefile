@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 CUDA := $(shell $(PYTHON) -c "import runpy; \
 	print(runpy.run_path('autograd_gpu/_backends/cuda/runtime.py')['matching_extra']() or '')")
 
-.PHONY: train test parity lint format wheel-check bench gpu-check reference
+.PHONY: train test parity lint format wheel-check bench kernel-report gpu-check reference
 
 train: $(VENV)/with-examples $(if $(CUDA),$(VENV)/with-$(CUDA))
 	$(BIN)/python examples/train_gpt.py $(if $(TEXT),"$(TEXT)") $(ARGS)
@@ -37,6 +37,10 @@ wheel-check: $(VENV)/with-lint
 
 bench: $(VENV)/with-pytorch $(if $(CUDA),$(VENV)/with-$(CUDA))
 	$(BIN)/python -m profiling.bench $(ARGS)
+
+# Always on the simulator, whose CuPy cannot share an environment with the cuda13 extra.
+kernel-report: $(VENV)/with-simulator
+	PYTHONPATH=tests $(BIN)/python -m profiling.kernel_budgets $(ARGS)
 
 # For a machine with a GPU and perhaps no network: uses $(PYTHON) as it is.
 gpu-check:

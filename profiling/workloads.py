@@ -12,8 +12,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
+
+from .values import normal
 
 Step = Callable[[], Any]  # does the work once, and returns the loss
 
@@ -89,16 +92,52 @@ def cnn(torch: Any, device: str) -> Step:
     return _classifier(torch, device, [*layers, nn.Flatten(), nn.Linear(1024, 10)], 32, 3, 32, 32)
 
 
-def example_gpt(torch: Any, device: str, **sizes: int) -> Any:
+def _new_gpt(**sizes: int) -> Any:
     sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
     example = importlib.import_module("gpt")
-    return _with_fixed_weights(torch, example.GPT(example.Config(vocabulary=96, **sizes)), device)
+    return example.GPT(example.Config(**sizes))
+
+
+def example_gpt(torch: Any, device: str, **sizes: int) -> Any:
+    return _with_fixed_weights(torch, _new_gpt(vocabulary=96, **sizes), device)
 
 
 def gpt(torch: Any, device: str) -> Step:
     """The model of ``examples/gpt.py``: 4 layers, width 128, 4 heads, context 64, batch 12."""
     model, windows = example_gpt(torch, device), _data(torch, device, 12, 65, classes=96)
     return _training(torch, model, lambda: model.loss(windows))
+
+
+# The vocabulary is padded from 50,257 to a multiple of 64, as is usual for the tensor cores' sake.
+GPT2_124M = {"vocabulary": 50_304, "context": 1024, "layers": 12, "heads": 12, "width": 768}
+
+
+def gpt2(torch: Any, device: str, batch: int = 8, **sizes: int) -> Step:
+    """GPT-2 124M, batch 8, context 1,024: bfloat16 autocast, gradient clipping and AdamW."""
+    sizes, rng = GPT2_124M | sizes, np.random.default_rng(0)
+    # Drawing 124M weights on the host, only to replace them, would take seconds.
+    draws = dict.fromkeys(("normal_", "uniform_", "kaiming_uniform_"), mock.DEFAULT)
+    with mock.patch.multiple(torch.nn.init, **draws):
+        model = _new_gpt(**sizes).to(device)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if parameter.ndim == 2:
+                parameter.copy_(normal(torch, rng, parameter.shape, torch.float32, device) * 0.02)
+            elif name.endswith("bias"):
+                parameter.zero_()
+    windows = _data(torch, device, batch, sizes["context"] + 1, classes=sizes["vocabulary"])
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+
+    def step() -> Any:
+        optimizer.zero_grad()
+        with torch.autocast(device, dtype=torch.bfloat16):
+            loss = model.loss(windows)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        return loss
+
+    return step
 
 
 def pinn(torch: Any, device: str) -> Step:

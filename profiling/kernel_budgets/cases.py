@@ -1,0 +1,123 @@
+"""How a family of kernels declares its cases."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..values import normal
+from . import families
+
+Tensor = Any  # ours or PyTorch's
+
+
+@dataclass(frozen=True)
+class Work:
+    """The call to measure. The least that it can move is ``reads`` and what ``run`` returns."""
+
+    run: Callable[[], Tensor | Sequence[Tensor]]  # returns all it writes, in place or not
+    reads: Sequence[Tensor]
+    rereads: Sequence[Tensor] = ()  # rows too long to stay on chip, which may be read once more
+    flops: int = 0  # for the benchmark of a kernel that is not memory-bound
+
+    def results(self) -> list[Tensor]:
+        returned = self.run()
+        return list(returned) if isinstance(returned, tuple | list) else [returned]
+
+
+def bytes_of(tensors: Sequence[Tensor]) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+
+
+class Maker:
+    """Makes a case's tensors on the GPU, with the same values for either library."""
+
+    def __init__(self, torch: Any, dtype: str) -> None:
+        self.torch, self.F = torch, torch.nn.functional
+        self.dtype = getattr(torch, dtype)
+        self._rng = np.random.default_rng(0)
+
+    def normal(self, *shape: int, requires_grad: bool = False, dtype: Any = None) -> Tensor:
+        values = normal(self.torch, self._rng, shape, dtype or self.dtype, "cuda")
+        return values.requires_grad_(requires_grad)
+
+    def integers(self, limit: int, *shape: int) -> Tensor:
+        return self.torch.from_numpy(self._rng.integers(0, limit, shape)).to("cuda")
+
+    def backward(
+        self, output: Tensor, inputs: Sequence[Tensor], reads: Sequence[Tensor], **more: Any
+    ) -> Work:
+        """The gradients of ``inputs``, from a random one of ``output``, which counts as read."""
+        grad = self.normal(*output.shape, dtype=output.dtype)
+        return Work(
+            lambda: self.torch.autograd.grad(output, inputs, grad, retain_graph=True),
+            [grad, *reads],
+            **more,
+        )
+
+
+@dataclass(frozen=True)
+class Case:
+    family: str
+    build: Callable[..., Work]
+    dtype: str
+    small: Mapping[str, Any]
+    full: Mapping[str, Any]
+    memory_bound: bool
+    aligned: bool
+    conflict_free: bool
+    max_launches: int | None
+    random: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}.{self.build.__name__}.{self.dtype}"
+
+    def work(self, torch: Any, sizes: Mapping[str, Any]) -> Work:
+        return self.build(Maker(torch, self.dtype), **sizes)
+
+
+_declared: list[Case] = []
+
+
+def case(
+    *,
+    small: Mapping[str, Any],
+    full: Mapping[str, Any],
+    dtypes: Sequence[str] = ("float32", "bfloat16"),
+    memory_bound: bool = True,
+    aligned: bool = True,
+    conflict_free: bool = False,
+    max_launches: int | None = None,
+    random: bool = False,
+) -> Callable[[Callable[..., Work]], Callable[..., Work]]:
+    """Declare ``build(make, **sizes)`` as one case for each of ``dtypes``.
+
+    Args:
+        small: the sizes to execute. The main operands must have 64 KB or more.
+        full: the sizes of a real model.
+        memory_bound: whether the budget on bytes applies. Attention and convolution have none.
+        aligned: whether the data is aligned and contiguous, so that accesses must be 16 bytes wide.
+        conflict_free: whether shared memory must have no bank conflicts.
+        max_launches: the most kernels that it may launch, at either size.
+        random: whether it draws random numbers, so that PyTorch's results cannot be compared.
+    """
+
+    def declare(build: Callable[..., Work]) -> Callable[..., Work]:
+        family = build.__module__.rpartition(".")[2]
+        options = (memory_bound, aligned, conflict_free, max_launches, random)
+        _declared.extend(Case(family, build, dtype, small, full, *options) for dtype in dtypes)
+        return build
+
+    return declare
+
+
+def all_cases(words: Sequence[str] = ()) -> list[Case]:
+    """The cases of every family; with ``words``, those that have one of them in their name."""
+    for module in pkgutil.iter_modules(families.__path__):
+        importlib.import_module(f"{families.__name__}.{module.name}")
+    chosen = [each for each in _declared if not words or any(word in each.name for word in words)]
+    return sorted(chosen, key=lambda each: each.family)

@@ -1,0 +1,27 @@
+"""Pointwise kernels, at the widths of GPT-2's residual stream and MLP."""
+
+from .. import Maker, Work, case
+
+
+@case(small={"rows": 48}, full={"rows": 8192}, max_launches=1)
+def add(make: Maker, rows: int) -> Work:
+    x, y = make.normal(rows, 768), make.normal(rows, 768)
+    return Work(lambda: x + y, reads=[x, y])
+
+
+@case(small={"rows": 48}, full={"rows": 8192}, dtypes=["bfloat16"], max_launches=1)
+def add_bias(make: Maker, rows: int) -> Work:
+    x, bias = make.normal(rows, 768), make.normal(768)
+    return Work(lambda: x + bias, reads=[x, bias])
+
+
+@case(small={"rows": 12}, full={"rows": 8192}, dtypes=["bfloat16"], max_launches=1)
+def gelu(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 3072)
+    return Work(lambda: make.F.gelu(x), reads=[x])
+
+
+@case(small={"rows": 12}, full={"rows": 8192}, dtypes=["bfloat16"], max_launches=1)
+def gelu_backward(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 3072, requires_grad=True)
+    return make.backward(make.F.gelu(x), [x], reads=[x])
