@@ -32,6 +32,7 @@ from ._task import GraphTask, Ready, running
 
 _PATIENCE = 2.0  # seconds to wait for a running node after Ctrl-C, and at exit
 _tie_breaker = itertools.count().__next__
+_Entry = tuple[int, int, Node, list[Tensor | None]]  # of a heap that gives the newest node first
 
 
 class _ReadyQueue:
@@ -45,6 +46,9 @@ class _ReadyQueue:
         with self._changed:
             heapq.heappush(self._heap, (-node._sequence, _tie_breaker(), job, node, grads))
             self._changed.notify()
+
+    def is_empty(self) -> bool:
+        return not self._heap
 
     def discard(self, job: _Job) -> None:
         with self._changed:
@@ -90,6 +94,8 @@ class _Workers:
         self.stopping = False
 
     def queue(self, device: int) -> _ReadyQueue:
+        if (known := self._queues.get(device)) is not None:
+            return known
         with self._lock:
             if device not in self._queues:
                 queue, name = _ReadyQueue(), f"autograd-cuda:{device}"
@@ -148,23 +154,43 @@ class _Job:
             raise self._errors.pop()  # a variable would tie the error to this frame in a cycle
 
     def _submit(self, ready: list[Ready]) -> None:
-        if self._failed:
+        if self._failed or not ready:
             return
         with self._changed:
             self._outstanding += len(ready)
         while ready:
             node, grads = ready.pop()
-            queue = _workers.queue(next(iter(node._streams))) if node._streams else self._home
-            queue.push(self, node, grads)
+            self._queue_of(node).push(self, node, grads)
+
+    def _queue_of(self, node: Node) -> _ReadyQueue:
+        return _workers.queue(next(iter(node._streams))) if node._streams else self._home
+
+    def _run_onward(self, node: Node, grads: list[Tensor | None]) -> None:
+        """Run ``node``, and bypass its queue for the next ones while nothing else waits there."""
+        task, queue = self._task, self._queue_of(node)
+        mine: list[_Entry] = []
+        while True:
+            others = []
+            for each in task.state.run(task.run, node, grads):
+                if self._queue_of(each[0]) is queue:
+                    heapq.heappush(mine, (-each[0]._sequence, _tie_breaker(), *each))
+                else:
+                    others.append(each)
+            if others:
+                self._submit(others)
+            if not mine or self._failed or _workers.stopping or not queue.is_empty():
+                break
+            _, _, node, grads = heapq.heappop(mine)
+        self._submit([entry[2:] for entry in sorted(mine, reverse=True)])
 
     def run(self, node: Node, grads: list[Tensor | None]) -> None:
-        task, outer, thread = self._task, running.task, threading.get_ident()
+        outer, thread = running.task, threading.get_ident()
         self._running.append(thread)
         try:
             if not self._failed:
-                running.task = task
+                running.task = self._task
                 with runtime.cupy.cuda.using_allocator(self._allocator):
-                    self._submit(self._context.copy().run(task.state.run, task.run, node, grads))
+                    self._context.copy().run(self._run_onward, node, grads)
         except BaseException as error:
             self._failed = True
             self._errors.append(error)
@@ -184,14 +210,14 @@ class _Job:
 
 
 def _run_on_this_thread(task: GraphTask, ready: list[Ready]) -> None:
-    heap: list[tuple[int, int, Node, list[Tensor | None]]] = []
+    heap: list[_Entry] = []
     while ready or heap:
         if len(ready) == 1 and not heap:
             node, grads = ready[0]
         else:
             for node, grads in ready:
                 heapq.heappush(heap, (-node._sequence, _tie_breaker(), node, grads))
-            *_, node, grads = heapq.heappop(heap)
+            _, _, node, grads = heapq.heappop(heap)
         shortcut = None
         if node._runs_on_arrays and _arrays.can_start(task, node, grads):
             shortcut = silent().run(_arrays.run, task, node, grads, -heap[0][0] if heap else -1)
