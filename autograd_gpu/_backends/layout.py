@@ -28,8 +28,12 @@ def contiguous_strides(shape: Shape) -> Shape:
 def element_strides(array: Array) -> Shape:
     if not array.size:  # both libraries give empty arrays strides of zero
         return contiguous_strides(array.shape)
-    itemsize = array.itemsize
-    return tuple([stride // itemsize for stride in array.strides])
+    return _in_elements(array.strides, array.itemsize)
+
+
+@functools.lru_cache(maxsize=1024)
+def _in_elements(strides: Shape, itemsize: int) -> Shape:
+    return tuple([stride // itemsize for stride in strides])
 
 
 def broadcast_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:

@@ -17,7 +17,7 @@ _accumulator_lock = threading.RLock()
 def gradient_edge(tensor: Tensor) -> Edge | None:
     """Where the gradient of ``tensor`` goes, or None if it does not require one."""
     view = tensor._view
-    if view is not None:
+    if view is not None and view.version != tensor._storage.version:
         view.refresh(tensor)
     if tensor._edge is not None:
         return tensor._edge

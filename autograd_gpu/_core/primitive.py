@@ -12,7 +12,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeAlias, TypeVar, cast
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from .history import gradient_edge
 from .node import Edge, Edges, next_sequence_nr
@@ -35,9 +35,15 @@ NAMES: set[str] = set()
 
 def tensors_in(values: Any) -> list[Tensor]:
     """The tensors in an argument, a result, or a sequence of them."""
-    if isinstance(values, (tuple, list)):
-        return [tensor for value in values for tensor in tensors_in(value)]
-    return [values] if isinstance(values, Tensor) else []
+    if not isinstance(values, (tuple, list)):
+        return [values] if isinstance(values, Tensor) else []
+    tensors = []
+    for value in values:
+        if isinstance(value, Tensor):
+            tensors.append(value)
+        elif isinstance(value, (tuple, list)):
+            tensors += tensors_in(value)
+    return tensors
 
 
 class Primitive(Generic[Result]):
@@ -143,16 +149,19 @@ class Primitive(Generic[Result]):
         self, args: tuple[Any, ...], compute: Compute, state: ThreadState, sequence_nr: int | None
     ) -> Result:
         edges = self._edges(args) if state.grad_enabled else None
-        written = tensors_in([args[position] for position in self.writes]) if self.writes else ()
         early = None
-        if state.saved_tensor_hooks is not None and edges is not None and not written:
+        if state.saved_tensor_hooks is not None and edges is not None and not self._written(args):
             early = save_inputs(self.rules.plan_for(edges), args, state)
         result: Result = compute(*args)
-        for tensor in written:
-            tensor._storage.version += 1
+        if self.writes:
+            for tensor in self._written(args):
+                tensor._storage.version += 1
         if edges is not None:
             self._record(args, result, edges, state, sequence_nr, early)
         return result
+
+    def _written(self, args: Sequence[Any]) -> list[Tensor]:
+        return tensors_in([args[position] for position in self.writes])
 
     def differentiable_arguments(self, args: Sequence[Any]) -> Sequence[Any]:
         inputs = [args[position] for position in self.rules.inputs]
@@ -164,12 +173,15 @@ class Primitive(Generic[Result]):
         is_needed = False
         for position in self.rules.inputs:
             value = args[position]
-            if type(value) is list:
-                edges = [gradient_edge(each) for each in value]
+            edge = None
+            if isinstance(value, Tensor):
+                edge = gradient_edge(value)
+                if edge is not None:
+                    is_needed = True
+            elif type(value) is list:
+                edges = [*map(gradient_edge, value)]
                 return edges if any(edges) else None
-            edge = gradient_edge(value) if isinstance(value, Tensor) else None
             edges.append(edge)
-            is_needed = is_needed or edge is not None
         return edges if is_needed else None
 
     def _record(
@@ -187,8 +199,11 @@ class Primitive(Generic[Result]):
             return
         number = next_sequence_nr() if sequence_nr is None else sequence_nr
         node = self.node_type(edges, number, len(outputs))
-        for index, output in enumerate(outputs):
-            output._edge = node._declare_output(index, output)
+        if len(outputs) == 1:
+            outputs[0]._edge = node._declare_output(0, outputs[0])
+        else:
+            for index, output in enumerate(outputs):
+                output._edge = node._declare_output(index, output)
         if process.anomaly:
             node.metadata["traceback_"] = user_stack()
         node._save(args, results, state, early)
@@ -202,13 +217,13 @@ class ViewPrimitive(Primitive[Result]):
     def _apply(
         self, args: tuple[Any, ...], compute: Compute, state: ThreadState, sequence_nr: int | None
     ) -> Result:
-        result = super()._apply(args, compute, state, sequence_nr)
+        result = Primitive._apply(self, args, compute, state, sequence_nr)
         source, rest = args[0], args[1:]
         if self.rules.inputs and not source._storage.inference:
             if isinstance(result, Tensor):
                 result._view = View(source, self, rest, None, state)
             else:
-                for output, each in enumerate(cast("Sequence[Tensor]", result)):
+                for output, each in enumerate(result):  # type: ignore[var-annotated, arg-type]
                     each._view = View(source, self, rest, output, state)
         return result
 

@@ -12,19 +12,21 @@ A node saves only what the rules of the inputs that require grad name.
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from .._backends.layout import element_strides
 from .node import Edges, Grads, Node
 from .saved import SavedTensor, already_freed, save
 from .state import ThreadState, local
 from .tensor import Tensor
 
 _PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
-    "shape": lambda tensor: tensor._array.shape,
-    "strides": Tensor.stride,
-    "dtype": lambda tensor: tensor._dtype,
-    "device": lambda tensor: tensor._device,
+    "shape": operator.attrgetter("_array.shape"),
+    "strides": lambda tensor: element_strides(tensor._array),
+    "dtype": operator.attrgetter("_dtype"),
+    "device": operator.attrgetter("_device"),
 }
 
 
@@ -112,7 +114,8 @@ class RuleSet:
     def plan_for(self, edges: Sequence[object]) -> Plan:
         if len(edges) == 1 or len(edges) != len(self.inputs):  # the latter: a list of tensors
             return self._plans.get((True,)) or self.plan((True,))
-        return self.plan(tuple([edge is not None for edge in edges]))
+        needs = tuple([edge is not None for edge in edges])
+        return self._plans.get(needs) or self.plan(needs)
 
     def run(
         self, rules: Sequence[Rule], grad: Any, load: Callable[[str], Any], wanted: Sequence[object]
@@ -121,14 +124,12 @@ class RuleSet:
         grads: list[Tensor | None] = [None] * len(wanted)
         for rule in rules:
             slots = [*map(self.inputs.index, rule.inputs)]
-            values = [
-                (
-                    tuple([wanted[slot] is not None for slot in slots])
-                    if name == "needs"
-                    else load(name)
-                )
-                for name in rule.names
-            ]
+            values = []
+            for name in rule.names:
+                if name == "needs":
+                    values.append(tuple([wanted[slot] is not None for slot in slots]))
+                else:
+                    values.append(load(name))
             result = rule.function(grad, *values)
             if len(slots) > 1:
                 for slot, each in zip(slots, result, strict=True):
@@ -184,12 +185,11 @@ class RuleNode(Node):
         for name, from_results, position, read in plan.reads:
             value = results[position] if from_results else args[position]
             if read is not None:
-                value = _property_of(value, read)
-            elif early and name in early:
-                value, holds_tensors = early[name], True
+                value = read(value) if isinstance(value, Tensor) else _property_of(value, read)
             elif isinstance(value, Tensor):
                 output = position if from_results and position < self._arity else None
-                value, holds_tensors = save(value, output, state), True
+                value = early[name] if early and name in early else save(value, output, state)
+                holds_tensors = True
             elif type(value) is list:
                 value, holds_tensors = [save(each, None, state) for each in value], True
             values[name] = value

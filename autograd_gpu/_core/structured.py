@@ -17,10 +17,13 @@ from . import devices
 from .devices import CPU, Device
 from .dtypes import BY_ARRAY_TYPE, DType
 from .primitive import Compute, InplacePrimitive, Primitive, ViewPrimitive
-from .tensor import Tensor, restride, wrap
+from .tensor import Tensor, assemble, restride, wrap
 
 OnArrays = Callable[..., Any]
 Tensors = tuple[Tensor, ...]
+_LONGEST_REMEMBERED = (
+    4096  # a longer dimension may be cut into more pieces than a cache should hold
+)
 
 
 def _signature(function: Callable[..., Any]) -> tuple[str, tuple[str, ...]]:
@@ -121,6 +124,32 @@ def tensor_primitive(
     return declare
 
 
+# A result of a view op: its shape, its strides in elements and in bytes, and its offset's change.
+_Place = tuple[Shape, Shape, Shape, int]
+
+
+def _at_origin(shape: Shape, in_bytes: Shape, itemsize: int) -> Geometry:
+    strides = contiguous_strides(shape) if 0 in shape else [step // itemsize for step in in_bytes]
+    return Geometry(shape, tuple(strides), 0)
+
+
+def _place(geometry: Geometry, itemsize: int) -> _Place:
+    shape, strides, shift = geometry
+    return shape, strides, tuple([step * itemsize for step in strides]), shift
+
+
+def _show(source: Tensor, place: _Place) -> Tensor:
+    """``restride``, with what it works out for the CPU known in advance."""
+    shape, strides, in_bytes, shift = place
+    offset = source._offset + shift
+    if source._device is not CPU or 0 in shape:
+        return restride(source, (shape, strides, offset))
+    storage, dtype = source._storage, source._dtype
+    memory = storage.buffer.ravel("K")
+    array = np.ndarray(shape, dtype._numpy, memory, offset * dtype.itemsize, in_bytes)
+    return assemble(array, storage, offset, dtype, CPU)
+
+
 def view_primitive(locate: Callable[..., Geometry]) -> Primitive[Tensor]:
     """Make a view op of a function from the input's geometry to the result's.
 
@@ -128,18 +157,12 @@ def view_primitive(locate: Callable[..., Geometry]) -> Primitive[Tensor]:
     """
 
     @functools.lru_cache(maxsize=1024)
-    def relative(
-        shape: Shape, in_bytes: Shape, itemsize: int, *args: Any
-    ) -> tuple[Shape, Shape, int]:
-        strides = (
-            contiguous_strides(shape) if 0 in shape else [step // itemsize for step in in_bytes]
-        )
-        return locate(Geometry(shape, tuple(strides), 0), *args)
+    def place(shape: Shape, in_bytes: Shape, itemsize: int, args: tuple[Any, ...]) -> _Place:
+        return _place(locate(_at_origin(shape, in_bytes, itemsize), *args), itemsize)
 
     def compute(input: Tensor, *args: Any) -> Tensor:
         array = input._array
-        shape, strides, shift = relative(array.shape, array.strides, array.itemsize, *args)
-        return restride(input, (shape, strides, input._offset + shift))
+        return _show(input, place(array.shape, array.strides, array.itemsize, args))
 
     name, parameters = _signature(locate)
     return ViewPrimitive(name, compute, parameters)
@@ -148,8 +171,19 @@ def view_primitive(locate: Callable[..., Geometry]) -> Primitive[Tensor]:
 def multi_view_primitive(locate: Callable[..., list[Geometry]]) -> Primitive[Tensors]:
     """Like ``view_primitive``, for several results. Its rule gets a gradient or None for each."""
 
+    def places(shape: Shape, in_bytes: Shape, itemsize: int, args: tuple[Any, ...]) -> list[_Place]:
+        return [
+            _place(each, itemsize) for each in locate(_at_origin(shape, in_bytes, itemsize), *args)
+        ]
+
+    remembered = functools.lru_cache(maxsize=32)(places)
+
     def compute(input: Tensor, *args: Any) -> Tensors:
-        return tuple([restride(input, each) for each in locate(input._geometry, *args)])
+        array = input._array
+        find = remembered if max(array.shape) <= _LONGEST_REMEMBERED else places
+        return tuple(
+            [_show(input, each) for each in find(array.shape, array.strides, array.itemsize, args)]
+        )
 
     name, parameters = _signature(locate)
     return ViewPrimitive(name, compute, parameters, differentiable=None)

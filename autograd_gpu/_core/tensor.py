@@ -68,7 +68,7 @@ class Tensor(TensorMethods):
 
     @property
     def ndim(self) -> int:
-        return len(self._array.shape)
+        return self._array.ndim  # type: ignore[no-any-return]
 
     @property
     def is_cuda(self) -> bool:
@@ -105,9 +105,10 @@ class Tensor(TensorMethods):
         return strides if dim is None else strides[self._dimension("stride", dim)]
 
     def _dimension(self, name: str, dim: int) -> int:
-        if not self.ndim:
+        ndim = self._array.ndim
+        if not ndim:
             raise IndexError(f"{name}: Dimension specified as {dim} but tensor has no dimensions")
-        return wrap_dim(name, dim, self.ndim)
+        return wrap_dim(name, dim, ndim)
 
     def dim(self) -> int:
         return len(self._array.shape)
@@ -319,6 +320,8 @@ def restride(
 
 def wrap_dim(name: str, dim: int, ndim: int) -> int:
     """``dim`` counted from the front. A 0-d tensor counts as having one dimension."""
+    if type(dim) is int and 0 <= dim < ndim:
+        return dim
     dim, ndim = operator.index(dim), ndim or 1
     if not -ndim <= dim < ndim:
         raise IndexError(

@@ -47,6 +47,9 @@ class Ban(enum.Enum):
     )
 
 
+# Reading a member from an Enum's class is slow.
+_NO_GRAD, _INFERENCE, _MULTI_OUTPUT = Ban.NO_GRAD, Ban.INFERENCE, Ban.MULTI_OUTPUT
+
 # One view op: the step before it, the primitive, its arguments after the input, and which result
 # of several. A plain tuple is made five times as fast as a named one.
 Step: TypeAlias = "tuple[Step | None, Primitive[Any], tuple[Any, ...], int | None]"
@@ -85,19 +88,23 @@ class View:
     ) -> None:
         above = parent._view
         if above is None or parent._requires_grad:  # gradients end at a leaf, view or not
-            self.base, self.ban, self.replays, self.stack = parent, None, False, None
-            self.step, self.tangent_owner = (None, op, args, output), None
+            self.base, self.replays = parent, state.view_replay
+            self.ban = self.stack = self.tangent_owner = None
+            self.step = None, op, args, output
         else:
-            self.base, self.ban, self.replays = above.base, above.ban, above.replays
+            self.base, self.ban, self.replays = (
+                above.base,
+                above.ban,
+                above.replays or state.view_replay,
+            )
             self.step = above.step, op, args, output
             self.stack = above.stack
             self.tangent_owner = above.tangent_owner if parent._tangent is None else parent
         self.version = parent._storage.version
-        self.replays |= state.view_replay
         if not state.grad_enabled:
-            self.forbid(Ban.INFERENCE if state.inference else Ban.NO_GRAD)
+            self.forbid(_INFERENCE if state.inference else _NO_GRAD)
         elif output is not None:
-            self.forbid(Ban.MULTI_OUTPUT)
+            self.forbid(_MULTI_OUTPUT)
 
     def forbid(self, ban: Ban) -> None:
         self.ban, self.stack = ban, user_stack() if process.anomaly else None

@@ -19,7 +19,7 @@ Ints: TypeAlias = int | Sequence[int]
 
 def integers(name: str, values: Sequence[Any]) -> Shape:
     """Read ``f(2, 3)`` and ``f((2, 3))`` alike."""
-    if len(values) == 1 and type(values[0]) is not int and isinstance(values[0], tuple | Sequence):
+    if len(values) == 1 and type(values[0]) is not int and isinstance(values[0], (tuple, Sequence)):
         values = values[0]
     try:
         return tuple(map(operator.index, values))

@@ -20,7 +20,7 @@ def dim_or_axis(name: str, dim: int | None, axis: int | None) -> int:
     """NumPy's ``axis`` is another name for ``dim``. The default is 0."""
     if dim is not None and axis is not None:
         raise TypeError(f"{name}() got both dim={dim} and axis={axis}")
-    return next((each for each in (dim, axis) if each is not None), 0)
+    return dim if dim is not None else 0 if axis is None else axis
 
 
 def renamed(name: str, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -36,16 +36,17 @@ def get_gradient_edge(tensor: Tensor) -> GradientEdge:
 
 
 def _as_tuple(what: str, ends: _Ends) -> tuple[Tensor | GradientEdge, ...]:
-    ends = ends.values() if isinstance(ends, Mapping) else ends
-    items = (ends,) if isinstance(ends, Tensor | GradientEdge) else tuple(ends)
+    if isinstance(ends, (Tensor, GradientEdge)):
+        return (ends,)
+    items = tuple(ends.values() if isinstance(ends, Mapping) else ends)
     for item in items:
-        if not isinstance(item, Tensor | GradientEdge):
+        if not isinstance(item, (Tensor, GradientEdge)):
             raise TypeError(f"{what} must be Tensors or GradientEdges, not {type(item).__name__}")
     return items
 
 
 def _root(index: int, output: Tensor | GradientEdge, grad: Tensor | None) -> tuple[Edge, Tensor]:
-    if not isinstance(grad, Tensor | None):
+    if not (grad is None or isinstance(grad, Tensor)):
         raise TypeError(f"gradients can be either Tensors or None, but got {type(grad).__name__}")
     edge = (
         gradient_edge(output)

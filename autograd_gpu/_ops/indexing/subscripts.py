@@ -121,7 +121,7 @@ def _gathered(view: Tensor, found: dict[int, Tensor]) -> tuple[Tensor, int, list
 
 
 def _get(self: Tensor, key: Any) -> Tensor:
-    if type(key) is int and self.ndim:
+    if type(key) is int and self._array.ndim:
         return select(self, 0, key)
     view, found = _apply_basic(self, key)
     if not found:

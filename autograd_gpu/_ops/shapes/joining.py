@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -56,7 +55,7 @@ def _cat_on_arrays(grad: Array, tensors_shape: list[Shape], dim: int) -> list[Ar
 
 
 def _as_list(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
-    if not isinstance(tensors, Sequence):
+    if not isinstance(tensors, (list, tuple, Sequence)):  # the last is slow to check
         raise TypeError(
             f"{name}(): argument 'tensors' must be a tuple of Tensors, not {type(tensors).__name__}"
         )
@@ -71,21 +70,19 @@ def _as_list(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 def cat(tensors: Sequence[Tensor], dim: int | None = None, *, axis: int | None = None) -> Tensor:
     """Join tensors along the existing dimension ``dim``, by default the first."""
     parts, dim = _as_list("cat", tensors), dim_or_axis("cat", dim, axis)
-    model = next((part for part in parts if part.shape != (0,)), None)
-    if model is not None and not model.ndim:
+    shape, dtype = (0,), parts[0]._dtype
+    for part in parts:
+        shape = part._array.shape if shape == (0,) else shape
+        dtype = dtype if part._dtype is dtype else promote_types(dtype, part._dtype)
+    if not shape:
         raise RuntimeError("cat: a zero-dimensional tensor cannot be concatenated")
-    shape = (0,) if model is None else model._array.shape
-    dim = 0 if model is None else wrap_dim("cat", dim, len(shape))
-    dtype = functools.reduce(promote_types, [part._dtype for part in parts])
+    dim = 0 if shape == (0,) else wrap_dim("cat", dim, len(shape))
+    before, after = shape[:dim], shape[dim + 1 :]
     for number, part in enumerate(parts):
         sizes = part._array.shape
         if sizes == (0,):  # an empty vector joins anything
-            part = part.reshape(*shape[:dim], 0, *shape[dim + 1 :])
-        elif (
-            len(sizes) != len(shape)
-            or sizes[:dim] != shape[:dim]
-            or sizes[dim + 1 :] != shape[dim + 1 :]
-        ):
+            part = part.reshape(*before, 0, *after)
+        elif len(sizes) != len(shape) or sizes[:dim] != before or sizes[dim + 1 :] != after:
             raise RuntimeError(
                 f"cat: Sizes of tensors must match except in dimension {dim}. Expected "
                 f"{list(shape)} but got {list(sizes)} for tensor number {number} in the list."
@@ -101,7 +98,7 @@ def stack(tensors: Sequence[Tensor], dim: int | None = None, *, axis: int | None
     """Join tensors of one shape along a new dimension ``dim``, by default the first."""
     parts = _as_list("stack", tensors)
     for number, part in enumerate(parts):
-        if part.shape != parts[0].shape:
+        if part._array.shape != parts[0]._array.shape:
             raise RuntimeError(
                 f"stack expects each tensor to be equal size, but got {list(parts[0].shape)} at "
                 f"entry 0 and {list(part.shape)} at entry {number}"

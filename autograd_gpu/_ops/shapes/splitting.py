@@ -172,7 +172,7 @@ def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[T
         raise RuntimeError("split expects at least a 1-dimensional tensor")
     dim = tensor._dimension("split", dim)
     total = tensor._array.shape[dim]
-    if isinstance(split_size_or_sections, Sequence):
+    if type(split_size_or_sections) is not int and isinstance(split_size_or_sections, Sequence):
         sizes = integers("split", split_size_or_sections)
         if sum(sizes) != total or min(sizes, default=0) < 0:
             raise RuntimeError(
@@ -183,9 +183,14 @@ def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[T
     size = operator.index(split_size_or_sections)
     if size < 0 or (size == 0 and total):
         raise RuntimeError(f"split expects a positive split_size, but got split_size={size}")
-    return _split(
-        tensor, tuple([min(size, total - at) for at in range(0, total or 1, size or 1)]), dim
-    )
+    return _split(tensor, _sizes_of(size, total), dim)
+
+
+def _sizes_of(size: int, total: int) -> Shape:
+    if not total:
+        return (0,)
+    whole, rest = divmod(total, size)
+    return (size,) * whole + (rest,) * (rest > 0)
 
 
 def _split_method(self: Tensor, split_size: Ints, dim: int = 0) -> tuple[Tensor, ...]:
@@ -261,8 +266,9 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
         raise RuntimeError("chunk expects at least a 1-dimensional tensor")
     if chunks <= 0:
         raise RuntimeError(f"chunk expects `chunks` to be greater than 0, got: {chunks}")
-    total = input.size(dim)
-    return split(input, -(-total // chunks) if total else (0,) * chunks, dim)
+    dim, chunks = input._dimension("chunk", dim), operator.index(chunks)
+    total = input._array.shape[dim]
+    return _split(input, _sizes_of(-(-total // chunks), total) if total else (0,) * chunks, dim)
 
 
 @multi_view_primitive

@@ -308,9 +308,10 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. Vectors and 0-d tensors stay as they are."""
     check_tensors("t", input)
-    if input.ndim > 2:
-        raise RuntimeError(f"t() expects a tensor with <= 2 dimensions, but self is {input.ndim}D")
-    return _transpose(input, 0, input.ndim // 2)
+    ndim = input._array.ndim
+    if ndim > 2:
+        raise RuntimeError(f"t() expects a tensor with <= 2 dimensions, but self is {ndim}D")
+    return _transpose(input, 0, ndim // 2)
 
 
 def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
@@ -385,8 +386,9 @@ class Methods(rearranging.Methods):
     @property
     def mT(self: Any) -> Tensor:
         """The tensor with its last two dimensions swapped."""
-        if self.ndim == 1:
+        ndim = self._array.ndim
+        if ndim == 1:
             raise RuntimeError(
                 "tensor.mT is only supported on matrices or batches of matrices. Got 1-D tensor."
             )
-        return transpose(self, -2, -1) if self.ndim else _alias(self)
+        return _transpose(self, ndim - 2, ndim - 1) if ndim else _alias(self)
