@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._backends import layout
-from .._backends.cuda import streams
+from .._backends.cuda import capture, streams
 from .._core.devices import CPU
 from .._core.fastpath import ShortcutNode
 from .._core.history import AccumulateGrad, is_disposable
@@ -87,6 +87,8 @@ class GraphTask:
             waiting[node] = 1
             stack += node._edges
             if node._streams is not None:
+                if capture.under_way:
+                    node._streams = capture.redirected(node._streams)
                 for device, stream in node._streams.items():
                     self.streams[device, stream.ptr] = stream
         return waiting

@@ -1,4 +1,4 @@
-"""GPUs: devices, streams, events and memory. The current ones are CuPy's own."""
+"""GPUs: devices, streams, events, graphs and memory. The current ones are CuPy's own."""
 
 from .._backends.cuda.memory import OutOfMemoryError
 from . import amp
@@ -14,6 +14,7 @@ from ._devices import (
     set_device,
     synchronize,
 )
+from ._graphs import CUDAGraph, graph, graph_pool_handle, is_current_stream_capturing
 from ._legacy import (
     BFloat16Tensor,
     BoolTensor,
@@ -49,6 +50,7 @@ __all__ = [
     "BFloat16Tensor",
     "BoolTensor",
     "ByteTensor",
+    "CUDAGraph",
     "DoubleTensor",
     "Event",
     "FloatTensor",
@@ -69,9 +71,12 @@ __all__ = [
     "get_device_properties",
     "get_rng_state",
     "get_rng_state_all",
+    "graph",
+    "graph_pool_handle",
     "initial_seed",
     "is_available",
     "is_bf16_supported",
+    "is_current_stream_capturing",
     "manual_seed",
     "manual_seed_all",
     "max_memory_allocated",

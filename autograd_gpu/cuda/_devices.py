@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._backends.cuda import faults, runtime
+from .._backends.cuda import capture, faults, runtime
 from .._core.devices import Device, DeviceLike
 
 
@@ -56,6 +56,7 @@ class device:
 
 def synchronize(device: DeviceLike | None = None) -> None:
     """Wait for all work on a GPU, and raise any error that a kernel has reported."""
+    capture.refuse_wait()
     runtime.run_on(index_of(device), runtime.api.deviceSynchronize)
     faults.check()
 

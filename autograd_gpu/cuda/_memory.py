@@ -1,8 +1,8 @@
-"""Statistics of CuPy's memory pool, which holds our tensors and the program's own arrays alike."""
+"""Statistics of the memory pools, which hold our tensors and the program's own arrays alike."""
 
 from __future__ import annotations
 
-from .._backends.cuda import memory, runtime
+from .._backends.cuda import capture, memory, runtime
 from .._core.devices import DeviceLike
 from ._devices import index_of
 
@@ -11,10 +11,11 @@ def memory_stats(device: DeviceLike | None = None) -> dict[str, int]:
     """The bytes in arrays and the bytes held by the pool, now and at their peaks."""
     index = index_of(device)
     runtime.run_on(index, memory.note_peaks, index)
+    used, held = runtime.run_on(index, memory.usage)
     return {
-        "allocated_bytes.all.current": runtime.run_on(index, memory.pool().used_bytes),
+        "allocated_bytes.all.current": used,
         "allocated_bytes.all.peak": memory.peak_allocated[index],
-        "reserved_bytes.all.current": runtime.run_on(index, memory.pool().total_bytes),
+        "reserved_bytes.all.current": held,
         "reserved_bytes.all.peak": memory.peak_reserved[index],
     }
 
@@ -59,6 +60,7 @@ def mem_get_info(device: DeviceLike | None = None) -> tuple[int, int]:
 def empty_cache() -> None:
     """Give the pool's unused blocks back to the driver, on every GPU that holds a tensor."""
     if runtime.is_initialized():
+        capture.refuse_wait()
         memory.lent.release(wait=True)
         for index in {*memory.peak_reserved, index_of(None)}:
-            runtime.run_on(index, memory.pool().free_all_blocks)
+            runtime.run_on(index, memory.free_unused)

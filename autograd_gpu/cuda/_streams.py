@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, Self
 
-from .._backends.cuda import faults, streams
+from .._backends.cuda import capture, faults, streams
 from .._backends.cuda.runtime import cupy, run_on
 from .._core.devices import Device, DeviceLike
 from ._devices import current_device, index_of, set_device
@@ -65,10 +65,12 @@ class Stream:
 
     def query(self) -> bool:
         """Whether all queued work is done."""
+        streams.run_with({self._index: self._stream}, self._index, capture.refuse, "asks the GPU")
         return bool(run_on(self._index, lambda: self._stream.done))
 
     def synchronize(self) -> None:
         """Wait for all queued work."""
+        streams.run_with({self._index: self._stream}, self._index, capture.refuse_wait)
         run_on(self._index, self._stream.synchronize)
         faults.check()
 
@@ -130,6 +132,7 @@ class Event:
     def synchronize(self) -> None:
         """Wait for the event."""
         if self._event is not None:
+            capture.refuse_wait()
             self._event.synchronize()
             faults.check()
 

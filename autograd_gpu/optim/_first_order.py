@@ -14,7 +14,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from .._core.devices import Device
+from .._backends.cuda import capture
+from .._backends.cuda.runtime import run_on
+from .._core.devices import CPU, Device
 from .._core.dtypes import DType, float32, float64
 from .._core.modes import enable_grad, no_grad, switched
 from .._core.tensor import Tensor
@@ -123,6 +125,20 @@ class FirstOrder(Optimizer):
         for (index, _), settings in self._settings.items():
             settings.write_numbers(self._numbers(self.param_groups[index]))
 
+    def _join_capture(self, key: tuple[int, Device], params: list[Tensor]) -> bool:
+        """If this update is going into a CUDA graph, have each replay refresh the settings."""
+        recording = None if key[1] is CPU else run_on(key[1]._index, capture.current)
+        if recording is None:
+            return False
+        has_state = [bool(self.state.get(param)) for param in params]
+        if key not in self._settings or any(has_state) != all(has_state):
+            raise capture.CaptureError(
+                f"{type(self).__name__}.step() cannot be captured in a CUDA graph: it would create "
+                "its state, and each replay would start afresh. Take one step before the capture."
+            )
+        recording.graph.preparations[self._refresh_settings] = None
+        return True
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. Return the result of ``closure``, if any."""
         loss = None if closure is None else enable_grad()(closure)()
@@ -131,9 +147,10 @@ class FirstOrder(Optimizer):
                 numbers = self._numbers(group)
                 for params in _batches(group):
                     key = index, params[0]._device
-                    if key not in self._settings:
-                        self._settings[key] = Settings(len(numbers), key[1])
-                    self._settings[key].write_numbers(numbers)
+                    if not (capture.under_way and self._join_capture(key, params)):
+                        if key not in self._settings:
+                            self._settings[key] = Settings(len(numbers), key[1])
+                        self._settings[key].write_numbers(numbers)
                     self._settings[key].write_tensors(numbers)
                     self._update(group, params, self._settings[key])
         return loss

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._codegen.formula import Formula
 from ..types import BOOL, INT64, Array
+from . import capture
 from .pointwise import contiguous, evaluate
 from .reductions import reduce
 from .runtime import LazyModule, cupy, install_advice
@@ -25,6 +26,7 @@ def _finite(matrices: Array) -> Array:
 
 
 def _decompose(name: str, matrices: Array, *options: Any) -> Any:
+    capture.refuse("calls cuSOLVER, whose status the host must wait for")
     try:
         # By default CuPy returns garbage when an iteration does not converge.
         with cupyx.errstate(linalg="raise"):

@@ -1,13 +1,15 @@
-"""Device memory. All of it comes from CuPy's current allocator, so there is one pool."""
+"""Device memory. It comes from CuPy's current allocator, so there is one pool, but for graphs."""
 
 import collections
+import contextlib
+import functools
 import math
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..types import Array, ArrayType, Shape
 from . import streams
-from .runtime import api, cupy
+from .runtime import api, cupy, run_on
 
 
 class OutOfMemoryError(RuntimeError):
@@ -23,12 +25,15 @@ class InFlight(collections.deque[tuple[streams.CupyEvent, Any]]):
     """Buffers that Python is done with, but that queued work still uses."""
 
     def hold(self, buffer: Any, device: int, stream: streams.CupyStream) -> None:
-        self.append((streams.mark(device, stream), buffer))
+        if streams.is_capturing(stream):  # its events never happen
+            held_by_captures.append(buffer)
+        else:
+            self.append((streams.mark(device, stream), buffer))
 
     def release(self, wait: bool = False) -> int:
         """Drop the buffers whose work is done, oldest first, and say how many."""
         count = 0
-        while not cupy.cuda.get_current_stream().is_capturing():  # a query would end a capture
+        while not streams.is_capturing(cupy.cuda.get_current_stream()):  # a query may end that
             try:
                 event, buffer = self.popleft()
             except IndexError:
@@ -43,11 +48,83 @@ class InFlight(collections.deque[tuple[streams.CupyEvent, Any]]):
 
 
 lent = InFlight()
+held_by_captures: list[Any] = []  # until no capture is under way
+
+
+class PrivatePool:
+    """The memory of CUDA graphs. What they have freed, they still use, so nobody else gets it."""
+
+    def __init__(self) -> None:
+        segments: list[Any] = []
+
+        def grow(size: int) -> Any:
+            # Short of memory, CuPy frees a pool's unused blocks. This reference outlasts that.
+            segments.append(cupy.cuda.memory.MemoryPointer(cupy.cuda.Memory(size), 0))
+            return segments[-1]
+
+        self.blocks = cupy.cuda.MemoryPool(grow)
+        _private.append(_Tenancy(self.blocks, segments, weakref.ref(self)))
+
+    @functools.cached_property
+    def stream(self) -> streams.CupyStream:
+        """A stream for this pool's captures: it reuses a block only on the stream that had it."""
+        return cupy.cuda.Stream(non_blocking=True)
+
+    def serving_captures(self) -> contextlib.AbstractContextManager[None]:
+        """For a block, this thread's allocations on capturing streams come from here."""
+        return cupy.cuda.using_allocator(_Router(self))  # type: ignore[no-any-return]
+
+
+class _Tenancy(NamedTuple):
+    """What is left of a private pool when its graphs are gone, and its tensors may not be."""
+
+    blocks: Any
+    segments: list[Any]
+    owner: weakref.ref[PrivatePool]
+
+
+_private: list[_Tenancy] = []
+
+
+class _Router:
+    def __init__(self, private: PrivatePool) -> None:
+        self._private, self._outer, self.shared = private, cupy.cuda.get_allocator(), pool()
+
+    def __call__(self, size: int) -> Any:
+        is_captured = streams.is_capturing(cupy.cuda.get_current_stream())
+        return (self._private.blocks.malloc if is_captured else self._outer)(size)
 
 
 def pool() -> Any:
-    owner = getattr(cupy.cuda.get_allocator(), "__self__", None)
+    """The pool that all work outside graphs shares."""
+    allocator = cupy.cuda.get_allocator()
+    owner = allocator.shared if type(allocator) is _Router else getattr(allocator, "__self__", None)
     return owner if isinstance(owner, cupy.cuda.MemoryPool) else cupy.get_default_memory_pool()
+
+
+def usage() -> tuple[int, int]:
+    """The bytes in arrays and the bytes held, over all pools of the current device."""
+    shared = pool()
+    used, held = shared.used_bytes(), shared.total_bytes()
+    for each in _private:
+        used += each.blocks.used_bytes()
+        held += each.blocks.total_bytes()
+    return used, held
+
+
+def free_unused() -> bool:
+    """Give the driver all that no array and no graph needs. Say whether there was any."""
+    before = usage()[1]
+    pool().free_all_blocks()
+    for each in list(_private):
+        if each.owner() is None:
+            devices = {segment.device_id for segment in each.segments}
+            for device in devices:
+                run_on(device, each.blocks.free_all_blocks)
+            if not any(run_on(device, each.blocks.total_bytes) for device in devices):
+                each.segments.clear()
+                _private[:] = [other for other in _private if other is not each]
+    return usage()[1] < before
 
 
 def empty(shape: Shape, dtype: ArrayType, strides: Shape | None = None) -> Array:
@@ -57,7 +134,7 @@ def empty(shape: Shape, dtype: ArrayType, strides: Shape | None = None) -> Array
     try:
         array = cupy.ndarray(shape, dtype)
     except cupy.cuda.memory.OutOfMemoryError:
-        if not lent.release(wait=True):
+        if not (lent.release(wait=True) or free_unused()):
             raise _out_of_memory(math.prod(shape) * dtype.itemsize) from None
         return empty(shape, dtype, strides)
     note_peaks(array.data.device_id)
@@ -65,9 +142,11 @@ def empty(shape: Shape, dtype: ArrayType, strides: Shape | None = None) -> Array
 
 
 def note_peaks(device: int) -> None:
-    owner = pool()
-    peak_allocated[device] = max(peak_allocated[device], owner.used_bytes())
-    peak_reserved[device] = max(peak_reserved[device], owner.total_bytes())
+    used, held = usage()
+    if used > peak_allocated[device]:
+        peak_allocated[device] = used
+    if held > peak_reserved[device]:
+        peak_reserved[device] = held
 
 
 def _out_of_memory(wanted: int) -> OutOfMemoryError:
@@ -75,7 +154,7 @@ def _out_of_memory(wanted: int) -> OutOfMemoryError:
     return OutOfMemoryError(
         f"CUDA out of memory. Tried to allocate {wanted / 2**20:,.2f} MiB on GPU "
         f"{api.getDevice()}, where {free / 2**20:,.2f} of {total / 2**20:,.2f} MiB are free and "
-        f"arrays hold {pool().used_bytes() / 2**20:,.2f} MiB."
+        f"arrays hold {usage()[0] / 2**20:,.2f} MiB."
     )
 
 

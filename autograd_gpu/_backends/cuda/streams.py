@@ -11,11 +11,16 @@ from .runtime import cupy, device_count, is_initialized, run_on
 _Result = TypeVar("_Result")
 CupyStream: TypeAlias = Any
 CupyEvent: TypeAlias = Any
-PER_THREAD_DEFAULT = 2  # the handle cudaStreamPerThread
+LEGACY_DEFAULT, PER_THREAD_DEFAULT = 1, 2  # the handles cudaStreamLegacy and cudaStreamPerThread
 
 
 def current(device: int) -> CupyStream:
     return cupy.cuda.get_current_stream(device)
+
+
+def is_capturing(stream: CupyStream) -> bool:
+    # The default stream never is, and asking it would fail while a blocking stream is.
+    return bool(stream.ptr > LEGACY_DEFAULT and stream.is_capturing())
 
 
 def swap(device: int, stream: CupyStream) -> CupyStream:

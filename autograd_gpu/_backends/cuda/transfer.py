@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..types import Array
-from . import faults, streams
+from . import capture, faults, streams
 from .memory import InFlight, empty
 from .pointwise import contiguous
 from .runtime import api, cupy, run_on
@@ -11,10 +11,15 @@ from .runtime import api, cupy, run_on
 _staged = InFlight()
 
 
-def upload(array: Array, device: int) -> Array:
-    """Queue a copy of a NumPy array, which the caller may change at once."""
+def upload(array: Array, device: int, is_constant: bool = False) -> Array:
+    """Queue a copy of a NumPy array, which the caller may change at once.
+
+    A graph may repeat the copy of a constant, and reads pinned memory afresh at each replay.
+    """
 
     def copy() -> Array:
+        if not is_constant and (recording := capture.current()):
+            return _captured_upload(array, recording.graph)
         out = empty(array.shape, array.dtype)
         if array.size:
             _staged.release()
@@ -22,11 +27,25 @@ def upload(array: Array, device: int) -> Array:
             staged = cupy.cuda.alloc_pinned_memory(array.nbytes)
             np.copyto(np.ndarray(array.shape, array.dtype, staged), array)
             stream = streams.current(device)
-            out.data.copy_from_host_async(staged.ptr, array.nbytes, stream)
+            api.memcpyAsync(
+                out.data.ptr, staged.ptr, out.nbytes, api.memcpyHostToDevice, stream.ptr
+            )
             _staged.hold(staged, device, stream)
         return out
 
     return run_on(device, copy)
+
+
+def _captured_upload(array: Array, graph: capture.Graph) -> Array:
+    out, address = empty(array.shape, array.dtype), array.ctypes.data
+    if array.size:
+        is_pinned = api.pointerGetAttributes(address).type == api.memoryTypeHost
+        if not (is_pinned and array.flags.c_contiguous):
+            capture.refuse("copies a CPU tensor that is not both pinned and contiguous")
+        stream = cupy.cuda.get_current_stream()
+        api.memcpyAsync(out.data.ptr, address, out.nbytes, api.memcpyHostToDevice, stream.ptr)
+        graph.held.append(array)
+    return out
 
 
 def download(array: Array) -> Array:
@@ -34,6 +53,7 @@ def download(array: Array) -> Array:
     out = np.empty(array.shape, array.dtype)
 
     def copy() -> None:
+        capture.refuse_wait()
         stream = streams.current(array.data.device_id)
         packed = contiguous(array)
         packed.data.copy_to_host_async(out.ctypes.data, out.nbytes, stream)
@@ -46,6 +66,8 @@ def download(array: Array) -> Array:
 
 
 def between_devices(array: Array, source: int, target: int) -> Array:
+    for device in (source, target):
+        run_on(device, capture.refuse, "copies between GPUs")
     packed = run_on(source, contiguous, array)
     out = run_on(target, empty, array.shape, array.dtype)
     if array.size:

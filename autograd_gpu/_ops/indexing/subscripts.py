@@ -120,7 +120,7 @@ def _gathered(view: Tensor, found: dict[int, Tensor]) -> tuple[Tensor, int, list
     return view, dims[0], list(indices.values())
 
 
-def _get(self: Tensor, key: Any) -> Tensor:
+def getitem(self: Tensor, key: Any) -> Tensor:
     if type(key) is int and self._array.ndim:
         return select(self, 0, key)
     view, found = _apply_basic(self, key)
@@ -161,7 +161,7 @@ def _assign(view: Tensor, found: dict[int, Tensor], value: Any, accumulate: bool
     gathering.put_at(*_gathered(view, found), values, accumulate)
 
 
-def _set(self: Tensor, key: Any, value: Any) -> None:
+def setitem(self: Tensor, key: Any, value: Any) -> None:
     if isinstance(value, np.ndarray) or is_cupy_array(value):
         value = as_tensor(value, self._dtype, self._device)
     _assign(*_apply_basic(self, key), value, False)
@@ -190,5 +190,5 @@ def index_put(
 
 
 class Methods:
-    __getitem__, __setitem__ = _get, _set
+    __getitem__, __setitem__ = getitem, setitem
     index_put, index_put_ = index_put, index_put_

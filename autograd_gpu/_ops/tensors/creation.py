@@ -87,7 +87,11 @@ def options_like(name: str, model: Tensor, options: Options) -> Options:
 
 @tensor_primitive()
 def _constant(array: Array, device: Device) -> Tensor:
-    data = np.array(array, order="C") if device is CPU else transfer.upload(array, device._index)
+    data = (
+        np.array(array, order="C")
+        if device is CPU
+        else transfer.upload(array, device._index, is_constant=True)
+    )
     return wrap(data, dtypes.BY_ARRAY_TYPE[array.dtype], device)
 
 
