@@ -136,4 +136,11 @@ def zero_where(condition: Value, value: Value) -> Value:
     if not isinstance(value, np.ndarray) or value.size < 1024 or value.dtype.kind != "f":
         return np.where(condition, 0, value)
     bits = value.view(f"i{value.itemsize}")
-    return (bits & np.subtract(condition, 1, dtype=bits.dtype)).view(value.dtype)
+    return (bits * np.logical_not(condition)).view(value.dtype)
+
+
+def positive_part(x: Value) -> Value:
+    """``np.maximum(x, 0)``, which NumPy does not vectorise."""
+    if not isinstance(x, np.ndarray) or x.size < 4096 or x.dtype.kind != "f":
+        return np.maximum(x, 0)
+    return x.clip(0, np.inf)

@@ -163,6 +163,12 @@ def test_common_updates_are_one_kernel(update):
     assert (counts.launches, counts.host_syncs) == (1, 0)
 
 
+def test_relu_of_a_large_tensor_keeps_nan_and_infinity():
+    x = torch.tensor([float("nan"), float("inf"), -float("inf"), -1, 2]).repeat(1000)
+    rows = x.relu().view(-1, 5)
+    assert rows[:, 0].isnan().all() and rows[:, 1:].tolist() == [[float("inf"), 0, 0, 2]] * 1000
+
+
 def test_relu_gradient_on_a_large_tensor_is_exactly_zero_where_it_is_off():
     x = torch.randn(2048, requires_grad=True)
     x.relu().backward(torch.full((2048,), torch.inf))

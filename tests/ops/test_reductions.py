@@ -121,6 +121,14 @@ def test_float32_sums_over_outer_dimensions_keep_their_precision(shape, dims):
     same(x.view(-1, 2).softmax(0).double().sum(0), [1, 1], rtol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(4133, 3, 1), (131, 2, 5), (2, 3, 1031), (1, 300, 1)])
+@pytest.mark.parametrize("dims", [(0,), (1,), (2,), (0, 1), (0, 2), (1, 2)])
+def test_large_sums_over_leading_and_trailing_dimensions(shape, dims):
+    array = whole_numbers(*shape)
+    for keepdim in (False, True):
+        same_exactly(torch.tensor(array).sum(dims, keepdim), array.sum(dims, keepdims=keepdim))
+
+
 def test_half_types_accumulate_in_float32(device):
     x = torch.ones(3, 1024, dtype=torch.bfloat16, device=device)
     same_exactly(x.sum(1), [1024] * 3)

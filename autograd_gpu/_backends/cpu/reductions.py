@@ -1,5 +1,6 @@
 """Sums that keep their precision, a linear recurrence and a stable sort, on NumPy arrays."""
 
+import functools
 import math
 
 import numpy as np
@@ -9,6 +10,7 @@ from ..types import Array, ArrayType, Shape
 from .arrays import widen
 
 _LONGEST_CHAIN = 256  # of additions, each of which rounds
+_FOLD = 32  # rows that are added at a time
 _MANY_LINES = 32  # enough that a step through all of them outweighs the cost of a NumPy call
 _SINGLE_PRECISION = (np.dtype(np.float32), np.dtype(np.complex64))
 
@@ -32,14 +34,46 @@ def _sum_in_stages(array: Array, dim: int, dtype: ArrayType) -> Array:
     return array.sum(0, dtype, keepdims=True).swapaxes(0, dim)
 
 
+@functools.lru_cache(maxsize=256)
+def _as_blocks(shape: Shape, dims: Shape) -> tuple[Shape, Shape, Shape] | None:
+    """If the kept dimensions are neighbours: the sizes before them, their own, and those after."""
+    kept = [dim for dim in range(len(shape)) if dim not in dims]
+    if not (kept and dims) or kept[-1] - kept[0] >= len(kept):
+        return None
+    return shape[: kept[0]], shape[kept[0] : kept[-1] + 1], shape[kept[-1] + 1 :]
+
+
+def _sum_of_rows(matrix: Array) -> Array:
+    """NumPy pays for each row that it adds, so add a few long ones, each made of many."""
+    while len(matrix) >= 4 * _FOLD:
+        whole = len(matrix) - len(matrix) % _FOLD
+        folded = np.add.reduce(matrix[:whole].reshape(_FOLD, -1)).reshape(-1, matrix.shape[1])
+        if whole < len(matrix):
+            folded[0] += np.add.reduce(matrix[whole:])
+        matrix = folded
+    return np.add.reduce(matrix)
+
+
+def _sum_of_blocks(array: Array, before: Shape, kept: Shape, after: Shape) -> Array:
+    if after:
+        rows = array.reshape(-1, math.prod(after))
+        # einsum is vectorised, but not pairwise: each of its four or more lanes is one chain.
+        is_short = rows.shape[1] <= 4 * _LONGEST_CHAIN
+        array = np.einsum("ij->i", rows) if is_short else np.add.reduce(rows, 1)
+    return _sum_of_rows(array.reshape(-1, math.prod(kept))) if before else array
+
+
 def total(array: Array, dims: Shape, keepdim: bool, dtype: ArrayType) -> Array:
     """The sum in ``dtype``, with an error that grows only as the logarithm of the count."""
-    if (
-        array.size <= _LONGEST_CHAIN
-        or dtype not in _SINGLE_PRECISION
-        or _chain_length(array, dims) <= _LONGEST_CHAIN
-    ):
-        return array.sum(dims, dtype, None, keepdim)
+    if array.size <= _LONGEST_CHAIN:
+        return np.add.reduce(array, dims, dtype, None, keepdim)
+    is_plain = array.dtype is dtype and dtype.kind == "f" and array.flags.c_contiguous
+    if is_plain and (blocks := _as_blocks(array.shape, dims)):
+        before, kept, after = blocks
+        shape = (1,) * len(before) + kept + (1,) * len(after) if keepdim else kept
+        return _sum_of_blocks(array, *blocks).reshape(shape)
+    if dtype not in _SINGLE_PRECISION or _chain_length(array, dims) <= _LONGEST_CHAIN:
+        return np.add.reduce(array, dims, dtype, None, keepdim)
     for dim in dims:
         array = _sum_in_stages(array, dim, dtype)
     return array if keepdim else array.squeeze(dims)

@@ -57,7 +57,7 @@ def _activate(
     kinds=REAL - {Kind.BOOL}, input=lambda grad, result: special.zero_where(result <= 0, grad)
 )
 def _relu(input: Value) -> Value:
-    return np.maximum(input, 0)
+    return special.positive_part(input)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:

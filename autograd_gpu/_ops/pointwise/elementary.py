@@ -103,7 +103,7 @@ def logaddexp(input: Value, other: Value) -> Value:
     return np.logaddexp(input, other)
 
 
-@unary(FLOATING, ALL_KINDS, input=lambda grad, result: grad - grad * result * result)
+@unary(FLOATING, ALL_KINDS, input=lambda grad, result: grad * (1 - result * result))
 def tanh(input: Value) -> Value:
     """The hyperbolic tangent of each element."""
     return np.tanh(input)
