@@ -15,7 +15,7 @@ from .._core.devices import Device, DeviceLike
 from .._core.dtypes import float16, float32
 from .._core.modes import no_grad, switched
 from .._core.tensor import Tensor
-from .._ops.shapes.joining import stack
+from .._ops.optimizers import gradients
 from .._ops.tensors.creation import full
 from ..optim import Optimizer
 
@@ -28,7 +28,7 @@ def _in_float32(value: float) -> float:
 class _Check:
     """What has become of one optimizer's gradients since the last ``update``."""
 
-    verdicts: list[Tensor]  # for each device, whether they are all finite
+    verdicts: list[Tensor]  # for each device and dtype, whether they are all finite
     stepped: bool = False
     _finite: bool | None = None
 
@@ -118,18 +118,14 @@ class GradScaler:
                 if self._checks[optimizer].stepped
                 else "unscale_() has already been called on this optimizer since the last update()."
             )
-        by_device: dict[Device, list[Tensor]] = {}
-        for group in optimizer.param_groups:
-            for grad in (param._grad for param in group["params"] if param._grad is not None):
-                if grad.dtype is float16:
-                    raise ValueError(
-                        "Attempting to unscale FP16 gradients. Keep parameters in float32."
-                    )
-                by_device.setdefault(grad.device, []).append(grad)
-        verdicts = []
-        for device, grads in by_device.items():
-            inverse = self._scale_on(device).reciprocal()
-            verdicts.append(stack([grad.mul_(inverse).isfinite().all() for grad in grads]).all())
+        params = [param for group in optimizer.param_groups for param in group["params"]]
+        grads = [gradients.as_real(param._grad) for param in params if param._grad is not None]
+        if any(grad.dtype is float16 for grad in grads):
+            raise ValueError("Attempting to unscale FP16 gradients. Keep parameters in float32.")
+        verdicts = [
+            gradients.unscale_(batch, self._scale_on(batch[0].device))
+            for batch in gradients.batches_to_write("unscale_", grads)
+        ]
         self._checks[optimizer] = _Check(verdicts)
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:

@@ -5,23 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._core.tensor import Tensor
-from .._ops.optimizers.descent import blend_square, descend_with_decaying_rate, over_root
-from ._first_order import (
-    FirstOrder,
-    Group,
-    Setting,
-    Settings,
-    as_real,
-    check_not_negative,
-    descent_gradient,
-    step_count,
-    zeroed_state,
-)
+from .._ops.optimizers.gradients import as_real
+from .._ops.optimizers.updates import adagrad_
+from .._ops.tensors.creation import empty_like
+from ._first_order import FirstOrder, Group, Setting, check_not_negative, step_count
 from .optimizer import ParamsT
 
 
 class Adagrad(FirstOrder):
     """Divides the gradient by the root of the sum of its squares over all steps so far."""
+
+    _rule = adagrad_
 
     def __init__(
         self,
@@ -56,17 +50,11 @@ class Adagrad(FirstOrder):
     def add_param_group(self, param_group: Group) -> None:
         super().add_param_group(param_group)
         for param in param_group["params"]:
-            state = self.state[param] = {"step": step_count(param)}
-            zeroed_state(state, "sum", param).fill_(param_group["initial_accumulator_value"])
+            self.state[param] = {"step": step_count(param), "sum": empty_like(param)}
+            as_real(self.state[param]["sum"]).fill_(param_group["initial_accumulator_value"])
 
-    def _numbers(self, group: Group) -> Sequence[Setting]:
-        return group["lr"], group["lr_decay"], group["eps"], group["weight_decay"]
+    def _options(self, group: Group) -> Sequence[Setting]:
+        return group["lr"], group["weight_decay"], group["lr_decay"], group["eps"]
 
-    def _update(self, group: Group, params: list[Tensor], settings: Settings) -> None:
-        lr, lr_decay, eps, weight_decay = settings.scalars
-        for param in params:
-            state = self.state[param]
-            grad = descent_gradient(param, group, weight_decay)
-            squares = blend_square.inplace(as_real(state["sum"]), grad, 1, 1)
-            direction, count = over_root(grad, squares, eps), state["step"].add_(1)
-            descend_with_decaying_rate.inplace(as_real(param), direction, lr, lr_decay, count)
+    def _update(self, group: Group, params: list[Tensor], settings: Tensor) -> None:
+        self._apply_rule(group, params, settings, ("sum",))

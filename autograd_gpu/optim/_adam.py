@@ -6,25 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core.tensor import Tensor
-from .._ops.optimizers.adam import adam_
-from .._ops.tensors.creation import zeros_like
-from ._first_order import (
-    FirstOrder,
-    Group,
-    Setting,
-    Settings,
-    as_real,
-    check_not_negative,
-    step_count,
-)
+from .._ops.optimizers.updates import adam_
+from ._first_order import FirstOrder, Group, Setting, check_not_negative
 from .optimizer import ParamsT
 
 
 class Adam(FirstOrder):
     """Steps along the running mean of the gradient, divided by its running root mean square.
 
-    The update is fused and capturable whether or not that is asked for: on a GPU, up to 60
-    tensors take two launches. ``foreach=False`` updates one tensor at a time.
+    The update is fused and capturable whether or not that is asked for: on a GPU, one launch
+    counts the steps and each further one updates up to 83 tensors. ``foreach=False`` updates one
+    tensor at a time.
 
     >>> x = torch.ones(2, requires_grad=True)
     >>> optimizer = torch.optim.Adam([x], lr=0.25)
@@ -33,6 +25,9 @@ class Adam(FirstOrder):
     >>> x
     tensor([0.7500, 0.7500], requires_grad=True)
     """
+
+    _rule = adam_
+    _complemented = (2, 3)
 
     def __init__(
         self,
@@ -71,38 +66,13 @@ class Adam(FirstOrder):
         }
         super().__init__(params, defaults)
 
-    def _numbers(self, group: Group) -> Sequence[Setting]:
-        return group["lr"], *group["betas"], group["eps"], group["weight_decay"]
+    def _options(self, group: Group) -> Sequence[Setting]:
+        return group["lr"], group["weight_decay"], *group["betas"], group["eps"]
 
-    def _update(self, group: Group, params: list[Tensor], settings: Settings) -> None:
-        names = ["exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * bool(group["amsgrad"])
-        states = [self.state[param] for param in params]
-        for param, state in zip(params, states, strict=True):
-            if "step" not in state:
-                state["step"] = step_count(param)
-            for name in names:
-                if name not in state:
-                    state[name] = zeros_like(param)
-        means, squares, *maxima = ([state[name] for state in states] for name in names)
-        grads = [param._grad for param in params]
-        columns: list[list[Any]] = [params, grads, means, squares, maxima[0] if maxima else []]
-        _check_alike(columns)
-        if params[0]._dtype.is_complex:
-            columns = [list(map(as_real, column)) for column in columns]
-        steps = [state["step"] for state in states]
-        flags = bool(group["decoupled_weight_decay"]), bool(group["maximize"])
-        adam_(*columns, steps, settings.vector, *flags)
-
-
-def _check_alike(columns: list[list[Tensor]]) -> None:
-    """The kernel sees only addresses, and a checkpoint or ``.data =`` can break its assumptions."""
-    for column in columns[1:]:
-        for param, other in zip(columns[0], column, strict=False):
-            if other._dtype is not param._dtype or other._array.shape != param._array.shape:
-                raise RuntimeError(
-                    f"Adam: a parameter of {param.dtype} and shape {list(param.shape)} has a "
-                    f"gradient or state of {other.dtype} and shape {list(other.shape)}"
-                )
+    def _update(self, group: Group, params: list[Tensor], settings: Tensor) -> None:
+        amsgrad, decoupled = group["amsgrad"], group["decoupled_weight_decay"]
+        names = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 3 if amsgrad else 2]
+        self._apply_rule(group, params, settings, names, amsgrad, decoupled)
 
 
 class AdamW(Adam):

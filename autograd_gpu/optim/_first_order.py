@@ -4,24 +4,27 @@ Note [Settings on the device]
 An update reads its numeric options, such as the learning rate, from a tensor on the parameters'
 device, and counts its steps there. So a recording of one step is valid for the next, provided that
 ``_refresh_settings`` runs before each replay. The write of new values is never recorded.
-What a recording does depend on is each group's flags, and whether its ``momentum`` and
-``weight_decay`` are zero.
+What a recording does depend on is each group's flags, and whether its ``momentum`` is zero.
 """
 
 from __future__ import annotations
 
 import functools
+import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
+from .._backends.cpu.arrays import silent
 from .._backends.cuda import capture
 from .._backends.cuda.runtime import run_on
 from .._core.devices import CPU, Device
-from .._core.dtypes import DType, float32, float64
+from .._core.dtypes import DType, complex128, float32, float64
 from .._core.modes import enable_grad, no_grad, switched
+from .._core.primitive import Primitive
 from .._core.tensor import Tensor
-from .._ops.optimizers.descent import accumulate
-from .._ops.pointwise.complex_numbers import view_as_real
+from .._ops.optimizers.gradients import as_real, batches_to_write
+from .._ops.optimizers.updates import SETTINGS
 from .._ops.tensors.creation import empty, full, tensor, zeros_like
 from .optimizer import Optimizer, ParamsT
 
@@ -32,54 +35,41 @@ _unrecorded = functools.partial(switched, interceptors=(), inference=False, grad
 
 
 class Settings:
-    """Some numbers in a float64 tensor whose address never changes."""
+    """Some options in a tensor whose address never changes. Some are stored as ``1 - option``."""
 
-    def __init__(self, count: int, device: Device) -> None:
-        self._written: list[float | None] = []
+    def __init__(self, complemented: Sequence[int], dtype: DType, device: Device) -> None:
+        self._complemented = complemented
+        self._given: Sequence[object] = (None,)
+        self._written: list[float] = []
         with _unrecorded():
-            self.vector = empty(count, dtype=float64, device=device)
-            self.scalars = self.vector.unbind()
+            self.vector = empty(SETTINGS, dtype=dtype, device=device)
+            self._scalars = self.vector.unbind()
 
-    def write_numbers(self, values: Sequence[Setting]) -> None:
-        numbers = [None if isinstance(value, Tensor) else float(value) for value in values]
-        if numbers != self._written:
+    def write_numbers(self, options: Sequence[Setting]) -> None:
+        if all(map(operator.is_, options, self._given)):
+            return
+        # An array could be changed in place, so it is read again each time.
+        self._given = [each if isinstance(each, int | float | Tensor) else None for each in options]
+        numbers = [math.nan if isinstance(each, Tensor) else float(each) for each in options]
+        for index in self._complemented:
+            numbers[index] = 1 - numbers[index]
+        numbers += [0.0] * (SETTINGS - len(numbers))
+        if self.vector._device is CPU:
+            silent().run(self.vector._array.__setitem__, ..., numbers)
+        elif numbers != self._written:
             with _unrecorded():
-                self.vector.copy_(tensor([each or 0.0 for each in numbers], dtype=float64))
+                self.vector.copy_(tensor(numbers, dtype=self.vector.dtype))
             self._written = numbers
 
-    def write_tensors(self, values: Sequence[Setting]) -> None:
-        for scalar, value in zip(self.scalars, values, strict=True):
-            if isinstance(value, Tensor):
-                scalar.copy_(value.reshape(()))
-
-
-def as_real(values: Tensor) -> Tensor:
-    """The two parts of a complex parameter are optimized as two real ones."""
-    return view_as_real(values) if values._dtype.is_complex else values
-
-
-def descent_gradient(param: Tensor, group: Group, weight_decay: Tensor) -> Tensor:
-    """The real gradient of what is minimized, with the penalty on the weights."""
-    assert param._grad is not None
-    grad = -as_real(param._grad) if group["maximize"] else as_real(param._grad)
-    return accumulate(grad, as_real(param), weight_decay) if group["weight_decay"] else grad
-
-
-def zeroed_state(state: dict[str, Tensor], name: str, param: Tensor) -> Tensor:
-    """The real form of ``state[name]``, which starts as zeros."""
-    if name not in state:
-        state[name] = zeros_like(param)
-    return as_real(state[name])
+    def write_tensors(self, options: Sequence[Any]) -> None:
+        for index, option in enumerate(options):
+            if isinstance(option, Tensor):
+                value = option.reshape(())
+                self._scalars[index].copy_(1 - value if index in self._complemented else value)
 
 
 def step_count(param: Tensor, steps: float = 0) -> Tensor:
     return full((), steps, dtype=float32, device=param.device)
-
-
-def count_step(state: dict[str, Tensor], param: Tensor) -> None:
-    if "step" not in state:
-        state["step"] = step_count(param)
-    state["step"].add_(1)
 
 
 def check_not_negative(**options: Setting) -> None:
@@ -95,8 +85,12 @@ class FirstOrder(Optimizer):
     """An optimizer that updates each parameter from its gradient and its own state.
 
     ``foreach``, ``fused`` and ``capturable`` choose between ways of getting the same result. Every
-    update here is capturable, and made of fused kernels.
+    update here is capturable, and one kernel for many tensors.
     """
+
+    _rule: ClassVar[Primitive[Tensor]]
+    _complemented: ClassVar[tuple[int, ...]] = ()  # the options that the rule takes as 1 - option
+    _counts_steps = True
 
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         if defaults["differentiable"]:
@@ -108,26 +102,26 @@ class FirstOrder(Optimizer):
             raise RuntimeError("`fused` and `foreach` cannot be `True` together.")
         super().__init__(params, defaults)
 
-    def _numbers(self, group: Group) -> Sequence[Setting]:
-        """The options that ``_update`` reads from its settings."""
+    def _options(self, group: Group) -> Sequence[Setting]:
+        """The settings of the rule: lr, weight_decay, and its own."""
         raise NotImplementedError
 
-    def _update(self, group: Group, params: list[Tensor], settings: Settings) -> None:
+    def _update(self, group: Group, params: list[Tensor], settings: Tensor) -> None:
         """Update parameters that have gradients, and one device and dtype."""
         raise NotImplementedError
 
     @functools.cached_property
-    def _settings(self) -> dict[tuple[int, Device], Settings]:
-        """By the index of the group, and the device."""
+    def _settings(self) -> dict[tuple[int, DType, Device], Settings]:
+        """By the index of the group, the type in which it is computed, and the device."""
         return {}
 
     def _refresh_settings(self) -> None:
-        for (index, _), settings in self._settings.items():
-            settings.write_numbers(self._numbers(self.param_groups[index]))
+        for key, settings in self._settings.items():
+            settings.write_numbers(self._options(self.param_groups[key[0]]))
 
-    def _join_capture(self, key: tuple[int, Device], params: list[Tensor]) -> bool:
+    def _join_capture(self, key: tuple[int, DType, Device], params: list[Tensor]) -> bool:
         """If this update is going into a CUDA graph, have each replay refresh the settings."""
-        recording = None if key[1] is CPU else run_on(key[1]._index, capture.current)
+        recording = None if key[2] is CPU else run_on(key[2]._index, capture.current)
         if recording is None:
             return False
         has_state = [bool(self.state.get(param)) for param in params]
@@ -144,16 +138,66 @@ class FirstOrder(Optimizer):
         loss = None if closure is None else enable_grad()(closure)()
         with no_grad():
             for index, group in enumerate(self.param_groups):
-                numbers = self._numbers(group)
-                for params in _batches(group):
-                    key = index, params[0]._device
+                options = self._options(group)
+                for params in self._batches(group):
+                    real = float64 if params[0]._dtype in (float64, complex128) else float32
+                    key = index, real, params[0]._device
                     if not (capture.under_way and self._join_capture(key, params)):
                         if key not in self._settings:
-                            self._settings[key] = Settings(len(numbers), key[1])
-                        self._settings[key].write_numbers(numbers)
-                    self._settings[key].write_tensors(numbers)
-                    self._update(group, params, self._settings[key])
+                            self._settings[key] = Settings(self._complemented, *key[1:])
+                        self._settings[key].write_numbers(options)
+                    settings = self._settings[key]
+                    settings.write_tensors(options)
+                    self._update(group, params, settings.vector)
         return loss
+
+    def _batches(self, group: Group) -> list[list[Tensor]]:
+        params = [param for param in group["params"] if param._grad is not None]
+        batches = batches_to_write(type(self).__name__, params)
+        if group.get("foreach") is False and not group.get("fused"):
+            return [[param] for batch in batches for param in batch]
+        return batches
+
+    def _apply_rule(
+        self,
+        group: Group,
+        params: list[Tensor],
+        settings: Tensor,
+        names: Sequence[str],
+        *variant: object,
+    ) -> None:
+        """Call the primitive with the states ``names``, which start as zeros, and its flags."""
+        grads, states, steps = [], [], []
+        for param in params:
+            dtype, shape, grad = param._dtype, param._array.shape, param._grad
+            assert grad is not None
+            fits = grad._dtype is dtype and grad._array.shape == shape
+            grads.append(grad if fits else self._fitted(grad, param))
+            state = self.state[param] if names else {}
+            if self._counts_steps:
+                if "step" not in state:
+                    state["step"] = step_count(param)
+                steps.append(state["step"])
+            for name in names:
+                value = state.get(name)
+                if value is None:
+                    value = state[name] = zeros_like(param)
+                elif value._dtype is not dtype or value._array.shape != shape:
+                    value = state[name] = self._fitted(value, param)
+                states.append(value)
+        if params[0]._dtype.is_complex:
+            params, grads, states = (list(map(as_real, each)) for each in (params, grads, states))
+        flags = tuple(map(bool, variant))
+        self._rule(params, grads, states, steps, settings, flags, bool(group["maximize"]))
+
+    def _fitted(self, other: Tensor, param: Tensor) -> Tensor:
+        """A kernel sees only addresses, and a checkpoint or ``.data =`` can mislead it."""
+        if other.shape != param.shape:
+            raise RuntimeError(
+                f"{type(self).__name__}: a parameter of {param.dtype} and shape {list(param.shape)}"
+                f" has a gradient or state of {other.dtype} and shape {list(other.shape)}"
+            )
+        return other.to(param.dtype)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -161,17 +205,3 @@ class FirstOrder(Optimizer):
             # Old checkpoints of PyTorch count steps in Python.
             if isinstance(param, Tensor) and isinstance(own.get("step"), int | float):
                 own["step"] = step_count(param, own["step"])
-
-
-def _batches(group: Group) -> list[list[Tensor]]:
-    params = [param for param in group["params"] if param._grad is not None]
-    if group.get("foreach") is False and not group.get("fused"):
-        return [[param] for param in params]
-    alike: dict[tuple[Device, DType, int], list[Tensor]] = {}
-    # Parameters that are one in memory take turns, since their updates would race in one kernel.
-    turns: dict[tuple[int, int], int] = {}
-    for param in params:
-        start = id(param._storage.buffer), param._offset
-        turn = turns[start] = turns.get(start, 0) + 1
-        alike.setdefault((param._device, param._dtype, turn), []).append(param)
-    return list(alike.values())

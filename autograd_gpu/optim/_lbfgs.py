@@ -7,12 +7,19 @@ from typing import Any
 
 from .._core.modes import enable_grad, no_grad
 from .._core.tensor import Tensor
-from .._ops.optimizers.descent import accumulate
+from .._ops.declare import ONLY_FLOATING, Returns, Value, pointwise
+from .._ops.optimizers.gradients import as_real
 from .._ops.shapes.joining import cat
 from .._ops.tensors.creation import zeros_like
-from ._first_order import Group, Setting, as_real, check_not_negative
+from ._first_order import Group, Setting, check_not_negative
 from ._line_search import Point, StrongWolfe
 from .optimizer import Optimizer, ParamsT
+
+
+@pointwise(Returns.FIRST, ONLY_FLOATING)
+def accumulate(total: Value, term: Value, weight: Value) -> Value:
+    return total + weight * term
+
 
 _LEAST_CURVATURE = 1e-10
 

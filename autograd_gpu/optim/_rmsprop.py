@@ -5,23 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._core.tensor import Tensor
-from .._ops.optimizers.descent import blend, blend_square, descend, over_deviation, over_root
-from ._first_order import (
-    FirstOrder,
-    Group,
-    Setting,
-    Settings,
-    as_real,
-    check_not_negative,
-    count_step,
-    descent_gradient,
-    zeroed_state,
-)
+from .._ops.optimizers.updates import rmsprop_
+from ._first_order import FirstOrder, Group, Setting, check_not_negative
 from .optimizer import ParamsT
 
 
 class RMSprop(FirstOrder):
     """Divides the gradient by its running root mean square, or if ``centered`` its deviation."""
+
+    _rule = rmsprop_
+    _complemented = (2,)
 
     def __init__(
         self,
@@ -54,25 +47,10 @@ class RMSprop(FirstOrder):
         }
         super().__init__(params, defaults)
 
-    def _numbers(self, group: Group) -> Sequence[Setting]:
-        alpha = group["alpha"]
-        return group["lr"], alpha, 1 - alpha, group["eps"], group["weight_decay"], group["momentum"]
+    def _options(self, group: Group) -> Sequence[Setting]:
+        return group["lr"], group["weight_decay"], group["alpha"], group["eps"], group["momentum"]
 
-    def _update(self, group: Group, params: list[Tensor], settings: Settings) -> None:
-        lr, kept, added, eps, weight_decay, momentum = settings.scalars
-        for param in params:
-            state = self.state[param]
-            count_step(state, param)
-            grad = descent_gradient(param, group, weight_decay)
-            square = blend_square.inplace(
-                zeroed_state(state, "square_avg", param), grad, kept, added
-            )
-            if group["centered"]:
-                mean = blend.inplace(zeroed_state(state, "grad_avg", param), grad, kept, added)
-                direction = over_deviation(grad, square, mean, eps)
-            else:
-                direction = over_root(grad, square, eps)
-            if group["momentum"]:
-                velocity = zeroed_state(state, "momentum_buffer", param)
-                direction = blend.inplace(velocity, direction, momentum, 1)
-            descend.inplace(as_real(param), direction, lr)
+    def _update(self, group: Group, params: list[Tensor], settings: Tensor) -> None:
+        centered, has_momentum = bool(group["centered"]), bool(group["momentum"])
+        names = ["square_avg"] + ["grad_avg"] * centered + ["momentum_buffer"] * has_momentum
+        self._apply_rule(group, params, settings, names, centered, has_momentum)

@@ -5,17 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._core.tensor import Tensor
-from .._ops.optimizers.descent import accumulate, blend, descend
-from ._first_order import (
-    FirstOrder,
-    Group,
-    Setting,
-    Settings,
-    as_real,
-    check_not_negative,
-    descent_gradient,
-    zeroed_state,
-)
+from .._ops.optimizers.updates import sgd_
+from ._first_order import FirstOrder, Group, Setting, check_not_negative
 from .optimizer import ParamsT
 
 
@@ -29,6 +20,10 @@ class SGD(FirstOrder):
     >>> x
     tensor([0.5000, 0.5000], requires_grad=True)
     """
+
+    _rule = sgd_
+    _complemented = (3,)
+    _counts_steps = False
 
     def __init__(
         self,
@@ -60,20 +55,16 @@ class SGD(FirstOrder):
         }
         super().__init__(params, defaults)
 
-    def _numbers(self, group: Group) -> Sequence[Setting]:
-        return group["lr"], group["momentum"], 1 - group["dampening"], group["weight_decay"]
+    def _options(self, group: Group) -> Sequence[Setting]:
+        return group["lr"], group["weight_decay"], group["momentum"], group["dampening"]
 
-    def _update(self, group: Group, params: list[Tensor], settings: Settings) -> None:
-        lr, momentum, undamped, weight_decay = settings.scalars
+    def _update(self, group: Group, params: list[Tensor], settings: Tensor) -> None:
+        if not group["momentum"]:
+            self._apply_rule(group, params, settings, (), False, False, False)
+            return
+        by_age: dict[bool, list[Tensor]] = {}  # the first gradient is not damped
         for param in params:
-            direction = grad = descent_gradient(param, group, weight_decay)
-            if group["momentum"]:
-                state = self.state[param]
-                if state.get("momentum_buffer") is None:  # the first gradient is not damped
-                    state.pop("momentum_buffer", None)
-                    velocity = zeroed_state(state, "momentum_buffer", param).copy_(grad)
-                else:
-                    velocity = as_real(state["momentum_buffer"])
-                    blend.inplace(velocity, grad, momentum, undamped)
-                direction = accumulate(grad, velocity, momentum) if group["nesterov"] else velocity
-            descend.inplace(as_real(param), direction, lr)
+            by_age.setdefault(self.state[param].get("momentum_buffer") is None, []).append(param)
+        for first, alike in by_age.items():
+            variant = True, group["nesterov"], first
+            self._apply_rule(group, alike, settings, ("momentum_buffer",), *variant)

@@ -20,7 +20,11 @@ def run_what_no_record_reaches():
     for dtype in (torch.float32, torch.bfloat16):
         weight = torch.randn(64, 256, dtype=dtype, device="cuda", requires_grad=True)
         torch.nn.functional.dropout(weight).cumsum(1).sum().backward()
-        torch.optim.AdamW([weight]).step()
+        torch.nn.utils.clip_grad_norm_(weight, 1)
+        torch.nn.utils.clip_grad_value_(weight, 1)
+        scaler = torch.amp.GradScaler()
+        scaler.scale(weight.sum()).backward()
+        scaler.step(torch.optim.AdamW([weight]))
     whole = torch.ones(2, 2, dtype=torch.int64, device="cuda")
     torch.mm(whole, whole)
 

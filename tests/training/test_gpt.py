@@ -92,7 +92,7 @@ def test_a_steady_step_neither_waits_nor_allocates_nor_uses_cupys_kernels(near, 
     assert (counts.host_syncs, counts.mallocs) == (0, 0)
     assert not [name for name in counts.kernels if name.startswith("cupy_")]
     assert counts.kernels.keys() >= {
-        "adam_update",
+        "optimizer_update",
         "cross_entropy_backward",
         "cublas_gemm",
         "embedding_backward",

@@ -5,10 +5,13 @@ from __future__ import annotations
 import warnings
 from collections.abc import Generator, Iterable
 
-from ..._core.dtypes import accumulator
+from ..._core.devices import Device
+from ..._core.dtypes import DType, accumulator
 from ..._core.modes import no_grad
 from ..._core.tensor import Tensor
 from ..._ops.linalg.norms import vector_norm
+from ..._ops.optimizers import gradients
+from ..._ops.optimizers.gradients import as_real, batches_to_write
 from ..._ops.shapes.joining import stack
 from ..._ops.tensors.creation import zeros
 
@@ -30,6 +33,18 @@ def _norm(tensor: Tensor, order: float) -> Tensor:
     return vector_norm(tensor, order, dtype=accumulator(tensor.dtype))  # float16 would overflow
 
 
+def _partial_norms(tensors: list[Tensor], order: float) -> list[Tensor]:
+    """Norms whose own norm is that of ``tensors``: if possible, one for each device and dtype."""
+    alike: dict[tuple[Device, DType], list[Tensor]] = {}
+    others = []
+    for each in map(as_real, tensors) if order == 2 else tensors:
+        if order > 0 and each._dtype.is_floating_point:
+            alike.setdefault((each._device, each._dtype), []).append(each)
+        else:
+            others.append(_norm(each, order))
+    return [gradients.total_norm(batch, order) for batch in alike.values()] + others
+
+
 @no_grad()
 def get_total_norm(
     tensors: Tensor | Iterable[Tensor],
@@ -44,7 +59,8 @@ def get_total_norm(
     tensors, order = _listed(tensors), float(norm_type)
     if not tensors:
         return zeros(())
-    total = _norm(stack([_norm(each, order).to(tensors[0].device) for each in tensors]), order)
+    norms = [each.to(tensors[0].device) for each in _partial_norms(tensors, order)]
+    total = norms[0] if len(norms) == 1 and order > 0 else _norm(stack(norms), order)
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(
             f"The total norm of order {order} for gradients from `parameters` is non-finite, so it"
@@ -64,11 +80,12 @@ def clip_grads_with_norm_(
 
     ``foreach`` is a speed hint, with no effect here.
     """
-    grads = _gradients(parameters)
-    factor = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
-    factors = {device: factor.to(device) for device in dict.fromkeys(g.device for g in grads)}
-    for grad in grads:
-        grad.mul_(factors[grad.device])
+    if total_norm.numel() != 1:
+        raise RuntimeError(f"total_norm must have one element, not shape {list(total_norm.shape)}")
+    norm = total_norm.reshape(()) if total_norm.ndim else total_norm
+    for grads in batches_to_write("clip_grad_norm_", map(as_real, _gradients(parameters))):
+        own_norm = norm.to(grads[0].device, accumulator(grads[0].dtype))
+        gradients.clip_by_norm_(grads, own_norm, float(max_norm))
 
 
 def clip_grad_norm_(
@@ -101,5 +118,7 @@ def clip_grad_value_(
 
     ``foreach`` is a speed hint, with no effect here.
     """
-    for grad in _gradients(parameters):
-        grad.clamp_(-float(clip_value), float(clip_value))
+    for grads in batches_to_write("clip_grad_value_", _gradients(parameters)):
+        if grads[0].is_complex():
+            raise RuntimeError("clip_grad_value_: clamp is not supported for complex types")
+        gradients.clip_by_value_(grads, float(clip_value))
