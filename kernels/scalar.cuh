@@ -169,7 +169,7 @@ __device__ T floor_divide(T a, T b) {
 }
 
 // The Bernoulli numbers B2, B4, ... B14, for the asymptotic series below.
-__device__ inline double bernoulli(int index) {
+static __device__ double bernoulli(int index) {
   constexpr double numbers[] = {1. / 6, -1. / 30, 1. / 42, -1. / 30, 5. / 66, -691. / 2730, 7. / 6};
   return numbers[index];
 }

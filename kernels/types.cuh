@@ -3,6 +3,7 @@
 struct float16 {
   unsigned short bits;
   float16() = default;
+#ifdef __CUDA_ARCH__
   __device__ explicit float16(float value) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   }
@@ -11,6 +12,10 @@ struct float16 {
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
     return value;
   }
+#else  // see cpu/scalar.h
+  __device__ explicit float16(float value) : bits(float_to_half(value)) {}
+  __device__ explicit operator float() const { return half_to_float(bits); }
+#endif
 };
 
 struct bfloat16 {
