@@ -89,10 +89,11 @@ class Primitive(Generic[Result]):
 
         return register
 
-    def fused_gradient(self, inputs: str | tuple[str, ...], backward: Primitive[Any]) -> None:
+    def fused_gradient(self, inputs: str | tuple[str, ...], backward: Compute) -> None:
         """Use ``backward`` when the gradient of ``inputs`` need not be differentiable itself."""
         names = (inputs,) if isinstance(inputs, str) else inputs
-        self._expose(self.rules.add(backward, names, True, backward.parameters[1:]).names)
+        reads = backward.parameters[1:] if isinstance(backward, Primitive) else None
+        self._expose(self.rules.add(backward, names, True, reads).names)
 
     def gradient_on_arrays(self, *, takes_products: bool = False) -> Callable[[_Rule], _Rule]:
         """Declare a shortcut for first derivatives: all rules as one function on NumPy arrays.

@@ -13,6 +13,7 @@ from .operator import Operator
 # Our primitives that PyTorch knows under another name.
 _ATEN_NAMES = {
     "add_scaled": "add",
+    "attention": "_scaled_dot_product_flash_attention",
     "cube": "pow",
     "dropout": "native_dropout",
     "gelu_tanh": "gelu",
@@ -23,13 +24,15 @@ _ATEN_NAMES = {
     "to_copy": "_to_copy",
     "true_divide": "div",
 }
-# Policies written for PyTorch list these. Here attention runs as bmm and _softmax, which they see.
-_NEVER_RUN = {
-    "_scaled_dot_product_cudnn_attention",
-    "_scaled_dot_product_efficient_attention",
-    "_scaled_dot_product_flash_attention",
-    "_scaled_dot_product_flash_attention_for_cpu",
-}
+# PyTorch has an op for each of its attention kernels, and a policy may list any of them.
+_ATEN_NAMES |= dict.fromkeys(
+    (
+        "_scaled_dot_product_cudnn_attention",
+        "_scaled_dot_product_efficient_attention",
+        "_scaled_dot_product_flash_attention_for_cpu",
+    ),
+    _ATEN_NAMES["attention"],
+)
 
 
 class Overloads:
@@ -144,7 +147,7 @@ class Namespace:
         if name.startswith("__"):
             raise AttributeError(name)
         if self._namespace == "aten":
-            if _public_function(name) or name in {*NAMES, *_ATEN_NAMES.values(), *_NEVER_RUN}:
+            if _public_function(name) or name in {*NAMES, *_ATEN_NAMES, *_ATEN_NAMES.values()}:
                 return _built_in(_ATEN_NAMES.get(name, name))
         elif overloads := _defined.get(f"{self._namespace}::{name}"):
             return overloads

@@ -45,6 +45,9 @@ RECORDS = [
             Sample(*QKV, T(3, 5)),
             Sample(T(4, 3, 4), *QKV[1:], enable_gqa=True),
             Sample(T(2, 0, 4), *QKV[1:]),
+            Sample(T(3, 4), T(5, 4), T(5, 2), scale=-0.5),
+            Sample(T(2, 1, 1, 3, 4), T(2, 1, 5, 4), T(2, 5, 2), T(2, 1, 1, 1, 5)),
+            Sample(T(1, 6, 3, 2), T(1, 2, 5, 2), T(1, 3, 5, 2), enable_gqa=True),
         ],
         errors=[
             Bad(Sample(T(2, 3, 3), *QKV[1:]), RuntimeError, "expected query (..., L, E)"),

@@ -4,54 +4,84 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from ..._backends.layout import broadcasts_to
+from ..._backends.attention import HEADS_FIRST, MAX_HEAD_SIZE, restoring
+from ..._backends.layout import broadcast_shapes, broadcasts_to
+from ..._backends.types import Shape
 from ..._core import autocast
-from ..._core.dtypes import accumulator, bool_, float32
+from ..._core.dtypes import accumulator, bool_, float32, int64
 from ..._core.modes import switched
 from ..._core.tensor import Tensor
-from ..checks import check_alike, check_floating
-from ..declare import Value, pointwise
-from ..tensors.creation import arange
-from .dropout import drop
+from ..._core.views import as_own
+from ..checks import check_alike, check_floating, check_tensors
+from ..random.generator import draw
+from .fused_attention import attention, dropped, repeated_heads, weights_of
 
 __all__ = ["scaled_dot_product_attention"]
 
-
-@pointwise(scores=lambda grad, mask, scale: grad * (mask * scale))
-def _scale_and_mask(scores: Value, mask: Value, scale: Value) -> Value:
-    return np.where(mask, scores * scale, -np.inf)
+_NAME = "scaled_dot_product_attention"
 
 
-def _shared_heads(name: str, tensor: Tensor, heads: int) -> Tensor:
-    own = tensor.size(-3)
-    if own == heads:
-        return tensor
-    if heads % own:
+def _check(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, p: float) -> None:
+    check_floating(_NAME, query)
+    check_alike(_NAME, query, key, value)
+    if (
+        min(query.ndim, key.ndim, value.ndim) < 2
+        or query.shape[-1] != key.shape[-1]
+        or key.shape[-2] != value.shape[-2]
+    ):
         raise RuntimeError(
-            f"scaled_dot_product_attention: the {own} heads of {name} must divide the {heads} of"
-            " query"
+            f"{_NAME}: expected query (..., L, E), key (..., S, E) and value (..., S, V), but got "
+            f"{list(query.shape)}, {list(key.shape)} and {list(value.shape)}"
         )
-    repeated = tensor.unsqueeze(-3).expand(*tensor.shape[:-2], heads // own, *tensor.shape[-2:])
-    return repeated.flatten(-4, -3)
+    if mask is not None:
+        check_tensors(_NAME, mask)
+        if mask.dtype not in (bool_, float32, query.dtype):
+            raise RuntimeError(
+                f"{_NAME}: Expected attn_mask dtype to be bool or float or to match query dtype "
+                f"{query.dtype}, but got {mask.dtype}"
+            )
+    if not 0 <= p <= 1:
+        raise RuntimeError(f"{_NAME}: dropout probability has to be between 0 and 1, but got {p}")
 
 
-def _weights(scores: Tensor, mask: Tensor | None, is_causal: bool, scale: float) -> Tensor:
-    if is_causal:
-        rows, columns = (arange(size, device=scores.device) for size in scores.shape[-2:])
-        scores, scale = _scale_and_mask(scores, rows.unsqueeze(1) >= columns, scale), 1
-    if mask is None:
-        return (scores if is_causal else scores * scale).softmax(-1)
-    if not broadcasts_to(mask.shape, scores.shape):
-        raise RuntimeError(
-            f"scaled_dot_product_attention: attn_mask of shape {list(mask.shape)} does not "
-            f"broadcast to the scores of shape {list(scores.shape)}"
-        )
-    scores = _scale_and_mask(scores, mask, scale) if mask.dtype is bool_ else scores * scale + mask
-    # A query that may see nothing gets zeros, not NaN.
-    blind = (scores == -math.inf).all(-1, keepdim=True)
-    return scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
+def _batch_shape(name: str, tensor: Tensor, query: Tensor, enable_gqa: bool) -> Shape:
+    """The dimensions before the last two, as if each query head had a head of ``tensor``."""
+    if not enable_gqa:
+        return tensor.shape[:-2]
+    own, heads = tensor.size(-3), query.size(-3)
+    if own != heads and (not own or heads % own):
+        raise RuntimeError(f"{_NAME}: the {own} heads of {name} must divide the {heads} of query")
+    return (*tensor.shape[:-3], heads)
+
+
+def _heads(tensor: Tensor) -> int:
+    return tensor.shape[-3] if tensor.ndim > 2 else 1
+
+
+def _four_dimensional(tensor: Tensor, outer: Shape, heads: int) -> Tensor:
+    """``tensor`` with one dimension for all of ``outer``, and with ``heads`` heads."""
+    if _heads(tensor) > 1:
+        tensor = repeated_heads(tensor, heads)
+    inner = heads, *tensor.shape[-2:]
+    if tensor.shape != (*outer, *inner):
+        tensor = tensor.expand(*outer, *inner)
+    return tensor if len(outer) == 1 else tensor.reshape(math.prod(outer), *inner)
+
+
+def _four_dimensional_mask(mask: Tensor, outer: Shape) -> Tensor:
+    """Its dimensions of size one stay, for the kernels to broadcast."""
+    inner = (1, 1, 1, *mask.shape)[-3:]
+    if len(outer) > 1 and math.prod(mask.shape[:-3]) > 1:
+        mask = mask.expand(*outer, *inner)
+    return mask if mask.ndim == 4 else mask.reshape(-1, *inner)
+
+
+def _memory_order(query: Tensor) -> Shape:
+    """The dimensions of ``query`` from the outermost in memory, with the features last."""
+    strides = query.stride()
+    if query.ndim != 4 or 0 in strides or query.is_contiguous():
+        return HEADS_FIRST
+    return (*sorted(range(3), key=lambda dim: -strides[dim]), 3)
 
 
 def scaled_dot_product_attention(
@@ -69,38 +99,46 @@ def scaled_dot_product_attention(
     A boolean ``attn_mask`` is true where attention is allowed; any other is added to the scores.
     ``is_causal`` hides later positions, besides whatever the mask hides.
     ``scale`` defaults to one over the root of the head size. With ``enable_gqa``, groups of query
-    heads (dimension -3) share a key and value head. Memory is quadratic in the sequence length.
+    heads (dimension -3) share a key and value head.
+
+    For heads of up to 128 features, memory is linear in the sequence length, first derivatives
+    included. The result of a 4-D ``query`` is laid out like it, so merging the heads again
+    copies nothing.
     """
-    name = "scaled_dot_product_attention"
-    query, key, value, attn_mask = autocast.lowered(query, key, value, attn_mask)
-    check_floating(name, query)
-    check_alike(name, query, key, value)
-    if (
-        min(query.ndim, key.ndim, value.ndim) < 2
-        or query.shape[-1] != key.shape[-1]
-        or key.shape[-2] != value.shape[-2]
-    ):
+    query, key, value, mask = autocast.lowered(query, key, value, attn_mask)
+    _check(query, key, value, mask, dropout_p)
+    (queries, size), (keys, value_size) = query.shape[-2:], value.shape[-2:]
+    scored = broadcast_shapes(
+        _NAME, [query.shape[:-2], _batch_shape("key", key, query, enable_gqa)]
+    )
+    batch = broadcast_shapes(_NAME, [scored, _batch_shape("value", value, query, enable_gqa)])
+    if mask is not None and not broadcasts_to(mask.shape, (*scored, queries, keys)):
         raise RuntimeError(
-            f"{name}: expected query (..., L, E), key (..., S, E) and value (..., S, V), but got "
-            f"{list(query.shape)}, {list(key.shape)} and {list(value.shape)}"
+            f"{_NAME}: attn_mask of shape {list(mask.shape)} does not broadcast to the scores of "
+            f"shape {[*scored, queries, keys]}"
         )
-    if attn_mask is not None and attn_mask.dtype not in (bool_, float32, query.dtype):
-        raise RuntimeError(
-            f"{name}: Expected attn_mask dtype to be bool or float or to match query dtype "
-            f"{query.dtype}, but got {attn_mask.dtype}"
-        )
-    if not 0 <= dropout_p <= 1:
-        raise RuntimeError(
-            f"{name}: dropout probability has to be between 0 and 1, but got {dropout_p}"
-        )
-    if enable_gqa:
-        key, value = (
-            _shared_heads("key", key, query.size(-3)),
-            _shared_heads("value", value, query.size(-3)),
-        )
-    scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else scale
-    wide = accumulator(query.dtype)  # scores overflow float16, and bfloat16 blurs them
-    with switched(autocast_cpu=None, autocast_cuda=None):
-        weights = _weights(query.to(wide) @ key.to(wide).mT, attn_mask, is_causal, scale)
-        weights = drop(name, weights, weights.shape, dropout_p, training=True, inplace=False)
-        return weights.to(value.dtype) @ value
+    scale = 1 / math.sqrt(size or 1) if scale is None else float(scale)
+    p, seed = float(dropout_p), None
+    if p:
+        seed = draw(_NAME, "integer", (1,), int64, query.device, None, 2**63 - 1)
+
+    if max(size, value_size) > MAX_HEAD_SIZE or 0 in (*batch, queries, keys, size, value_size):
+        if enable_gqa:
+            key, value = (repeated_heads(each, batch[-1]) for each in (key, value))
+        wide = accumulator(query.dtype)  # scores overflow float16, and bfloat16 blurs them
+        with switched(autocast_cpu=None, autocast_cuda=None):
+            weights = weights_of(query.to(wide) @ key.to(wide).mT, mask, is_causal, scale)
+            return dropped(weights, seed, p).to(value.dtype) @ value
+
+    order = _memory_order(query) if len(batch) == 2 else HEADS_FIRST
+    if scale <= 0:  # the kernels look for the largest score before they scale it
+        query, scale = (-query, -scale) if scale else (query * 0, 1.0)
+    outer, key_heads = batch[:-1], math.lcm(_heads(key), _heads(value))
+    query = _four_dimensional(query, outer, batch[-1] if batch else 1)
+    key, value = (_four_dimensional(each, outer, key_heads) for each in (key, value))
+    if mask is not None:
+        mask = _four_dimensional_mask(mask if mask.ndim else mask.to(query.device), outer)
+    result, _ = attention(query, key, value, mask, seed, scale, bool(is_causal), p, order)
+    if order != HEADS_FIRST:
+        result = result.permute(restoring(order))
+    return as_own(result if len(batch) == 2 else result.view(*batch, queries, value_size))

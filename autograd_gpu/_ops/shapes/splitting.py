@@ -17,6 +17,7 @@ from ..._core.tensor import Tensor
 from ..checks import Ints, check_tensors, integers
 from ..spellings import accepts_axis
 from .joining import cat, stack
+from .rejoining import rejoined, rejoined_arrays
 
 __all__ = [
     "chunk",
@@ -148,11 +149,15 @@ def _split(input: Geometry, sizes: Shape, dim: int) -> list[Geometry]:
 
 @_split.gradient("input")
 def _split_gradient(grads: Grads, input_shape: Shape, sizes: Shape, dim: int) -> Tensor:
+    if (whole := rejoined(grads, input_shape, dim)) is not None:
+        return whole
     return cat(_or_zeros(grads, [_resized(input_shape, dim, size) for size in sizes]), dim)
 
 
 def _joined(grads: list[Array], input_shape: Shape, dim: int, places: Iterable[Any]) -> Array:
     """An array of ``input_shape`` with each gradient at its place along ``dim``, or zeros."""
+    if (whole := rejoined_arrays(grads, input_shape, dim)) is not None:
+        return whole
     dtype = next(grad.dtype for grad in grads if grad is not None)
     joined = np.empty(input_shape, dtype)
     for grad, place in zip(grads, places, strict=True):
@@ -280,6 +285,8 @@ def _unbind(input: Geometry, dim: int) -> list[Geometry]:
 
 @_unbind.gradient("input")
 def _unbind_gradient(grads: Grads, input_shape: Shape, dim: int) -> Tensor:
+    if (whole := rejoined(grads, input_shape, dim)) is not None:
+        return whole
     return stack(_or_zeros(grads, [input_shape[:dim] + input_shape[dim + 1 :]] * len(grads)), dim)
 
 

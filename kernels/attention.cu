@@ -1,0 +1,303 @@
+// Flash attention (Dao, "FlashAttention-2", 2023): softmax(query key^T scale + mask) value, and its
+// gradients, without ever storing the scores. `scale` is positive.
+//
+// A block of four warps holds ROWS rows of one head, and goes through the other sequence STEP rows
+// at a time. Each warp owns a quarter of the rows. Heads are padded to D features in shared memory.
+// The backward pass is two kernels, one that holds queries and one that holds keys. Each recomputes
+// the weights, and in return every gradient has a single writer: there are no atomics.
+//
+// `Cores` does the products, and decides which thread has which element:
+//   Scores, Sums      a thread's part of a ROWS x STEP and of a ROWS x D matrix
+//   row(i), column(j) where scores[i][j] lies; ROW_LANES neighbouring lanes share a row
+//   add_scores        scores += held tile^T, where `held` is a Held tile of the block's own rows
+//   add_weighted      sums += weights tile
+//   store             writes sums to global memory
+//
+// `logsumexp` is (batch, head, 2, query): a row's largest score, and the base 2 logarithm of the
+// sum of its weights relative to that. Added up, the second would vanish beside a mask of -1e9.
+#include "attention_dropout.cuh"
+#include "attention_fma.cuh"
+#include "attention_mma.cuh"
+#include "attention_scores.cuh"
+
+template <typename T, int D, int ROWS, int STEP, bool = is_half<T> && IS_AMPERE_OR_LATER>
+struct CoresFor : PlainCores<T, D, ROWS, STEP> {};
+template <typename T, int D, int ROWS, int STEP>
+struct CoresFor<T, D, ROWS, STEP, true> : TensorCores<T, D, ROWS, STEP> {};
+
+extern __shared__ Pack<unsigned, 4> shared_memory[];
+
+// Shared memory, for HELD tiles of the block's own rows. `_shared_bytes` in Python mirrors it.
+template <typename T, int D, int ROWS, int STEP, int HELD>
+struct Tiles {
+  T held[HELD][ROWS * PITCH<T, D>];
+  T passing[STAGES][2][STEP * PITCH<T, D>];
+  accumulator_t<T> row_terms[STAGES][3][STEP];
+  accumulator_t<T> exchange[1];  // PlainCores has more
+
+  static __device__ Tiles& get() { return *reinterpret_cast<Tiles*>(shared_memory); }
+};
+
+template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP>
+__global__ void __launch_bounds__(THREADS)
+    attention_forward(T* __restrict__ result, accumulator_t<T>* __restrict__ logsumexp,
+                      const T* __restrict__ query, const T* __restrict__ key,
+                      const T* __restrict__ value, const Mask* __restrict__ mask,
+                      const long long* __restrict__ seed, Problem problem, accumulator_t<T> scale,
+                      accumulator_t<T> kept_scale) {
+  using Real = accumulator_t<T>;
+  using Cores = CoresFor<T, D, ROWS, STEP>;
+  auto& tiles = Tiles<T, D, ROWS, STEP, 1>::get();
+  const int batch = block_head() / int(problem.heads), head = block_head() % int(problem.heads);
+  if (batch >= problem.batches) return;
+  const int first = (gridDim.y - 1 - blockIdx.y) * ROWS, key_head = head / int(problem.group);
+  const int queries = problem.queries, keys = problem.keys;
+  const auto q = problem.query.of(query, batch, head, queries, problem.features);
+  const auto k = problem.key.of(key, batch, key_head, keys, problem.features);
+  const auto v = problem.value.of(value, batch, key_head, keys, problem.value_features);
+  mask += batch * problem.mask.batch + head * problem.mask.head;
+
+  const auto start = [&](int step, int stage) {
+    start_tile<STEP, D>(tiles.passing[stage][0], k, step * STEP);
+    start_tile<STEP, D>(tiles.passing[stage][1], v, step * STEP);
+  };
+  start_tile<ROWS, D>(tiles.held[0], q, first);
+  start(0, 0);
+  const DropoutPattern pattern(DROPOUT ? *seed : 0, block_head(), keys, problem.dropout_threshold);
+  finish_copies();
+
+  const typename Cores::template Held<32> held(tiles.held[0]);
+  const Real to_exponent = exponent_scale<Mask>(scale);
+  const int in_sight =
+      keys_in_sight(problem, first + warp_id() * Cores::WARP_ROWS, Cores::WARP_ROWS);
+  typename Cores::Sums sums = {};
+  Real largest[Cores::MY_ROWS], total[Cores::MY_ROWS] = {};
+#pragma unroll
+  for (int i = 0; i < Cores::MY_ROWS; ++i) largest[i] = -infinity<Real>();
+
+  const int steps = (keys_in_sight(problem, first, ROWS) + STEP - 1) / STEP;
+  for_each_step(steps, start, [&](int step, int stage) {
+    if (step * STEP >= in_sight) return;
+    typename Cores::Scores scores = {};
+    Cores::add_scores(scores, held, tiles.passing[stage][0]);
+    apply_masks<Cores, STEP, false>(scores, problem, mask, scale, first, step * STEP);
+#pragma unroll
+    for (int i = 0; i < Cores::MY_ROWS; ++i) {
+      Real top = largest[i];
+#pragma unroll
+      for (int j = 0; j < Cores::MY_COLUMNS; ++j) top = fmax(top, scores[i][j]);
+      top = across_row<Cores::ROW_LANES>(top, [](Real a, Real b) { return fmax(a, b); });
+      const Real shift = top == -infinity<Real>() ? 0 : top;
+      const Real decay = power_of_two((largest[i] - shift) * to_exponent);
+      largest[i] = top, total[i] *= decay;
+      multiply_all(sums[i], decay);
+#pragma unroll
+      for (int j = 0; j < Cores::MY_COLUMNS; ++j) {
+        scores[i][j] = power_of_two((scores[i][j] - shift) * to_exponent);
+        total[i] += scores[i][j];
+        if (DROPOUT && !pattern.keeps(first + Cores::row(i), step * STEP + Cores::column(j)))
+          scores[i][j] = 0;
+      }
+    }
+    Cores::add_weighted(sums, scores, tiles.passing[stage][1], tiles.exchange);
+  });
+
+  logsumexp += 2LL * block_head() * queries;
+#pragma unroll
+  for (int i = 0; i < Cores::MY_ROWS; ++i) {
+    const Real sum = sum_across_row<Cores::ROW_LANES>(total[i]);
+    const bool is_blind = sum == 0;  // a query that may see nothing gets zeros
+    multiply_all(sums[i], is_blind ? 0 : kept_scale / sum);
+    const int row = first + Cores::row(i);
+    if (row < queries && lane_id() % Cores::ROW_LANES == 0) {
+      logsumexp[row] = is_blind ? 0 : largest[i];
+      logsumexp[queries + row] = is_blind ? 0 : log2(sum);
+    }
+  }
+  const auto out = problem.result.of(result, batch, head, queries, problem.value_features);
+  Cores::store(out, first, sums, tiles.held[0]);
+}
+
+// The dot product of a row of two matrices, for each of the LANES lanes that share the row.
+template <int LANES, int D, typename T>
+__device__ __forceinline__ accumulator_t<T> row_dot(Matrix<const T> a, Matrix<const T> b, int row) {
+  accumulator_t<T> sum = 0;
+#pragma unroll
+  for (int first = 0; first < D; first += LANES * CHUNK<T>) {
+    const int column = first + lane_id() % LANES * CHUNK<T>;
+    if (!a.holds(row, column)) continue;
+    const auto x = load_pack<CHUNK<T>>(a.at(row, column));
+    const auto y = load_pack<CHUNK<T>>(b.at(row, column));
+#pragma unroll
+    for (int n = 0; n < CHUNK<T>; ++n) sum += widen(x[n]) * widen(y[n]);
+  }
+  return sum_across_row<LANES>(sum);
+}
+
+// grad_scores = weights * (grad value^T - delta), with delta = sum(grad * result) for each query;
+// grad_query = grad_scores key scale. It also writes `delta` for attention_backward_keys.
+template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP>
+__global__ void __launch_bounds__(THREADS)
+    attention_backward_queries(T* __restrict__ grad_query, accumulator_t<T>* __restrict__ delta,
+                               const T* __restrict__ result, const T* __restrict__ grad,
+                               const accumulator_t<T>* __restrict__ logsumexp,
+                               GradientStrides strides, const T* __restrict__ query,
+                               const T* __restrict__ key, const T* __restrict__ value,
+                               const Mask* __restrict__ mask, const long long* __restrict__ seed,
+                               Problem problem, accumulator_t<T> scale,
+                               accumulator_t<T> kept_scale) {
+  using Real = accumulator_t<T>;
+  using Cores = CoresFor<T, D, ROWS, STEP>;
+  auto& tiles = Tiles<T, D, ROWS, STEP, 2>::get();
+  const int batch = block_head() / int(problem.heads), head = block_head() % int(problem.heads);
+  if (batch >= problem.batches) return;
+  const int first = (gridDim.y - 1 - blockIdx.y) * ROWS, key_head = head / int(problem.group);
+  const int queries = problem.queries, keys = problem.keys;
+  const auto q = problem.query.of(query, batch, head, queries, problem.features);
+  const auto k = problem.key.of(key, batch, key_head, keys, problem.features);
+  const auto v = problem.value.of(value, batch, key_head, keys, problem.value_features);
+  const auto y = problem.result.of(result, batch, head, queries, problem.value_features);
+  const auto g = strides.result.of(grad, batch, head, queries, problem.value_features);
+  mask += batch * problem.mask.batch + head * problem.mask.head;
+
+  const auto start = [&](int step, int stage) {
+    start_tile<STEP, D>(tiles.passing[stage][0], k, step * STEP);
+    start_tile<STEP, D>(tiles.passing[stage][1], v, step * STEP);
+  };
+  start_tile<ROWS, D>(tiles.held[0], q, first);
+  start_tile<ROWS, D>(tiles.held[1], g, first);
+  start(0, 0);
+  const DropoutPattern pattern(DROPOUT ? *seed : 0, block_head(), keys, problem.dropout_threshold);
+  logsumexp += 2LL * block_head() * queries, delta += (long long)block_head() * queries;
+  Real largest[Cores::MY_ROWS], log_total[Cores::MY_ROWS], deltas[Cores::MY_ROWS];
+#pragma unroll
+  for (int i = 0; i < Cores::MY_ROWS; ++i) {
+    const int row = first + Cores::row(i), nearest = min(row, queries - 1);
+    largest[i] = logsumexp[nearest], log_total[i] = logsumexp[queries + nearest];
+    deltas[i] = row_dot<Cores::ROW_LANES, D>(g, y, row);
+    if (row < queries && lane_id() % Cores::ROW_LANES == 0) delta[row] = deltas[i];
+  }
+  finish_copies();
+
+  const typename Cores::template Held<32> held_query(tiles.held[0]);
+  const typename Cores::template Held<16> held_grad(tiles.held[1]);
+  const Real to_exponent = exponent_scale<Mask>(scale);
+  const int in_sight =
+      keys_in_sight(problem, first + warp_id() * Cores::WARP_ROWS, Cores::WARP_ROWS);
+  typename Cores::Sums sums = {};
+
+  const int steps = (keys_in_sight(problem, first, ROWS) + STEP - 1) / STEP;
+  for_each_step(steps, start, [&](int step, int stage) {
+    if (step * STEP >= in_sight) return;
+    typename Cores::Scores scores = {}, grad_weights = {};
+    Cores::add_scores(scores, held_query, tiles.passing[stage][0]);
+    apply_masks<Cores, STEP, false>(scores, problem, mask, scale, first, step * STEP);
+    Cores::add_scores(grad_weights, held_grad, tiles.passing[stage][1]);
+#pragma unroll
+    for (int i = 0; i < Cores::MY_ROWS; ++i)
+#pragma unroll
+      for (int j = 0; j < Cores::MY_COLUMNS; ++j) {
+        const Real weight = power_of_two((scores[i][j] - largest[i]) * to_exponent - log_total[i]);
+        if constexpr (DROPOUT)
+          grad_weights[i][j] *=
+              pattern.keeps(first + Cores::row(i), step * STEP + Cores::column(j)) ? kept_scale : 0;
+        scores[i][j] = weight * (grad_weights[i][j] - deltas[i]);
+      }
+    Cores::add_weighted(sums, scores, tiles.passing[stage][0], tiles.exchange);
+  });
+
+#pragma unroll
+  for (int i = 0; i < Cores::MY_ROWS; ++i) multiply_all(sums[i], scale);
+  const auto out = strides.query.of(grad_query, batch, head, queries, problem.features);
+  Cores::store(out, first, sums, tiles.held[0]);
+}
+
+// grad_value = weights^T grad and grad_key = grad_scores^T query scale, summed over the query heads
+// that share the key head. The scores are computed transposed, with a row for each key.
+template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP>
+__global__ void __launch_bounds__(THREADS)
+    attention_backward_keys(T* __restrict__ grad_key, T* __restrict__ grad_value,
+                            const accumulator_t<T>* __restrict__ delta, const T* __restrict__ grad,
+                            const accumulator_t<T>* __restrict__ logsumexp, GradientStrides strides,
+                            const T* __restrict__ query, const T* __restrict__ key,
+                            const T* __restrict__ value, const Mask* __restrict__ mask,
+                            const long long* __restrict__ seed, Problem problem,
+                            accumulator_t<T> scale, accumulator_t<T> kept_scale) {
+  using Real = accumulator_t<T>;
+  using Cores = CoresFor<T, D, ROWS, STEP>;
+  auto& tiles = Tiles<T, D, ROWS, STEP, 2>::get();
+  const int heads = problem.heads, group = problem.group;
+  const int batch = block_head() / (heads / group), key_head = block_head() % (heads / group);
+  if (batch >= problem.batches) return;
+  const int first = blockIdx.y * ROWS, queries = problem.queries, keys = problem.keys;
+  const int warp_row = first + warp_id() * Cores::WARP_ROWS;
+  const int first_query = problem.is_causal ? first : 0;
+  const int steps = (queries - first_query + STEP - 1) / STEP;
+
+  const auto k = problem.key.of(key, batch, key_head, keys, problem.features);
+  const auto v = problem.value.of(value, batch, key_head, keys, problem.value_features);
+  start_tile<ROWS, D>(tiles.held[0], k, first);
+  start_tile<ROWS, D>(tiles.held[1], v, first);
+  const Real to_exponent = exponent_scale<Mask>(scale);
+  typename Cores::Sums key_sums = {}, value_sums = {};
+
+#pragma unroll 1
+  for (int head = key_head * group; head < (key_head + 1) * group; ++head) {
+    const long long flat_head = batch * heads + head;
+    const auto q = problem.query.of(query, batch, head, queries, problem.features);
+    const auto g = strides.result.of(grad, batch, head, queries, problem.value_features);
+    const Mask* own_mask = mask + batch * problem.mask.batch + head * problem.mask.head;
+    static_assert(3 * STEP <= THREADS, "a thread fetches one of the rows' terms");
+    const int term = threadIdx.x / STEP, place = threadIdx.x % STEP;
+    const Real* terms =
+        term == 2 ? delta + flat_head * queries : logsumexp + (2 * flat_head + term) * queries;
+
+    const auto start = [&](int step, int stage) {
+      const int row = first_query + step * STEP;
+      start_tile<STEP, D>(tiles.passing[stage][0], q, row);
+      start_tile<STEP, D>(tiles.passing[stage][1], g, row);
+      if (term < 3)
+        start_copy<1>(&tiles.row_terms[stage][term][place], terms + row + place,
+                      row + place < queries);
+    };
+    start(0, 0);
+    const DropoutPattern pattern(DROPOUT ? *seed : 0, flat_head, keys, problem.dropout_threshold);
+    finish_copies();
+    const typename Cores::template Held<16> held_key(tiles.held[0]), held_value(tiles.held[1]);
+
+    for_each_step(steps, start, [&](int step, int stage) {
+      const int column = first_query + step * STEP;
+      if (warp_row >= keys || (problem.is_causal && column + STEP <= warp_row)) return;
+      typename Cores::Scores scores = {}, grad_scores = {};
+      Cores::add_scores(scores, held_key, tiles.passing[stage][0]);
+      apply_masks<Cores, STEP, true>(scores, problem, own_mask, scale, first, column);
+      Cores::add_scores(grad_scores, held_value, tiles.passing[stage][1]);
+      const auto& [largest, log_total, deltas] = tiles.row_terms[stage];
+#pragma unroll
+      for (int j = 0; j < Cores::MY_COLUMNS; ++j)
+#pragma unroll
+        for (int i = 0; i < Cores::MY_ROWS; ++i) {
+          const int at = Cores::column(j);
+          const Real weight =
+              power_of_two((scores[i][j] - largest[at]) * to_exponent - log_total[at]);
+          const bool is_kept = !DROPOUT || pattern.keeps(column + at, first + Cores::row(i));
+          if constexpr (DROPOUT) grad_scores[i][j] *= is_kept ? kept_scale : 0;
+          grad_scores[i][j] = weight * (grad_scores[i][j] - deltas[at]);
+          scores[i][j] = is_kept ? weight : 0;
+        }
+      Cores::add_weighted(value_sums, scores, tiles.passing[stage][1], tiles.exchange);
+      Cores::add_weighted(key_sums, grad_scores, tiles.passing[stage][0], tiles.exchange);
+    });
+    if (steps <= 0) break;  // no query sees these keys, and no step has ended with a barrier
+  }
+
+#pragma unroll
+  for (int i = 0; i < Cores::MY_ROWS; ++i) {
+    multiply_all(key_sums[i], scale);
+    if constexpr (DROPOUT) multiply_all(value_sums[i], kept_scale);
+  }
+  Cores::store(strides.key.of(grad_key, batch, key_head, keys, problem.features), first, key_sums,
+               tiles.held[0]);
+  Cores::store(strides.value.of(grad_value, batch, key_head, keys, problem.value_features), first,
+               value_sums, tiles.held[1]);
+}

@@ -1,0 +1,88 @@
+// Tiles of attention's operands in shared memory, and how they get there.
+//
+// A tile has D columns, with zeros past the matrix's last row and column. Its rows lie an odd
+// number of 16-byte chunks apart, so the same chunk of eight neighbouring rows covers every bank.
+#include "types.cuh"
+
+constexpr int WARPS = 4, THREADS = 32 * WARPS;
+constexpr bool IS_AMPERE_OR_LATER = __CUDA_ARCH__ >= 800;
+constexpr int STAGES = IS_AMPERE_OR_LATER ? 2 : 1;  // a second buffer only helps cp.async
+
+template <typename T>
+constexpr int CHUNK = 16 / sizeof(T);
+template <typename T, int D>
+constexpr int PITCH = D + CHUNK<T>;
+
+// One head of an operand. Its rows are contiguous, aligned, and made of whole chunks.
+template <typename T>
+struct Matrix {
+  T* data;
+  int stride, rows, columns;
+
+  __device__ bool holds(int row, int column) const { return row < rows && column < columns; }
+  __device__ T* at(int row, int column) const { return data + (long long)row * stride + column; }
+};
+
+__device__ inline int lane_id() { return threadIdx.x % 32; }
+__device__ inline int warp_id() { return threadIdx.x / 32; }
+__device__ inline unsigned shared_address(const void* pointer) {
+  return __cvta_generic_to_shared(pointer);
+}
+
+// Starts to copy COUNT elements to shared memory; zeros, unless they are `present`.
+template <int COUNT, typename T>
+__device__ __forceinline__ void start_copy(T* to, const T* from, bool present) {
+  constexpr int BYTES = COUNT * sizeof(T);
+  if constexpr (!IS_AMPERE_OR_LATER)
+    store_pack(to, present ? load_pack<COUNT>(from) : Pack<T, COUNT>{});
+  else if constexpr (BYTES == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(present ? 16 : 0));
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
+                 "l"(from), "n"(BYTES), "r"(present ? BYTES : 0));
+}
+
+// A barrier, after which the block sees all the copies that it has started.
+__device__ __forceinline__ void finish_copies() {
+  if constexpr (IS_AMPERE_OR_LATER) asm volatile("cp.async.wait_all;" ::: "memory");
+  __syncthreads();
+}
+
+// Calls visit(row, column) for this thread's chunks of a tile. Eight neighbouring threads cover
+// the banks once: they take eight chunks of one row, or four each of two rows that are four apart.
+template <typename T, int ROWS, int D, typename Visit>
+__device__ __forceinline__ void for_each_chunk(Visit visit) {
+  constexpr int ACROSS = D / CHUNK<T> % 8 ? 4 : 8, DOWN = THREADS / ACROSS;
+  const int turn = threadIdx.x / ACROSS, column = threadIdx.x % ACROSS * CHUNK<T>;
+  const int row = ACROSS == 8 ? turn : (turn & ~7) + turn % 2 * 4 + turn / 2 % 4;
+#pragma unroll
+  for (int down = 0; down < ROWS; down += DOWN)
+#pragma unroll
+    for (int across = 0; across < D; across += ACROSS * CHUNK<T>)
+      if (ROWS % DOWN == 0 || row + down < ROWS) visit(row + down, column + across);
+}
+
+template <int ROWS, int D, typename T>
+__device__ __forceinline__ void start_tile(T* tile, Matrix<const T> matrix, int first_row) {
+  for_each_chunk<T, ROWS, D>([&](int row, int column) {
+    start_copy<CHUNK<T>>(tile + row * PITCH<T, D> + column, matrix.at(first_row + row, column),
+                         matrix.holds(first_row + row, column));
+  });
+}
+
+// Calls use(step, stage) for each step, while start(step, stage) fetches the tiles of the next.
+// The tiles of step 0 must be in stage 0 already. Ends with a barrier.
+template <typename Start, typename Use>
+__device__ __forceinline__ void for_each_step(int steps, Start start, Use use) {
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
+    if (STAGES == 2 && step + 1 < steps) start(step + 1, ~step & 1);
+    use(step, step & (STAGES - 1));
+    if constexpr (STAGES == 1) {
+      __syncthreads();
+      if (step + 1 < steps) start(step + 1, 0);
+    }
+    finish_copies();
+  }
+}

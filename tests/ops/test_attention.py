@@ -1,0 +1,194 @@
+"""Fused attention. Its record has the small cases; these span several tiles."""
+
+import os
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import autograd_gpu as torch
+import autograd_gpu.nn.functional as F
+import cudasim
+from autograd_gpu.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+from support.attention import Case
+from support.checks import same
+
+attend = F.scaled_dot_product_attention
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(64, 64, 32, heads=(4, 4), batch=6, causal=True),
+        Case(300, 260, 8, 5, heads=(4, 2), causal=True, dropout=0.3),
+        Case(20, 150, 8, causal=True),
+        Case(140, 600, 4, heads=(2, 2), batch=2, mask="padding"),
+        Case(140, 70, 4, heads=(2, 1), mask="bool"),
+        Case(140, 150, 4, heads=(2, 2), mask="added", causal=True),
+        Case(5, 7, 130, heads=(2, 1), mask="bool", causal=True, dropout=0.3),
+    ],
+    ids=str,
+)
+def test_on_the_cpu(case):
+    for dtype in (torch.float64, torch.float32, torch.bfloat16):
+        case.check(dtype, "cpu")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("dtype", "case"),
+    [
+        (torch.bfloat16, Case(170, 150, 64, causal=True)),
+        (torch.bfloat16, Case(20, 140, 50, 40, heads=(2, 1), batch=2, causal=True)),
+        (torch.bfloat16, Case(1, 70, 64, heads=(2, 2))),
+        (torch.float16, Case(70, 75, 128, 88, heads=(2, 1), mask="added", dropout=0.25)),
+        (torch.float32, Case(70, 90, 32, 3, heads=(2, 1), causal=True)),
+        (torch.float64, Case(70, 45, 6, heads=(2, 2), mask="bool")),
+        (torch.float64, Case(9, 70, 6, batch=2, mask="padding", causal=True)),
+    ],
+    ids=str,
+)
+def test_on_cuda(dtype, case):
+    case.check(dtype, "cuda")
+
+
+@pytest.mark.simulator
+def test_on_a_gpu_without_asynchronous_copies():
+    script = (
+        "import cudasim; cudasim.install(); import autograd_gpu as torch\n"
+        "from support.attention import Case\n"
+        "assert torch.cuda.get_device_capability() == (7, 5)\n"
+        "Case(40, 36, 128, causal=True).check(torch.float16, 'cuda')"
+    )
+    tests = Path(__file__).parents[1]
+    paths = os.pathsep.join([str(tests), str(tests.parent)])
+    environment = os.environ | {"CUDASIM_CAPABILITY": "75", "PYTHONPATH": paths}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+def test_a_huge_mask_over_a_whole_row_leaves_even_weights(device):
+    query, key, value = (torch.randn(1, 1, 4, 2).double().to(device) for _ in range(3))
+    lowest = torch.full((4, 4), torch.finfo(torch.float64).min, dtype=torch.float64, device=device)
+    result = attend(query, key, value.requires_grad_(), lowest)
+    same(result, value.mean(2, keepdim=True).expand(1, 1, 4, 2))
+    result.sum().backward()
+    same(value.grad, np.ones((1, 1, 4, 2)))
+
+
+def test_a_hidden_nan_stays_hidden_and_a_visible_one_shows(device):
+    query, key, value = (torch.randn(3, 2, device=device) for _ in range(3))
+    key[2] = torch.nan
+    assert attend(query, key, value, is_causal=True).isnan().all(1).tolist() == [False, False, True]
+
+
+def test_dropout_is_independent_along_every_dimension():
+    zeros, p = torch.zeros(4, 4, 128, 1), 0.25
+    first, second = (attend(zeros, zeros, torch.eye(128), dropout_p=p) for _ in range(2))
+    same(first.unique(), [0, 1 / 128 / (1 - p)], rtol=1e-6)
+    centered, other = (((each == 0).numpy() - p) / np.sqrt(p * (1 - p)) for each in (first, second))
+    neighbours = [np.roll(centered, shift, dim) for dim in range(4) for shift in (1, 2, 3)]
+    for each in (1, other, centered.swapaxes(2, 3) * (1 - np.eye(128)), *neighbours):
+        assert abs(np.mean(centered * each)) < 5 / np.sqrt(centered.size)
+    assert not attend(zeros, zeros, torch.eye(128), dropout_p=1).any()
+
+
+def test_dropout_has_second_derivatives_and_forward_mode():
+    def function(*operands):
+        torch.manual_seed(2)
+        return attend(*operands, dropout_p=0.4, enable_gqa=True)
+
+    shapes = (2, 3, 2), (1, 4, 2), (1, 4, 2), (3, 4)
+    operands = [torch.randn(each, dtype=torch.float64, requires_grad=True) for each in shapes]
+    assert torch.autograd.gradcheck(function, operands, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, operands, fast_mode=True)
+
+
+@pytest.mark.cuda
+def test_a_seed_drops_the_same_weights_on_every_device():
+    def gradient(device):
+        x = torch.linspace(-1, 1, 2 * 3 * 130, device=device).view(2, 3, 130).requires_grad_()
+        torch.manual_seed(3)
+        return torch.autograd.grad(attend(x, x, x, dropout_p=0.5).sum(), x)[0]
+
+    same(gradient("cuda"), gradient("cpu"), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("kept", [None, "_scaled_dot_product_efficient_attention"])
+def test_checkpoints_repeat_the_dropout_or_keep_the_result(kept):
+    x, options, computed = torch.randn(2, 2, 9, 4, requires_grad=True), {}, []
+    if kept:
+        ops = [getattr(torch.ops.aten, kept).default]
+        options["context_fn"] = lambda: create_selective_checkpoint_contexts(ops)
+
+    def region(x):
+        computed.append(attend(x, x, x, dropout_p=0.5))
+        return computed[-1].sin().sum()
+
+    torch.manual_seed(4)
+    expected = torch.autograd.grad(region(x), x)[0]
+    torch.manual_seed(4)
+    same(torch.autograd.grad(checkpoint(region, x, use_reentrant=False, **options), x)[0], expected)
+    assert (computed[1].data_ptr() == computed[2].data_ptr()) == bool(kept)
+
+
+def test_the_result_may_be_changed_in_place():
+    x = torch.randn(2, 5, 2, 4, requires_grad=True).transpose(1, 2)
+    expected = torch.autograd.grad((attend(x, x, x) * 3).sin().sum(), x)[0]
+    same(torch.autograd.grad(attend(x, x, x).mul_(3).sin().sum(), x)[0], expected)
+
+
+def test_memory_is_linear_in_the_length():
+    x = torch.randn(1, 1, 2048, 4, requires_grad=True)
+    tracemalloc.start()
+    try:
+        attend(x, x, x, is_causal=True).sum().backward()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2048 * 2048 * 4 / 2
+
+
+def unbound(packed):
+    return packed.unflatten(2, (3, 2, 8)).permute(2, 0, 3, 1, 4)
+
+
+def split(sizes):
+    return lambda x: [each.unflatten(2, (-1, 8)).transpose(1, 2) for each in x.split(sizes, 2)]
+
+
+@pytest.mark.parametrize("cut", [unbound, split(16), split([32, 8, 8])])
+def test_a_packed_projection_is_never_copied(cut, device):
+    def gradient(prepare):
+        result = attend(*map(prepare, cut(packed)), is_causal=True, enable_gqa=True)
+        merged = result.transpose(1, 2).reshape(2, 5, -1)
+        grad = grads[: merged.numel()].view(merged.shape)
+        return result, merged, torch.autograd.grad(merged, packed, grad)[0]
+
+    packed, grads = (
+        torch.randn(2, 5, 48, device=device).requires_grad_(),
+        torch.randn(320).to(device),
+    )
+    with cudasim.profile() if cudasim.is_installed() else torch.enable_grad() as counts:
+        result, merged, grad = gradient(lambda each: each)
+    assert merged.data_ptr() == result.data_ptr()
+    assert grad.is_contiguous()
+    same(grad, gradient(torch.Tensor.contiguous)[2], rtol=1e-5, atol=1e-6)
+    if counts is not None and device == "cuda":
+        assert counts.launches == 3
+
+
+@pytest.mark.parametrize("cut", [torch.unbind, lambda x: x.split([1, 2])])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_pieces_of_one_gradient_are_joined_in_their_places(cut, order, device):
+    x = torch.zeros(3, 4, device=device, requires_grad=True)
+    whole = torch.arange(12.0, device=device).view([x.shape[dim] for dim in order]).permute(order)
+    same(torch.autograd.grad(cut(x), x, cut(whole))[0], whole)
+    same(torch.autograd.grad(x.unbind(), x, whole.unbind()[::-1])[0], whole.flip(0))
+    torch.autograd.backward(cut(x), cut(whole))
+    x.grad.zero_()
+    assert whole.sum() == 66
+    (grad,) = torch.autograd.grad(cut(x), x, cut(whole.requires_grad_()), create_graph=True)
+    same(torch.autograd.grad(grad.sum(), whole)[0], np.ones((3, 4)))
