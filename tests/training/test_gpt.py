@@ -99,7 +99,7 @@ def test_a_steady_step_neither_waits_nor_allocates_nor_uses_cupys_kernels(near, 
         "layer_norm_backward_input",
         "philox_draw",
         "reduce",
-        "softmax_backward",
+        "attention_backward_keys",
     }
 
 
