@@ -80,7 +80,7 @@ class ShortcutNode(RuleNode):
 
     @property
     def _edges(self) -> Edges:  # type: ignore[override]
-        return (self._first, self._second)[: len(self._op.parameters)]
+        return (self._first, self._second) if len(self._op.parameters) == 2 else (self._first,)
 
     def _edge_to(self, index: int) -> Edge:
         self._declared = {0: (self.shape, self.dtype, CPU)}
@@ -104,6 +104,8 @@ class ShortcutNode(RuleNode):
             value, version = (a, a_version) if name == self._op.parameters[0] else (b, b_version)
         if not isinstance(value, Tensor):
             return None if value is None else value.item()
+        if name != "result" and value._storage.version == version:
+            return value
         saved = SavedTensor(value, 0 if name == "result" else None)
         saved.version = version
         return saved.unpack(self)

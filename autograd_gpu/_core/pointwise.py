@@ -20,7 +20,7 @@ from .._backends.cpu.arrays import silent
 from .._backends.cuda import pointwise as on_cuda
 from .._backends.cuda.runtime import run_on
 from .._backends.types import Shape
-from .._codegen.formula import Atom, Formula, Value
+from .._codegen.formula import Atom, Formula, Step, Value
 from . import devices, dtypes
 from .devices import CPU, Device
 from .dtypes import DType, Kind
@@ -237,27 +237,32 @@ def op_for(function: str) -> Pointwise:
 def interpret(formula: Formula, first: Tensor, *others: Operand) -> Tensor:
     """Evaluate a formula op by op, in the dtype of ``first``, so that it has a history."""
     dtype = first._dtype
-    values: dict[Atom, Operand] = {}
-    for name, boolean, value in zip(
-        formula.parameters, formula.booleans, (first, *others), strict=True
-    ):
-        values[name] = value.to(dtype) if isinstance(value, Tensor) and not boolean else value
+    values: dict[Atom, Operand] = {formula.parameters[0]: first}
+    for position, value in enumerate(others, 1):
+        if isinstance(value, Tensor) and not (value._dtype is dtype or formula.booleans[position]):
+            value = value.to(dtype)
+        values[formula.parameters[position]] = value
+    steps, result = formula.program
+    for step in steps:
+        operands = [values[atom] if type(atom) is str else atom for atom in step.arguments]
+        values[step.target] = _take_step(step, operands, first)
+    value = _like(first, values[result] if isinstance(result, str) else result)
+    shape = first._array.shape
+    return value if value._array.shape == shape else value + first.new_zeros(shape)
 
-    def numeric(value: Operand) -> Tensor:
-        return value.to(dtype) if isinstance(value, Tensor) else first.new_full((), value)
 
-    for step in formula.program.steps:
-        operands = [values[atom] if isinstance(atom, str) else atom for atom in step.arguments]
-        slots = [slot for slot in range(len(operands)) if not step.takes_boolean(slot)]
-        if not any(isinstance(operand, Tensor) for operand in operands) and hasattr(
-            np, step.function
-        ):
-            values[step.target] = silent().run(getattr(np, step.function), *operands).item()
-            continue
-        # Numbers and booleans alone would be computed in the default dtype.
-        if slots and not any(getattr(operands[slot], "_dtype", None) is dtype for slot in slots):
-            operands[slots[0]] = numeric(operands[slots[0]])
-        values[step.target] = op_for(step.function).call(*operands)
-    result = formula.program.result
-    value = numeric(values[result] if isinstance(result, str) else result)
-    return value if value.shape == first.shape else value + first.new_zeros(first.shape)
+def _take_step(step: Step, operands: list[Any], model: Tensor) -> Any:
+    for slot, operand in enumerate(operands):
+        is_alike = isinstance(operand, Tensor) and operand._dtype is model._dtype
+        if is_alike and not step.takes_boolean(slot):
+            return op_for(step.function).call(*operands)
+    if hasattr(np, step.function) and not any(isinstance(each, Tensor) for each in operands):
+        return silent().run(getattr(np, step.function), *operands).item()
+    # Numbers and booleans alone would be computed in the default dtype.
+    if slots := [slot for slot in range(len(operands)) if not step.takes_boolean(slot)]:
+        operands[slots[0]] = _like(model, operands[slots[0]])
+    return op_for(step.function).call(*operands)
+
+
+def _like(model: Tensor, value: Operand) -> Tensor:
+    return value.to(model._dtype) if isinstance(value, Tensor) else model.new_full((), value)

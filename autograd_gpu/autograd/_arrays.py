@@ -121,9 +121,10 @@ def _run_rule(flows: _Flows, node: Any, grad: Any, count: int) -> _Flow | None:
     for name in rule.names:
         value = edges if name == "needs" else saved.get(name)
         if isinstance(value, SavedTensor):
-            if type(value) is not SavedTensor or value.tensor._storage.version != value.version:
+            tensor = value.tensor if type(value) is SavedTensor else None
+            if tensor is None or tensor._storage.version != value.version or tensor.is_cuda:
                 return node, grad, count
-            value = value.tensor._array
+            value = tensor._array
         arguments.append(value)
     results = rule.function(grad, *arguments)
     if not task.keep_graph:

@@ -9,6 +9,7 @@ The first gradients come from the caller's streams, which at the end wait for al
 from __future__ import annotations
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -94,10 +95,11 @@ class GraphTask:
         return waiting
 
     def _nodes_leading_to_targets(self) -> set[Node]:
-        consumers: dict[Node, list[Node]] = {}
+        consumers: defaultdict[Node, list[Node]] = defaultdict(list)
         for node in self.waiting:
-            for edge in filter(None, node._edges):
-                consumers.setdefault(edge.node, []).append(node)
+            for edge in node._edges:
+                if edge is not None:
+                    consumers[edge.node].append(node)
         stack = [node for node in self._targets if node in self.waiting]
         needed = set(stack if self.accumulate else ())
         while stack:
@@ -189,15 +191,12 @@ class GraphTask:
     def deliver(self, source: Node | None, edges: Edges, grads: Grads) -> list[Ready]:
         """Add each gradient to the buffer of its edge. Return the nodes that now have all."""
         ready: list[Ready] = []
-        if len(edges) > 1:
-            grads = _fit_all(source, edges, grads)
-            _mark_duplicates(grads)
+        fitted = _fit_all(source, edges, grads)
+        if len(fitted) > 1:
+            _mark_duplicates(fitted)
         for position, edge in enumerate(edges):
             if edge is not None:
-                grad = grads[position]
-                if grad is not None:
-                    grad = _fit(source, position, grad, edge)
-                self.receive(edge.node, edge.index, grad, 1, ready)
+                self.receive(edge.node, edge.index, fitted[position], 1, ready)
         return ready
 
     def receive(
@@ -266,10 +265,11 @@ def _mark_duplicates(grads: Iterable[Tensor | None]) -> None:
 
 
 def _fit_all(source: Node | None, edges: Edges, grads: Grads) -> Grads:
-    return [
-        None if grad is None or edge is None else _fit(source, position, grad, edge)
-        for position, (grad, edge) in enumerate(zip(grads, edges, strict=True))
-    ]
+    fitted: list[Tensor | None] = [None] * len(edges)
+    for position, edge in enumerate(edges):
+        if edge is not None and (grad := grads[position]) is not None:
+            fitted[position] = _fit(source, position, grad, edge)
+    return fitted
 
 
 def _fit(source: Node | None, position: int, grad: Tensor, edge: Edge) -> Tensor:

@@ -66,14 +66,14 @@ def _sum_of_blocks(array: Array, before: Shape, kept: Shape, after: Shape) -> Ar
 def total(array: Array, dims: Shape, keepdim: bool, dtype: ArrayType) -> Array:
     """The sum in ``dtype``, with an error that grows only as the logarithm of the count."""
     if array.size <= _LONGEST_CHAIN:
-        return np.add.reduce(array, dims, dtype, None, keepdim)
+        return array.sum(dims, dtype, None, keepdim)
     is_plain = array.dtype is dtype and dtype.kind == "f" and array.flags.c_contiguous
     if is_plain and (blocks := _as_blocks(array.shape, dims)):
         before, kept, after = blocks
         shape = (1,) * len(before) + kept + (1,) * len(after) if keepdim else kept
         return _sum_of_blocks(array, *blocks).reshape(shape)
     if dtype not in _SINGLE_PRECISION or _chain_length(array, dims) <= _LONGEST_CHAIN:
-        return np.add.reduce(array, dims, dtype, None, keepdim)
+        return array.sum(dims, dtype, None, keepdim)
     for dim in dims:
         array = _sum_in_stages(array, dim, dtype)
     return array if keepdim else array.squeeze(dims)

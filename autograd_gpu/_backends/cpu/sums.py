@@ -48,7 +48,8 @@ class RunningSum:
         self._products: list[ThinProduct] = []
         self._held = 0  # elements, in their factors
 
-    def add(self, term: Array | ThinProduct, is_new: bool) -> None:
+    def add(self, term: Array, is_new: bool) -> None:
+        """Add an array or a ThinProduct."""
         if type(term) is ThinProduct:
             self._postpone(term)
         elif self._is_own:
@@ -56,7 +57,7 @@ class RunningSum:
         elif self._total is None:
             self._total, self._is_own = term, is_new
         else:
-            into = term if is_new and term.ndim else None  # type: ignore[union-attr]
+            into = term if is_new and term.ndim else None
             self._total, self._is_own = np.add(self._total, term, into), True
 
     def value(self) -> Array:
