@@ -1,47 +1,115 @@
-// The loop of every pointwise kernel. The formula inside it is generated; array 0 is the result.
+// The loops of pointwise kernels. The formula inside them is generated; results are the first
+// arrays. A loop calls visit(place) once for each pack of neighbouring elements.
 #include "layout.cuh"
 #include "scalar.cuh"
 
-// Where one pack lies in each array. With WIDTH > 1, innermost strides are one or zero.
-template <int WIDTH, typename Index, int RANK, int ARRAYS>
+template <typename T>
+struct Unqualified;
+template <typename T>
+struct Unqualified<const T&> {
+  using type = T;
+};
+template <typename T>
+using Plain = typename Unqualified<T>::type;
+
+// The blocks that work on one loop, and which of them this is. Several loops may share a launch.
+struct Share {
+  unsigned block, blocks;
+
+  template <typename Index, typename Visit>
+  __device__ void for_each_item(Index count, Visit visit) const {
+    const Index step = Index(blocks) * blockDim.x;
+#pragma unroll 1
+    for (Index item = Index(block) * blockDim.x + threadIdx.x; item < count; item += step)
+      visit(item);
+  }
+};
+
+__device__ inline Share whole_grid() { return {blockIdx.x, gridDim.x}; }
+
+// Where a pack of WIDTH elements starts in each array.
+template <int WIDTH, typename Index, int ARRAYS>
 struct Place {
-  const Layout<RANK, ARRAYS>& layout;
+  static constexpr int LANES = WIDTH;
   Index offsets[ARRAYS];
-  Index remaining;  // in this row; fewer than WIDTH at a ragged end
 
   template <typename T>
   __device__ Pack<T, WIDTH> load(const T* data, int array) const {
-    const bool repeated = layout.stride[array][0] == 0;
-    data += offsets[array];
-    if (WIDTH == 1 || (remaining >= WIDTH && !repeated)) return load_pack<WIDTH>(data);
+    return load_pack<WIDTH>(data + offsets[array]);
+  }
+
+  // For an array that has one value for the whole pack.
+  template <typename T>
+  __device__ Pack<T, WIDTH> load_repeated(const T* data, int array) const {
+    const T value = data[offsets[array]];
     Pack<T, WIDTH> pack;
-    pack[0] = data[0];
 #pragma unroll
-    for (int lane = 1; lane < WIDTH; ++lane)
-      pack[lane] = repeated || lane >= remaining ? pack[0] : data[lane];
+    for (int lane = 0; lane < WIDTH; ++lane) pack[lane] = value;
     return pack;
   }
 
   template <typename T>
-  __device__ void store(T* data, const Pack<T, WIDTH>& pack) const {
-    data += offsets[0];
-    if (WIDTH == 1 || remaining >= WIDTH) return store_pack(data, pack);
-#pragma unroll
-    for (int lane = 0; lane < WIDTH; ++lane)
-      if (lane < remaining) data[lane] = pack[lane];
+  __device__ void store(T* data, int array, const Pack<T, WIDTH>& pack) const {
+    store_pack(data + offsets[array], pack);
   }
 };
 
+// Visits item `item` of a row: its whole packs come first, then what is left, one by one.
+template <int WIDTH, typename Index, int ARRAYS, typename Locate, typename Visit>
+__device__ void visit_in_row(Index item, Index columns, Locate locate, Visit visit) {
+  const Index packs = columns / WIDTH;
+  const bool is_whole = WIDTH == 1 || item < packs;
+  Place<1, Index, ARRAYS> single;
+  locate(single.offsets, is_whole ? item * WIDTH : item + packs * (WIDTH - 1));
+  if (is_whole) {
+    Place<WIDTH, Index, ARRAYS> whole;
+#pragma unroll
+    for (int array = 0; array < ARRAYS; ++array) whole.offsets[array] = single.offsets[array];
+    visit(whole);
+  } else if constexpr (WIDTH > 1) {
+    visit(single);
+  }
+}
+
+// Contiguous arrays of `count` elements. Those with their bit set in SCALARS have only one.
+template <int WIDTH, typename Index, int ARRAYS, unsigned long long SCALARS, typename Visit>
+__device__ void for_each_flat_pack(Share share, long long count, Visit visit) {
+  const Index columns = count;
+  share.for_each_item<Index>(columns / WIDTH + columns % WIDTH, [&](Index item) {
+    const auto locate = [&](Index(&offsets)[ARRAYS], Index column) {
+#pragma unroll
+      for (int array = 0; array < ARRAYS; ++array)
+        offsets[array] = SCALARS >> array & 1 ? 0 : column;
+    };
+    visit_in_row<WIDTH, Index, ARRAYS>(item, columns, locate, visit);
+  });
+}
+
+// Arrays of any layout. With WIDTH > 1, innermost strides are one or zero, and rows are aligned.
 template <int WIDTH, typename Index, int RANK, int ARRAYS, typename Visit>
-__device__ void for_each_pack(const Layout<RANK, ARRAYS>& layout, Visit visit) {
-  const Index columns = layout.size[0], packs = (columns + WIDTH - 1) / WIDTH;
-  for_each_item<Index>(packs * layout.template count<1>(), [&](Index item) {
-    const Index row = RANK == 1 ? 0 : item / packs, column = (item - row * packs) * WIDTH;
-    Place<WIDTH, Index, RANK, ARRAYS> place{layout, {}, columns - column};
+__device__ void for_each_pack(Share share, const Layout<RANK, ARRAYS>& layout, Visit visit) {
+  const Index columns = layout.size[0], per_row = columns / WIDTH + columns % WIDTH;
+  share.for_each_item<Index>(per_row * layout.template count<1>(), [&](Index item) {
+    const Index row = item / per_row;
+    const auto locate = [&](Index(&offsets)[ARRAYS], Index column) {
+#pragma unroll
+      for (int array = 0; array < ARRAYS; ++array)
+        offsets[array] = column * Index(layout.stride[array][0]);
+      layout.template advance<1>(offsets, row);
+    };
+    visit_in_row<WIDTH, Index, ARRAYS>(item - row * per_row, columns, locate, visit);
+  });
+}
+
+// Moves one thread along a further dimension, so that it loads only once what is broadcast there.
+template <int WIDTH, typename Index, int ARRAYS, typename Visit>
+__device__ void for_each_step(const Layout<1, ARRAYS>& sweep, Place<WIDTH, Index, ARRAYS> place,
+                              Visit visit) {
+#pragma unroll 1
+  for (int step = 0; step < int(sweep.size[0]); ++step) {
+    visit(place);
 #pragma unroll
     for (int array = 0; array < ARRAYS; ++array)
-      place.offsets[array] = column * Index(layout.stride[array][0]);
-    layout.template advance<1>(place.offsets, row);
-    visit(place);
-  });
+      place.offsets[array] += Index(sweep.stride[array][0]);
+  }
 }

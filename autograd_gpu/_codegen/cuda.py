@@ -1,23 +1,74 @@
-"""Prints a scalar formula as a CUDA kernel. ``kernels/pointwise.cuh`` holds the loop."""
+"""Prints scalar formulas as CUDA. ``kernels/pointwise.cuh`` and ``tiles.cuh`` hold the loops."""
 
+import enum
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .formula import Atom, Formula
 
 
-class Operand(NamedTuple):
-    c_type: str
-    is_array: bool  # otherwise a number passed by value
+class Access(enum.Enum):
+    """How a loop reaches an array."""
+
+    PACKED = enum.auto()
+    REPEATED = enum.auto()  # one element serves a whole pack
+    STAGED = enum.auto()  # it is transposed, and goes through shared memory
+
+
+class Tile(NamedTuple):
+    edges: tuple[int, ...]  # innermost first
+    order: tuple[int, ...]  # of the dimensions in the memory of the staged arrays
+    width: int  # elements per access to those
 
 
 class Loop(NamedTuple):
+    """All that a kernel's text depends on in the layouts of its arrays, of which results lead."""
+
     width: int  # elements per memory access
     index_type: str
-    layout_type: str
+    rank: int  # of the Layout; 0 for contiguous arrays, which need only a count
+    accesses: tuple[Access, ...]
+    hoisted: frozenset[int] = frozenset()  # the arrays that stay the same along a sweep
+    tile: Tile | None = None
+
+    @property
+    def parameters(self) -> list[str]:
+        arrays = len(self.accesses)
+        extent = f"Layout<{self.rank}, {arrays}> layout" if self.rank else "long long count"
+        return [extent, f"Layout<1, {arrays}> sweep"] if self.hoisted else [extent]
 
 
-def _expression(atom: Atom, c_type: str) -> str:
+class Operand(NamedTuple):
+    """A result or an input. In a formula's text, an element of it is ``name`` and an underscore."""
+
+    name: str
+    c_type: str
+    is_array: bool = True  # otherwise a number passed by value
+
+
+class Body(NamedTuple):
+    """What a loop does with each element."""
+
+    results: tuple[Operand, ...]
+    inputs: tuple[Operand, ...]
+    statements: tuple[str, ...]
+    values: tuple[str, ...]  # an expression for each result
+
+    @property
+    def arrays(self) -> list[Operand]:
+        return [*self.results, *(each for each in self.inputs if each.is_array)]
+
+    @property
+    def parameters(self) -> list[str]:
+        """No pointer is ``__restrict__``, since a result may be an input too."""
+        return [f"{each.c_type}* {each.name}_data" for each in self.results] + [
+            f"const {c_type}* {name}_data" if is_array else f"{c_type} {name}_"
+            for name, c_type, is_array in self.inputs
+        ]
+
+
+def expression(atom: Atom, c_type: str) -> str:
     if isinstance(atom, str):
         return f"convert<{c_type}>({atom}_)"
     if isinstance(atom, complex):
@@ -40,46 +91,107 @@ def statements(formula: Formula) -> list[str]:
     lines = []
     for step in formula.program.steps:
         arguments = ", ".join(
-            _expression(atom, "bool" if step.takes_boolean(position) else "T")
+            expression(atom, "bool" if step.takes_boolean(position) else "T")
             for position, atom in enumerate(step.arguments)
         )
         lines.append(f"const auto {step.target}_ = scalar::{step.function}({arguments});")
     return lines
 
 
-def kernel_name(formula: Formula) -> str:
-    return f"pointwise_{formula.name}"
+def formula_body(formula: Formula, inputs: Sequence[Operand], compute: str, result: str) -> Body:
+    lines = f"using T = {compute};", *statements(formula)
+    value = expression(formula.program.result, result)
+    return Body((Operand("_out", result),), tuple(inputs), lines, (value,))
 
 
-def kernel_source(
-    formula: Formula, operands: list[Operand], compute_type: str, result_type: str, loop: Loop
-) -> str:
-    """A kernel with the parameters ``(out, *operands, layout)``; ``out`` may be an operand too."""
-    parameters, elements = [f"{result_type}* out"], []
-    loads: list[str] = []
-    for name, (c_type, is_array) in zip(formula.parameters, operands, strict=True):
-        if is_array:
-            parameters.append(f"const {c_type}* {name}_data")
-            loads.append(f"const auto {name}_pack = place.load({name}_data, {len(loads) + 1});")
-            elements.append(f"const auto {name}_ = {name}_pack[lane];")
-        else:
-            parameters.append(f"{c_type} {name}_")
-    result = _expression(formula.program.result, result_type)
-    body = "\n      ".join([*elements, *statements(formula), f"results[lane] = {result};"])
-    prologue = "\n    ".join([*loads, f"Pack<{result_type}, {loop.width}> results;"])
-    return f"""\
-#include "pointwise.cuh"
+def block(head: str, lines: Sequence[str], tail: str = "}") -> list[str]:
+    return [head, *(f"  {line}" for line in lines), tail]
 
-extern "C" __global__ void {kernel_name(formula)}(
-    {", ".join(parameters)}, {loop.layout_type} layout) {{
-  using T = {compute_type};
-  for_each_pack<{loop.width}, {loop.index_type}>(layout, [&](const auto& place) {{
-    {prologue}
-#pragma unroll
-    for (int lane = 0; lane < {loop.width}; ++lane) {{
-      {body}
-    }}
-    place.store(out, results);
-  }});
-}}
-"""
+
+def ints(values: Sequence[int]) -> str:
+    return f"Ints<{', '.join(map(str, values))}>"
+
+
+def _visit(loop: str, lines: Sequence[str], variable: str = "place") -> list[str]:
+    return block(f"{loop}[&](const auto& {variable}) {{", lines, "});")
+
+
+def load(name: str, index: int, access: Access) -> str:
+    source = {
+        Access.PACKED: f"load({name}_data, {index})",
+        Access.REPEATED: f"load_repeated({name}_data, {index})",
+        Access.STAGED: f"load({name}_stage)",
+    }
+    return f"const auto {name}_pack = place.{source[access]};"
+
+
+def lanes(body: Body, writes: Sequence[str]) -> list[str]:
+    """Compute each lane of the packs that are loaded, and end it with ``writes``."""
+    elements = [
+        f"const auto {name}_ = {name}_pack[lane];" for name, _, is_array in body.inputs if is_array
+    ]
+    lines = [*elements, *body.statements, *writes]
+    return ["#pragma unroll", *block("for (int lane = 0; lane < LANES; ++lane) {", lines)]
+
+
+def _pack_lines(body: Body, loop: Loop) -> list[str]:
+    """Load, compute and store the pack at ``place``."""
+    lines, writes, stores = ["constexpr int LANES = Plain<decltype(place)>::LANES;"], [], []
+    for index, ((name, c_type, _), access) in enumerate(
+        zip(body.arrays, loop.accesses, strict=True)
+    ):
+        if index < len(body.results):
+            lines.append(f"Pack<{c_type}, LANES> {name}_pack;")
+            writes.append(f"{name}_pack[lane] = {body.values[index]};")
+            target = f"{name}_stage" if access is Access.STAGED else f"{name}_data, {index}"
+            stores.append(f"place.store({target}, {name}_pack);")
+        elif index not in loop.hoisted:
+            lines.append(load(name, index, access))
+    return [*lines, *lanes(body, writes), *stores]
+
+
+def _tile_lines(body: Body, loop: Loop, tile: Tile) -> list[str]:
+    stages, fetches, flushes = [], [], []
+    for index, (name, c_type, _) in enumerate(body.arrays):
+        if loop.accesses[index] is Access.STAGED:
+            stages.append(f"__shared__ Stage<{c_type}, {math.prod(tile.edges)}> {name}_stage;")
+            if index < len(body.results):
+                flushes.append(f"place.store({name}_data, {index}, place.load({name}_stage));")
+            else:
+                fetches.append(f"place.store({name}_stage, place.load({name}_data, {index}));")
+    across = f"tile.template for_each_pack<{tile.width}, {ints(tile.order)}>("
+    along = f"tile.template for_each_pack<{loop.width}, {ints(range(loop.rank))}>("
+    lines = [*_visit(across, fetches), "__syncthreads();"] if fetches else []
+    lines += _visit(along, _pack_lines(body, loop))
+    lines += ["__syncthreads();", *_visit(across, flushes)] if flushes else []
+    tiles = f"for_each_tile<{ints(tile.edges)}, {loop.index_type}>(share, layout, "
+    return [*stages, *_visit(tiles, lines, "tile")]
+
+
+def loop_lines(body: Body, loop: Loop) -> list[str]:
+    """The whole loop, given the parameters of both and a ``share`` of the grid."""
+    if loop.tile is not None:
+        return _tile_lines(body, loop, loop.tile)
+    lines = _pack_lines(body, loop)
+    if loop.hoisted:
+        once = [load(body.arrays[at].name, at, loop.accesses[at]) for at in sorted(loop.hoisted)]
+        lines = [*once, *_visit("for_each_step(sweep, place, ", lines)]
+    packs = f"pack<{loop.width}, {loop.index_type}"
+    if loop.rank:
+        return _visit(f"for_each_{packs}>(share, layout, ", lines)
+    scalars = sum(1 << at for at, each in enumerate(loop.accesses) if each is Access.REPEATED)
+    return _visit(
+        f"for_each_flat_{packs}, {len(loop.accesses)}, {scalars}ull>(share, count, ", lines
+    )
+
+
+def function(head: str, parameters: Sequence[str], lines: Sequence[str]) -> str:
+    return "\n".join([*block(f"{head}({', '.join(parameters)}) {{", lines), ""])
+
+
+def kernel_source(name: str, body: Body, loop: Loop) -> str:
+    """A kernel with the parameters of the body, and then those of the loop."""
+    header = "pointwise.cuh" if loop.tile is None else "tiles.cuh"
+    lines = ["const Share share = whole_grid();", *loop_lines(body, loop)]
+    head = f'#include "{header}"\n\nextern "C" __global__ void {name}'
+    return function(head, [*body.parameters, *loop.parameters], lines)

@@ -1,13 +1,22 @@
 """Arrays put together from others, or from a rule."""
 
+import functools
+import itertools
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from ..types import FLOAT64, INT64, Array, ArrayType
+from ..layout import reshaped_strides
+from ..types import FLOAT64, INT64, Array, ArrayType, Shape
+from .arguments import VECTOR_BYTES, Struct
 from .launcher import Kernel, cover
-from .memory import empty
+from .memory import empty, view
 from .pointwise import assign
 
 _arange = Kernel.from_file("sequence.cu", "arange")
+_concatenate = Kernel.from_file("cat.cu", "concatenate")
+_CAPACITY = 32  # pieces per launch
+_UNITS = {1: ("char", 1), 2: ("short", 1), 4: ("int", 1), 8: ("int", 2), 16: ("int", 4)}
 
 
 def arange(count: int, start: float, step: float, dtype: ArrayType) -> Array:
@@ -17,13 +26,64 @@ def arange(count: int, start: float, step: float, dtype: ArrayType) -> Array:
     return out
 
 
+class _Piece(NamedTuple):
+    """An array as rows of bytes, and its place in each row of the result."""
+
+    address: int
+    row_stride: int
+    start: int
+    length: int
+
+
+@functools.lru_cache(maxsize=1024)
+def _row_stride(shape: Shape, in_bytes: Shape, itemsize: int, dim: int) -> int | None:
+    """In bytes, if the array is evenly spaced rows that are contiguous from ``dim`` on."""
+    rows, columns = math.prod(shape[:dim]), math.prod(shape[dim:])
+    found = reshaped_strides(shape, in_bytes, (rows, columns))
+    if found is None or (columns > 1 and found[1] != itemsize):
+        return None
+    return found[0] if rows > 1 else 0
+
+
+def _join(out: Array, rows: int, pieces: Sequence[_Piece]) -> None:
+    """Copy pieces that lie side by side in ``out``, with one launch."""
+    if not pieces:
+        return
+    first, row_bytes = pieces[0].start, out.nbytes // rows
+    unit = math.gcd(VECTOR_BYTES, row_bytes, out.data.ptr, *itertools.chain(*pieces))
+    words = [len(pieces)]
+    for address, row_stride, start, _ in pieces:
+        words += address, row_stride // unit, (start - first) // unit
+    words += [0] * 3 * (_CAPACITY - len(pieces))
+    columns = sum(piece.length for piece in pieces) // unit
+    index = "unsigned" if rows * columns < 2**31 else "long long"
+    target = view(out, out.dtype, ((1,), (1,), first // out.itemsize))
+    _concatenate[(*_UNITS[unit], index, _CAPACITY)](
+        *cover(rows * columns),
+        *(target, row_bytes // unit, rows, columns, Struct.of(f"Pieces<{_CAPACITY}>", words)),
+    )
+
+
 def cat(tensors: Sequence[Array], dim: int) -> Array:
     shape = list(tensors[0].shape)
     shape[dim] = sum(array.shape[dim] for array in tensors)
     out, start = empty(tuple(shape), tensors[0].dtype), 0
+    if not out.size:
+        return out
+    rows, step = math.prod(shape[:dim]), math.prod(shape[dim + 1 :]) * out.itemsize
+    batch: list[_Piece] = []
     for array in tensors:
-        assign(out[(slice(None),) * dim + (slice(start, start + array.shape[dim]),)], array)
-        start += array.shape[dim]
+        length = array.shape[dim]
+        stride = _row_stride(array.shape, array.strides, array.itemsize, dim) if length else 0
+        if stride is None or len(batch) == _CAPACITY:
+            _join(out, rows, batch)
+            batch = []
+        if stride is None:
+            assign(out[(slice(None),) * dim + (slice(start, start + length),)], array)
+        elif length:
+            batch.append(_Piece(array.data.ptr, stride, start * step, length * step))
+        start += length
+    _join(out, rows, batch)
     return out
 
 

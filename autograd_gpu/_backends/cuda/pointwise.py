@@ -1,31 +1,33 @@
 """Evaluates a scalar formula on CuPy arrays, as one generated kernel."""
 
 import functools
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._codegen import cuda as printer
 from ..._codegen.formula import IDENTITY, Formula
-from ..layout import broadcast_strides, coalesce
+from ..layout import broadcast_strides
 from ..types import BOOL, Array, ArrayType, Number, Shape, accumulator_type, as_scalar
-from .arguments import C_TYPES, VECTOR_BYTES, Struct, index_type, layout_struct, rank_class
-from .launcher import Extent, Kernel, cover
+from .arguments import C_TYPES, VECTOR_BYTES
+from .launcher import Extent, Kernel
 from .memory import empty
 from .runtime import cupy
+from .traversal import Strided, traverse
 
 # All that decides how an array is read: dtype, shape, strides in bytes, address modulo 16.
-_Signature = tuple[ArrayType, Shape, Shape, int]
+Signature = tuple[ArrayType, Shape, Shape, int]
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
+    """The kernel takes the result, the operands and then ``rest``."""
+
     kernel: Kernel
     grid: Extent
     block: Extent
-    layout: Struct
+    rest: tuple[Any, ...]
 
 
-def _signature(array: Array) -> _Signature:
+def signature(array: Array) -> Signature:
     return array.dtype, array.shape, array.strides, array.data.ptr % VECTOR_BYTES
 
 
@@ -37,43 +39,32 @@ def _kernel(
     result: str,
     loop: printer.Loop,
 ) -> Kernel:
-    source = printer.kernel_source(formula, list(operands), compute, result, loop)
-    return Kernel(source, printer.kernel_name(formula))
-
-
-def _width(arrays: list[_Signature], strides: list[Shape]) -> int:
-    """Elements per access: a vector if each array's rows are aligned runs, or one value."""
-    width = VECTOR_BYTES // max(dtype.itemsize for dtype, *_ in arrays)
-    for (dtype, _, _, address), (*outer, inner) in zip(arrays, strides, strict=True):
-        aligned = address % (width * dtype.itemsize) == 0 and not any(s % width for s in outer)
-        if inner != 0 and not (inner == 1 and aligned):
-            return 1
-    return min(width, 8)
+    name, body = (
+        f"pointwise_{formula.name}",
+        printer.formula_body(formula, operands, compute, result),
+    )
+    return Kernel(printer.kernel_source(name, body, loop), name)
 
 
 @functools.lru_cache(maxsize=4096)
-def _plan(
-    formula: Formula, compute: ArrayType, out: _Signature, *operands: _Signature | None
-) -> _Plan:
-    arrays = [out, *filter(None, operands)]
-    result_type, full_shape, out_strides, _ = out
-    order = sorted(range(len(full_shape)), key=lambda dim: -out_strides[dim])
-    strides = []
-    for dtype, own_shape, in_bytes, _ in arrays:
-        steps = broadcast_strides(own_shape, in_bytes, full_shape)
-        strides.append(tuple(steps[dim] // dtype.itemsize for dim in order))
-    shape, strides = coalesce(tuple(full_shape[dim] for dim in order), strides)
-    width = _width(arrays, strides) if strides[0][-1] == 1 else 1
-    layout = layout_struct(shape, strides, 1 if len(shape) == 1 else rank_class(shape))
+def plan_for(
+    formula: Formula, compute: ArrayType, out: Signature, *operands: Signature | None
+) -> Plan:
+    """How to evaluate ``formula`` on arrays like these. None stands for a number."""
+    result_type, shape, _, _ = out
+    arrays = []
+    for dtype, own_shape, in_bytes, address in (out, *filter(None, operands)):
+        strides = [step // dtype.itemsize for step in broadcast_strides(own_shape, in_bytes, shape)]
+        arrays.append(Strided(dtype.itemsize, tuple(strides), address))
+    walk = traverse(shape, arrays)
     declared = tuple(
         printer.Operand(
-            C_TYPES[operand[0] if operand else BOOL if boolean else compute], bool(operand)
+            name, C_TYPES[each[0] if each else BOOL if boolean else compute], bool(each)
         )
-        for operand, boolean in zip(operands, formula.booleans, strict=True)
+        for name, each, boolean in zip(formula.parameters, operands, formula.booleans, strict=True)
     )
-    loop = printer.Loop(width, index_type(shape, strides), layout.c_type)
-    kernel = _kernel(formula, declared, C_TYPES[compute], C_TYPES[result_type], loop)
-    return _Plan(kernel, *cover(math.prod(shape[:-1]) * -(-shape[-1] // width)), layout)
+    kernel = _kernel(formula, declared, C_TYPES[compute], C_TYPES[result_type], walk.loop)
+    return Plan(kernel, *walk.extents, walk.arguments)
 
 
 def _launch(
@@ -81,13 +72,13 @@ def _launch(
 ) -> None:
     if not out.size:
         return
-    values, signatures = [], []
+    values, signatures, array_type = [], [], cupy.ndarray
     for operand, boolean in zip(operands, formula.booleans, strict=True):
-        is_array = isinstance(operand, cupy.ndarray)
+        is_array = isinstance(operand, array_type)
         values.append(operand if is_array else as_scalar(operand, BOOL if boolean else compute))
-        signatures.append(_signature(operand) if is_array else None)
-    plan = _plan(formula, compute, _signature(out), *signatures)
-    plan.kernel(plan.grid, plan.block, out, *values, plan.layout)
+        signatures.append(signature(operand) if is_array else None)
+    kernel, grid, block, rest = plan_for(formula, compute, signature(out), *signatures)
+    kernel(grid, block, out, *values, *rest)
 
 
 def shares_memory(first: Array, second: Array) -> bool:
@@ -100,7 +91,7 @@ def _clashes(out: Array, operand: Array | Number) -> bool:
     if operand is out or not isinstance(operand, cupy.ndarray) or not shares_memory(out, operand):
         return False
     array: Array = operand
-    return bool(array.data.ptr != out.data.ptr or _signature(array) != _signature(out))
+    return bool(array.data.ptr != out.data.ptr or signature(array) != signature(out))
 
 
 def evaluate_into(

@@ -25,3 +25,22 @@ def gelu(make: Maker, rows: int) -> Work:
 def gelu_backward(make: Maker, rows: int) -> Work:
     x = make.normal(rows, 3072, requires_grad=True)
     return make.backward(make.F.gelu(x), [x], reads=[x])
+
+
+@case(small={"rows": 48}, full={"rows": 1024}, dtypes=["float32"], max_launches=1)
+def add_positions(make: Maker, rows: int) -> Work:
+    x, positions = make.normal(8, rows, 768), make.normal(rows, 768)
+    return Work(lambda: x + positions, reads=[x, positions])
+
+
+@case(small={"rows": 48}, full={"rows": 8192}, dtypes=["float32"], max_launches=1)
+def scale_rows(make: Maker, rows: int) -> Work:
+    x, scales = make.normal(rows, 768), make.normal(rows, 1)
+    return Work(lambda: x * scales, reads=[x, scales])
+
+
+@case(small={"rows": 48}, full={"rows": 768}, dtypes=["float32"], aligned=False, max_launches=1)
+def cast(make: Maker, rows: int) -> Work:
+    """A thread loads 16 bytes and stores 8. With 32 and 16, its loads would not be coalesced."""
+    weight = make.normal(rows, 768)
+    return Work(weight.bfloat16, reads=[weight])

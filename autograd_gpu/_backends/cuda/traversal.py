@@ -1,0 +1,177 @@
+"""Decides how a pointwise kernel walks its arrays, so that memory is touched once and in runs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..._codegen.cuda import Access, Loop, Tile
+from ..layout import coalesce
+from ..types import Shape
+from .arguments import VECTOR_BYTES, index_type, layout_struct, rank_class
+from .launcher import ENOUGH_THREADS, MAX_BLOCKS, Extent, cover
+
+TILE_THREADS = 256  # as in kernels/tiles.cuh
+_LINE_BYTES = 128
+_SMALLEST_TILED = 2048  # elements; fewer are not worth compiling another kernel
+_STAGE_BYTES = 44 << 10  # with their padding, the stages fit in 48 KB
+_CACHED_BYTES = 64 << 10  # rereading less than this costs nothing
+_LONGEST_SWEEP = 16
+_MOST_FLAT_ARRAYS = 64  # the bits of SCALARS
+
+
+class Strided(NamedTuple):
+    """An array as a loop sees it, broadcast to the loop's shape."""
+
+    itemsize: int
+    strides: Shape  # in elements
+    address: int  # only its alignment matters
+
+
+class Traversal(NamedTuple):
+    loop: Loop
+    items: int  # the threads that it can use
+    arguments: tuple[Any, ...]  # for the loop's parameters
+
+    @property
+    def extents(self) -> tuple[Extent, Extent]:
+        """The grid and the block."""
+        if self.loop.tile is None:
+            return cover(self.items)
+        return (min(self.items // TILE_THREADS, MAX_BLOCKS),), (TILE_THREADS,)
+
+
+def in_memory_order(shape: Shape, arrays: Sequence[Strided]) -> tuple[Shape, list[Strided]]:
+    """The fewest dimensions, ordered as in the memory of the first array."""
+    order = sorted(range(len(shape)), key=lambda dim: -arrays[0].strides[dim])
+    permuted = [tuple([each.strides[dim] for dim in order]) for each in arrays]
+    shape, strides = coalesce(tuple([shape[dim] for dim in order]), permuted)
+    return shape, [each._replace(strides=own) for each, own in zip(arrays, strides, strict=True)]
+
+
+def pack_width(arrays: Sequence[Strided], dim: int, results: int) -> int:
+    """Elements per access along ``dim``: a vector if each array has aligned runs or one value."""
+    width = min(8, VECTOR_BYTES // max((each.itemsize for each in arrays), default=VECTOR_BYTES))
+    for index, (itemsize, strides, address) in enumerate(arrays):
+        others = [stride for at, stride in enumerate(strides) if at != dim % len(strides)]
+        is_aligned = address % (width * itemsize) == 0 and not any(s % width for s in others)
+        if not ((strides[dim] == 1 and is_aligned) or (strides[dim] == 0 and index >= results)):
+            return 1
+    return width
+
+
+def direct_access(array: Strided, width: int) -> Access:
+    return Access.REPEATED if width > 1 and array.strides[-1] == 0 else Access.PACKED
+
+
+def traverse(shape: Shape, arrays: Sequence[Strided], results: int = 1) -> Traversal:
+    """How to visit ``arrays``, of which the first ``results`` are written."""
+    shape, arrays = in_memory_order(shape, arrays)
+    if (tiled := _tiled(shape, arrays, results)) is not None:
+        return tiled
+    width = pack_width(arrays, -1, results)
+    accesses = tuple([direct_access(each, width) for each in arrays])
+    strides = [each.strides for each in arrays]
+    index, per_row = index_type(shape, strides), sum(divmod(shape[-1], width))
+    if len(shape) == 1 and width > 1 and len(arrays) <= _MOST_FLAT_ARRAYS:
+        return Traversal(Loop(width, index, 0, accesses), per_row, shape)
+    hoisted, sweep = frozenset[int](), []
+    if (found := _sweep(shape, arrays, per_row * math.prod(shape[:-1]))) is not None:
+        dim, steps = found
+        hoisted = frozenset(at for at, own in enumerate(strides) if not own[dim] and at >= results)
+        sweep = [layout_struct((steps,), [(own[dim],) for own in strides], 1)]
+        shape = (*shape[:dim], shape[dim] // steps, *shape[dim + 1 :])
+        strides = [(*own[:dim], own[dim] * steps, *own[dim + 1 :]) for own in strides]
+    rank = rank_class(shape)
+    return Traversal(
+        Loop(width, index, rank, accesses, hoisted),
+        per_row * math.prod(shape[:-1]),
+        (layout_struct(shape, strides, rank), *sweep),
+    )
+
+
+def _distinct(shape: Shape, array: Strided) -> int:
+    return math.prod([size for size, stride in zip(shape, array.strides, strict=True) if stride])
+
+
+def _sweep(shape: Shape, arrays: Sequence[Strided], items: int) -> tuple[int, int] | None:
+    """A dimension along which a large array is broadcast, and how much of it one thread takes."""
+    large = [each for each in arrays if _distinct(shape, each) * each.itemsize >= _CACHED_BYTES]
+    most = min(_LONGEST_SWEEP, max(items // ENOUGH_THREADS, 1))
+    for dim, size in enumerate(shape[:-1]):
+        steps = max(each for each in range(1, most + 1) if size % each == 0)
+        if steps > 1 and any(each.strides[dim] == 0 for each in large):
+            return dim, steps
+    return None
+
+
+def _own_order(array: Strided) -> tuple[int, ...]:
+    """Its dimensions from the innermost in its memory outwards, counted from the loop's last."""
+    steps = [abs(stride) or math.inf for stride in reversed(array.strides)]
+    return tuple(sorted(range(len(steps)), key=steps.__getitem__))
+
+
+def _is_transposed(shape: Shape, array: Strided) -> bool:
+    """Whether the loop's order would leave its memory before a cache line's half is used."""
+    if _distinct(shape, array) < _SMALLEST_TILED:
+        return False
+    run = array.itemsize
+    moving = [dim for dim, stride in enumerate(reversed(array.strides)) if stride]
+    for dim, own in zip(moving, _own_order(array), strict=False):
+        if dim != own:
+            return run < _LINE_BYTES // 2 and array.strides[-1] != 0
+        run *= shape[-1 - dim]
+    return False
+
+
+def _edges(sizes: Shape, order: Sequence[int], run: int) -> list[int]:
+    """A tile with ``run`` neighbours in either layout, and enough in all for a block."""
+    edges, plain = [1] * len(sizes), range(len(sizes))
+    for dims, wanted in ((plain, run), (order, run), (plain, max(run * run, 1024))):
+        covered = 1
+        for dim in dims:
+            others = math.prod(edges) // edges[dim] if wanted > run else covered
+            while others * edges[dim] < wanted and edges[dim] < sizes[dim]:
+                edges[dim] *= 2
+            covered *= edges[dim]
+    return edges
+
+
+def _tiled(shape: Shape, arrays: Sequence[Strided], results: int) -> Traversal | None:
+    transposed = [at for at, each in enumerate(arrays) if _is_transposed(shape, each)]
+    if not transposed:
+        return None
+    first, sizes = arrays[transposed[0]], shape[::-1]
+    order = _own_order(first)
+    smallest = min(first.itemsize, arrays[0].itemsize)
+    edges = _edges(sizes, order, min(64, max(16, _LINE_BYTES // smallest)))
+    staged, room = [], _STAGE_BYTES
+    for at in transposed:
+        needed = math.prod(edges) * arrays[at].itemsize
+        if _own_order(arrays[at])[0] == order[0] and needed <= room:
+            staged.append(at)
+            room -= needed
+    if not staged:
+        return None
+
+    def width_along(dim: int, chosen: list[int]) -> int:
+        written = sum(at < results for at in chosen) if chosen != staged else len(chosen)
+        width = pack_width([arrays[at] for at in chosen], -1 - dim, written)
+        return width if sizes[dim] % width == 0 and edges[dim] >= width else 1
+
+    width = width_along(0, [at for at in range(len(arrays)) if at not in staged])
+    strides, rank = [each.strides for each in arrays], rank_class(shape)
+    tile = Tile(
+        (*edges, *[1] * (rank - len(shape))),
+        (*order, *range(len(shape), rank)),
+        width_along(order[0], staged),
+    )
+    accesses = tuple(
+        Access.STAGED if at in staged else direct_access(each, width)
+        for at, each in enumerate(arrays)
+    )
+    tiles = math.prod([-(-size // edge) for size, edge in zip(sizes, edges, strict=True)])
+    return Traversal(
+        Loop(width, index_type(shape, strides), rank, accesses, tile=tile),
+        tiles * TILE_THREADS,
+        (layout_struct(shape, strides, rank),),
+    )

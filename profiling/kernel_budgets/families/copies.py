@@ -1,0 +1,45 @@
+"""Copies that change the layout, and joins."""
+
+from .. import Maker, Work, case
+
+
+@case(small={"rows": 64}, full={"rows": 3072}, max_launches=1)
+def transpose(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 768)
+    return Work(x.T.contiguous, reads=[x])
+
+
+@case(small={"rows": 64}, full={"rows": 768}, dtypes=["float32"], max_launches=1)
+def add_transposed(make: Maker, rows: int) -> Work:
+    x, y = make.normal(rows, 768), make.normal(768, rows)
+    return Work(lambda: x + y.T, reads=[x, y])
+
+
+@case(small={"batch": 1, "time": 64}, full={"batch": 8, "time": 1024}, dtypes=["bfloat16"])
+def merge_heads(make: Maker, batch: int, time: int) -> Work:
+    x = make.normal(batch, 12, time, 64)
+    return Work(x.transpose(1, 2).contiguous, reads=[x])
+
+
+@case(small={"batch": 1}, full={"batch": 256}, dtypes=["bfloat16"], max_launches=1)
+def to_channels_last(make: Maker, batch: int) -> Work:
+    x = make.normal(batch, 64, 32, 32)
+    return Work(x.permute(0, 2, 3, 1).contiguous, reads=[x])
+
+
+@case(small={"batch": 8}, full={"batch": 512}, dtypes=["float32"], aligned=False, max_launches=1)
+def from_rgb_pixels(make: Maker, batch: int) -> Work:
+    x = make.normal(batch, 32, 32, 3)
+    return Work(x.permute(0, 3, 1, 2).contiguous, reads=[x])
+
+
+@case(small={"rows": 48}, full={"rows": 8192}, dtypes=["bfloat16"], max_launches=1)
+def cat_columns(make: Maker, rows: int) -> Work:
+    parts = [make.normal(rows, 768) for _ in range(3)]
+    return Work(lambda: make.torch.cat(parts, -1), reads=parts)
+
+
+@case(small={"rows": 24}, full={"rows": 8192}, dtypes=["float32"], aligned=False, max_launches=1)
+def interleave(make: Maker, rows: int) -> Work:
+    parts = [make.normal(rows, 768) for _ in range(2)]
+    return Work(lambda: make.torch.stack(parts, -1), reads=parts)

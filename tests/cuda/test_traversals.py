@@ -1,0 +1,78 @@
+"""Pointwise kernels and copies, at sizes that reach tiles, sweeps and vectors with ragged ends."""
+
+import numpy as np
+import pytest
+
+import autograd_gpu as torch
+import cudasim
+
+pytestmark = pytest.mark.cuda
+
+
+def numbered(*shape, dtype=np.float32):
+    array = np.random.default_rng(0).integers(0, 120, shape).astype(dtype)
+    return array, torch.from_numpy(array).cuda()
+
+
+def same(tensor, array):
+    np.testing.assert_array_equal(tensor.cpu().numpy(), array, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "dtype"),
+    [
+        ((72, 100), (1, 0), np.float32),
+        ((67, 45), (1, 0), np.float32),
+        ((3, 72, 136), (0, 2, 1), np.float16),
+        ((70, 90), (1, 0), np.uint8),
+        ((50, 50), (1, 0), np.complex128),
+        ((5, 3, 300), (0, 2, 1), np.float32),
+        ((40, 30, 2), (1, 0, 2), np.float32),
+        ((3, 4, 5, 6, 7, 2), (5, 3, 1, 4, 2, 0), np.int64),
+    ],
+)
+def test_transposing_copies(shape, order, dtype):
+    array, tensor = numbered(*shape, dtype=dtype)
+    same(tensor.permute(order).contiguous(), array.transpose(order))
+
+
+def test_transposed_operands_beside_others():
+    (a, x), (b, y), (c, z) = numbered(72, 100), numbered(100, 72), numbered(72, 1)
+    same(torch.addcmul(x, y.T, z), a + b.T * c)
+    same(x[1:, 1:] - y.T[:-1, :-1], a[1:, 1:] - b.T[:-1, :-1])
+    same(y.T.flip(0, 1), b.T[::-1, ::-1])
+    y.T.copy_(x)
+    same(y, a.T)
+
+
+def test_a_matrix_can_be_added_to_its_own_transpose():
+    array, tensor = numbered(64, 64)
+    same(tensor + tensor.T, array + array.T)
+
+
+def test_a_large_operand_that_is_broadcast():
+    (a, x), (b, y) = numbered(6, 17, 1024), numbered(17, 1024)
+    same(x - y, a - b)
+    same(x[:, :, :-1] - y[:, :-1], a[:, :, :-1] - b[:, :-1])
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_cat_of_many_pieces_in_any_layout(dim, dtype):
+    array, tensor = numbered(8, 8, 8, dtype=dtype)
+    cuts = [(slice(None),) * dim + (slice(n % 3, n % 7),) for n in range(50)]
+    parts = [(array[cut], tensor[cut]) for cut in cuts]
+    parts[40] = array.T, tensor.permute(2, 1, 0)
+    parts[3] = np.broadcast_to(array[0], (8, 8, 8)), tensor[0].expand(8, 8, 8)
+    arrays, tensors = zip(*parts, strict=True)
+    same(torch.cat(tensors, dim), np.concatenate(arrays, dim))
+
+
+@pytest.mark.simulator
+def test_a_square_tile_has_no_bank_conflicts():
+    _, tensor = numbered(64, 64)
+    with cudasim.profile() as counts:
+        tensor.T.contiguous()
+    kernel = counts.kernels["pointwise_copy"]
+    assert kernel.shared_bytes > 0
+    assert (kernel.bank_conflicts, kernel.coalescing) == (0, 1)
