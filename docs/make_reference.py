@@ -32,6 +32,7 @@ PAGES = {
         "kernels",
         "library",
         "profiler",
+        "utils.benchmark",
         "utils.dlpack",
     ],
 }

@@ -1,12 +1,12 @@
-"""Activation checkpointing, data loading and DLPack."""
+"""Benchmarking, activation checkpointing, data loading and DLPack."""
 
 import importlib as _importlib
 import typing as _typing
 
-__all__ = ["checkpoint", "data", "dlpack"]
+__all__ = ["benchmark", "checkpoint", "data", "dlpack"]
 
 if _typing.TYPE_CHECKING:
-    from . import checkpoint, data, dlpack
+    from . import benchmark, checkpoint, data, dlpack
 else:
 
     def __getattr__(name):
