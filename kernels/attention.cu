@@ -39,7 +39,7 @@ struct Tiles {
 };
 
 template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, 2)
     attention_forward(T* __restrict__ result, accumulator_t<T>* __restrict__ logsumexp,
                       const T* __restrict__ query, const T* __restrict__ key,
                       const T* __restrict__ value, const Mask* __restrict__ mask,
@@ -77,19 +77,23 @@ __global__ void __launch_bounds__(THREADS)
 
   const int steps = (keys_in_sight(problem, first, ROWS) + STEP - 1) / STEP;
   for_each_step(steps, start, [&](int step, int stage) {
-    if (step * STEP >= in_sight) return;
+    if (for_warp(step * STEP >= in_sight)) return;
     typename Cores::Scores scores = {};
     Cores::add_scores(scores, held, tiles.passing[stage][0]);
     apply_masks<Cores, STEP, false>(scores, problem, mask, scale, first, step * STEP);
+    Real top[Cores::MY_ROWS];
 #pragma unroll
     for (int i = 0; i < Cores::MY_ROWS; ++i) {
-      Real top = largest[i];
+      top[i] = largest[i];
 #pragma unroll
-      for (int j = 0; j < Cores::MY_COLUMNS; ++j) top = fmax(top, scores[i][j]);
-      top = across_row<Cores::ROW_LANES>(top, [](Real a, Real b) { return fmax(a, b); });
-      const Real shift = top == -infinity<Real>() ? 0 : top;
+      for (int j = 0; j < Cores::MY_COLUMNS; ++j) top[i] = fmax(top[i], scores[i][j]);
+    }
+    combine_lanes<Cores::ROW_LANES>(top, [](Real a, Real b) { return fmax(a, b); });
+#pragma unroll
+    for (int i = 0; i < Cores::MY_ROWS; ++i) {
+      const Real shift = top[i] == -infinity<Real>() ? 0 : top[i];
       const Real decay = power_of_two((largest[i] - shift) * to_exponent);
-      largest[i] = top, total[i] *= decay;
+      largest[i] = top[i], total[i] *= decay;
       multiply_all(sums[i], decay);
 #pragma unroll
       for (int j = 0; j < Cores::MY_COLUMNS; ++j) {
@@ -103,41 +107,44 @@ __global__ void __launch_bounds__(THREADS)
   });
 
   logsumexp += 2LL * block_head() * queries;
+  sum_lanes<Cores::ROW_LANES>(total);
 #pragma unroll
   for (int i = 0; i < Cores::MY_ROWS; ++i) {
-    const Real sum = sum_across_row<Cores::ROW_LANES>(total[i]);
-    const bool is_blind = sum == 0;  // a query that may see nothing gets zeros
-    multiply_all(sums[i], is_blind ? 0 : kept_scale / sum);
+    const bool is_blind = total[i] == 0;  // a query that may see nothing gets zeros
+    multiply_all(sums[i], is_blind ? 0 : kept_scale / total[i]);
     const int row = first + Cores::row(i);
     if (row < queries && lane_id() % Cores::ROW_LANES == 0) {
       logsumexp[row] = is_blind ? 0 : largest[i];
-      logsumexp[queries + row] = is_blind ? 0 : log2(sum);
+      logsumexp[queries + row] = is_blind ? 0 : log2(total[i]);
     }
   }
   const auto out = problem.result.of(result, batch, head, queries, problem.value_features);
   Cores::store(out, first, sums, tiles.held[0]);
 }
 
-// The dot product of a row of two matrices, for each of the LANES lanes that share the row.
+// This lane's part of the dot product of a row of two matrices, which LANES lanes share.
 template <int LANES, int D, typename T>
-__device__ __forceinline__ accumulator_t<T> row_dot(Matrix<const T> a, Matrix<const T> b, int row) {
+__device__ __forceinline__ accumulator_t<T> part_of_dot(Matrix<const T> a, Matrix<const T> b,
+                                                        int row) {
   accumulator_t<T> sum = 0;
 #pragma unroll
   for (int first = 0; first < D; first += LANES * CHUNK<T>) {
     const int column = first + lane_id() % LANES * CHUNK<T>;
-    if (!a.holds(row, column)) continue;
-    const auto x = load_pack<CHUNK<T>>(a.at(row, column));
-    const auto y = load_pack<CHUNK<T>>(b.at(row, column));
+    const int nearest = min(column, a.columns - CHUNK<T>);  // with no branch, the loads overlap
+    const auto x = load_pack<CHUNK<T>>(a.at(row, nearest));
+    const auto y = load_pack<CHUNK<T>>(b.at(row, nearest));
+    accumulator_t<T> part = 0;
 #pragma unroll
-    for (int n = 0; n < CHUNK<T>; ++n) sum += widen(x[n]) * widen(y[n]);
+    for (int n = 0; n < CHUNK<T>; ++n) part += widen(x[n]) * widen(y[n]);
+    sum += column == nearest ? part : 0;
   }
-  return sum_across_row<LANES>(sum);
+  return sum;
 }
 
 // grad_scores = weights * (grad value^T - delta), with delta = sum(grad * result) for each query;
 // grad_query = grad_scores key scale. It also writes `delta` for attention_backward_keys.
 template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, 2)
     attention_backward_queries(T* __restrict__ grad_query, accumulator_t<T>* __restrict__ delta,
                                const T* __restrict__ result, const T* __restrict__ grad,
                                const accumulator_t<T>* __restrict__ logsumexp,
@@ -172,9 +179,14 @@ __global__ void __launch_bounds__(THREADS)
   Real largest[Cores::MY_ROWS], log_total[Cores::MY_ROWS], deltas[Cores::MY_ROWS];
 #pragma unroll
   for (int i = 0; i < Cores::MY_ROWS; ++i) {
-    const int row = first + Cores::row(i), nearest = min(row, queries - 1);
-    largest[i] = logsumexp[nearest], log_total[i] = logsumexp[queries + nearest];
-    deltas[i] = row_dot<Cores::ROW_LANES, D>(g, y, row);
+    const int row = min(first + Cores::row(i), queries - 1);
+    largest[i] = logsumexp[row], log_total[i] = logsumexp[queries + row];
+    deltas[i] = part_of_dot<Cores::ROW_LANES, D>(g, y, row);
+  }
+  sum_lanes<Cores::ROW_LANES>(deltas);
+#pragma unroll
+  for (int i = 0; i < Cores::MY_ROWS; ++i) {
+    const int row = first + Cores::row(i);
     if (row < queries && lane_id() % Cores::ROW_LANES == 0) delta[row] = deltas[i];
   }
   finish_copies();
@@ -188,7 +200,7 @@ __global__ void __launch_bounds__(THREADS)
 
   const int steps = (keys_in_sight(problem, first, ROWS) + STEP - 1) / STEP;
   for_each_step(steps, start, [&](int step, int stage) {
-    if (step * STEP >= in_sight) return;
+    if (for_warp(step * STEP >= in_sight)) return;
     typename Cores::Scores scores = {}, grad_weights = {};
     Cores::add_scores(scores, held_query, tiles.passing[stage][0]);
     apply_masks<Cores, STEP, false>(scores, problem, mask, scale, first, step * STEP);
@@ -215,7 +227,7 @@ __global__ void __launch_bounds__(THREADS)
 // grad_value = weights^T grad and grad_key = grad_scores^T query scale, summed over the query heads
 // that share the key head. The scores are computed transposed, with a row for each key.
 template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, 2)
     attention_backward_keys(T* __restrict__ grad_key, T* __restrict__ grad_value,
                             const accumulator_t<T>* __restrict__ delta, const T* __restrict__ grad,
                             const accumulator_t<T>* __restrict__ logsumexp, GradientStrides strides,
@@ -232,64 +244,69 @@ __global__ void __launch_bounds__(THREADS)
   const int first = blockIdx.y * ROWS, queries = problem.queries, keys = problem.keys;
   const int warp_row = first + warp_id() * Cores::WARP_ROWS;
   const int first_query = problem.is_causal ? first : 0;
-  const int steps = (queries - first_query + STEP - 1) / STEP;
-
   const auto k = problem.key.of(key, batch, key_head, keys, problem.features);
   const auto v = problem.value.of(value, batch, key_head, keys, problem.value_features);
+
+  // The steps go through the queries of each head of the group in turn.
+  struct Place {
+    int head, query;
+  } ahead = {key_head * group, first_query}, here = ahead;
+  const auto advance = [&](Place& place) {
+    const Place old = place;
+    place = old.query + STEP < queries ? Place{old.head, old.query + STEP}
+                                       : Place{old.head + 1, first_query};
+    return old;
+  };
+  const auto start = [&](int, int stage) {
+    const auto [head, row] = advance(ahead);
+    const auto q = problem.query.of(query, batch, head, queries, problem.features);
+    const auto g = strides.result.of(grad, batch, head, queries, problem.value_features);
+    start_tile<STEP, D>(tiles.passing[stage][0], q, row);
+    start_tile<STEP, D>(tiles.passing[stage][1], g, row);
+    static_assert(STEP <= 32, "a warp fetches each of the three terms");
+    const long long before = (long long)(batch * heads + head) * queries;
+    const Real* terms =
+        warp_id() == 2 ? delta + before : logsumexp + 2 * before + warp_id() * queries;
+    if (warp_id() < 3 && lane_id() < STEP)
+      start_copy<1>(&tiles.row_terms[stage][warp_id()][lane_id()], terms + row + lane_id(),
+                    row + lane_id() < queries);
+  };
   start_tile<ROWS, D>(tiles.held[0], k, first);
   start_tile<ROWS, D>(tiles.held[1], v, first);
+  start(0, 0);
+  const long long seed_value = DROPOUT ? *seed : 0;
+  finish_copies();
+
+  const typename Cores::template Held<16> held_key(tiles.held[0]), held_value(tiles.held[1]);
   const Real to_exponent = exponent_scale<Mask>(scale);
   typename Cores::Sums key_sums = {}, value_sums = {};
 
-#pragma unroll 1
-  for (int head = key_head * group; head < (key_head + 1) * group; ++head) {
-    const long long flat_head = batch * heads + head;
-    const auto q = problem.query.of(query, batch, head, queries, problem.features);
-    const auto g = strides.result.of(grad, batch, head, queries, problem.value_features);
+  const int steps = (queries - first_query + STEP - 1) / STEP * group;
+  for_each_step(steps, start, [&](int, int stage) {
+    const auto [head, column] = advance(here);
+    if (for_warp(warp_row >= keys || (problem.is_causal && column + STEP <= warp_row))) return;
+    typename Cores::Scores scores = {}, grad_scores = {};
+    Cores::add_scores(scores, held_key, tiles.passing[stage][0]);
     const Mask* own_mask = mask + batch * problem.mask.batch + head * problem.mask.head;
-    static_assert(3 * STEP <= THREADS, "a thread fetches one of the rows' terms");
-    const int term = threadIdx.x / STEP, place = threadIdx.x % STEP;
-    const Real* terms =
-        term == 2 ? delta + flat_head * queries : logsumexp + (2 * flat_head + term) * queries;
-
-    const auto start = [&](int step, int stage) {
-      const int row = first_query + step * STEP;
-      start_tile<STEP, D>(tiles.passing[stage][0], q, row);
-      start_tile<STEP, D>(tiles.passing[stage][1], g, row);
-      if (term < 3)
-        start_copy<1>(&tiles.row_terms[stage][term][place], terms + row + place,
-                      row + place < queries);
-    };
-    start(0, 0);
-    const DropoutPattern pattern(DROPOUT ? *seed : 0, flat_head, keys, problem.dropout_threshold);
-    finish_copies();
-    const typename Cores::template Held<16> held_key(tiles.held[0]), held_value(tiles.held[1]);
-
-    for_each_step(steps, start, [&](int step, int stage) {
-      const int column = first_query + step * STEP;
-      if (warp_row >= keys || (problem.is_causal && column + STEP <= warp_row)) return;
-      typename Cores::Scores scores = {}, grad_scores = {};
-      Cores::add_scores(scores, held_key, tiles.passing[stage][0]);
-      apply_masks<Cores, STEP, true>(scores, problem, own_mask, scale, first, column);
-      Cores::add_scores(grad_scores, held_value, tiles.passing[stage][1]);
-      const auto& [largest, log_total, deltas] = tiles.row_terms[stage];
+    apply_masks<Cores, STEP, true>(scores, problem, own_mask, scale, first, column);
+    Cores::add_scores(grad_scores, held_value, tiles.passing[stage][1]);
+    const DropoutPattern pattern(seed_value, batch * heads + head, keys, problem.dropout_threshold);
+    const auto& [largest, log_total, deltas] = tiles.row_terms[stage];
 #pragma unroll
-      for (int j = 0; j < Cores::MY_COLUMNS; ++j)
+    for (int j = 0; j < Cores::MY_COLUMNS; ++j)
 #pragma unroll
-        for (int i = 0; i < Cores::MY_ROWS; ++i) {
-          const int at = Cores::column(j);
-          const Real weight =
-              power_of_two((scores[i][j] - largest[at]) * to_exponent - log_total[at]);
-          const bool is_kept = !DROPOUT || pattern.keeps(column + at, first + Cores::row(i));
-          if constexpr (DROPOUT) grad_scores[i][j] *= is_kept ? kept_scale : 0;
-          grad_scores[i][j] = weight * (grad_scores[i][j] - deltas[at]);
-          scores[i][j] = is_kept ? weight : 0;
-        }
-      Cores::add_weighted(value_sums, scores, tiles.passing[stage][1], tiles.exchange);
-      Cores::add_weighted(key_sums, grad_scores, tiles.passing[stage][0], tiles.exchange);
-    });
-    if (steps <= 0) break;  // no query sees these keys, and no step has ended with a barrier
-  }
+      for (int i = 0; i < Cores::MY_ROWS; ++i) {
+        const int at = Cores::column(j);
+        const Real weight =
+            power_of_two((scores[i][j] - largest[at]) * to_exponent - log_total[at]);
+        const bool is_kept = !DROPOUT || pattern.keeps(column + at, first + Cores::row(i));
+        if constexpr (DROPOUT) grad_scores[i][j] *= is_kept ? kept_scale : 0;
+        grad_scores[i][j] = weight * (grad_scores[i][j] - deltas[at]);
+        scores[i][j] = is_kept ? weight : 0;
+      }
+    Cores::add_weighted(value_sums, scores, tiles.passing[stage][1], tiles.exchange);
+    Cores::add_weighted(key_sums, grad_scores, tiles.passing[stage][0], tiles.exchange);
+  });
 
 #pragma unroll
   for (int i = 0; i < Cores::MY_ROWS; ++i) {

@@ -137,11 +137,12 @@ struct TensorCores {
       for (int j = 0; j < MY_FEATURES; j += 2)
         *reinterpret_cast<unsigned*>(spare + row(i) * SPACING + column(j)) =
             rounded_pair(sums[i][j], sums[i][j + 1]);
-    __syncthreads();
-    for_each_chunk<T, ROWS, D>([&](int row, int column) {
-      if (out.holds(first_row + row, column))
-        *reinterpret_cast<Fragment*>(out.at(first_row + row, column)) =
-            *reinterpret_cast<const Fragment*>(spare + row * SPACING + column);
-    });
+    __syncwarp();
+    const auto write = [](const T* from, T* to, bool is_present) {
+      const Fragment chunk = *reinterpret_cast<const Fragment*>(from);
+      if (is_present) *reinterpret_cast<Fragment*>(to) = chunk;
+    };
+    const int own = warp_id() * WARP_ROWS;
+    for_each_chunk<WARP_ROWS, D, 32>(spare + own * SPACING, out, first_row + own, write);
   }
 };

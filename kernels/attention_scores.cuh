@@ -8,7 +8,7 @@ struct Strides {
 
   template <typename T>
   __device__ Matrix<T> of(T* data, int batch_index, int head_index, int rows, int columns) const {
-    return {data + batch_index * batch + head_index * head, int(row), rows, columns};
+    return {data + batch_index * batch + head_index * head, int(row * sizeof(T)), rows, columns};
   }
 };
 
@@ -42,17 +42,19 @@ __device__ Real exponent_scale(Real scale) {
   return is_same<Mask, NoMask> || is_same<Mask, bool> ? scale * LOG2_E : LOG2_E;
 }
 
-template <int LANES, typename Real, typename Combine>
-__device__ __forceinline__ Real across_row(Real value, Combine combine) {
+// Combines each of a thread's values with those of the LANES lanes that share its rows.
+template <int LANES, typename Real, int COUNT, typename Combine>
+__device__ __forceinline__ void combine_lanes(Real (&values)[COUNT], Combine combine) {
 #pragma unroll
   for (int distance = 1; distance < LANES; distance *= 2)
-    value = combine(value, __shfl_xor_sync(0xffffffff, value, distance));
-  return value;
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i)
+      values[i] = combine(values[i], __shfl_xor_sync(0xffffffff, values[i], distance));
 }
 
-template <int LANES, typename Real>
-__device__ __forceinline__ Real sum_across_row(Real value) {
-  return across_row<LANES>(value, [](Real a, Real b) { return a + b; });
+template <int LANES, typename Real, int COUNT>
+__device__ __forceinline__ void sum_lanes(Real (&values)[COUNT]) {
+  combine_lanes<LANES>(values, [](Real a, Real b) { return a + b; });
 }
 
 template <typename Real, int COUNT>
@@ -88,7 +90,7 @@ __device__ __forceinline__ void apply_masks(typename Cores::Scores& scores, cons
   const int warp_row = first_row + warp_id() * Cores::WARP_ROWS;
   const bool meets_diagonal = TRANSPOSED ? first_column < warp_row + Cores::WARP_ROWS - 1
                                          : first_column + STEP - 1 > warp_row;
-  if (first_column + STEP <= columns && !(problem.is_causal && meets_diagonal)) return;
+  if (for_warp(first_column + STEP <= columns && !(problem.is_causal && meets_diagonal))) return;
 #pragma unroll
   for (int i = 0; i < Cores::MY_ROWS; ++i) {
     const int row = first_row + Cores::row(i);

@@ -17,14 +17,22 @@ constexpr int PITCH = D + CHUNK<T>;
 template <typename T>
 struct Matrix {
   T* data;
-  int stride, rows, columns;
+  int row_bytes, rows, columns;
 
   __device__ bool holds(int row, int column) const { return row < rows && column < columns; }
-  __device__ T* at(int row, int column) const { return data + (long long)row * stride + column; }
+  __device__ T* at(int row, int column) const {
+    return (T*)((const char*)(data + column) + (long long)row * row_bytes);
+  }
+  // The part from an element on.
+  __device__ Matrix from(int row, int column) const {
+    return {at(row, column), row_bytes, rows - row, columns - column};
+  }
 };
 
 __device__ inline int lane_id() { return threadIdx.x % 32; }
 __device__ inline int warp_id() { return threadIdx.x / 32; }
+// For a condition on which the lanes agree. The vote tells the compiler so.
+__device__ inline bool for_warp(bool condition) { return __all_sync(0xffffffff, condition); }
 __device__ inline unsigned shared_address(const void* pointer) {
   return __cvta_generic_to_shared(pointer);
 }
@@ -49,26 +57,31 @@ __device__ __forceinline__ void finish_copies() {
   __syncthreads();
 }
 
-// Calls visit(row, column) for this thread's chunks of a tile. Eight neighbouring threads cover
-// the banks once: they take eight chunks of one row, or four each of two rows that are four apart.
-template <typename T, int ROWS, int D, typename Visit>
-__device__ __forceinline__ void for_each_chunk(Visit visit) {
-  constexpr int ACROSS = D / CHUNK<T> % 8 ? 4 : 8, DOWN = THREADS / ACROSS;
-  const int turn = threadIdx.x / ACROSS, column = threadIdx.x % ACROSS * CHUNK<T>;
+// Calls visit(in_tile, in_matrix, is_present) for this thread's chunks of the tile that starts at
+// `first_row`, which TEAM threads share. Eight neighbours cover the banks once: they take eight
+// chunks of one row, or four each of two rows that are four apart.
+template <int ROWS, int D, int TEAM, typename T, typename Stored, typename Visit>
+__device__ __forceinline__ void for_each_chunk(T* tile, Matrix<Stored> matrix, int first_row,
+                                               Visit visit) {
+  constexpr int ACROSS = D / CHUNK<T> % 8 ? 4 : 8, DOWN = TEAM / ACROSS;
+  const int turn = threadIdx.x % TEAM / ACROSS, column = threadIdx.x % ACROSS * CHUNK<T>;
   const int row = ACROSS == 8 ? turn : (turn & ~7) + turn % 2 * 4 + turn / 2 % 4;
+  const auto mine = matrix.from(row, column);  // the rest is the same for all threads
+  tile += row * PITCH<T, D> + column;
 #pragma unroll
   for (int down = 0; down < ROWS; down += DOWN)
 #pragma unroll
     for (int across = 0; across < D; across += ACROSS * CHUNK<T>)
-      if (ROWS % DOWN == 0 || row + down < ROWS) visit(row + down, column + across);
+      if (ROWS % DOWN == 0 || row + down < ROWS)
+        visit(tile + down * PITCH<T, D> + across, mine.at(first_row + down, 0) + across,
+              mine.holds(first_row + down, across));
 }
 
 template <int ROWS, int D, typename T>
 __device__ __forceinline__ void start_tile(T* tile, Matrix<const T> matrix, int first_row) {
-  for_each_chunk<T, ROWS, D>([&](int row, int column) {
-    start_copy<CHUNK<T>>(tile + row * PITCH<T, D> + column, matrix.at(first_row + row, column),
-                         matrix.holds(first_row + row, column));
-  });
+  for_each_chunk<ROWS, D, THREADS>(
+      tile, matrix, first_row,
+      [](T* to, const T* from, bool is_present) { start_copy<CHUNK<T>>(to, from, is_present); });
 }
 
 // Calls use(step, stage) for each step, while start(step, stage) fetches the tiles of the next.

@@ -31,13 +31,12 @@ class _Tiling(NamedTuple):
 
 def _for_tensor_cores(kernel: Kernel, size: int, is_masked: bool, has_dropout: bool) -> _Tiling:
     """The largest tiles that fit in registers. With 128 rows, each fragment read serves twice."""
-    if is_masked:
-        return _Tiling(64, 32)
+    is_plain = not (is_masked or has_dropout)
     if kernel is _forward:
-        return _Tiling(128, 64 if size <= 64 else 32)
-    if kernel is _backward_queries:
-        return _Tiling(128 if size <= 64 else 64, 32)
-    return _Tiling(128 if size <= 64 and not has_dropout else 64, 32)
+        is_tall = size <= 64 or is_plain
+        return _Tiling(128 if is_tall else 64, 64 if size <= 64 and is_plain else 32)
+    is_tall = size <= 64 and (is_plain or (kernel is _backward_queries and not is_masked))
+    return _Tiling(128 if is_tall else 64, 32)
 
 
 def _shared_bytes(tiling: _Tiling, held: int, size: int, dtype: ArrayType, is_ampere: bool) -> int:
@@ -84,7 +83,7 @@ def _is_chunked(array: Array) -> bool:
     """Whether the rows of ``array`` can be moved 16 bytes at a time."""
     *outer, last = _strides(array)
     row_bytes = [count * array.itemsize for count in (array.shape[3], *outer)]
-    return last == 1 and outer[2] < 2**31 and math.gcd(array.data.ptr, *row_bytes) % 16 == 0
+    return last == 1 and row_bytes[3] < 2**31 and math.gcd(array.data.ptr, *row_bytes) % 16 == 0
 
 
 def _readable(array: Array) -> Array:

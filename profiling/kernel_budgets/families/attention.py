@@ -1,0 +1,91 @@
+"""Causal attention on the heads of one packed projection, as in GPT-2 and in Llama."""
+
+from collections.abc import Sequence
+
+from .. import Maker, Work, case
+from ..cases import Tensor
+
+_GPT2 = {"batch": 8, "length": 1024, "heads": 12}
+_ONE_HEAD = {"batch": 1, "length": 176, "heads": 1}
+_LLAMA = {"batch": 4, "length": 2048, "key_heads": 8}
+_ONE_GROUP = {"batch": 1, "length": 64, "key_heads": 1}
+_HALF = ["bfloat16"]
+
+
+def _operands(
+    make: Maker, batch: int, length: int, heads: Sequence[int], size: int
+) -> list[Tensor]:
+    packed = make.normal(batch, length, sum(heads), size, requires_grad=True)
+    return [each.transpose(1, 2) for each in packed.split(list(heads), 2)]
+
+
+def _flops(query: Tensor, products: int) -> int:
+    """Half of each product is skipped. By convention backward counts five, however many it runs."""
+    return int(products * query.numel() * query.shape[2])
+
+
+def _attend(make: Maker, operands: Sequence[Tensor], dropout: float) -> Tensor:
+    is_grouped = operands[0].shape != operands[1].shape
+    return make.F.scaled_dot_product_attention(
+        *operands, dropout_p=dropout, is_causal=True, enable_gqa=is_grouped
+    )
+
+
+def _forward(make: Maker, operands: Sequence[Tensor], dropout: float = 0.0) -> Work:
+    return Work(lambda: _attend(make, operands, dropout), operands, flops=_flops(operands[0], 2))
+
+
+def _backward(make: Maker, operands: Sequence[Tensor], dropout: float = 0.0) -> Work:
+    result = _attend(make, operands, dropout)
+    return make.backward(result, operands, [*operands, result], flops=_flops(operands[0], 5))
+
+
+@case(small=_ONE_HEAD, full=_GPT2, memory_bound=False, conflict_free=True, max_launches=1)
+def forward(make: Maker, batch: int, length: int, heads: int) -> Work:
+    return _forward(make, _operands(make, batch, length, [heads] * 3, 64))
+
+
+@case(small=_ONE_HEAD, full=_GPT2, memory_bound=False, conflict_free=True, max_launches=2)
+def backward(make: Maker, batch: int, length: int, heads: int) -> Work:
+    return _backward(make, _operands(make, batch, length, [heads] * 3, 64))
+
+
+@case(
+    small=_ONE_HEAD,
+    full=_GPT2,
+    dtypes=_HALF,
+    memory_bound=False,
+    conflict_free=True,
+    max_launches=2,
+    random=True,
+)
+def dropout_backward(make: Maker, batch: int, length: int, heads: int) -> Work:
+    return _backward(make, _operands(make, batch, length, [heads] * 3, 64), dropout=0.1)
+
+
+@case(
+    small=_ONE_GROUP,
+    full=_LLAMA,
+    dtypes=_HALF,
+    memory_bound=False,
+    conflict_free=True,
+    max_launches=1,
+)
+def grouped_forward(make: Maker, batch: int, length: int, key_heads: int) -> Work:
+    return _forward(
+        make, _operands(make, batch, length, [4 * key_heads, key_heads, key_heads], 128)
+    )
+
+
+@case(
+    small=_ONE_GROUP,
+    full=_LLAMA,
+    dtypes=_HALF,
+    memory_bound=False,
+    conflict_free=True,
+    max_launches=2,
+)
+def grouped_backward(make: Maker, batch: int, length: int, key_heads: int) -> Work:
+    return _backward(
+        make, _operands(make, batch, length, [4 * key_heads, key_heads, key_heads], 128)
+    )
