@@ -1,47 +1,100 @@
-// loss = log(sum(exp(logits))) - logits[target], per row. rows.cuh gives the launch shape.
+// loss = log(sum(exp(logits))) - logits[target], per row; the share `smoothing` of that last term
+// goes to mean(logits) instead. row_passes.cuh gives the launch shape.
 // Backward needs two numbers a row from forward, not the probabilities. They stay apart because
 // their sum would lose the precision of large logits.
 #include "fault.cuh"
-#include "rows.cuh"
+#include "row_passes.cuh"
 
-template <typename T, int WIDTH>
-__global__ void cross_entropy_forward(accumulator_t<T>* __restrict__ losses,
-                                      accumulator_t<T>* __restrict__ largest,
-                                      accumulator_t<T>* __restrict__ log_sum,
-                                      const T* __restrict__ logits,
-                                      const long long* __restrict__ targets, long long rows,
-                                      long long columns, long long ignore_index, Fault fault) {
-  const long long row = this_row();
-  if (row >= rows) return;
-  logits += row * columns;
-  const auto terms = exponentials<WIDTH>(logits, columns);
-  if (threadIdx.x) return;
-  const long long target = targets[row];
-  const bool counts = target != ignore_index && fault.admits(target, columns);
-  largest[row] = terms.largest;
-  log_sum[row] = log(terms.sum);
-  losses[row] = counts ? log(terms.sum) - (widen(logits[target]) - terms.largest) : 0;
+template <typename Real>
+__device__ Pack<Real, 2> block_sum(Pack<Real, 2> value) {
+  return team_combine(blockDim.x * blockDim.y, value, [](auto a, auto b) { return a + b; });
 }
 
-// grad_logits = grad * (softmax(logits) - one_hot(target)); zero for rows that do not count.
-template <typename T, int WIDTH>
-__global__ void cross_entropy_backward(T* __restrict__ grad_logits,
-                                       const accumulator_t<T>* __restrict__ grad,
-                                       const T* __restrict__ logits,
-                                       const long long* __restrict__ targets,
-                                       const accumulator_t<T>* __restrict__ largest,
-                                       const accumulator_t<T>* __restrict__ log_sum, long long rows,
-                                       long long columns, long long ignore_index) {
-  const long long row = this_row();
-  if (row >= rows) return;
-  logits += row * columns, grad_logits += row * columns;
-  const long long target = targets[row];
-  const bool counts = target != ignore_index && target >= 0 && target < columns;
-  const auto scale = grad[row], shift = largest[row], normalizer = log_sum[row];
-  for_each_column<WIDTH>(columns, [&](long long column) {
-    const auto x = load_wide<WIDTH>(logits + column);
-    store_each<WIDTH>(grad_logits + column, [&](int lane) {
-      return counts ? scale * (exp(x[lane] - shift - normalizer) - (column + lane == target)) : 0;
-    });
-  });
+template <typename Real>
+struct Logits : Exponentials<Real> {
+  Real expected = 0;  // under the smoothed target
+  __device__ void merge() { Exponentials<Real>::merge(), expected = row_sum(expected); }
+};
+
+// Writes each row's loss; or, given `tallies`, each block's sum of losses and count of rows that
+// are not ignored.
+template <typename T, int WIDTH, int HELD, bool RAGGED>
+__global__ void __launch_bounds__(256)
+    cross_entropy_forward(accumulator_t<T>* __restrict__ losses,
+                          accumulator_t<T>* __restrict__ tallies,
+                          accumulator_t<T>* __restrict__ largest,
+                          accumulator_t<T>* __restrict__ log_sum, const T* __restrict__ logits,
+                          const long long* __restrict__ targets, long long ignore_index,
+                          accumulator_t<T> smoothing, Fault fault, void* summaries, Rows rows) {
+  using Real = accumulator_t<T>;
+  Row<Stored<T, WIDTH>, WIDTH, HELD, RAGGED> row(rows, this_row());
+  const long long target = row.exists ? targets[row.index] : ignore_index;
+  const int target_at = row.position_of(target);
+  const Real of_each = smoothing / rows.columns;
+  const auto terms = row.template summarize<Logits<Real>>(
+      summaries, [&](int at) { return row.load(logits, at, -infinity<float>()); },
+      [&](auto& terms, const auto& stored, int at) {
+        const auto x = widen_pack(stored);
+        terms.absorb(x);
+        if (smoothing == 0 && unsigned(target_at - at) >= WIDTH) return;
+#pragma unroll
+        for (int lane = 0; lane < WIDTH; ++lane) {
+          const Real share = at + lane == target_at ? 1 - smoothing + of_each : of_each;
+          if (share != 0 && row.holds(at + lane)) terms.expected += share * x[lane];
+        }
+      });
+  if (rows.pass == SUMMARIZE) return;
+  Pack<Real, 2> tally = {};
+  if (row.leads()) {
+    largest[row.index] = terms.largest, log_sum[row.index] = log(terms.sum);
+    if (target != ignore_index && fault.admits(target, rows.columns))
+      tally = {log(terms.sum) - (terms.expected - terms.largest), 1};
+    if (!tallies) losses[row.index] = tally[0];
+  }
+  if (!tallies) return;
+  if (blockDim.y > 1) tally = block_sum(tally);
+  if (thread_in_block() == 0) store_pack(tallies + 2LL * blockIdx.x, tally);
+}
+
+// Adds up the tallies, in one block. Given `divisor`, the loss is a mean, and that gets its count.
+template <typename Real>
+__global__ void __launch_bounds__(1024)
+    cross_entropy_total(Real* __restrict__ loss, Real* __restrict__ divisor,
+                        const Real* __restrict__ tallies, long long count) {
+  Pack<Real, 2> total = {};
+#pragma unroll 4
+  for (long long at = threadIdx.x; at < count; at += blockDim.x)
+    total = total + load_pack<2>(tallies + 2 * at);
+  total = block_sum(total);
+  if (threadIdx.x) return;
+  if (divisor) *divisor = total[1];
+  *loss = divisor ? total[0] / total[1] : total[0];
+}
+
+// grad_logits = grad / divisor * (softmax(logits) - smoothed one_hot(target)); zero for rows that
+// do not count. `divisor` may be null. It takes one MAP pass.
+template <typename T, int WIDTH, int HELD, bool RAGGED>
+__global__ void __launch_bounds__(256)
+    cross_entropy_backward(T* __restrict__ grad_logits, const accumulator_t<T>* __restrict__ grad,
+                           long long grad_stride, const accumulator_t<T>* __restrict__ divisor,
+                           const T* __restrict__ logits, const long long* __restrict__ targets,
+                           const accumulator_t<T>* __restrict__ largest,
+                           const accumulator_t<T>* __restrict__ log_sum, long long ignore_index,
+                           accumulator_t<T> smoothing, Rows rows) {
+  Row<Stored<T, WIDTH>, WIDTH, HELD, RAGGED> row(rows, this_row());
+  if (!row.exists) return;
+  const long long target = targets[row.index];
+  const bool counts = target != ignore_index && target >= 0 && target < rows.columns;
+  const auto scale = grad[row.index * grad_stride] / (divisor ? *divisor : 1);
+  const auto shift = largest[row.index], normalizer = log_sum[row.index];
+  const auto of_others = smoothing / rows.columns, of_target = 1 - smoothing + of_others;
+  const int target_at = row.position_of(target);
+  row.map([&](int at) { return counts ? row.load(logits, at) : Stored<T, WIDTH>{}; },
+          [&](const auto& x, int at, int) {
+            row.store(grad_logits, at, [&](int lane) {
+              const auto chance = exp_for<T>(widen(x[lane]) - shift - normalizer);
+              return counts ? scale * (chance - (at + lane == target_at ? of_target : of_others))
+                            : 0;
+            });
+          });
 }

@@ -1,90 +1,160 @@
 // result = (input - mean) * rstd * weight + bias, per row, where rstd = 1 / sqrt(variance + eps).
 // Unless `centered`, the mean is taken to be zero, which gives RMS normalization. weight and bias
-// may be null. rows.cuh gives the launch shape of the first two kernels.
-#include "rows.cuh"
+// may be null. row_passes.cuh gives the launch shape. The input, the parameters and the result each
+// have a type of their own, so that mixed precision needs no casts.
+#include "row_passes.cuh"
 
 template <int WIDTH, typename T>
 __device__ Pack<accumulator_t<T>, WIDTH> load_or(const T* optional, long long column,
                                                  int otherwise) {
   if (optional) return load_wide<WIDTH>(optional + column);
-  Pack<accumulator_t<T>, WIDTH> pack;
-#pragma unroll
-  for (int lane = 0; lane < WIDTH; ++lane) pack[lane] = otherwise;
-  return pack;
+  return make_pack<accumulator_t<T>, WIDTH>([&](int) { return otherwise; });
 }
 
-template <typename T, int WIDTH>
-__global__ void layer_norm_forward(T* __restrict__ result, accumulator_t<T>* __restrict__ means,
-                                   accumulator_t<T>* __restrict__ rstds,
-                                   const T* __restrict__ input, const T* __restrict__ weight,
-                                   const T* __restrict__ bias, long long rows, long long columns,
-                                   accumulator_t<T> eps, bool centered) {
+// The sums of x - pivot and of its square. Those of x itself would cancel when the mean is large,
+// so each thread takes its first element as its pivot, and merging moves all to the mean.
+template <typename Real>
+struct Moments {
+  Real count = 0, pivot = 0, sum = 0, squares = 0;
+
+  template <int WIDTH>
+  __device__ void absorb(const Pack<Real, WIDTH>& x, bool centered) {
+    if (centered && count == 0) pivot = x[0];
+    count += WIDTH;
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; ++lane) {
+      const Real deviation = x[lane] - pivot;
+      sum += deviation, squares += deviation * deviation;
+    }
+    if (!centered) sum = 0;
+  }
+
+  __device__ void merge() {
+    const auto totals = row_sum(Pack<Real, 2>{count, count * pivot + sum});
+    const Real mean = totals[1] / totals[0], shift = pivot - mean;
+    squares = row_sum(squares + shift * (2 * sum + count * shift));
+    count = totals[0], pivot = mean, sum = 0;
+  }
+};
+
+template <typename T, typename Parameter, typename Result, int WIDTH, int HELD>
+__global__ void __launch_bounds__(512)
+    layer_norm_forward(Result* __restrict__ result, accumulator_t<T>* __restrict__ means,
+                       accumulator_t<T>* __restrict__ rstds, const T* __restrict__ input,
+                       const Parameter* __restrict__ weight, const Parameter* __restrict__ bias,
+                       accumulator_t<T> eps, bool centered, void* summaries, Rows rows) {
   using Real = accumulator_t<T>;
-  const long long row = this_row();
-  if (row >= rows) return;
-  input += row * columns, result += row * columns;
-  // Two passes: the mean of squares minus the squared mean cancels when the mean is large.
-  const Real mean =
-      centered ? sum_over_row<WIDTH>(input, columns, [](Real x) { return x; }) / columns : 0;
-  const Real squares =
-      sum_over_row<WIDTH>(input, columns, [&](Real x) { return (x - mean) * (x - mean); });
-  const Real rstd = 1 / sqrt(squares / columns + eps);
-  if (threadIdx.x == 0) means[row] = mean, rstds[row] = rstd;
-  for_each_column<WIDTH>(columns, [&](long long column) {
-    const auto x = load_wide<WIDTH>(input + column);
-    const auto w = load_or<WIDTH>(weight, column, 1), b = load_or<WIDTH>(bias, column, 0);
-    store_each<WIDTH>(result + column,
-                      [&](int lane) { return (x[lane] - mean) * rstd * w[lane] + b[lane]; });
+  Row<Stored<T, WIDTH>, WIDTH, HELD, false> row(rows, this_row());
+  const auto read = [&](int at) { return row.load(input, at); };
+  const auto moments = row.template summarize<Moments<Real>>(
+      summaries, read,
+      [&](auto& moments, const auto& x, int) { moments.absorb(widen_pack(x), centered); });
+  if (rows.pass == SUMMARIZE) return;
+  const Real mean = moments.pivot, rstd = 1 / sqrt(moments.squares / moments.count + eps);
+  if (row.leads()) means[row.index] = mean, rstds[row.index] = rstd;
+  row.map(read, [&](const auto& x, int at, int) {
+    const auto w = load_or<WIDTH>(weight, row.column(at), 1);
+    const auto b = load_or<WIDTH>(bias, row.column(at), 0);
+    row.store(result, at,
+              [&](int lane) { return (widen(x[lane]) - mean) * rstd * w[lane] + b[lane]; });
   });
 }
 
 // grad_input = rstd * (g - mean(g) - n * mean(g * n)), where g = grad * weight and n is the
-// normalized input. Unless `centered`, mean(g) is left out.
-template <typename T, int WIDTH>
-__global__ void layer_norm_backward_input(T* __restrict__ grad_input, const T* __restrict__ grad,
-                                          const T* __restrict__ input, const T* __restrict__ weight,
-                                          const accumulator_t<T>* __restrict__ means,
-                                          const accumulator_t<T>* __restrict__ rstds,
-                                          long long rows, long long columns, bool centered) {
+// normalized input. Unless `centered`, mean(g) is left out. Each result may be null.
+//
+// The blocks along x take the rows in turn. On the way each thread adds grad * n and grad, which
+// make grad_weight and grad_bias, to its own `slots` packs at the start of dynamic shared memory.
+// Given `partials`, of shape (gridDim.x, 2, columns), a block leaves its share of those there.
+template <typename T, typename Parameter, typename Result, int WIDTH, int HELD>
+__global__ void __launch_bounds__(512)
+    layer_norm_backward(T* __restrict__ grad_input, Parameter* __restrict__ grad_weight,
+                        Parameter* __restrict__ grad_bias, accumulator_t<T>* __restrict__ partials,
+                        const Result* __restrict__ grad, const T* __restrict__ input,
+                        const Parameter* __restrict__ weight,
+                        const accumulator_t<T>* __restrict__ means,
+                        const accumulator_t<T>* __restrict__ rstds, bool centered, int slots,
+                        void* summaries, Rows rows) {
   using Real = accumulator_t<T>;
-  const long long row = this_row();
-  if (row >= rows) return;
-  grad_input += row * columns, grad += row * columns, input += row * columns;
-  const Real mean = means[row], rstd = rstds[row];
-  Real shift = 0, slope = 0;
-  for_each_column<WIDTH>(columns, [&](long long column) {
-    const auto g = load_wide<WIDTH>(grad + column), x = load_wide<WIDTH>(input + column);
-    const auto w = load_or<WIDTH>(weight, column, 1);
+  using Item = Pair<Stored<Result, WIDTH>, Stored<T, WIDTH>>;
+  using Shares = Pack<Real, 2>;
+  const int threads = blockDim.x * blockDim.y;
+  const auto shares = [&](int slot, int lane) -> Shares& {
+    return dynamic_shared<Shares>()[(slot * WIDTH + lane) * threads + thread_in_block()];
+  };
+  if (rows.pass == SUMMARIZE) slots = 0;
+  for (int plane = 0; plane < slots * WIDTH; ++plane) shares(0, plane) = {};
+
+  for (long long first = this_row() - threadIdx.y; first < rows.count;
+       first += (long long)gridDim.x * blockDim.y) {
+    Row<Item, WIDTH, HELD, false> row(rows, first + threadIdx.y);
+    const Real mean = row.exists ? means[row.index] : 0, rstd = row.exists ? rstds[row.index] : 0;
+    const auto read = [&](int at) { return Item{row.load(grad, at), row.load(input, at)}; };
+    const auto normalized = [&](const Item& item, int lane) {
+      return (widen(item.second[lane]) - mean) * rstd;
+    };
+    const auto sums = row.template summarize<Sums<Real, 2>>(
+        summaries, read, [&](auto& sums, const Item& item, int at) {
+          const auto w = load_or<WIDTH>(weight, row.column(at), 1);
 #pragma unroll
-    for (int lane = 0; lane < WIDTH; ++lane) {
-      shift += g[lane] * w[lane];
-      slope += g[lane] * w[lane] * (x[lane] - mean) * rstd;
-    }
-  });
-  shift = centered ? row_sum(shift) / columns : 0, slope = row_sum(slope) / columns;
-  for_each_column<WIDTH>(columns, [&](long long column) {
-    const auto g = load_wide<WIDTH>(grad + column), x = load_wide<WIDTH>(input + column);
-    const auto w = load_or<WIDTH>(weight, column, 1);
-    store_each<WIDTH>(grad_input + column, [&](int lane) {
-      return rstd * (g[lane] * w[lane] - shift - (x[lane] - mean) * rstd * slope);
+          for (int lane = 0; lane < WIDTH; ++lane) {
+            const Real g = widen(item.first[lane]) * w[lane];
+            sums.values[0] += g, sums.values[1] += g * normalized(item, lane);
+          }
+        });
+    if (rows.pass == SUMMARIZE) continue;
+    const Real shift = centered ? sums.values[0] / rows.columns : 0;
+    const Real slope = sums.values[1] / rows.columns;
+    row.map(read, [&](const Item& item, int at, int slot) {
+      const auto g = widen_pack(item.first);
+      if (grad_input) {
+        const auto w = load_or<WIDTH>(weight, row.column(at), 1);
+        row.store(grad_input, at, [&](int lane) {
+          return rstd * (g[lane] * w[lane] - shift - normalized(item, lane) * slope);
+        });
+      }
+      if (!slots) return;
+#pragma unroll
+      for (int lane = 0; lane < WIDTH; ++lane)
+        shares(slot, lane) = shares(slot, lane) + Shares{g[lane] * normalized(item, lane), g[lane]};
     });
-  });
+  }
+
+  if (!slots) return;
+  combine_teams(dynamic_shared<Shares>(), slots * WIDTH, [](Shares a, Shares b) { return a + b; });
+  if (threadIdx.y) return;
+  const long long start = blockIdx.y * rows.segment, end = min(start + rows.segment, rows.columns);
+  const auto write = [&](auto* totals, int which) {
+    long long column = start + threadIdx.x * WIDTH;
+    for (int slot = 0; column < end; ++slot, column += blockDim.x * WIDTH)
+      store_each<WIDTH>(totals + column, [&](int lane) { return shares(slot, lane)[which]; });
+  };
+  for (int which = 0; which < 2; ++which) {
+    Parameter* const totals = which ? grad_bias : grad_weight;
+    if (!totals) continue;
+    if (partials)
+      write(partials + (2LL * blockIdx.x + which) * rows.columns, which);
+    else
+      write(totals, which);
+  }
 }
 
-// Sums grad * n down the rows. One thread per column; the blocks along y take the rows in turn, and
-// each writes one row of `partial` for a reduction to finish.
-template <typename T>
-__global__ void layer_norm_backward_weight(accumulator_t<T>* __restrict__ partial,
-                                           const T* __restrict__ grad, const T* __restrict__ input,
-                                           const accumulator_t<T>* __restrict__ means,
-                                           const accumulator_t<T>* __restrict__ rstds,
-                                           long long rows, long long columns) {
-  const long long column = (long long)blockIdx.x * blockDim.x + threadIdx.x;
-  if (column >= columns) return;
-  accumulator_t<T> sum = 0;
-  for (long long row = blockIdx.y; row < rows; row += gridDim.y) {
-    const long long at = row * columns + column;
-    sum += widen(grad[at]) * (widen(input[at]) - means[row]) * rstds[row];
-  }
-  partial[blockIdx.y * columns + column] = sum;
+// Adds up those partials. A block of 256 is a few packs wide, and its y takes the `count` shares
+// in turn. The grid's y is 0 for grad_weight and 1 for grad_bias.
+template <typename Parameter, int WIDTH>
+__global__ void __launch_bounds__(256)
+    layer_norm_backward_totals(Parameter* __restrict__ grad_weight,
+                               Parameter* __restrict__ grad_bias,
+                               const accumulator_t<Parameter>* __restrict__ partials, int count,
+                               long long columns) {
+  Parameter* const totals = blockIdx.y ? grad_bias : grad_weight;
+  if (!totals) return;
+  const long long column = ((long long)blockIdx.x * blockDim.x + threadIdx.x) * WIDTH;
+  Pack<accumulator_t<Parameter>, WIDTH> sum = {};
+  if (column < columns)
+    for (int share = threadIdx.y; share < count; share += blockDim.y)
+      sum = sum + load_pack<WIDTH>(partials + (2 * share + blockIdx.y) * columns + column);
+  sum = column_sum<256>(sum);
+  if (column < columns && threadIdx.y == 0)
+    store_each<WIDTH>(totals + column, [&](int lane) { return sum[lane]; });
 }

@@ -1,33 +1,105 @@
 // Helpers for kernels that work on the rows of contiguous (rows, columns) arrays.
 //
-// blockDim.x threads share a row. That is one warp, with blockDim.y rows to a block, or several
-// warps and a single row. Sums use no atomics, so runs repeat bit for bit.
+// A team of blockDim.x threads shares a row: a power of two below a warp, or whole warps. A block
+// has blockDim.y teams, and is whole warps. Sums use no atomics, so runs repeat bit for bit.
 #include "types.cuh"
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffff;
 
 __device__ inline long long this_row() { return (long long)blockIdx.x * blockDim.y + threadIdx.y; }
+__device__ inline int thread_in_block() { return threadIdx.y * blockDim.x + threadIdx.x; }
 
-// Combines one value from each thread of the row. All of them must call it, and all get the result.
+template <typename T, int WIDTH, typename Value>
+__device__ Pack<T, WIDTH> make_pack(Value value) {
+  Pack<T, WIDTH> pack;
+#pragma unroll
+  for (int lane = 0; lane < WIDTH; ++lane) pack[lane] = convert<T>(value(lane));
+  return pack;
+}
+
+template <typename T, int WIDTH>
+__device__ Pack<T, WIDTH> operator+(const Pack<T, WIDTH>& a, const Pack<T, WIDTH>& b) {
+  return make_pack<T, WIDTH>([&](int lane) { return a[lane] + b[lane]; });
+}
+
+template <typename T>
+__device__ T from_lane(T value, int source) {
+  return __shfl_sync(ALL_LANES, value, source);
+}
+template <typename T, int WIDTH>
+__device__ Pack<T, WIDTH> from_lane(const Pack<T, WIDTH>& value, int source) {
+  return make_pack<T, WIDTH>([&](int lane) { return from_lane(value[lane], source); });
+}
+
+// Combines one value from each of `team` consecutive threads, and gives all of them the result.
+// Whole warps must call it, and the whole block if a team is more than a warp.
 template <typename T, typename Combine>
-__device__ T row_combine(T value, Combine combine) {
+__device__ T team_combine(int team, T value, Combine combine) {
+  const int lane = thread_in_block() % WARP, warp = thread_in_block() / WARP;
 #pragma unroll
   for (int distance = WARP / 2; distance; distance /= 2)
-    value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
-  if (blockDim.x == WARP) return value;
+    if (distance < team) value = combine(value, from_lane(value, lane ^ distance));
+  if (team <= WARP) return value;
   __shared__ T of_warp[WARP];
   __syncthreads();  // an earlier call may still be reading
-  if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = value;
+  if (lane == 0) of_warp[warp] = value;
   __syncthreads();
-  value = of_warp[0];
-  for (int warp = 1; warp < blockDim.x / WARP; ++warp) value = combine(value, of_warp[warp]);
-  return value;
+  const int warps = team / WARP;
+  value = of_warp[warp - warp % warps + min(lane, warps - 1)];
+  for (int distance = 1; distance < warps; distance *= 2) {
+    const T next = from_lane(value, lane + distance);
+    if (lane + distance < warps) value = combine(value, next);
+  }
+  return from_lane(value, 0);
+}
+
+template <typename T, typename Combine>
+__device__ T row_combine(T value, Combine combine) {
+  return team_combine(blockDim.x, value, combine);
 }
 
 template <typename T>
 __device__ T row_sum(T value) {
   return row_combine(value, [](T a, T b) { return a + b; });
+}
+
+// Combines the teams' values into team 0's. `shared` has `count` planes of one value for each
+// thread of the block, all of which must call this.
+template <typename T, typename Combine>
+__device__ void combine_teams(T* shared, int count, Combine combine) {
+  const int threads = blockDim.x * blockDim.y;
+  for (int teams = blockDim.y; teams > 1; teams = (teams + 1) / 2) {
+    __syncthreads();
+    const int distance = (teams + 1) / 2;
+    if (threadIdx.y + distance >= teams) continue;
+    for (int at = thread_in_block(); at < count * threads; at += threads)
+      shared[at] = combine(shared[at], shared[at + distance * blockDim.x]);
+  }
+  __syncthreads();
+}
+
+// Combines one value from each thread with this threadIdx.x, in a block of at most THREADS. The
+// whole block must call it, and all get their result.
+template <int THREADS, typename T, typename Combine>
+__device__ T column_combine(T value, Combine combine) {
+  __shared__ T of_thread[THREADS];
+  __syncthreads();  // an earlier call may still be reading
+  of_thread[thread_in_block()] = value;
+  combine_teams(of_thread, 1, combine);
+  return of_thread[threadIdx.x];
+}
+
+template <int THREADS, typename T>
+__device__ T column_sum(T value) {
+  return column_combine<THREADS>(value, [](const T& a, const T& b) { return a + b; });
+}
+
+// The block's dynamic shared memory, from byte `offset` on.
+template <typename T>
+__device__ T* dynamic_shared(int offset = 0) {
+  extern __shared__ __align__(32) char dynamic_bytes[];
+  return reinterpret_cast<T*>(dynamic_bytes + offset);
 }
 
 // Calls visit(column) for the first column of each pack that belongs to this thread.
@@ -37,51 +109,18 @@ __device__ void for_each_column(long long columns, Visit visit) {
     visit(column);
 }
 
+template <typename T, int WIDTH>
+__device__ Pack<accumulator_t<T>, WIDTH> widen_pack(const Pack<T, WIDTH>& stored) {
+  return make_pack<accumulator_t<T>, WIDTH>([&](int lane) { return stored[lane]; });
+}
+
 template <int WIDTH, typename T>
 __device__ Pack<accumulator_t<T>, WIDTH> load_wide(const T* address) {
-  const auto stored = load_pack<WIDTH>(address);
-  Pack<accumulator_t<T>, WIDTH> wide;
-#pragma unroll
-  for (int lane = 0; lane < WIDTH; ++lane) wide[lane] = widen(stored[lane]);
-  return wide;
+  return widen_pack(load_pack<WIDTH>(address));
 }
 
 // Stores value(0), ..., value(WIDTH - 1).
 template <int WIDTH, typename T, typename Value>
 __device__ void store_each(T* address, Value value) {
-  Pack<T, WIDTH> pack;
-#pragma unroll
-  for (int lane = 0; lane < WIDTH; ++lane) pack[lane] = convert<T>(value(lane));
-  store_pack(address, pack);
-}
-
-// The sum of term(x) over the elements x of a row.
-template <int WIDTH, typename T, typename Term>
-__device__ accumulator_t<T> sum_over_row(const T* row, long long columns, Term term) {
-  accumulator_t<T> sum = 0;
-  for_each_column<WIDTH>(columns, [&](long long column) {
-    const auto x = load_wide<WIDTH>(row + column);
-#pragma unroll
-    for (int lane = 0; lane < WIDTH; ++lane) sum += term(x[lane]);
-  });
-  return row_sum(sum);
-}
-
-// A row's largest element, and the sum of exp(x - largest): together, log-sum-exp without overflow.
-template <typename Real>
-struct Exponentials {
-  Real largest, sum;
-};
-
-template <int WIDTH, typename T>
-__device__ Exponentials<accumulator_t<T>> exponentials(const T* row, long long columns) {
-  using Real = accumulator_t<T>;
-  Real largest = -infinity<Real>();
-  for_each_column<WIDTH>(columns, [&](long long column) {
-    const auto x = load_wide<WIDTH>(row + column);
-#pragma unroll
-    for (int lane = 0; lane < WIDTH; ++lane) largest = fmax(largest, x[lane]);
-  });
-  largest = row_combine(largest, [](Real a, Real b) { return fmax(a, b); });
-  return {largest, sum_over_row<WIDTH>(row, columns, [&](Real x) { return exp(x - largest); })};
+  store_pack(address, make_pack<T, WIDTH>(value));
 }

@@ -1,39 +1,131 @@
-// Softmax of each row, or with LOG its logarithm. rows.cuh gives the launch shape.
-#include "rows.cuh"
+// Softmax, or with LOG its logarithm. The result may be float where the input is a half type.
+#include "row_passes.cuh"
 
-template <typename T, int WIDTH, bool LOG>
-__global__ void softmax_forward(T* __restrict__ result, const T* __restrict__ input, long long rows,
-                                long long columns) {
-  if (this_row() >= rows) return;
-  input += this_row() * columns, result += this_row() * columns;
-  const auto row = exponentials<WIDTH>(input, columns);
-  const auto normalizer = LOG ? log(row.sum) : 1 / row.sum;
-  for_each_column<WIDTH>(columns, [&](long long column) {
-    const auto x = load_wide<WIDTH>(input + column);
-    store_each<WIDTH>(result + column, [&](int lane) {
-      return LOG ? x[lane] - row.largest - normalizer : exp(x[lane] - row.largest) * normalizer;
+// `normalizer` is log(sum) with LOG, and otherwise 1 / sum.
+template <typename T, bool LOG, typename Real>
+__device__ Real softmax_of(Real x, Real largest, Real normalizer) {
+  return LOG ? x - largest - normalizer : exp_for<T>(x - largest) * normalizer;
+}
+
+// `sum` is that of grad with LOG, and otherwise that of grad * result.
+template <typename T, bool LOG, typename Real>
+__device__ Real softmax_slope(Real grad, Real result, Real sum) {
+  return LOG ? grad - exp_for<T>(result) * sum : result * (grad - sum);
+}
+
+// Along each row. row_passes.cuh gives the launch shape.
+template <typename T, typename Result, bool LOG, int WIDTH, int HELD, bool RAGGED>
+__global__ void __launch_bounds__(1024)
+    softmax_forward(Result* __restrict__ result, const T* __restrict__ input, void* summaries,
+                    Rows rows) {
+  Row<Stored<T, WIDTH>, WIDTH, HELD, RAGGED> row(rows, this_row());
+  const auto read = [&](int at) { return row.load(input, at, -infinity<float>()); };
+  const auto terms = row.template summarize<Exponentials<accumulator_t<T>>>(
+      summaries, read, [](auto& terms, const auto& x, int) { terms.absorb(widen_pack(x)); });
+  if (rows.pass == SUMMARIZE) return;
+  const auto normalizer = LOG ? log(terms.sum) : 1 / terms.sum;
+  row.map(read, [&](const auto& x, int at, int) {
+    row.store(result, at, [&](int lane) {
+      return softmax_of<Result, LOG>(widen(x[lane]), terms.largest, normalizer);
     });
   });
 }
 
-// grad_input = result * (grad - sum(grad * result)), or with LOG grad - exp(result) * sum(grad).
-template <typename T, int WIDTH, bool LOG>
-__global__ void softmax_backward(T* __restrict__ grad_input, const T* __restrict__ grad,
-                                 const T* __restrict__ result, long long rows, long long columns) {
-  if (this_row() >= rows) return;
-  const long long start = this_row() * columns;
-  grad_input += start, grad += start, result += start;
-  accumulator_t<T> sum = 0;
-  for_each_column<WIDTH>(columns, [&](long long column) {
-    const auto g = load_wide<WIDTH>(grad + column), y = load_wide<WIDTH>(result + column);
+template <typename T, typename Result, bool LOG, int WIDTH, int HELD, bool RAGGED>
+__global__ void __launch_bounds__(512)
+    softmax_backward(T* __restrict__ grad_input, const Result* __restrict__ grad,
+                     const Result* __restrict__ result, void* summaries, Rows rows) {
+  using Item = Pair<Stored<Result, WIDTH>, Stored<Result, WIDTH>>;
+  Row<Item, WIDTH, HELD, RAGGED> row(rows, this_row());
+  const auto read = [&](int at) { return Item{row.load(grad, at), row.load(result, at)}; };
+  const auto sums = row.template summarize<Sums<accumulator_t<T>, 1>>(
+      summaries, read, [](auto& sums, const Item& item, int) {
 #pragma unroll
-    for (int lane = 0; lane < WIDTH; ++lane) sum += LOG ? g[lane] : g[lane] * y[lane];
+        for (int lane = 0; lane < WIDTH; ++lane)
+          sums.values[0] += widen(item.first[lane]) * (LOG ? 1 : widen(item.second[lane]));
+      });
+  if (rows.pass == SUMMARIZE) return;
+  row.map(read, [&](const Item& item, int at, int) {
+    row.store(grad_input, at, [&](int lane) {
+      return softmax_slope<T, LOG>(widen(item.first[lane]), widen(item.second[lane]),
+                                   sums.values[0]);
+    });
   });
-  sum = row_sum(sum);
-  for_each_column<WIDTH>(columns, [&](long long column) {
-    const auto g = load_wide<WIDTH>(grad + column), y = load_wide<WIDTH>(result + column);
-    store_each<WIDTH>(grad_input + column, [&](int lane) {
-      return LOG ? g[lane] - exp(y[lane]) * sum : y[lane] * (g[lane] - sum);
+}
+
+constexpr int MIDDLE_THREADS = 256;
+
+// Down the middle dimension of an (outer, length, inner) array. Each threadIdx.x has WIDTH
+// neighbouring lines, which the threads along y share and keep in dynamic shared memory.
+template <typename Item, int WIDTH>
+struct Lines {
+  long long start, inner;
+  int length;
+
+  __device__ Lines(long long lines, int full_length, long long inner) : inner(inner) {
+    const long long line = ((long long)blockIdx.x * blockDim.x + threadIdx.x) * WIDTH;
+    start = line / inner * inner * full_length + line % inner;
+    length = line < lines ? full_length : 0;
+  }
+
+  // Calls visit(item, offset) for this thread's items, which no other thread touches.
+  template <typename Visit>
+  __device__ void each(Visit visit) const {
+#pragma unroll 4
+    for (int step = threadIdx.y; step < length; step += blockDim.y)
+      visit(dynamic_shared<Item>()[step * blockDim.x + threadIdx.x], start + step * inner);
+  }
+};
+
+template <typename T, typename Result, bool LOG, int WIDTH>
+__global__ void __launch_bounds__(MIDDLE_THREADS)
+    softmax_middle_forward(Result* __restrict__ result, const T* __restrict__ input,
+                           long long count, int length, long long inner) {
+  using Real = accumulator_t<T>;
+  using Reals = Pack<Real, WIDTH>;
+  const Lines<Pack<T, WIDTH>, WIDTH> lines(count, length, inner);
+  const auto larger = [](const Reals& a, const Reals& b) {
+    return make_pack<Real, WIDTH>([&](int lane) { return fmax(a[lane], b[lane]); });
+  };
+  Reals largest = make_pack<Real, WIDTH>([](int) { return -infinity<Real>(); }), sums = {};
+  lines.each([&](auto& x, long long at) {
+    x = load_pack<WIDTH>(input + at);
+    largest = larger(largest, widen_pack(x));
+  });
+  largest = column_combine<MIDDLE_THREADS>(largest, larger);
+  lines.each([&](const auto& x, long long) {
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; ++lane)
+      sums[lane] += exp_for<Result>(widen(x[lane]) - largest[lane]);
+  });
+  sums = column_sum<MIDDLE_THREADS>(sums);
+  const auto normalizers =
+      make_pack<Real, WIDTH>([&](int lane) { return LOG ? log(sums[lane]) : 1 / sums[lane]; });
+  lines.each([&](const auto& x, long long at) {
+    store_each<WIDTH>(result + at, [&](int lane) {
+      return softmax_of<Result, LOG>(widen(x[lane]), largest[lane], normalizers[lane]);
+    });
+  });
+}
+
+template <typename T, typename Result, bool LOG, int WIDTH>
+__global__ void __launch_bounds__(MIDDLE_THREADS)
+    softmax_middle_backward(T* __restrict__ grad_input, const Result* __restrict__ grad,
+                            const Result* __restrict__ result, long long count, int length,
+                            long long inner) {
+  using Item = Pair<Pack<Result, WIDTH>, Pack<Result, WIDTH>>;
+  const Lines<Item, WIDTH> lines(count, length, inner);
+  Pack<accumulator_t<T>, WIDTH> sums = {};
+  lines.each([&](Item& item, long long at) {
+    item = {load_pack<WIDTH>(grad + at), load_pack<WIDTH>(result + at)};
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; ++lane)
+      sums[lane] += widen(item.first[lane]) * (LOG ? 1 : widen(item.second[lane]));
+  });
+  sums = column_sum<MIDDLE_THREADS>(sums);
+  lines.each([&](const Item& item, long long at) {
+    store_each<WIDTH>(grad_input + at, [&](int lane) {
+      return softmax_slope<T, LOG>(widen(item.first[lane]), widen(item.second[lane]), sums[lane]);
     });
   });
 }

@@ -82,3 +82,10 @@ def widened(*tensors: Any, on_cpu: bool = False) -> tuple[Any, ...]:
     state = local.state
     cpu = float32 if on_cpu and state.autocast_cpu else None
     return _cast(tensors, cpu, float32 if state.autocast_cuda else None)
+
+
+def widened_dtype(tensor: Tensor, *, on_cpu: bool = False) -> DType:
+    """The dtype that ``widened`` would give ``tensor``, for an op that widens as it reads."""
+    state, dtype = local.state, tensor._dtype
+    enabled = on_cpu and state.autocast_cpu if tensor._device is CPU else state.autocast_cuda
+    return float32 if enabled and dtype in (float16, bfloat16) else dtype

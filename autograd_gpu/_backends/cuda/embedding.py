@@ -1,7 +1,6 @@
 """Looking up rows of a table."""
 
-import math
-
+from .. import determinism
 from ..types import Array, accumulator_type
 from . import faults
 from .arguments import vector_width
@@ -9,9 +8,11 @@ from .launcher import Kernel
 from .memory import empty
 from .pointwise import cast, contiguous, full
 from .rows import over_rows
+from .sorting import argsort
 
 _forward = Kernel.from_file("embedding.cu", "embedding_forward")
 _backward = Kernel.from_file("embedding.cu", "embedding_backward")
+_backward_in_order = Kernel.from_file("embedding.cu", "embedding_backward_in_order")
 _BAD_ID = faults.register("embedding: index out of range in self: got {index} for {size} rows")
 
 
@@ -20,18 +21,32 @@ def forward(weight: Array, indices: Array, padding_idx: int) -> Array:
     entries, columns = weight.shape
     out = empty((*indices.shape, columns), weight.dtype)
     rows, width = indices.size, vector_width(columns, out, weight)
-    _forward[weight.dtype, indices.dtype, width](
+    _forward["uint4" if width > 1 else weight.dtype, indices.dtype](
         *over_rows(rows, columns, width),
-        *(out, weight, contiguous(indices), rows, columns, entries, _BAD_ID),
+        *(out, weight, contiguous(indices), rows, columns // width, entries, _BAD_ID),
+    )
+    return out
+
+
+def _in_order(grad: Array, ids: Array, entries: int, padding_idx: int) -> Array:
+    columns = grad.shape[-1]
+    out = empty((entries, columns), grad.dtype)
+    order, width = argsort(ids, 0, False, ids.size), vector_width(columns, out, grad)
+    _backward_in_order[grad.dtype, ids.dtype, width](
+        *over_rows(entries, columns, width),
+        *(out, grad, ids, order, ids.size, columns, entries, padding_idx),
     )
     return out
 
 
 def backward(grad: Array, indices: Array, entries: int, padding_idx: int) -> Array:
-    rows, columns = math.prod(indices.shape), grad.shape[-1]
+    grad, ids = contiguous(grad), contiguous(indices).reshape(-1)
+    if determinism.is_required():
+        return _in_order(grad, ids, entries, padding_idx)
+    rows, columns = ids.size, grad.shape[-1]
     out = full((entries, columns), 0, accumulator_type(grad.dtype))
     _backward[grad.dtype, indices.dtype](
         *over_rows(rows, columns, 1),
-        *(out, contiguous(grad), contiguous(indices), rows, columns, entries, padding_idx),
+        *(out, grad, ids, rows, columns, entries, padding_idx),
     )
     return cast(out, grad.dtype)

@@ -2,17 +2,21 @@
 
 import math
 
-from ..types import Array, accumulator_type
+from ..types import Array, ArrayType, accumulator_type
 from .arguments import vector_width
 from .launcher import THREADS, Extent, Kernel
 from .memory import empty
-from .pointwise import contiguous
-from .reductions import reduce
-from .rows import WARP, over_rows
+from .pointwise import contiguous, full
+from .rows import WARP, Work, ceil_div, summarize_and_map
 
 _forward = Kernel.from_file("layer_norm.cu", "layer_norm_forward")
-_backward_input = Kernel.from_file("layer_norm.cu", "layer_norm_backward_input")
-_backward_weight = Kernel.from_file("layer_norm.cu", "layer_norm_backward_weight")
+_backward = Kernel.from_file("layer_norm.cu", "layer_norm_backward")
+_backward_totals = Kernel.from_file("layer_norm.cu", "layer_norm_backward_totals")
+_MOST_THREADS = 512
+_SECTOR_BYTES = 32
+# A block's share of the parameters' gradients is written and read again. With this many bytes of
+# each column to a block, that is a twelfth of what the block moves anyway.
+_COLUMN_BYTES_PER_BLOCK = 64
 _ROWS_PER_THREAD = 32
 _MAX_SPLITS = 1024
 
@@ -31,43 +35,83 @@ def _rows_and_columns(input: Array, dims: int) -> tuple[int, int]:
     return math.prod(input.shape[:-dims]), math.prod(input.shape[-dims:])
 
 
+def _width(columns: int, input: Array, other: Array, *parameters: Array | None) -> int:
+    """The rows decide. Wider parameters, which stay in the cache, take two accesses to a pack."""
+    width = vector_width(columns, input, other)
+    present = [each for each in parameters if each is not None]
+    return 1 if any(each.data.ptr % (width * each.itemsize) for each in present) else width
+
+
 def forward(
-    input: Array, weight: Array | None, bias: Array | None, dims: int, eps: float, centered: bool
+    input: Array,
+    weight: Array | None,
+    bias: Array | None,
+    dims: int,
+    eps: float,
+    centered: bool,
+    dtype: ArrayType,
 ) -> tuple[Array, ...]:
-    arrays = _packed(input, weight, bias)
-    rows, columns = _rows_and_columns(input, dims)
-    result = empty(input.shape, input.dtype)
-    per_row = input.shape[:-dims] + (1,) * dims
-    mean, rstd = (empty(per_row, accumulator_type(input.dtype)) for _ in range(2))
-    width = vector_width(columns, result, *arrays)
-    launch = over_rows(rows, columns, width)
-    _forward[input.dtype, width](*launch, result, mean, rstd, *arrays, rows, columns, eps, centered)
-    return result, mean, rstd
+    input, weight, bias = _packed(input, weight, bias)
+    count, columns = _rows_and_columns(input, dims)
+    per_row, wide = input.shape[:-dims] + (1,) * dims, accumulator_type(input.dtype)
+    results = empty(input.shape, dtype), empty(per_row, wide), empty(per_row, wide)
+    width = _width(columns, input, results[0], weight, bias)
+    work = Work(count, columns, width, input.itemsize, _MOST_THREADS)
+    plan = summarize_and_map(work, input.data.device_id)
+    parameter = next(each for each in (weight, bias, input) if each is not None)
+    kernel = _forward[(input.dtype, parameter.dtype, dtype, *plan.template[:2])]
+    arguments = *results, input, weight, bias, eps, centered, plan.summaries()
+    for grid, block, rows, shared_bytes, _ in plan.passes:
+        kernel(grid, block, *arguments, rows, shared_bytes=shared_bytes)
+    return results
 
 
-def backward_input(
+def _add_up(totals: list[Array | None], partials: Array, dtype: ArrayType) -> None:
+    shares, _, columns = partials.shape
+    width = vector_width(columns, partials)
+    packs = _SECTOR_BYTES // (width * partials.itemsize)
+    lanes = min(shares, THREADS // packs)
+    while lanes * packs * 2 <= THREADS:
+        packs *= 2
+    launch = (ceil_div(columns, packs * width), 2), (packs, lanes)
+    _backward_totals[dtype, width](*launch, *totals, partials, shares, columns)
+
+
+def backward(
     grad: Array,
     input: Array,
     weight: Array | None,
     mean: Array,
     rstd: Array,
+    bias_dtype: ArrayType | None,
     dims: int,
     centered: bool,
-) -> Array:
-    arrays = _packed(grad, input, weight, mean, rstd)
-    rows, columns = _rows_and_columns(input, dims)
-    out = empty(input.shape, input.dtype)
-    width = vector_width(columns, out, *arrays[:3])
-    launch = over_rows(rows, columns, width)
-    _backward_input[input.dtype, width](*launch, out, *arrays, rows, columns, centered)
-    return out
-
-
-def backward_weight(grad: Array, input: Array, mean: Array, rstd: Array, dims: int) -> Array:
-    rows, columns = _rows_and_columns(input, dims)
-    grid, block = down_columns(rows, columns)
-    partial = empty((grid[1], *input.shape[-dims:]), mean.dtype)
-    _backward_weight[input.dtype](
-        grid, block, partial, *_packed(grad, input, mean, rstd), rows, columns
+    needs: tuple[bool, ...],
+) -> tuple[Array, ...]:
+    dtype = (bias_dtype or input.dtype) if weight is None else weight.dtype
+    shapes = input.shape, input.shape[-dims:], input.shape[-dims:]
+    results = tuple(
+        empty(shape if needed else (0,), kind)
+        for shape, kind, needed in zip(shapes, (input.dtype, dtype, dtype), needs, strict=True)
     )
-    return reduce("Sum", partial, (0,), False, input.dtype)
+    if not input.size:
+        return tuple(full(each.shape, 0, each.dtype) for each in results)
+    grad_input, *totals = [each if each.size else None for each in results]
+    arrays = grad, input, weight, mean, rstd = _packed(grad, input, weight, mean, rstd)
+    count, columns = _rows_and_columns(input, dims)
+    sum_bytes = 2 * mean.itemsize if needs[1] or needs[2] else 0
+    work = Work(
+        *(count, columns, _width(columns, input, grad, weight), grad.itemsize + input.itemsize),
+        *(_MOST_THREADS, sum_bytes, _COLUMN_BYTES_PER_BLOCK // input.itemsize),
+    )
+    plan = summarize_and_map(work, input.data.device_id)
+    shares = plan.passes[-1].grid[0] if sum_bytes else 0
+    partials = empty((shares, 2, columns), mean.dtype) if shares > 1 else None
+    kernel = _backward[(input.dtype, dtype, grad.dtype, *plan.template[:2])]
+    arguments, summaries = (grad_input, *totals, partials, *arrays, centered), plan.summaries()
+    for grid, block, rows, shared_bytes, slots in plan.passes:
+        slots = slots if sum_bytes else 0
+        kernel(grid, block, *arguments, slots, summaries, rows, shared_bytes=shared_bytes)
+    if partials is not None:
+        _add_up(totals, partials, dtype)
+    return results

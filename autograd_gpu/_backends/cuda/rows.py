@@ -1,14 +1,165 @@
-"""The launch shape for kernels that give each row to a warp or a block (``kernels/rows.cuh``)."""
+"""Launch shapes for kernels that give each row to a team of threads (``kernels/rows.cuh``)."""
 
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from ..types import Array
+from .arguments import VECTOR_BYTES, Struct
 from .launcher import THREADS, Extent
+from .memory import empty
+from .runtime import cupy
 
 WARP = 32
+_BOTH, _SUMMARIZE, _MAP = range(3)  # as in row_passes.cuh
 _PACKS_PER_THREAD = 4
+_SHORTEST_RAGGED = 128  # columns; in shorter rows the two ends outweigh the whole packs
+_STATIC_SHARED_BYTES = 1024  # at least what the kernels declare
+_SUMMARY_BYTES = 32  # the largest Summary
+_BLOCKS_PER_PROCESSOR = 4  # with fewer, a GPU waits on memory
+_RESIDENT_BLOCKS = 3  # on a processor, of those that take rows in turn; registers allow no more
+_LONGEST_STREAM = 2**17  # columns that one block adds up; each addition rounds
+_MAPPED_COLUMNS = 4096  # to a block, in a MAP pass
+
+
+class Chip(NamedTuple):
+    processors: int
+    shared_bytes: int  # the most dynamic shared memory that a block may have
+
+
+@functools.cache
+def chip(device: int) -> Chip:
+    found = cupy.cuda.Device(device).attributes
+    shared_bytes = found["MaxSharedMemoryPerBlockOptin"] - _STATIC_SHARED_BYTES
+    return Chip(found["MultiProcessorCount"], shared_bytes)
+
+
+def ceil_div(count: int, unit: int) -> int:
+    return -(-count // unit)
+
+
+def _team(packs: int, held: int, most: int) -> int:
+    if packs <= WARP:
+        return 1 << max(packs - 1, 0).bit_length()
+    return min(ceil_div(packs, held * WARP) * WARP, most)
+
+
+def _block(rows: int, team: int, threads: int) -> Extent:
+    """As many teams as ``threads`` allows and ``rows`` needs, in whole warps."""
+    unit = max(WARP // team, 1)
+    return team, max(min(threads // team, ceil_div(rows, unit) * unit), unit)
 
 
 def over_rows(rows: int, columns: int, width: int) -> tuple[Extent, Extent]:
-    warps = -(-columns // (width * WARP * _PACKS_PER_THREAD))
-    if warps > 1:
-        return (rows,), (min(warps * WARP, THREADS), 1)
-    rows_per_block = THREADS // 2 // WARP
-    return (-(-rows // rows_per_block),), (WARP, rows_per_block)
+    """The grid and block for a kernel in which each team loops over one row."""
+    block = _block(rows, _team(ceil_div(columns, width), _PACKS_PER_THREAD, THREADS), THREADS)
+    return (ceil_div(rows, block[1]),), block
+
+
+def ragged_width(columns: int, *arrays: Array) -> int:
+    """Like ``vector_width``, for kernels whose rows need not start or end with a whole pack."""
+    width: int = VECTOR_BYTES // max([array.itemsize for array in arrays])
+    if columns % width and columns < _SHORTEST_RAGGED:
+        return 1
+    return 1 if any(array.data.ptr % (width * array.itemsize) for array in arrays) else width
+
+
+class Work(NamedTuple):
+    """What a kernel of ``kernels/row_passes.cuh`` has to do."""
+
+    rows: int
+    columns: int
+    width: int
+    kept_bytes: int  # for each column, between summarizing and mapping; zero if it does not map
+    most_threads: int  # its launch bound
+    sum_bytes: int = 0  # for each column, in the shared memory of blocks that take rows in turn
+    rows_per_block: int = 1  # the fewest that such a block should take
+
+
+class Pass(NamedTuple):
+    grid: Extent
+    block: Extent
+    rows: Struct
+    shared_bytes: int
+    slots: int  # packs to a thread
+
+
+class Plan(NamedTuple):
+    template: tuple[int, int, bool]  # WIDTH, HELD, RAGGED
+    passes: tuple[Pass, ...]
+    summary_bytes: int
+
+    def summaries(self) -> Array | None:
+        """Room for what the first of two passes leaves for the second."""
+        return empty((self.summary_bytes,), np.dtype(np.uint8)) if self.summary_bytes else None
+
+
+def _packs(work: Work, columns: int) -> int:
+    before_the_row = 2 * work.width - 1 if work.columns % work.width else 0
+    return ceil_div(before_the_row + columns, work.width)
+
+
+def _template(work: Work) -> tuple[int, int, bool]:
+    held = 1 if _packs(work, work.columns) <= WARP else _PACKS_PER_THREAD
+    return work.width, held, work.columns % work.width != 0
+
+
+def _pass(work: Work, gpu: Chip, kind: int, team: int, segment: int, parts: int = 0) -> Pass:
+    held = _template(work)[1]
+    slots = ceil_div(_packs(work, segment), team)
+    sum_bytes = 0 if kind == _SUMMARIZE else slots * team * work.width * work.sum_bytes
+    stashed = max(slots - 1, 0) // held * held if kind == _BOTH else 0
+    stash_bytes = stashed * team * work.width * work.kept_bytes
+    threads = team if stash_bytes else THREADS
+    if sum_bytes and not stash_bytes:
+        threads = min(threads, gpu.shared_bytes // _RESIDENT_BLOCKS // sum_bytes * team)
+        threads -= threads % WARP
+    block = _block(work.rows, team, threads)
+    blocks, segments = ceil_div(work.rows, block[1]), max(ceil_div(work.columns, segment or 1), 1)
+    if sum_bytes:
+        enough = ceil_div(_RESIDENT_BLOCKS * gpu.processors, segments)
+        blocks = min(blocks, ceil_div(work.rows, work.rows_per_block), enough)
+    stash = sum_bytes if stash_bytes else -1
+    rows = Struct.of("Rows", (work.rows, work.columns, kind, segment, parts, stash))
+    return Pass((blocks, segments), block, rows, sum_bytes * block[1] + stash_bytes, slots)
+
+
+def _parts(work: Work, gpu: Chip) -> int:
+    """Into how many segments to cut a long row, so that even a few rows keep the GPU busy."""
+    wanted = ceil_div(_BLOCKS_PER_PROCESSOR * gpu.processors, max(work.rows, 1))
+    worthwhile = min(wanted, work.columns // (THREADS * _PACKS_PER_THREAD * work.width))
+    return min(max(worthwhile, ceil_div(work.columns, _LONGEST_STREAM)), THREADS)
+
+
+def _mapped_columns(work: Work) -> int:
+    """A whole number of batches, unless that needs more blocks than the grid's y can have."""
+    batch = THREADS * _PACKS_PER_THREAD * work.width
+    columns = _MAPPED_COLUMNS if work.sum_bytes else max(batch, _MAPPED_COLUMNS)
+    return columns * ceil_div(work.columns, columns * 65535)
+
+
+@functools.lru_cache(maxsize=1024)
+def summarize_and_map(work: Work, device: int) -> Plan:
+    """One pass if the rows fit on the chip, and otherwise two."""
+    gpu, template = chip(device), _template(work)
+    team = _team(_packs(work, work.columns), template[1], work.most_threads)
+    whole = _pass(work, gpu, _BOTH, team, work.columns)
+    parts = _parts(work, gpu)
+    if whole.shared_bytes <= gpu.shared_bytes if work.kept_bytes else parts <= 1:
+        return Plan(template, (whole,), 0)
+    segment = ceil_div(work.columns, parts * WARP * work.width) * WARP * work.width
+    parts = ceil_div(work.columns, segment)
+    first = _pass(work, gpu, _SUMMARIZE, THREADS, segment, parts)
+    segment = _mapped_columns(work) if work.kept_bytes else work.columns
+    second = _pass(work, gpu, _MAP, THREADS, segment, parts)
+    return Plan(template, (first, second), work.rows * parts * _SUMMARY_BYTES)
+
+
+@functools.lru_cache(maxsize=1024)
+def only_map(work: Work, device: int) -> Plan:
+    """For a kernel that is given what it needs to know of each row."""
+    template = _template(work)
+    segment = min(work.columns, _mapped_columns(work))
+    team = _team(_packs(work, segment), template[1], THREADS)
+    return Plan(template, (_pass(work, chip(device), _MAP, team, segment),), 0)

@@ -1,65 +1,100 @@
-"""Softmax and cross-entropy."""
+"""Softmax and its logarithm, along any dimension."""
 
-from ..types import Array, accumulator_type
-from . import faults
+import functools
+import math
+
+from ..types import Array, ArrayType
 from .arguments import vector_width
-from .launcher import Kernel
+from .launcher import THREADS, Extent, Kernel
 from .memory import empty
-from .pointwise import contiguous
-from .rows import over_rows
+from .pointwise import assign, contiguous
+from .rows import Work, ceil_div, chip, ragged_width, summarize_and_map
 
-_forward = Kernel.from_file("softmax.cu", "softmax_forward")
-_backward = Kernel.from_file("softmax.cu", "softmax_backward")
-_loss_forward = Kernel.from_file("cross_entropy.cu", "cross_entropy_forward")
-_loss_backward = Kernel.from_file("cross_entropy.cu", "cross_entropy_backward")
-_BAD_TARGET = faults.register("cross_entropy: Target {index} is out of bounds for {size} classes")
-
-
-def _along(kernel: Kernel, dim: int, log: bool, *arrays: Array) -> Array:
-    inputs = [contiguous(array.swapaxes(dim, -1)) for array in arrays]
-    out = empty(inputs[0].shape, inputs[0].dtype)
-    if out.size:
-        columns = out.shape[-1]
-        rows, width = out.size // columns, vector_width(columns, out, *inputs)
-        kernel[out.dtype, width, log](*over_rows(rows, columns, width), out, *inputs, rows, columns)
-    return contiguous(out.swapaxes(dim, -1))
-
-
-def softmax(input: Array, dim: int) -> Array:
-    return _along(_forward, dim, False, input)
+# For the last dimension, with its launch bound, and for any other.
+_Kernels = tuple[Kernel, int, Kernel]
+_FORWARD = (
+    Kernel.from_file("softmax.cu", "softmax_forward"),
+    1024,
+    Kernel.from_file("softmax.cu", "softmax_middle_forward"),
+)
+_BACKWARD = (
+    Kernel.from_file("softmax.cu", "softmax_backward"),
+    512,
+    Kernel.from_file("softmax.cu", "softmax_middle_backward"),
+)
+_RUN_BYTES = (32, 64, 128)  # that neighbouring threads read together; the longer the better
+_STEPS_PER_THREAD = 16
+_COMBINING_BYTES = 2 * 32 * THREADS  # the static shared memory of column_combine, twice
 
 
-def log_softmax(input: Array, dim: int) -> Array:
-    return _along(_forward, dim, True, input)
+_Template = tuple[ArrayType, ArrayType, bool]  # T, Result, LOG
 
 
-def softmax_backward(grad: Array, result: Array, dim: int) -> Array:
-    return _along(_backward, dim, False, grad, result)
+def _along_rows(
+    kernels: _Kernels, template: _Template, out: Array, arrays: list[Array], columns: int
+) -> None:
+    kernel, most_threads, _ = kernels
+    width, kept_bytes = ragged_width(columns, out, *arrays), len(arrays) * arrays[0].itemsize
+    work = Work(out.size // columns, columns, width, kept_bytes, most_threads)
+    plan = summarize_and_map(work, out.data.device_id)
+    kernel, summaries = kernel[template + plan.template], plan.summaries()
+    for grid, block, rows, shared_bytes, _ in plan.passes:
+        kernel(grid, block, out, *arrays, summaries, rows, shared_bytes=shared_bytes)
 
 
-def log_softmax_backward(grad: Array, result: Array, dim: int) -> Array:
-    return _along(_backward, dim, True, grad, result)
+@functools.lru_cache(maxsize=1024)
+def _middle_launch(
+    lines: int, length: int, width: int, itemsize: int, kept_bytes: int, device: int
+) -> tuple[Extent, Extent, int] | None:
+    """The grid, block and shared bytes; None if even a sector's worth of lines does not fit."""
+    gpu, launch = chip(device), None
+    for run_bytes in _RUN_BYTES:
+        most_lanes = THREADS * width * itemsize // run_bytes
+        lanes = min(1 << (length // _STEPS_PER_THREAD).bit_length(), most_lanes)
+        packs = THREADS // lanes
+        blocks, shared_bytes = ceil_div(lines, packs * width), packs * width * length * kept_bytes
+        if shared_bytes > gpu.shared_bytes - _COMBINING_BYTES or (
+            launch and blocks < gpu.processors
+        ):
+            break
+        launch = (blocks,), (packs, lanes), shared_bytes
+    return launch
 
 
-def cross_entropy(input: Array, target: Array, ignore_index: int) -> tuple[Array, ...]:
-    input = contiguous(input)
-    rows, columns = input.shape
-    results = tuple(empty((rows,), accumulator_type(input.dtype)) for _ in range(3))
-    width = vector_width(columns, input)
-    _loss_forward[input.dtype, width](
-        *over_rows(rows, columns, width),
-        *(*results, input, contiguous(target), rows, columns, ignore_index, _BAD_TARGET),
-    )
-    return results
+def _along_middle(
+    kernel: Kernel, template: _Template, out: Array, arrays: list[Array], dim: int
+) -> bool:
+    """Launch and return true, unless the lines are too long."""
+    length, inner = out.shape[dim], math.prod(out.shape[dim + 1 :])
+    lines, width = out.size // length, vector_width(inner, out, *arrays)
+    sizes = min(out.itemsize, arrays[0].itemsize), len(arrays) * arrays[0].itemsize
+    launch = _middle_launch(lines, length, width, *sizes, out.data.device_id)
+    if launch is not None:
+        grid, block, shared_bytes = launch
+        kernel[(*template, width)](
+            grid, block, out, *arrays, lines, length, inner, shared_bytes=shared_bytes
+        )
+    return launch is not None
 
 
-def cross_entropy_backward(
-    grad: Array, input: Array, target: Array, largest: Array, log_sum: Array, ignore_index: int
-) -> Array:
-    arrays = [contiguous(array) for array in (grad, input, target, largest, log_sum)]
-    rows, columns = input.shape
-    out = empty(input.shape, input.dtype)
-    width = vector_width(columns, out, arrays[1])
-    launch = over_rows(rows, columns, width)
-    _loss_backward[input.dtype, width](*launch, out, *arrays, rows, columns, ignore_index)
+def _along(kernels: _Kernels, template: _Template, out: Array, dim: int, *given: Array) -> Array:
+    if not out.size:
+        return out
+    length = out.shape[dim]
+    if math.prod(out.shape[dim:]) == length:
+        _along_rows(kernels, template, out, [*map(contiguous, given)], length)
+    elif not _along_middle(kernels[2], template, out, [*map(contiguous, given)], dim):
+        arrays = [contiguous(array.swapaxes(dim, -1)) for array in given]
+        rows = empty(arrays[0].shape, out.dtype)
+        _along_rows(kernels, template, rows, arrays, length)
+        assign(out, rows.swapaxes(dim, -1))
     return out
+
+
+def forward(log: bool, input: Array, dim: int, dtype: ArrayType) -> Array:
+    return _along(_FORWARD, (input.dtype, dtype, log), empty(input.shape, dtype), dim, input)
+
+
+def backward(log: bool, grad: Array, result: Array, dim: int, input_dtype: ArrayType) -> Array:
+    out = empty(result.shape, input_dtype)
+    return _along(_BACKWARD, (input_dtype, result.dtype, log), out, dim, grad, result)

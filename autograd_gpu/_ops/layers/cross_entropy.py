@@ -5,62 +5,103 @@ from __future__ import annotations
 import numpy as np
 
 from ..._backends.cpu.arrays import narrow, widen
+from ..._backends.cpu.rows import each_row, row_maxima, row_sums
+from ..._backends.cuda import cross_entropy as kernels
 from ..._backends.cuda import labels as label_kernels
-from ..._backends.cuda import softmax as kernels
 from ..._backends.types import Array
 from ..._core import autocast
-from ..._core.dtypes import accumulator, int64, uint8
+from ..._core.dtypes import DType, accumulator, int64, uint8
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import check_alike, check_floating, check_tensors
-from ..declare import returns_own
+from ..declare import as_own
 from ..tensors.creation import arange
 from .losses import read_reduction, reduce_losses
 
 __all__ = ["cross_entropy", "nll_loss", "one_hot"]
 
 
-@primitive(cuda=kernels.cross_entropy, results=("losses", "largest", "log_sum"))
-def _cross_entropy(input: Array, target: Array, ignore_index: int) -> tuple[Array, ...]:
-    """One loss per row, in float32 for half types so that their sum cannot overflow."""
-    (rows,) = np.nonzero(target != ignore_index)
-    labels, classes = target[rows], input.shape[1]
-    if (bad := labels[(labels < 0) | (labels >= classes)]).size:
-        raise IndexError(f"cross_entropy: Target {bad[0]} is out of bounds for {classes} classes")
+def _counted(target: Array, classes: int, ignore_index: int) -> tuple[Array, Array]:
+    """The rows that are not ignored, and their labels."""
+    rows = (target != ignore_index).nonzero()[0]
+    labels = target if len(rows) == len(target) else target[rows]
+    if len(rows) and np.maximum.reduce(labels.view(np.uint64)) >= classes:
+        bad = labels[(labels < 0) | (labels >= classes)][0]
+        raise IndexError(f"cross_entropy: Target {bad} is out of bounds for {classes} classes")
+    return rows, labels
+
+
+@primitive(cuda=kernels.forward, results=("loss", "largest", "log_sum", "divisor"))
+def _cross_entropy(
+    input: Array, target: Array, ignore_index: int, smoothing: float, reduction: str
+) -> tuple[Array, ...]:
+    """The loss of the rows of a matrix, in float32 for half types so that a sum cannot overflow.
+
+    ``divisor`` has one element for a mean, and otherwise none.
+    """
+    rows, labels = _counted(target, input.shape[1], ignore_index)
     logits = widen(input)
-    largest = logits.max(1, initial=-np.inf)
-    shifted = logits - largest[:, None]
-    chosen, losses = shifted[rows, labels], np.zeros_like(largest)
-    log_sum = np.log(np.exp(shifted, out=shifted).sum(1))
-    losses[rows] = log_sum[rows] - chosen
-    return losses, largest, log_sum
+    largest = row_maxima(logits)
+    shifted = each_row(np.subtract, logits, largest)
+    expected = shifted[rows, labels]
+    if smoothing:
+        average = row_sums(shifted)[rows] / input.shape[1]
+        expected = expected * (1 - smoothing) + average * smoothing
+    log_sum = np.log(row_sums(np.exp(shifted, shifted)))
+    losses = (log_sum if labels is target else log_sum[rows]) - expected
+    divisor = np.array([len(rows)] if reduction == "mean" else [], losses.dtype)
+    if reduction == "none":
+        loss = np.zeros_like(largest)
+        loss[rows] = losses
+    else:
+        loss = np.add.reduce(losses)
+        loss = np.array(loss / divisor[0] if reduction == "mean" else loss)
+    return loss, largest, log_sum, divisor
 
 
 @_cross_entropy.gradient("input")
 def _cross_entropy_gradient(
-    grad: Tensor, input: Tensor, target: Tensor, ignore_index: int
+    grad: Tensor,
+    input: Tensor,
+    target: Tensor,
+    divisor: Tensor,
+    ignore_index: int,
+    smoothing: float,
 ) -> Tensor:
-    labels = target.unsqueeze(1)
-    chosen = (labels == arange(input.shape[1], device=input.device)).to(grad.dtype)
-    slopes = grad.unsqueeze(1) * (input.softmax(1, grad.dtype) - chosen)
+    labels, classes = target.unsqueeze(1), input.shape[1]
+    wanted = (labels == arange(classes, device=input.device)).to(grad.dtype)
+    if smoothing:
+        wanted = wanted * (1 - smoothing) + smoothing / max(classes, 1)
+    scale = grad / divisor if divisor.numel() else grad
+    slopes = scale.unsqueeze(-1) * (input.softmax(1, grad.dtype) - wanted)
     return slopes.masked_fill(labels == ignore_index, 0)
 
 
-@primitive(cuda=kernels.cross_entropy_backward)
 def _cross_entropy_backward(
-    grad: Array, input: Array, target: Array, largest: Array, log_sum: Array, ignore_index: int
+    grad: Array,
+    input: Array,
+    target: Array,
+    largest: Array,
+    log_sum: Array,
+    divisor: Array,
+    ignore_index: int,
+    smoothing: float,
 ) -> Array:
-    counted = target != ignore_index
-    slopes = widen(input) - largest[:, None]
-    slopes -= log_sum[:, None]
-    np.exp(slopes, out=slopes)
-    slopes[counted, target[counted]] -= 1
-    slopes *= grad[:, None]
-    slopes[~counted] = 0
+    ignored = target == ignore_index
+    rows = (~ignored).nonzero()[0]
+    slopes = each_row(np.subtract, widen(input), largest)
+    np.exp(each_row(np.subtract, slopes, log_sum, slopes), slopes)
+    slopes[rows, target[rows]] -= 1 - smoothing
+    if smoothing:
+        slopes -= smoothing / max(input.shape[1], 1)
+    slopes *= grad[:, None] if grad.ndim else grad / divisor[0] if divisor.size else grad
+    if len(rows) < len(target):
+        slopes[ignored] = 0
     return narrow(slopes, input.dtype)
 
 
-_cross_entropy.fused_gradient("input", _cross_entropy_backward)
+_cross_entropy.fused_gradient("input", primitive(cuda=kernels.backward)(_cross_entropy_backward))
+_cross_entropy.gradient_on_arrays()(_cross_entropy_backward)
 
 
 @primitive(cuda=label_kernels.checked_labels)
@@ -77,7 +118,11 @@ def _class_dim(name: str, input: Tensor, target: Tensor, weight: Tensor | None) 
     """The dimension of ``input`` that holds the classes, once the arguments are found in order."""
     check_floating(name, input)
     check_tensors(name, target)
-    check_alike(name, input, weight)
+    if weight is not None:
+        check_tensors(name, weight)
+        widens = weight.dtype is autocast.widened_dtype(input, on_cpu=True)
+        if not (widens and weight.device == input.device):
+            check_alike(name, input, weight)
     dim = 1 if input.ndim > 1 else 0
     classes = input.size(dim)
     if weight is not None and weight.shape != (classes,):
@@ -103,7 +148,7 @@ def _labels(name: str, input: Tensor, target: Tensor) -> Tensor:
         raise RuntimeError(
             f"{name}: expected target dtype to be Long (int64), but found {target.dtype}"
         )
-    return target.long()
+    return target if target.dtype is int64 else target.long()
 
 
 def _reduce_shares(losses: Tensor, shares: Tensor, reduction: str) -> Tensor:
@@ -114,31 +159,29 @@ def _reduce_shares(losses: Tensor, shares: Tensor, reduction: str) -> Tensor:
 
 
 def _against_probabilities(
-    input: Tensor, target: Tensor, weight: Tensor | None, smoothing: float
+    input: Tensor, target: Tensor, weight: Tensor | None, smoothing: float, dtype: DType
 ) -> Tensor:
     """The losses, with the classes along the last dimension."""
     if smoothing:
         target = target * (1 - smoothing) + smoothing / input.shape[-1]
-    terms = input.log_softmax(-1) * target
+    terms = input.log_softmax(-1, dtype) * target
     return -(terms if weight is None else terms * weight).sum(-1)
 
 
-def _against_labels(
-    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, smoothing: float
+def _against_weighted_labels(
+    input: Tensor, target: Tensor, weight: Tensor, ignore_index: int, smoothing: float
 ) -> tuple[Tensor, Tensor]:
     """The loss of each row of a matrix, and how much it counts in the mean."""
-    losses = _cross_entropy(input, target, ignore_index)[0]
-    shares = counted = target != ignore_index
-    if weight is not None:
-        shares = weight[target.masked_fill(~counted, 0)] * counted
-        losses = losses * shares
+    losses = _cross_entropy(input, target, ignore_index, 0.0, "none")[0]
+    ignored = target == ignore_index
+    shares = weight[target.masked_fill(ignored, 0)] * ~ignored
+    losses = losses * shares
     if smoothing:
-        terms = input.log_softmax(1) if weight is None else input.log_softmax(1) * weight
-        losses = losses * (1 - smoothing) - terms.mean(1).masked_fill(~counted, 0) * smoothing
+        terms = input.log_softmax(1, weight.dtype) * weight
+        losses = losses * (1 - smoothing) - terms.mean(1).masked_fill(ignored, 0) * smoothing
     return losses, shares
 
 
-@returns_own
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -159,8 +202,10 @@ def cross_entropy(
     """
     name = "cross_entropy"
     reduction = read_reduction(name, reduction, size_average, reduce)
-    input, weight = autocast.widened(input, weight, on_cpu=True)
+    if weight is not None:
+        (weight,) = autocast.widened(weight, on_cpu=True)
     dim = _class_dim(name, input, target, weight)
+    dtype = autocast.widened_dtype(input, on_cpu=True)
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(
             f"{name}: label_smoothing must be between 0.0 and 1.0. Got: {label_smoothing}"
@@ -169,13 +214,19 @@ def cross_entropy(
     if target.shape == input.shape and target.is_floating_point():
         if ignore_index >= 0:
             raise RuntimeError(f"{name}: ignore_index is not supported for floating point target")
-        losses = _against_probabilities(logits, target.movedim(dim, -1), weight, label_smoothing)
+        losses = _against_probabilities(
+            logits, target.movedim(dim, -1), weight, label_smoothing, dtype
+        )
         return reduce_losses(losses, reduction)
     labels = _labels(name, input, target)
     rows = logits if logits.ndim == 2 else logits.reshape(labels.numel(), input.shape[dim])
-    losses, shares = _against_labels(rows, labels.flatten(), weight, ignore_index, label_smoothing)
-    loss = _reduce_shares(losses, shares, reduction).to(input.dtype)
-    return loss.view(labels.shape) if reduction == "none" else loss
+    flat, smoothing = labels if labels.ndim == 1 else labels.flatten(), float(label_smoothing)
+    if weight is None:
+        loss = _cross_entropy(rows, flat, ignore_index, smoothing, reduction)[0].to(dtype)
+    else:
+        losses, shares = _against_weighted_labels(rows, flat, weight, ignore_index, smoothing)
+        loss = _reduce_shares(losses, shares, reduction).to(dtype)
+    return loss if reduction != "none" or flat is labels else as_own(loss.view(labels.shape))
 
 
 def nll_loss(

@@ -29,8 +29,10 @@ def _embedding_dense_backward(grad: Array, indices: Array, entries: int, padding
     ids, table = indices.ravel(), np.zeros((entries, grad.shape[-1]), accumulator_type(grad.dtype))
     if grad.size:  # sum the runs of equal ids: np.add.at is ten times slower on rows
         order = np.argsort(ids, kind="stable")
-        present, starts = np.unique(ids[order], return_index=True)
-        table[present] = np.add.reduceat(widen(grad).reshape(len(ids), -1)[order], starts)
+        ascending = ids[order]
+        (starts,) = np.append(True, ascending[1:] != ascending[:-1]).nonzero()
+        rows = widen(grad).reshape(len(ids), -1).take(order, 0)
+        table[ascending[starts]] = np.add.reduceat(rows, starts)
     if padding_idx >= 0:
         table[padding_idx] = 0
     return narrow(table, grad.dtype)

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._backends.cpu.arrays import narrow, widen
+from ..._backends.cpu.rows import column_sums, each_row, outer, pieces, row_sums
 from ..._backends.cuda import layer_norm as kernels
-from ..._backends.types import Array, Shape
+from ..._backends.types import Array, ArrayType, Shape
 from ..._core import autocast
 from ..._core.dtypes import accumulator
 from ..._core.structured import primitive
@@ -23,33 +24,44 @@ def _rows(array: Array, dims: int) -> Array:
     return widen(array).reshape(math.prod(array.shape[:-dims]), math.prod(array.shape[-dims:]))
 
 
-def _row_means(rows: Array, factor: Array | None = None) -> Array:
-    """The mean of each row, or of its product with ``factor``, as a column."""
-    total = np.einsum("ij->i", rows) if factor is None else np.vecdot(rows, factor)
-    return total[:, None] / rows.shape[1]
+def _flat(parameter: Array | None) -> Array | None:
+    return None if parameter is None else widen(parameter).reshape(-1)
+
+
+def _scale(rows: Array, rstd: Array, weight: Array | None, out: Array) -> None:
+    if weight is None:
+        each_row(np.multiply, rows, rstd, out)
+    else:
+        np.multiply(rows, outer(rstd, weight), out)
 
 
 @primitive(
     cuda=kernels.forward, results=("result", "mean", "rstd"), node="NativeLayerNormBackward0"
 )
 def _layer_norm(
-    input: Array, weight: Array | None, bias: Array | None, dims: int, eps: float, centered: bool
+    input: Array,
+    weight: Array | None,
+    bias: Array | None,
+    dims: int,
+    eps: float,
+    centered: bool,
+    dtype: ArrayType,
 ) -> tuple[Array, ...]:
-    rows = _rows(input, dims)
-    mean = _row_means(rows) if centered else np.zeros((len(rows), 1), rows.dtype)
-    result = rows - mean
-    rstd = 1 / np.sqrt(_row_means(result, result) + eps)
-    result *= rstd
-    if weight is not None:
-        result *= _rows(weight, dims)
-    if bias is not None:
-        result += _rows(bias, dims)
+    """The input, the parameters and the result may each be a half type where others are float32."""
+    rows, weight, bias = _rows(input, dims), _flat(weight), _flat(bias)
+    result, columns = np.empty(input.shape, rows.dtype), rows.shape[1]
     per_row = input.shape[:-dims] + (1,) * dims
-    return (
-        narrow(result, input.dtype).reshape(input.shape),
-        mean.reshape(per_row),
-        rstd.reshape(per_row),
-    )
+    means, rstds = np.zeros(per_row, rows.dtype), np.empty(per_row, rows.dtype)
+    for piece in pieces(rows):
+        x, out = rows[piece], result.reshape(rows.shape)[piece]
+        if centered:
+            mean = np.divide(row_sums(x), columns, means.ravel()[piece])
+            x = each_row(np.subtract, x, mean, out)
+        rstd = np.divide(1, np.sqrt(np.vecdot(x, x) / columns + eps), rstds.ravel()[piece])
+        _scale(x, rstd, weight, out)
+        if bias is not None:
+            out += bias
+    return narrow(result, dtype), means, rstds
 
 
 def standardize(
@@ -92,45 +104,53 @@ def _weight_gradient(grad: Tensor, input: Tensor, dims: int, eps: float, centere
 
 @_layer_norm.gradient("bias")
 def _bias_gradient(grad: Tensor) -> Tensor:
-    return grad
+    return grad.to(accumulator(grad.dtype))
 
 
-def _normalized_rows(input: Array, mean: Array, rstd: Array, dims: int) -> Array:
-    rows = _rows(input, dims) - _rows(mean, dims)
-    rows *= _rows(rstd, dims)
-    return rows
-
-
-@primitive(cuda=kernels.backward_input)
-def _layer_norm_backward_input(
+@primitive(cuda=kernels.backward, results=("grad_input", "grad_weight", "grad_bias"))
+def _layer_norm_backward(
     grad: Array,
     input: Array,
     weight: Array | None,
     mean: Array,
     rstd: Array,
+    bias_dtype: ArrayType | None,
     dims: int,
     centered: bool,
-) -> Array:
-    g = _rows(grad, dims) if weight is None else _rows(grad, dims) * _rows(weight, dims)
-    result = _normalized_rows(input, mean, rstd, dims)
-    result *= -_row_means(g, result)
-    result += g
-    if centered:
-        result -= _row_means(g)
-    result *= _rows(rstd, dims)
-    return narrow(result, input.dtype).reshape(input.shape)
+    needs: tuple[bool, ...],
+) -> tuple[Array, ...]:
+    """A gradient that is not needed comes back with no elements."""
+    dtype = (bias_dtype or input.dtype) if weight is None else weight.dtype
+    grads, rows, weight = _rows(grad, dims), _rows(input, dims), _flat(weight)
+    grad_input = np.empty(input.shape if needs[0] else 0, rows.dtype)
+    grad_weight, grad_bias = (
+        np.zeros(input.shape[-dims:] if needed else 0, rows.dtype) for needed in needs[1:]
+    )
+    for piece in pieces(rows):
+        g, x, scale = grads[piece], rows[piece], rstd.ravel()[piece]
+        if needs[2]:
+            grad_bias += column_sums(g).reshape(grad_bias.shape)
+        x = each_row(np.subtract, x, mean.ravel()[piece]) if centered else x
+        out = grad_input.reshape(rows.shape)[piece] if needs[0] else None
+        products = np.multiply(g, x, out)
+        if needs[1]:
+            grad_weight += scale.dot(products).reshape(grad_weight.shape)
+        if out is not None:
+            # rstd * (g - mean(g) - n * mean(g * n)), where g is weighted and n is x * rstd.
+            share = scale / rows.shape[1]
+            slope = _weighted_sums(products, weight) * share * scale * scale
+            _scale(g, scale, weight, out)
+            out -= each_row(np.multiply, x, slope)
+            if centered:
+                each_row(np.subtract, out, _weighted_sums(g, weight) * share, out)
+    return narrow(grad_input, input.dtype), narrow(grad_weight, dtype), narrow(grad_bias, dtype)
 
 
-@primitive(cuda=kernels.backward_weight)
-def _layer_norm_backward_weight(
-    grad: Array, input: Array, mean: Array, rstd: Array, dims: int
-) -> Array:
-    total = np.einsum("ij,ij->j", _rows(grad, dims), _normalized_rows(input, mean, rstd, dims))
-    return narrow(total, input.dtype).reshape(input.shape[-dims:])
+def _weighted_sums(rows: Array, weight: Array | None) -> Array:
+    return row_sums(rows) if weight is None else rows.dot(weight)
 
 
-_layer_norm.fused_gradient("input", _layer_norm_backward_input)
-_layer_norm.fused_gradient("weight", _layer_norm_backward_weight)
+_layer_norm.fused_gradient(("input", "weight", "bias"), _layer_norm_backward)
 
 
 def _normalize_rows(
@@ -142,7 +162,6 @@ def _normalize_rows(
     eps: float | None,
     centered: bool,
 ) -> Tensor:
-    input, weight, bias = autocast.widened(input, weight, bias)
     check_floating(name, input)
     shape = integers(name, (normalized_shape,))
     if not shape or input.shape[-len(shape) :] != shape:
@@ -150,7 +169,8 @@ def _normalize_rows(
             f"{name}: Given normalized_shape={list(shape)}, expected an input whose shape ends "
             f"so, but got input of size {list(input.shape)}"
         )
-    dtype, wide = input.dtype, accumulator(input.dtype)
+    weight, bias = autocast.widened(weight, bias)
+    first, wide = None, accumulator(input.dtype)
     for argument, value in (("weight", weight), ("bias", bias)):
         if value is None:
             continue
@@ -160,11 +180,12 @@ def _normalize_rows(
                 f"{name}: Expected {argument} to be of same shape as normalized_shape, but got "
                 f"{list(value.shape)} and {list(shape)}"
             )
-        if value.dtype is wide:  # half inputs may have float32 parameters
-            input = input.to(wide)
-    check_alike(name, input, weight, bias)
+        first = value if first is None else first
+        # Half inputs may have float32 parameters.
+        check_alike(name, first if first.dtype is wide else input, first, value)
     eps = float(np.finfo(wide._numpy).eps if eps is None else eps)
-    return _layer_norm(input, weight, bias, len(shape), eps, centered)[0].to(dtype)
+    dtype = autocast.widened_dtype(input)
+    return _layer_norm(input, weight, bias, len(shape), eps, centered, dtype)[0]
 
 
 def layer_norm(

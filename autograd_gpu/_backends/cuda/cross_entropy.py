@@ -1,0 +1,61 @@
+"""Cross-entropy of the rows of a matrix of logits."""
+
+from ..types import Array, accumulator_type
+from . import faults
+from .launcher import THREADS, Kernel
+from .memory import empty
+from .pointwise import contiguous
+from .rows import WARP, Work, ceil_div, only_map, ragged_width, summarize_and_map
+
+_forward = Kernel.from_file("cross_entropy.cu", "cross_entropy_forward")
+_total = Kernel.from_file("cross_entropy.cu", "cross_entropy_total")
+_backward = Kernel.from_file("cross_entropy.cu", "cross_entropy_backward")
+_BAD_TARGET = faults.register("cross_entropy: Target {index} is out of bounds for {size} classes")
+_TOTAL_THREADS = 1024
+
+
+def forward(
+    input: Array, target: Array, ignore_index: int, smoothing: float, reduction: str
+) -> tuple[Array, ...]:
+    input, target = contiguous(input), contiguous(target)
+    (count, columns), wide = input.shape, accumulator_type(input.dtype)
+    work = Work(count, columns, ragged_width(columns, input), 0, THREADS)
+    plan = summarize_and_map(work, input.data.device_id)
+    blocks, reduces = plan.passes[-1].grid[0], reduction != "none"
+    loss, tallies = empty(() if reduces else (count,), wide), None
+    if reduces:
+        tallies = empty((blocks, 2), wide)
+    largest, log_sum = empty((count,), wide), empty((count,), wide)
+    kernel, summaries = _forward[(input.dtype, *plan.template)], plan.summaries()
+    arguments = loss, tallies, largest, log_sum, input, target, ignore_index, smoothing
+    for each in plan.passes:
+        kernel(each.grid, each.block, *arguments, _BAD_TARGET, summaries, each.rows)
+    divisor = empty((int(reduction == "mean"),), wide)
+    if reduces:
+        threads = min(ceil_div(blocks or 1, WARP) * WARP, _TOTAL_THREADS)
+        _total[wide]((1,), (threads,), loss, divisor if divisor.size else None, tallies, blocks)
+    return loss, largest, log_sum, divisor
+
+
+def backward(
+    grad: Array,
+    input: Array,
+    target: Array,
+    largest: Array,
+    log_sum: Array,
+    divisor: Array,
+    ignore_index: int,
+    smoothing: float,
+) -> Array:
+    arrays = [contiguous(array) for array in (input, target, largest, log_sum)]
+    (count, columns), out = input.shape, empty(input.shape, input.dtype)
+    if out.size:
+        work = Work(count, columns, ragged_width(columns, out, arrays[0]), 0, THREADS)
+        plan = only_map(work, out.data.device_id)
+        ((grid, block, rows, *_),) = plan.passes
+        stride = grad.strides[0] // grad.itemsize if grad.ndim else 0
+        scale = grad, stride, divisor if divisor.size else None
+        _backward[(input.dtype, *plan.template)](
+            grid, block, out, *scale, *arrays, ignore_index, smoothing, rows
+        )
+    return out

@@ -1,0 +1,55 @@
+// Packs that take as few registers, and as few store instructions, as their bytes allow.
+#include "rows.cuh"
+
+// A pack as it lies in memory. The compiler would give each half of a Pack a register of its own.
+template <typename T, int WIDTH>
+struct alignas(sizeof(T) * WIDTH) Bits {
+  unsigned words[WIDTH / 2];
+  __device__ T operator[](int lane) const {
+    T value;
+    value.bits = words[lane / 2] >> lane % 2 * 16;
+    return value;
+  }
+};
+
+template <typename T, int WIDTH>
+__device__ Pack<float, WIDTH> widen_pack(const Bits<T, WIDTH>& bits) {
+  return make_pack<float, WIDTH>([&](int lane) { return bits[lane]; });
+}
+
+template <typename T, int WIDTH, bool = is_half<T> && (WIDTH > 1)>
+struct Storage {
+  using type = Pack<T, WIDTH>;
+  __device__ static type of(const Pack<T, WIDTH>& pack) { return pack; }
+};
+template <typename T, int WIDTH>
+struct Storage<T, WIDTH, true> {
+  using type = Bits<T, WIDTH>;
+  __device__ static type of(const Pack<T, WIDTH>& pack) {
+    type bits;
+#pragma unroll
+    for (int word = 0; word < WIDTH / 2; ++word)
+      bits.words[word] = pack[2 * word].bits | unsigned(pack[2 * word + 1].bits) << 16;
+    return bits;
+  }
+};
+template <typename T, int WIDTH>
+using Stored = typename Storage<T, WIDTH>::type;
+
+// One store instruction. After a branch the compiler tends to split an ordinary store into lanes.
+template <typename T, int WIDTH>
+__device__ void store_at_once(T* address, const Pack<T, WIDTH>& pack) {
+  if constexpr (WIDTH == 1) {
+    *address = pack[0];
+  } else {
+    const auto stored = Storage<T, WIDTH>::of(pack);
+    unsigned words[sizeof(stored) / 4];
+    memcpy(words, &stored, sizeof(stored));
+    const auto global = __cvta_generic_to_global(address);
+    if constexpr (sizeof(stored) == 16)
+      asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(words[0]),
+                   "r"(words[1]), "r"(words[2]), "r"(words[3]));
+    else
+      asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(global), "r"(words[0]), "r"(words[1]));
+  }
+}

@@ -1,0 +1,134 @@
+"""Norms, softmax, cross-entropy and embedding: GPT-2's shapes, and very short and very long rows.
+
+The statistics that forward leaves for backward count as written and read.
+"""
+
+from typing import Any
+
+from .. import Maker, Work, case
+
+WIDTH, VOCABULARY, TOKENS = 768, 50_257, 8192
+
+
+def _sizes(columns: int, small: int, full: int) -> dict[str, Any]:
+    return {"small": {"shape": (small, columns)}, "full": {"shape": (full, columns)}}
+
+
+def _statistics(make: Maker, x: Any) -> list[Any]:
+    return [make.normal(len(x), 2, dtype=make.torch.float32)]
+
+
+def _norm(make: Maker, shape: tuple[int, int], backward: bool, affine: int = 2) -> Work:
+    x = make.normal(*shape, requires_grad=backward)
+    parameters = [make.normal(shape[1], requires_grad=backward) for _ in range(affine)]
+    norm = make.F.rms_norm if affine == 1 else make.F.layer_norm
+    reads = [x, *parameters[: 1 if backward else 2], *_statistics(make, x)]
+    if backward:
+        return make.backward(norm(x, shape[1:], *parameters), [x, *parameters], reads)
+    return Work(lambda: norm(x, shape[1:], *parameters), reads)
+
+
+def _rereading(work: Work, count: int) -> Work:
+    return Work(work.run, work.reads, rereads=work.reads[:count])
+
+
+@case(**_sizes(WIDTH, 48, TOKENS), max_launches=1)
+def layer_norm(make: Maker, shape: tuple[int, int]) -> Work:
+    return _norm(make, shape, False)
+
+
+@case(**_sizes(WIDTH, 64, TOKENS), max_launches=2)
+def layer_norm_backward(make: Maker, shape: tuple[int, int]) -> Work:
+    return _norm(make, shape, True)
+
+
+@case(**_sizes(8, 4096, 2**20), dtypes=["float32"], max_launches=2)
+def layer_norm_short_backward(make: Maker, shape: tuple[int, int]) -> Work:
+    return _norm(make, shape, True)
+
+
+@case(**_sizes(128_000, 1, 8), dtypes=["float32"], max_launches=2)
+def layer_norm_long(make: Maker, shape: tuple[int, int]) -> Work:
+    return _rereading(_norm(make, shape, False, affine=0), 1)
+
+
+@case(**_sizes(4096, 32, TOKENS), dtypes=["bfloat16"], max_launches=2)
+def rms_norm_backward(make: Maker, shape: tuple[int, int]) -> Work:
+    return _norm(make, shape, True, affine=1)
+
+
+def _softmax(make: Maker, shape: tuple[int, int], backward: bool, dim: int = 1) -> Work:
+    x = make.normal(*shape, requires_grad=backward)
+    if backward:
+        return make.backward(x.softmax(dim), [x], reads=[x])
+    return Work(lambda: x.softmax(dim), reads=[x])
+
+
+@case(**_sizes(VOCABULARY, 2, TOKENS), max_launches=1)
+def softmax(make: Maker, shape: tuple[int, int]) -> Work:
+    return _softmax(make, shape, False)
+
+
+@case(**_sizes(1024, 32, TOKENS), max_launches=1)
+def softmax_backward(make: Maker, shape: tuple[int, int]) -> Work:
+    return _softmax(make, shape, True)
+
+
+@case(**_sizes(8, 4096, 2**20), dtypes=["float16"], max_launches=1)
+def softmax_short(make: Maker, shape: tuple[int, int]) -> Work:
+    return _softmax(make, shape, False)
+
+
+@case(**_sizes(128_000, 1, 8), dtypes=["float32"], max_launches=2)
+def softmax_long_backward(make: Maker, shape: tuple[int, int]) -> Work:
+    return _rereading(_softmax(make, shape, True), 2)
+
+
+@case(small={"shape": (256, 64)}, full={"shape": (256, 2**16)}, dtypes=["float32"], max_launches=1)
+def softmax_of_columns(make: Maker, shape: tuple[int, int]) -> Work:
+    return _softmax(make, shape, False, dim=0)
+
+
+def _cross_entropy(make: Maker, shape: tuple[int, int], backward: bool) -> Work:
+    logits, targets = make.normal(*shape, requires_grad=backward), make.integers(shape[1], shape[0])
+
+    def loss() -> Any:
+        with make.torch.autocast("cuda"):
+            return make.F.cross_entropy(logits, targets)
+
+    reads = [logits, targets, *_statistics(make, logits)]
+    return make.backward(loss(), [logits], reads) if backward else Work(loss, reads)
+
+
+@case(**_sizes(VOCABULARY, 2, TOKENS), max_launches=3)
+def cross_entropy(make: Maker, shape: tuple[int, int]) -> Work:
+    return _cross_entropy(make, shape, False)
+
+
+@case(**_sizes(VOCABULARY, 2, TOKENS), max_launches=1)
+def cross_entropy_backward(make: Maker, shape: tuple[int, int]) -> Work:
+    return _cross_entropy(make, shape, True)
+
+
+@case(**_sizes(8, 4096, 2**20), dtypes=["float32"], max_launches=2)
+def cross_entropy_short(make: Maker, shape: tuple[int, int]) -> Work:
+    return _cross_entropy(make, shape, False)
+
+
+_TABLES: dict[str, Any] = {
+    "small": {"entries": 64, "tokens": 48},
+    "full": {"entries": VOCABULARY, "tokens": TOKENS},
+    "dtypes": ["float32"],
+}
+
+
+@case(**_TABLES, max_launches=1)
+def embedding(make: Maker, entries: int, tokens: int) -> Work:
+    table, ids = make.normal(entries, WIDTH), make.integers(entries, tokens)
+    return Work(lambda: make.F.embedding(ids, table), reads=[table[:tokens], ids])
+
+
+@case(**_TABLES, memory_bound=False, aligned=False, max_launches=2)
+def embedding_backward(make: Maker, entries: int, tokens: int) -> Work:
+    table, ids = make.normal(entries, WIDTH, requires_grad=True), make.integers(entries, tokens)
+    return make.backward(make.F.embedding(ids, table), [table], reads=[ids])

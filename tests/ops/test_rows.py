@@ -1,0 +1,197 @@
+"""Softmax, cross-entropy, layer norm and embedding, at each length that takes another way."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import autograd_gpu as torch
+import cudasim
+from autograd_gpu._backends import determinism
+from autograd_gpu._backends.cuda import rows
+from autograd_gpu.nn import functional as F
+from support.checks import raises, same, to_numpy
+
+TOLERANCES = {torch.float64: 1e-13, torch.float32: 3e-6, torch.bfloat16: 8e-3, torch.float16: 1e-3}
+
+
+@pytest.fixture
+def small_chip(monkeypatch):
+    """A GPU with little shared memory, for which rows of a few ten thousand are long."""
+    plans = rows.summarize_and_map, rows.only_map
+    monkeypatch.setattr(rows, "chip", lambda device: rows.Chip(4, 100_000))
+    for each in plans:
+        each.cache_clear()
+    yield
+    for each in plans:
+        each.cache_clear()
+
+
+def drawn(device, *shape, dtype=torch.float32, shift=0):
+    values = (torch.randn(*shape, dtype=torch.float64) + shift).to(dtype)
+    return values.to(device).requires_grad_(), to_numpy(values).astype(float)
+
+
+def assert_close(actual, expected, dtype=torch.float32):
+    for got, want in zip(actual, expected, strict=True):
+        same(got, want, 0, TOLERANCES[dtype] * np.abs(want).max())
+
+
+# Part of a warp, a warp, several teams to a block, shared memory, two passes; most are ragged.
+SHAPES = [(70, 8), (9, 10), (5, 131), (7, 1283), (3, 20_001), (2, 50_257)]
+CASES = [(shape, torch.float32) for shape in SHAPES]
+CASES += [((9, 1283), torch.bfloat16), ((2, 40_003), torch.bfloat16), ((2, 20_001), torch.float64)]
+
+
+def check_softmax(device, shape, dim, dtype, log):
+    (x, values), (grad, g) = (
+        drawn(device, *shape, dtype=dtype, shift=9),
+        drawn(device, *shape, dtype=dtype),
+    )
+    result = x.log_softmax(dim) if log else x.softmax(dim)
+    expected = scipy.special.log_softmax(values, dim)
+    weights = np.exp(to_numpy(result).astype(float)) if log else to_numpy(result)
+    scaled = g if log else g * weights
+    slopes = scaled - weights * scaled.sum(dim, keepdims=True)
+    actual = result, *torch.autograd.grad(result, x, grad)
+    assert_close(actual, [expected if log else np.exp(expected), slopes], dtype)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), CASES, ids=str)
+def test_softmax_of_rows(device, small_chip, shape, dtype):
+    check_softmax(device, shape, 1, dtype, log=False)
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 8), (2, 300, 12), (2, 70, 3), (1, 9000, 2)], ids=str)
+def test_log_softmax_of_columns(device, shape):
+    check_softmax(device, shape, 1, torch.float32, log=True)
+
+
+def test_a_mask_may_cover_whole_segments_of_a_row(device, small_chip):
+    x = torch.full((2, 50_257), -np.inf, device=device)
+    x[0, 30_000], x[1, 0], x[1, -1] = -1e30, 5, 5
+    assert to_numpy(x.softmax(1)[x > -np.inf]).tolist() == [1, 0.5, 0.5]
+    losses = F.cross_entropy(x, torch.tensor([30_000, 0], device=device), reduction="none")
+    same(losses, [0, np.log(2)], 1e-6)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), CASES, ids=str)
+def test_cross_entropy_of_rows(device, shape, dtype):
+    (x, values), count = drawn(device, *shape, dtype=dtype), shape[0]
+    labels = np.append(np.random.default_rng(0).integers(0, shape[1], count - 1), shape[1] - 1)
+    for reduction, smoothing, ignored in ("mean", 0, -100), ("none", 0.25, int(labels[0])):
+        counted = (labels != ignored)[:, None]
+        wanted = (labels[:, None] == np.arange(shape[1])) * (1 - smoothing) + smoothing / shape[1]
+        log_chances = scipy.special.log_softmax(values, 1)
+        losses = -(log_chances * wanted * counted).sum(1)
+        options = {"reduction": reduction, "label_smoothing": smoothing, "ignore_index": ignored}
+        loss = F.cross_entropy(x, torch.tensor(labels, device=device), **options)
+        grad, g = drawn(device, *loss.shape, 1, dtype=dtype)
+        slopes = (np.exp(log_chances) - wanted) * counted * g
+        expected = (losses, slopes) if loss.ndim else (losses.mean(), slopes / count)
+        assert_close([loss, *torch.autograd.grad(loss, x, grad[..., 0])], expected, dtype)
+
+
+def test_cross_entropy_with_every_row_ignored(device):
+    x = torch.full((3, 4), np.nan, device=device, requires_grad=True)
+    labels = torch.full((3,), -100, device=device)
+    loss = F.cross_entropy(x, labels)
+    assert loss.isnan().item() and F.cross_entropy(x, labels, reduction="sum").item() == 0
+    same(torch.autograd.grad(loss, x)[0], np.zeros((3, 4)))
+
+
+@pytest.mark.parametrize("label", [-1, 50_257])
+def test_a_bad_label_is_found_in_a_long_row(device, label):
+    with raises(f"Target {label} is out of bounds", IndexError):
+        logits = torch.zeros(1, 50_257, device=device)
+        F.cross_entropy(logits, torch.tensor([label], device=device)).item()
+
+
+def layer_norm_by_hand(x, weight, bias, grad):
+    x = x - x.mean(1, keepdims=True)
+    rstd = 1 / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5)
+    unit, g = x * rstd, grad * weight
+    along = g.mean(1, keepdims=True) + unit * (g * unit).mean(1, keepdims=True)
+    return unit * weight + bias, rstd * (g - along), (grad * unit).sum(0), grad.sum(0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        *[(shape, torch.float32) for shape in [(300, 384), (2, 8200), (18, 10_244), (2, 41_003)]],
+        ((2, 9000), torch.float64),
+    ],
+    ids=str,
+)
+def test_layer_norm_of_rows(device, small_chip, shape, dtype):
+    pairs = [
+        drawn(device, *own, dtype=dtype, shift=3) for own in (shape, shape[1:], shape[1:], shape)
+    ]
+    (*inputs, grad), arrays = zip(*pairs, strict=True)
+    result = F.layer_norm(inputs[0], shape[1:], *inputs[1:])
+    actual = result, *torch.autograd.grad(result, inputs, grad)
+    assert_close(actual, layer_norm_by_hand(*arrays), dtype)
+
+
+@pytest.mark.parametrize("wanted", range(3))
+def test_layer_norm_gives_any_one_gradient(device, wanted):
+    pairs = [drawn(device, *own) for own in ((70, 384), (384,), (384,), (70, 384))]
+    (*inputs, grad), arrays = zip(*pairs, strict=True)
+    inputs = [each.requires_grad_(number == wanted) for number, each in enumerate(inputs)]
+    F.layer_norm(inputs[0], [384], *inputs[1:]).backward(grad)
+    assert_close([inputs[wanted].grad], [layer_norm_by_hand(*arrays)[wanted + 1]])
+
+
+def test_an_outlier_at_the_start_of_a_row_costs_no_precision(device):
+    x, values = drawn(device, 2, 384)
+    x.detach()[:, 0] = values[:, 0] = 3000
+    assert_close([F.layer_norm(x, [384])], layer_norm_by_hand(values, 1, 0, values)[:1])
+
+
+WIDENED = {
+    "softmax": lambda x, weight: x.softmax(1),
+    "layer_norm": lambda x, weight: F.layer_norm(x, [264], weight),
+    "cross_entropy": lambda x, weight: F.cross_entropy(x, x.new_ones(5, dtype=torch.int64)),
+}
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("name", WIDENED)
+def test_autocast_widens_without_a_copy(name):
+    x, weight = drawn("cuda", 5, 264, dtype=torch.bfloat16)[0], drawn("cuda", 264)[0]
+    expected = WIDENED[name](x.float(), weight)
+    grad = torch.randn(expected.shape).cuda()
+    with cudasim.profile() as counts:
+        with torch.autocast("cuda"):
+            result = WIDENED[name](x, weight)
+        (slopes,) = torch.autograd.grad(result, x, grad)
+    assert (result.dtype, slopes.dtype) == (torch.float32, torch.bfloat16)
+    assert sum(not each.name.startswith(name) for each in counts.trace) == (name == "cross_entropy")
+    assert_close([result], [to_numpy(expected)])
+    assert_close([slopes], [to_numpy(*torch.autograd.grad(expected, x, grad))], torch.bfloat16)
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_cross_entropy_keeps_nothing_large_but_its_input(device, smoothing):
+    x, saved = drawn(device, 5, 264, dtype=torch.bfloat16)[0], []
+    labels = torch.ones(5, dtype=torch.int64, device=device)
+    hooks = torch.autograd.graph.saved_tensors_hooks(
+        lambda each: saved.append(each) or each, lambda each: each
+    )
+    with hooks, torch.autocast(device, torch.bfloat16):
+        F.cross_entropy(x, labels, label_smoothing=smoothing)
+    assert [each.data_ptr() for each in saved if each.numel() > 5] == [x.data_ptr()]
+    with torch.autocast(device, torch.bfloat16):
+        F.cross_entropy(x, labels, label_smoothing=smoothing).backward()
+    assert x.grad.dtype is torch.bfloat16
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("tokens", "columns"), [(1500, 8), (40, 131), (0, 8)])
+def test_the_deterministic_embedding_gradient_adds_in_order(monkeypatch, tokens, columns):
+    monkeypatch.setattr(determinism, "_required", True)
+    table, (grad, g) = drawn("cuda", 9, columns)[0], drawn("cuda", tokens, columns)
+    ids = np.random.default_rng(0).choice([0, 2, 3, 4, 8], tokens)
+    F.embedding(torch.tensor(ids).cuda(), table, padding_idx=3).backward(grad)
+    expected = np.zeros((9, columns), np.float32)
+    np.add.at(expected, ids[ids != 3], g[ids != 3].astype(np.float32))
+    same(table.grad, expected, 0, 0)
