@@ -7,7 +7,7 @@ import pytest
 from cuda.bindings import nvrtc
 
 import autograd_gpu as torch
-from autograd_gpu._backends.cuda import sources
+from autograd_gpu._backends.cuda import embedding, sources
 from autograd_gpu._backends.cuda.launcher import Kernel
 from records import all_records
 from records.schema import FLOATS, as_tensors
@@ -27,6 +27,7 @@ def run_what_no_record_reaches():
         scaler.step(torch.optim.AdamW([weight]))
     whole = torch.ones(2, 2, dtype=torch.int64, device="cuda")
     torch.mm(whole, whole)
+    embedding._in_order(weight.detach()._array[:2], whole._array[0], 2, -1)
 
 
 def kernels_in_use(monkeypatch):

@@ -87,7 +87,7 @@ RECORDS = [
             Sample(T(3, 8), (8,), T(8), T(8)),
             Sample(T(2, 2, 3, 5), (3, 5), T(3, 5), eps=0.5),
             Sample(T(5), [5], None, T(5)),
-            Sample(T(35, 3), (3,), T(3)),
+            Sample(T(70, 3), (3,), T(3)),
             Sample(T(2, 1), (1,), eps=1.0),
             Sample(T(0, 4), (4,), T(4), T(4)),
             Sample(T(2, 0), (0,), T(0), T(0)),
