@@ -18,6 +18,7 @@ from .._backends.cpu.arrays import silent
 from .._backends.cpu.pointwise import PIECE, is_long
 from .._backends.layout import is_row_major
 from .._backends.types import Array, Shape
+from . import cuda_shortcut
 from .devices import CPU
 from .dtypes import DType, float32, float64
 from .history import gradient_edge
@@ -83,7 +84,7 @@ class ShortcutNode(RuleNode):
         return (self._first, self._second) if len(self._op.parameters) == 2 else (self._first,)
 
     def _edge_to(self, index: int) -> Edge:
-        self._declared = {0: (self.shape, self.dtype, CPU)}
+        self._declared = {0: (self.shape, self.dtype, self.device)}
         return super()._edge_to(index)
 
     def _load(self, name: str) -> Any:
@@ -99,7 +100,8 @@ class ShortcutNode(RuleNode):
         value: Any
         version: Any
         if name == "result":
-            value, version = result and assemble(result.buffer, result, 0, self.dtype, CPU), 0
+            value = result and assemble(result.buffer, result, 0, self.dtype, self.device)
+            version = 0
         else:
             value, version = (a, a_version) if name == self._op.parameters[0] else (b, b_version)
         if not isinstance(value, Tensor):
@@ -189,6 +191,7 @@ def adopt(array: Array, dtype: DType, inference: bool) -> Tensor:
 def _unary(op: FastPointwise) -> Callable[..., Tensor]:
     formula, has_limit = op.formula.function, op.is_long()
     saves_input, _, saves_result = op.saves(0)
+    on_gpu = cuda_shortcut.shortcut(op, op)
 
     def call(input: Tensor) -> Tensor:
         state = local.state
@@ -200,7 +203,7 @@ def _unary(op: FastPointwise) -> Callable[..., Tensor]:
             and (dtype is float32 or dtype is float64)
             and (array.flags.c_contiguous or is_row_major(array.strides))
         ):
-            return op(input)
+            return op(input) if input._device is CPU else on_gpu(input, input)
         if has_limit and array.size > PIECE:
             return op(input)
         result = adopt(silent().run(formula, array), dtype, state.inference)
@@ -232,6 +235,7 @@ def _unary(op: FastPointwise) -> Callable[..., Tensor]:
 def _binary(op: FastPointwise, general: Callable[..., Tensor]) -> Callable[..., Tensor]:
     formula, has_limit = op.formula.function, op.is_long()
     only_first, only_second, both = op.saves(0), op.saves(1), op.saves(0, 1)
+    on_gpu = cuda_shortcut.shortcut(op, general)
 
     def call(input: Any, other: Any) -> Tensor:
         state = local.state
@@ -239,8 +243,10 @@ def _binary(op: FastPointwise, general: Callable[..., Tensor]) -> Callable[..., 
             return general(input, other)
         first_is_tensor, second_is_tensor = isinstance(input, Tensor), isinstance(other, Tensor)
         tensor, partner = (input, other) if first_is_tensor else (other, input)
-        if not ((first_is_tensor or second_is_tensor) and tensor._device is CPU):
+        if not (first_is_tensor or second_is_tensor):
             return general(input, other)
+        if tensor._device is not CPU:
+            return on_gpu(tensor, input, other)
         array, dtype = tensor._array, tensor._dtype
         if not (
             (dtype is float32 or dtype is float64)

@@ -1,6 +1,8 @@
 """Kernel arguments. RawKernel checks none, so each is converted by its declared type."""
 
+import array as buffers
 import ctypes
+import functools
 import math
 import operator
 import re
@@ -12,6 +14,7 @@ import numpy as np
 from ..layout import coalesce, span
 from ..types import BFLOAT16, Array, ArrayType, Shape, accumulator_type, as_scalar
 from . import faults
+from .runtime import cupy
 
 C_TYPES: dict[ArrayType, str] = {
     np.dtype(np.bool_): "bool",
@@ -54,15 +57,30 @@ VECTOR_BYTES = 16
 Converter = Callable[[Any], Any]
 
 
-class Struct(NamedTuple):
-    """A struct of 64-bit integers, passed by value."""
+@functools.cache
+def _argument_type() -> Any:
+    """CuPy's own form of an argument, with room for the memory that it points at.
 
-    c_type: str
-    packed: Array
+    CuPy takes several microseconds to make one of a NumPy record, and none to pass this on.
+    """
+    return type("StructArgument", (cupy.cuda.function.CPointer,), {"__slots__": ("memory",)})
+
+
+class Struct:
+    """A struct that is passed by value. ``packed`` is any buffer with its bytes."""
+
+    __slots__ = ("argument", "c_type")
+
+    def __init__(self, c_type: str, packed: Any) -> None:
+        memory = packed if type(packed) is buffers.array else buffers.array("b", packed.tobytes())
+        self.c_type = c_type
+        self.argument = _argument_type()(memory.buffer_info()[0])
+        self.argument.memory = memory
 
     @classmethod
     def of(cls, c_type: str, words: Sequence[int]) -> "Struct":
-        return cls(c_type, np.array([(words,)], [("words", np.int64, (len(words),))]))
+        """A struct of 64-bit integers."""
+        return cls(c_type, buffers.array("q", words))
 
 
 def rank_class(*shapes: Shape) -> int:
@@ -144,7 +162,11 @@ def _number(value: Any, dtype: ArrayType) -> Any:
 
 
 def _pointer_converter(dtype: ArrayType | None, device: int) -> Converter:
-    def convert(array: Array | None) -> int:
+    array_type = cupy.ndarray
+
+    def convert(array: Array | None) -> Any:
+        if type(array) is array_type and array.dtype is dtype and array.data.device_id == device:
+            return array
         if array is None:
             return 0
         memory = getattr(array, "data", None)
@@ -154,21 +176,21 @@ def _pointer_converter(dtype: ArrayType | None, device: int) -> Converter:
             raise TypeError(f"expected an array of {dtype}, got {array.dtype}")
         if array.data.device_id != device and array.size:
             raise TypeError(f"expected an array on cuda:{device}, got cuda:{array.data.device_id}")
-        return array.data.ptr  # type: ignore[no-any-return]
+        return array.data.ptr
 
     return convert
 
 
 def _struct_converter(c_type: str) -> Converter:
-    def convert(struct: Any) -> Array:
+    def convert(struct: Any) -> Any:
+        if type(struct) is Struct and struct.c_type == c_type:
+            return struct.argument
         if isinstance(struct, np.ndarray | np.void) and struct.dtype.names and struct.size == 1:
             return np.asarray(struct)  # its maker answers for the layout
-        if getattr(struct, "c_type", None) != c_type:
-            raise TypeError(f"expected a {c_type}, got {getattr(struct, 'c_type', struct)}")
-        return struct.packed
+        raise TypeError(f"expected a {c_type}, got {getattr(struct, 'c_type', struct)}")
 
     return convert
 
 
 def _fault_converter(address: int) -> Converter:
-    return lambda code: Struct.of("Fault", (address, code)).packed
+    return functools.cache(lambda code: Struct.of("Fault", (address, code)).argument)

@@ -1,7 +1,8 @@
 """The one place where kernels are compiled and launched."""
 
 import functools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,9 +64,11 @@ class Kernel:
     def __getitem__(self, arguments: TemplateArgument | tuple[TemplateArgument, ...]) -> "Kernel":
         # NumPy would compare a dtype with a string by parsing it, so spell first.
         spelled = tuple(map(_spell, arguments if isinstance(arguments, tuple) else (arguments,)))
-        if spelled not in self._instances:
-            self._instances[spelled] = type(self)(self._source, self.name, spelled, self._options)
-        return self._instances[spelled]
+        instance = self._instances.get(spelled)
+        if instance is None:
+            instance = type(self)(self._source, self.name, spelled, self._options)
+            self._instances[spelled] = instance
+        return instance
 
     @property
     def source(self) -> str:
@@ -78,7 +81,7 @@ class Kernel:
     def __call__(self, grid: Extent, block: Extent, *args: Any, shared_bytes: int = 0) -> None:
         if 0 in grid:  # CuPy would run one block, on null pointers
             return
-        if any(size > limit for size, limit in zip(grid, _GRID_LIMITS, strict=False)):
+        if max(grid) > _GRID_LIMITS[1] and any(map(operator.gt, grid, _GRID_LIMITS)):
             raise RuntimeError(f"{self.name}: a grid of {grid} blocks exceeds {_GRID_LIMITS}")
         device = api.getDevice()
         raw, launch, names, converters = self._loaded.get(device) or self._load(device)
@@ -86,13 +89,18 @@ class Kernel:
             raise TypeError(f"{self.name} takes {len(names)} arguments {names}, got {len(args)}")
         converted: list[Any] = []
         try:
-            for convert, value in zip(converters, args, strict=False):
-                converted.append(convert(value))
+            converted.extend(map(operator.call, converters, args))
         except (TypeError, OverflowError) as error:
             raise type(error)(f"{self.name}: argument {names[len(converted)]!r}: {error}") from None
         if shared_bytes and shared_bytes > raw.max_dynamic_shared_size_bytes:
             self._allow_shared(raw, shared_bytes)
         launch(grid, block, tuple(converted), shared_bytes)
+
+    def unchecked(self, last: Sequence[Any]) -> tuple[Callable[..., None], tuple[Any, ...]]:
+        """CuPy's ``launch(grid, block, args)`` on the current device, and ``last`` converted."""
+        device = api.getDevice()
+        _, launch, _, converters = self._loaded.get(device) or self._load(device)
+        return launch, tuple(map(operator.call, converters[len(converters) - len(last) :], last))
 
     def _allow_shared(self, raw: Any, wanted: int) -> None:
         """A kernel gets more than 48 KB only if it asks, on each device."""

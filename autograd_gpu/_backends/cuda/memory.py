@@ -84,6 +84,7 @@ class _Tenancy(NamedTuple):
 
 
 _private: list[_Tenancy] = []
+_last_seen: tuple[Any, Any] = None, None  # an allocator and its pool
 
 
 class _Router:
@@ -97,9 +98,16 @@ class _Router:
 
 def pool() -> Any:
     """The pool that all work outside graphs shares."""
-    allocator = cupy.cuda.get_allocator()
-    owner = allocator.shared if type(allocator) is _Router else getattr(allocator, "__self__", None)
-    return owner if isinstance(owner, cupy.cuda.MemoryPool) else cupy.get_default_memory_pool()
+    global _last_seen
+    allocator, (known, owner) = cupy.cuda.get_allocator(), _last_seen
+    if allocator is not known:
+        if type(allocator) is _Router:
+            return allocator.shared
+        owner = getattr(allocator, "__self__", None)
+        if not isinstance(owner, cupy.cuda.MemoryPool):
+            return cupy.get_default_memory_pool()
+        _last_seen = allocator, owner
+    return owner
 
 
 def usage() -> tuple[int, int]:

@@ -1,12 +1,12 @@
 """Evaluates a scalar formula on CuPy arrays, as one generated kernel."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..._codegen import cuda as printer
 from ..._codegen.formula import IDENTITY, Formula
-from ..layout import broadcast_strides
+from ..layout import broadcast_strides, contiguous_strides
 from ..types import BOOL, Array, ArrayType, Number, Shape, accumulator_type, as_scalar
 from .arguments import C_TYPES, VECTOR_BYTES
 from .launcher import Extent, Kernel
@@ -65,6 +65,32 @@ def plan_for(
     )
     kernel = _kernel(formula, declared, C_TYPES[compute], C_TYPES[result_type], walk.loop)
     return Plan(kernel, *walk.extents, walk.arguments)
+
+
+def prepare(
+    formula: Formula, dtype: ArrayType, shape: Shape, operands: Sequence[Shape | None]
+) -> Callable[..., Array]:
+    """The quickest way to evaluate ``formula`` often, on the current device. It checks nothing.
+
+    Its arguments are aligned, contiguous arrays of ``dtype`` and of the shapes ``operands``, or
+    for None, NumPy scalars of the type in which ``dtype`` is computed.
+    """
+
+    def contiguous_signature(own: Shape) -> Signature:
+        return dtype, own, tuple([step * dtype.itemsize for step in contiguous_strides(own)]), 0
+
+    signatures = [None if each is None else contiguous_signature(each) for each in operands]
+    out_signature = contiguous_signature(shape)
+    plan = plan_for(formula, accumulator_type(dtype), out_signature, *signatures)
+    launch, rest = plan.kernel.unchecked(plan.rest)
+    grid, block = plan.grid, plan.block
+
+    def evaluate_prepared(*values: Any) -> Array:
+        out = empty(shape, dtype)
+        launch(grid, block, (out, *values, *rest))
+        return out
+
+    return evaluate_prepared
 
 
 def _launch(
