@@ -1,68 +1,110 @@
-// Pooling over contiguous (planes, pixels) arrays, in grid-stride loops. Forward has one thread per
-// window. Backward has one per pixel, which gathers from the windows over it, with no atomics.
+// Pooling over contiguous (planes, pixels) arrays. A block makes a tile of `length` results from at
+// most `capacity` staged elements of each source. Forward has one thread per window. Backward has
+// one per pixel, which gathers from the windows over it, with no atomics.
+#include "staging.cuh"
 #include "windows.cuh"
 
 // A tie goes to the first pixel. NaN beats everything, an earlier NaN included.
-template <typename T, int RANK, typename Index>
-__global__ void max_pool_forward(T* __restrict__ result, long long* __restrict__ indices,
+template <typename T, int RANK, typename Index, typename Tap>
+__global__ void max_pool_forward(T* __restrict__ result, Tap* __restrict__ taps,
                                  const T* __restrict__ input, Index planes,
-                                 Windows<RANK, Index> windows) {
-  const Index count = windows.count();
-  for_each_item<Index>(planes * count, [&](Index item) {
-    const T* plane = input + item / count * windows.pixels();
+                                 Windows<RANK, Index> windows, int length, int capacity) {
+  const Tile<Index> tile(planes * windows.count, length);
+  Staging staging;
+  const auto values = staging.reserve(result, tile.first, tile.end);
+  const auto winners = staging.reserve(taps, tile.first, tile.end);
+  const auto source = staging.read(input, windows.first_pixel(tile.first),
+                                   windows.end_pixel(tile.end - 1), capacity);
+  __syncthreads();
+  tile.for_each([&](Index item) {
+    const Index plane = windows.count.into(item);
     accumulator_t<T> largest = 0;
     Index winner = -1;
-    windows.for_each_tap(item % count, [&](Index, Index pixel) {
-      if (pixel < 0) return;
-      const auto value = widen(plane[pixel]);
-      if (winner < 0 || value > largest || value != value) largest = value, winner = pixel;
+    windows.for_each_tap(item - plane * windows.count, [&](Index tap, Index pixel) {
+      const auto value = widen(source[plane * windows.pixels + pixel]);
+      if (winner < 0 || value > largest || value != value) largest = value, winner = tap;
     });
-    result[item] = convert<T>(largest), indices[item] = winner;
+    values[item] = convert<T>(largest), winners[item] = winner;
+  });
+  __syncthreads();
+  staging.write(result, values, tile.end);
+  staging.write(taps, winners, tile.end);
+}
+
+// A grid-stride loop that gives each winning tap's place in its plane.
+template <typename Tap, int RANK, typename Index>
+__global__ void max_pool_indices(long long* __restrict__ indices, const Tap* __restrict__ taps,
+                                 Index planes, Windows<RANK, Index> windows) {
+  for_each_item<Index>(planes * windows.count, [&](Index item) {
+    const auto start = windows.start(item - windows.count.into(item) * windows.count);
+    indices[item] = windows.flatten(start) + windows.flatten(windows.shift(taps[item]));
   });
 }
 
-template <typename T, int RANK, typename Index>
+template <typename T, int RANK, typename Index, typename Tap>
 __global__ void max_pool_backward(T* __restrict__ grad_input, const T* __restrict__ grad,
-                                  const long long* __restrict__ indices, Index planes,
-                                  Windows<RANK, Index> windows) {
-  const Index pixels = windows.pixels();
-  for_each_item<Index>(planes * pixels, [&](Index item) {
-    const Index start = item / pixels * windows.count(), pixel = item % pixels;
+                                  const Tap* __restrict__ taps, Index planes,
+                                  Windows<RANK, Index> windows, int length, int capacity) {
+  const Tile<Index> tile(planes * windows.pixels, length);
+  const Index first = windows.first_window(tile.first), end = windows.end_window(tile.end - 1);
+  Staging staging;
+  const auto values = staging.reserve(grad_input, tile.first, tile.end);
+  const auto source = staging.read(grad, first, end, capacity);
+  const auto winners = staging.read(taps, first, end, capacity);
+  __syncthreads();
+  tile.for_each([&](Index item) {
+    const Index plane = windows.pixels.into(item), start = plane * windows.count;
     accumulator_t<T> sum = 0;
-    windows.for_each_window(pixel, [&](Index, Index window) {
-      if (indices[start + window] == pixel) sum += widen(grad[start + window]);
+    windows.for_each_window(item - plane * windows.pixels, [&](Index tap, Index window) {
+      if (winners[start + window] == tap) sum += widen(source[start + window]);
     });
-    grad_input[item] = convert<T>(sum);
+    values[item] = convert<T>(sum);
   });
+  __syncthreads();
+  staging.write(grad_input, values, tile.end);
 }
 
 // Each sum is divided by `divisor`, or by the window's area if that is zero.
 template <typename T, int RANK, typename Index>
 __global__ void avg_pool_forward(T* __restrict__ result, const T* __restrict__ input, Index planes,
-                                 Windows<RANK, Index> windows, bool with_padding,
-                                 long long divisor) {
-  const Index count = windows.count();
-  for_each_item<Index>(planes * count, [&](Index item) {
-    const T* plane = input + item / count * windows.pixels();
+                                 Windows<RANK, Index> windows, int length, int capacity,
+                                 bool with_padding, accumulator_t<T> divisor) {
+  const Tile<Index> tile(planes * windows.count, length);
+  Staging staging;
+  const auto values = staging.reserve(result, tile.first, tile.end);
+  const auto source = staging.read(input, windows.first_pixel(tile.first),
+                                   windows.end_pixel(tile.end - 1), capacity);
+  __syncthreads();
+  tile.for_each([&](Index item) {
+    const Index plane = windows.count.into(item), window = item - plane * windows.count;
     accumulator_t<T> sum = 0;
-    windows.for_each_tap(item % count, [&](Index, Index pixel) {
-      if (pixel >= 0) sum += widen(plane[pixel]);
-    });
-    result[item] = convert<T>(sum / (divisor ? divisor : windows.area(item % count, with_padding)));
+    windows.for_each_tap(
+        window, [&](Index, Index pixel) { sum += widen(source[plane * windows.pixels + pixel]); });
+    values[item] = convert<T>(sum / (divisor ? divisor : windows.area(window, with_padding)));
   });
+  __syncthreads();
+  staging.write(result, values, tile.end);
 }
 
 template <typename T, int RANK, typename Index>
 __global__ void avg_pool_backward(T* __restrict__ grad_input, const T* __restrict__ grad,
-                                  Index planes, Windows<RANK, Index> windows, bool with_padding,
-                                  long long divisor) {
-  const Index pixels = windows.pixels();
-  for_each_item<Index>(planes * pixels, [&](Index item) {
-    const T* plane = grad + item / pixels * windows.count();
+                                  Index planes, Windows<RANK, Index> windows, int length,
+                                  int capacity, bool with_padding, accumulator_t<T> divisor) {
+  const Tile<Index> tile(planes * windows.pixels, length);
+  Staging staging;
+  const auto values = staging.reserve(grad_input, tile.first, tile.end);
+  const auto source = staging.read(grad, windows.first_window(tile.first),
+                                   windows.end_window(tile.end - 1), capacity);
+  __syncthreads();
+  tile.for_each([&](Index item) {
+    const Index plane = windows.pixels.into(item);
     accumulator_t<T> sum = 0;
-    windows.for_each_window(item % pixels, [&](Index, Index window) {
-      sum += widen(plane[window]) / (divisor ? divisor : windows.area(window, with_padding));
+    windows.for_each_window(item - plane * windows.pixels, [&](Index, Index window) {
+      const auto value = widen(source[plane * windows.count + window]);
+      sum += value / (divisor ? divisor : windows.area(window, with_padding));
     });
-    grad_input[item] = convert<T>(sum);
+    values[item] = convert<T>(sum);
   });
+  __syncthreads();
+  staging.write(grad_input, values, tile.end);
 }

@@ -135,3 +135,16 @@ template <typename T, int WIDTH>
 __device__ void store_pack(T* address, const Pack<T, WIDTH>& pack) {
   *reinterpret_cast<Pack<T, WIDTH>*>(address) = pack;
 }
+
+// The same for global memory only. The compiler cannot split this store into its lanes, as it may
+// the one above when it loses track of the address's alignment.
+template <typename T, int WIDTH>
+__device__ void store_global(T* address, const Pack<T, WIDTH>& pack) {
+  if constexpr (sizeof(pack) == 16) {
+    uint4 words;
+    memcpy(&words, &pack, 16);
+    __stwb(reinterpret_cast<uint4*>(address), words);
+  } else {
+    store_pack(address, pack);
+  }
+}

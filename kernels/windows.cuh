@@ -1,24 +1,68 @@
 // Windows that slide over contiguous images. Index is int, or long long when sizes need it.
 #include "layout.cuh"
 
+// A size that is divided by. In 32 bits that takes a multiplication, which the host has prepared.
+template <typename Index>
+struct Size {
+  Index value, multiplier, shift;
+
+  __device__ operator Index() const { return value; }
+  // number / value, for a number that is not negative.
+  __device__ Index into(Index number) const {
+    if constexpr (sizeof(Index) == 4)
+      return (__umulhi(number, multiplier) + unsigned(number)) >> shift;
+    else
+      return number / value;
+  }
+};
+
 // Tap t of window w lies at w * stride + t * dilation - padding, in each of RANK dimensions.
-// Taps, windows and pixels are each numbered in row-major order.
+// Taps, windows and pixels are each numbered in row-major order. Padding may be negative.
 template <int RANK, typename Index>
 struct Windows {
-  Index input[RANK], output[RANK], kernel[RANK], stride[RANK], padding[RANK], dilation[RANK];
+  Size<Index> input[RANK], output[RANK], kernel[RANK], stride[RANK], dilation[RANK];
+  Size<Index> pixels, count, taps;  // the products of input, output and kernel
+  Index padding[RANK];
 
   struct Point {
     Index at[RANK];
   };
 
-  __device__ Index pixels() const { return product(input); }
-  __device__ Index count() const { return product(output); }
-  __device__ Index taps() const { return product(kernel); }
+  // Where the first tap of a window lies, and how far from the first a tap lies.
+  __device__ Point start(Index window) const {
+    Point point = locate(window, output);
+#pragma unroll
+    for (int dim = 0; dim < RANK; ++dim) point.at[dim] = point.at[dim] * stride[dim] - padding[dim];
+    return point;
+  }
+  __device__ Point shift(Index tap) const {
+    Point point = locate(tap, kernel);
+#pragma unroll
+    for (int dim = 0; dim < RANK; ++dim) point.at[dim] *= dilation[dim];
+    return point;
+  }
 
-  // Calls visit(tap, pixel) for each tap of a window, in order. In the padding, pixel is -1.
+  __device__ Index flatten(const Point& point) const {
+    Index pixel = 0;
+#pragma unroll
+    for (int dim = 0; dim < RANK; ++dim) pixel = pixel * input[dim] + point.at[dim];
+    return pixel;
+  }
+
+  __device__ bool is_inside(const Point& start, const Point& shift) const {
+    bool inside = true;
+#pragma unroll
+    for (int dim = 0; dim < RANK; ++dim) {
+      const Index at = start.at[dim] + shift.at[dim];
+      inside &= at >= 0 && at < input[dim];
+    }
+    return inside;
+  }
+
+  // Calls visit(tap, pixel) for each tap of a window that lies in the image, in order.
   template <typename Visit>
   __device__ void for_each_tap(Index window, Visit visit) const {
-    taps_from<0>(locate(window, output), 0, 0, visit);
+    taps_from<0>(start(window), 0, 0, visit);
   }
 
   // Calls visit(tap, window) for each window that has a tap on a pixel.
@@ -29,47 +73,66 @@ struct Windows {
 
   // The taps of an undilated window that lie in the image, or in the image and its padding.
   __device__ Index area(Index window, bool with_padding) const {
-    const Point point = locate(window, output);
+    const Point point = start(window);
     Index total = 1;
 #pragma unroll
     for (int dim = 0; dim < RANK; ++dim) {
-      const Index start = point.at[dim] * stride[dim] - padding[dim];
       const Index margin = with_padding ? padding[dim] : 0;
-      total *= min(start + kernel[dim], input[dim] + margin) - max(start, -margin);
+      total *= min(point.at[dim] + kernel[dim], input[dim] + margin) - max(point.at[dim], -margin);
     }
     return total;
   }
 
+  // Counted over all planes: bounds on the pixels that the windows from `window` on, or up to
+  // `window`, read. They are whole rows of the first dimension.
+  __device__ Index first_pixel(Index window) const { return pixel_bound(window, 0); }
+  __device__ Index end_pixel(Index window) const { return pixel_bound(window, reach(0) + 1); }
+
+  // The same for the windows that read a pixel.
+  __device__ Index first_window(Index pixel) const { return window_bound(pixel, reach(0) + 1); }
+  __device__ Index end_window(Index pixel) const { return window_bound(pixel, 0); }
+
  private:
-  __device__ static Index product(const Index (&sizes)[RANK]) {
-    Index total = 1;
-#pragma unroll
-    for (int dim = 0; dim < RANK; ++dim) total *= sizes[dim];
-    return total;
+  __device__ Index reach(int dim) const { return (kernel[dim] - 1) * dilation[dim]; }
+
+  // The number of windows along `dim` that start at or before `at`.
+  __device__ Index started(int dim, Index at) const {
+    const Index padded = at + padding[dim];
+    return padded < 0 ? 0 : min(stride[dim].into(padded) + 1, output[dim].value);
   }
 
-  __device__ static Point locate(Index number, const Index (&sizes)[RANK]) {
+  __device__ Index pixel_bound(Index window, Index rows_on) const {
+    const Index plane = count.into(window), row = start(window - plane * count).at[0] + rows_on;
+    return plane * pixels + min(max(row, Index(0)), input[0].value) * input[0].into(pixels);
+  }
+
+  __device__ Index window_bound(Index pixel, Index rows_back) const {
+    const Index plane = pixels.into(pixel), row = locate(pixel - plane * pixels, input).at[0];
+    return plane * count + started(0, row - rows_back) * output[0].into(count);
+  }
+
+  __device__ static Point locate(Index number, const Size<Index> (&sizes)[RANK]) {
     Point point;
 #pragma unroll
     for (int dim = RANK - 1; dim > 0; --dim) {
-      point.at[dim] = number % sizes[dim];
-      number /= sizes[dim];
+      const Index rest = sizes[dim].into(number);
+      point.at[dim] = number - rest * sizes[dim];
+      number = rest;
     }
     point.at[0] = number;
     return point;
   }
 
   template <int DIM, typename Visit>
-  __device__ void taps_from(const Point& window, Index tap, Index pixel, Visit& visit) const {
+  __device__ void taps_from(const Point& start, Index tap, Index pixel, Visit& visit) const {
     if constexpr (DIM == RANK) {
       visit(tap, pixel);
     } else {
 #pragma unroll 1
       for (Index step = 0; step < kernel[DIM]; ++step) {
-        const Index at = window.at[DIM] * stride[DIM] + step * dilation[DIM] - padding[DIM];
-        const bool inside = pixel >= 0 && at >= 0 && at < input[DIM];
-        taps_from<DIM + 1>(window, tap * kernel[DIM] + step, inside ? pixel * input[DIM] + at : -1,
-                           visit);
+        const Index at = start.at[DIM] + step * dilation[DIM];
+        if (at >= 0 && at < input[DIM])
+          taps_from<DIM + 1>(start, tap * kernel[DIM] + step, pixel * input[DIM] + at, visit);
       }
     }
   }
@@ -79,13 +142,11 @@ struct Windows {
     if constexpr (DIM == RANK) {
       visit(tap, window);
     } else {
-      const Index at = pixel.at[DIM] + padding[DIM], reach = (kernel[DIM] - 1) * dilation[DIM];
-      const Index first = at <= reach ? 0 : (at - reach - 1) / stride[DIM] + 1;
-      const Index last = min(at / stride[DIM], output[DIM] - 1);
+      const Index at = pixel.at[DIM], end = started(DIM, at);
 #pragma unroll 1
-      for (Index each = first; each <= last; ++each) {
-        const Index offset = at - each * stride[DIM];
-        const Index step = dilation[DIM] == 1 ? offset : offset / dilation[DIM];
+      for (Index each = started(DIM, at - reach(DIM) - 1); each < end; ++each) {
+        const Index offset = at + padding[DIM] - each * stride[DIM];
+        const Index step = dilation[DIM].into(offset);
         if (step * dilation[DIM] == offset)
           windows_from<DIM + 1>(pixel, tap * kernel[DIM] + step, window * output[DIM] + each,
                                 visit);

@@ -6,7 +6,7 @@ import pytest
 import autograd_gpu as torch
 import cudasim
 from autograd_gpu import nn
-from autograd_gpu._backends.cpu import windows as cpu_windows
+from autograd_gpu._backends.cpu import convolution as cpu_convolution
 from autograd_gpu._backends.cuda import convolution as cuda_convolution
 from autograd_gpu._backends.cuda import windows as cuda_windows
 from autograd_gpu.nn import functional as F
@@ -19,17 +19,18 @@ def outcome(device):
     shapes = (5, 4, 6, 6), (6, 2, 3, 3), (6,)
     leaves = [torch.randn(shape).to(device).requires_grad_() for shape in shapes]
     features = F.conv2d(*leaves, padding=1, groups=2)
+    features = F.conv2d(features, leaves[1], stride=(2, 1), padding=2, groups=3)
     result = F.avg_pool2d(F.max_pool2d(features, 3, 1, 1), 2)
     return [result, *torch.autograd.grad(result, leaves, torch.randn(result.shape).to(device))]
 
 
-@pytest.mark.parametrize("workspace", [1, 3000])
+@pytest.mark.parametrize("workspace", [1, 500, 3000])
 def test_chunks_of_the_batch_add_up(device, monkeypatch, workspace):
     whole = outcome("cpu")
-    monkeypatch.setattr(cpu_windows, "_WORKSPACE", workspace)
+    monkeypatch.setattr(cpu_convolution, "_WORKSPACE", workspace)
     monkeypatch.setattr(cuda_convolution, "_WORKSPACE", workspace)
     for got, want in zip(outcome(device), whole, strict=True):
-        same(got, want, 1e-4, 1e-5)
+        same(got, want, 1e-4, 1e-4)
 
 
 @pytest.mark.cuda
@@ -41,15 +42,93 @@ def test_the_kernels_for_huge_arrays_agree(monkeypatch):
 
 
 @pytest.mark.simulator
-def test_the_workspace_is_bounded():
+@pytest.mark.parametrize("shape", [(64, 16, 128, 128), (1, 16, 1024, 1024)])
+def test_the_workspace_is_bounded(shape):
     with cudasim.profile(execute=False):
-        x = torch.empty(64, 16, 128, 128, device="cuda", requires_grad=True)
+        x = torch.empty(shape, device="cuda", requires_grad=True)
         weight = torch.empty(1, 16, 5, 5, device="cuda", requires_grad=True)
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
         F.conv2d(x, weight, padding=2).sum().backward()
     # All the columns at once would take 25 times the input.
     assert torch.cuda.max_memory_allocated() - before < 3.2 * x.nbytes
+
+
+def by_definition(x, weight, bias, stride, padding, dilation):
+    """A 2D convolution as a sum over taps."""
+    padded = F.pad(x, [padding] * 4)
+    height, width = (
+        size - (taps - 1) * dilation
+        for size, taps in zip(padded.shape[2:], weight.shape[2:], strict=True)
+    )
+    total = bias[:, None, None]
+    for i, j in np.ndindex(weight.shape[2:]):
+        taps = padded[..., i * dilation :, j * dilation :][..., :height:stride, :width:stride]
+        total = total + torch.einsum("nchw,oc->nohw", taps, weight[..., i, j])
+    return total
+
+
+@pytest.mark.parametrize("workspace", [2**25, 2000])
+@pytest.mark.parametrize(
+    ("size", "filters", "options"),
+    [
+        ((12, 16), (4, 3, 3, 3), (1, 1, 1)),
+        ((12, 16), (7, 3, 3, 3), (1, 2, 2)),
+        ((13, 11), (4, 3, 1, 1), (1, 0, 1)),
+        ((13, 11), (4, 3, 1, 1), (1, 1, 1)),
+        ((70, 2), (2, 3, 2, 7), (1, 3, 1)),
+        ((27, 25), (2, 3, 3, 2), (2, 1, 1)),
+    ],
+)
+def test_images_large_enough_for_a_product_each(
+    device, monkeypatch, size, filters, options, workspace
+):
+    monkeypatch.setattr(cuda_convolution, "_WORKSPACE", workspace)
+    values = [torch.randn(shape) for shape in ((2, 3, *size), filters, filters[:1])]
+    agree(
+        lambda *args: F.conv2d(*args, *options),
+        lambda *args: by_definition(*args, *options),
+        values,
+        device,
+    )
+
+
+def agree(function, reference, values, device):
+    """Compare the result and the gradients with those of ``reference`` in float64 on the CPU."""
+    leaves = [each.detach().to(device).requires_grad_() for each in values]
+    exact = [each.double().requires_grad_() for each in values]
+    result, wanted = function(*leaves), reference(*exact)
+    grad = torch.randn(wanted.shape)
+    same(result, wanted, 1e-4, 1e-4)
+    grads = torch.autograd.grad(result, leaves, grad.to(device))
+    for got, want in zip(grads, torch.autograd.grad(wanted, exact, grad.double()), strict=True):
+        same(got, want, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize(("pool", "fold"), [(F.max_pool2d, torch.amax), (F.avg_pool2d, torch.mean)])
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride"),
+    [
+        ((3, 37, 41), 3, 2),  # tiles that start inside planes, and at odd addresses
+        ((150, 4, 6), 2, 2),  # many planes to a tile
+        ((1, 3, 4001), 3, 3),  # rows too long to stage
+        ((2, 34, 17), 17, 17),  # more taps than a byte counts
+    ],
+)
+def test_pooling_many_tiles(device, pool, fold, shape, kernel, stride):
+    agree(
+        lambda x: pool(x, kernel, stride),
+        lambda x: fold(x.unfold(1, kernel, stride).unfold(2, kernel, stride), (3, 4)),
+        [torch.randn(shape)],
+        device,
+    )
+
+
+def test_unfold_copies_even_single_pixels(device):
+    x = torch.zeros(1, 2, 3, 3, device=device)
+    F.unfold(x, 1).add_(1)
+    F.fold(x.view(1, 2, 9), 3, 1).add_(1)
+    same(x, np.zeros(x.shape))
 
 
 def test_convolution_saves_only_its_arguments():

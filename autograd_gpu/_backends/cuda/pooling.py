@@ -1,16 +1,16 @@
 """Max and average pooling over the last ``windows.rank`` dimensions."""
 
 import math
-from typing import Any
 
 from ..types import INT64, Array, Shape
 from ..windows import Windows
 from .launcher import Kernel
 from .memory import empty
 from .pointwise import contiguous
-from .windows import launch
+from .windows import launch, launch_tiles
 
 _max_forward = Kernel.from_file("pooling.cu", "max_pool_forward")
+_max_indices = Kernel.from_file("pooling.cu", "max_pool_indices")
 _max_backward = Kernel.from_file("pooling.cu", "max_pool_backward")
 _avg_forward = Kernel.from_file("pooling.cu", "avg_pool_forward")
 _avg_backward = Kernel.from_file("pooling.cu", "avg_pool_backward")
@@ -20,29 +20,32 @@ def _resized(source: Array, size: Shape) -> Array:
     return empty(source.shape[: -len(size)] + size, source.dtype)
 
 
-def _fill(
-    out: Array, kernel: Kernel, others: tuple[Array, ...], windows: Windows, *options: Any
-) -> Array:
-    planes = math.prod(out.shape[: -windows.rank])
-    launch(kernel, out.size, (out, *map(contiguous, others)), (planes,), windows, *options)
+def max_forward(input: Array, windows: Windows) -> tuple[Array, Array]:
+    out = _resized(input, windows.output)
+    taps = empty(out.shape, windows.tap_type)
+    launch_tiles(_max_forward, (taps.dtype,), (out, taps), (contiguous(input),), windows)
+    return out, taps
+
+
+def max_indices(taps: Array, windows: Windows) -> Array:
+    out = empty(taps.shape, INT64)
+    launch(_max_indices, out, contiguous(taps), math.prod(out.shape[: -windows.rank]), windows)
     return out
 
 
-def max_forward(input: Array, windows: Windows) -> tuple[Array, Array]:
-    out = _resized(input, windows.output)
-    indices = empty(out.shape, INT64)
-    return _fill(out, _max_forward, (indices, input), windows), indices
-
-
-def max_backward(grad: Array, indices: Array, windows: Windows) -> Array:
-    return _fill(_resized(grad, windows.input), _max_backward, (grad, indices), windows)
+def max_backward(grad: Array, taps: Array, windows: Windows) -> Array:
+    out, sources = _resized(grad, windows.input), (contiguous(grad), contiguous(taps))
+    launch_tiles(_max_backward, (taps.dtype,), (out,), sources, windows, backward=True)
+    return out
 
 
 def avg_forward(input: Array, windows: Windows, with_padding: bool, divisor: int) -> Array:
     out = _resized(input, windows.output)
-    return _fill(out, _avg_forward, (input,), windows, with_padding, divisor)
+    launch_tiles(_avg_forward, (), (out,), (contiguous(input),), windows, with_padding, divisor)
+    return out
 
 
 def avg_backward(grad: Array, windows: Windows, with_padding: bool, divisor: int) -> Array:
-    out = _resized(grad, windows.input)
-    return _fill(out, _avg_backward, (grad,), windows, with_padding, divisor)
+    out, sources = _resized(grad, windows.input), (contiguous(grad),)
+    launch_tiles(_avg_backward, (), (out,), sources, windows, with_padding, divisor, backward=True)
+    return out

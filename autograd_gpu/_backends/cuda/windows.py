@@ -1,6 +1,7 @@
 """Launching the kernels that are built on ``kernels/windows.cuh``."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -8,29 +9,103 @@ import numpy as np
 from ..types import Array
 from ..windows import Windows
 from .arguments import C_TYPES, Struct
-from .launcher import Kernel, cover
+from .launcher import THREADS, Kernel, TemplateArgument, cover
 
 # Below this, sums of two sizes fit in 32 bits, where division is several times faster.
 _SMALL = 2**30
+_SHARED_BYTES = 44 * 1024
+_LONGEST_TILE = 4096
+_ENOUGH_BLOCKS = 256
+# What ``Staging`` may add to each run, for alignment.
+_SLACK = 32
+
+
+def _size(value: int) -> tuple[int, int, int]:
+    """A ``Size``: the multiplier and shift are those of Granlund and Montgomery's division."""
+    divisor = max(value, 1)
+    shift = (divisor - 1).bit_length()
+    return value, (((1 << shift) - divisor) << 32) // divisor + 1, shift
 
 
 @functools.lru_cache(maxsize=1024)
 def _struct(windows: Windows, large_arrays: bool) -> tuple[str, Struct]:
-    words = [word for field in windows for word in field]
-    dtype = np.dtype(np.int64 if large_arrays or sum(words) >= _SMALL else np.int32)
+    input, output, kernel, stride, padding, dilation = windows
+    sizes = *input, *output, *kernel, *stride, *dilation, *map(math.prod, (input, output, kernel))
+    padded = math.prod(size + 2 * abs(pad) for size, pad in zip(input, padding, strict=True))
+    dtype = np.dtype(np.int64 if large_arrays or max(*sizes, padded) >= _SMALL else np.int32)
+    words = np.array([*(word for size in sizes for word in _size(size)), *padding]).astype(dtype)
     packed = np.array([(words,)], [("words", dtype, (len(words),))])
     return C_TYPES[dtype], Struct(f"Windows<{windows.rank}, {C_TYPES[dtype]}>", packed)
 
 
+def _described(windows: Windows, arrays: tuple[Array, ...]) -> tuple[str, Struct]:
+    return _struct(windows, max(array.size for array in arrays) >= _SMALL)
+
+
 def launch(
+    kernel: Kernel, out: Array, source: Array, planes: int, windows: Windows, *options: Any
+) -> None:
+    """A grid-stride loop over ``out``. The template's type is that of the contiguous ``source``."""
+    index, struct = _described(windows, (out, source))
+    kernel[source.dtype, windows.rank, index](
+        *cover(out.size), out, source, planes, struct, *options
+    )
+
+
+def _reach(windows: Windows, length: int, backward: bool) -> int:
+    """About the most elements that ``length`` results read. A block that needs more stages none."""
+    made, read = (windows.input, windows.output) if backward else (windows.output, windows.input)
+    step, span, row = windows.stride[0], windows.spans[0], math.prod(made[1:])
+    rows = -(-length // row) + bool(length % row)
+    pace, halo = (1 / step, span // step + 1) if backward else (step, span)
+    skipped = max(read[0] - made[0] * pace, 0) * (rows // made[0] + 1)
+    return math.ceil(rows * pace + halo + skipped) * math.prod(read[1:])
+
+
+@functools.lru_cache(maxsize=1024)
+def _tile(
+    windows: Windows, total: int, written: int, read: int, width: int, backward: bool
+) -> tuple[int, int]:
+    """A tile's length and its capacity, given the bytes staged per result and per element read."""
+    row = math.prod((windows.input if backward else windows.output)[1:])
+    wanted = _LONGEST_TILE
+    while wanted > THREADS * width and total < wanted * _ENOUGH_BLOCKS:
+        wanted //= 2
+    while wanted >= THREADS // 2:
+        # Whole rows are staged only once, and whole sectors are written only once.
+        units = math.lcm(row, 32), math.lcm(row, width), width
+        length = next(wanted // unit * unit for unit in units if unit <= wanted)
+        capacity = _reach(windows, length, backward)
+        if length * written + capacity * read <= _SHARED_BYTES:
+            return length, capacity
+        wanted //= 2
+    return THREADS * width, 0
+
+
+def launch_tiles(
     kernel: Kernel,
-    threads: int,
-    arrays: tuple[Array, ...],
-    counts: tuple[int, ...],
+    template: tuple[TemplateArgument, ...],
+    results: tuple[Array, ...],
+    sources: tuple[Array, ...],
     windows: Windows,
     *options: Any,
+    backward: bool = False,
+    width: int | None = None,
 ) -> None:
-    """The kernel takes the contiguous ``arrays``, the ``counts``, the windows and the options."""
-    index, struct = _struct(windows, max(array.size for array in arrays) >= _SMALL)
-    instance = kernel[arrays[0].dtype, windows.rank, index]
-    instance(*cover(threads), *arrays, *counts, struct, *options)
+    """A block for each tile of windows, or if ``backward`` of pixels. All arrays are contiguous.
+
+    With a ``width``, each thread takes that many items and its results are not staged.
+    """
+    planes = math.prod(sources[0].shape[: -windows.rank])
+    total = planes * math.prod(windows.input if backward else windows.output)
+    if not total:
+        return
+    written = 0 if width else sum(array.itemsize for array in results)
+    read = sum(array.itemsize for array in sources)
+    length, capacity = _tile(windows, total, written, read, width or 1, backward)
+    index, struct = _described(windows, results + sources)
+    kernel[sources[0].dtype, windows.rank, index, *template](
+        *((-(-total // length),), (THREADS,), *results, *sources),
+        *(planes, struct, length, capacity, *options),
+        shared_bytes=length * written + capacity * read + _SLACK * len(results + sources),
+    )

@@ -11,11 +11,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._backends.cpu.arrays import narrow, widen
-from ..._backends.cpu.windows import col2im, im2col, in_chunks
+from ..._backends.cpu import convolution as products
+from ..._backends.cpu.arrays import widen
+from ..._backends.cpu.windows import col2im, im2col
 from ..._backends.cuda import convolution as kernels
-from ..._backends.types import Array, Shape, accumulator_type
-from ..._backends.windows import Windows, grouped, spans
+from ..._backends.types import Array, Shape
+from ..._backends.windows import Windows, spans
 from ..._core import autocast
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
@@ -37,42 +38,21 @@ __all__ = [
 ]
 
 
-def _by_channel(images: Array, groups: int) -> Array:
-    return grouped(widen(images).swapaxes(0, 1), groups)
-
-
 @primitive(cuda=kernels.forward)
 def _convolution(
     input: Array, weight: Array, bias: Array | None, windows: Windows, groups: int
 ) -> Array:
-    result = np.empty((len(input), len(weight), *windows.output), input.dtype)
-    filters = grouped(widen(weight), groups)
-    for part in in_chunks(input.shape, windows):
-        sums = filters @ grouped(im2col(widen(input[part]), windows), groups)
-        if bias is not None:
-            sums += grouped(widen(bias), groups)
-        target = result[part].swapaxes(0, 1)
-        target[...] = sums.reshape(target.shape)
-    return result
+    return products.forward(input, weight, bias, windows, groups)
 
 
 @primitive(cuda=kernels.backward_input)
 def _convolution_backward_input(grad: Array, weight: Array, windows: Windows, groups: int) -> Array:
-    result = np.empty((len(grad), weight.shape[1] * groups, *windows.input), grad.dtype)
-    filters = grouped(widen(weight), groups).mT
-    for part in in_chunks(result.shape, windows):
-        col2im(result[part], filters @ _by_channel(grad[part], groups), windows)
-    return result
+    return products.backward_input(grad, weight, windows, groups)
 
 
 @primitive(cuda=kernels.backward_weight)
 def _convolution_backward_weight(grad: Array, input: Array, windows: Windows, groups: int) -> Array:
-    shape = (grad.shape[1], input.shape[1] // groups, *windows.kernel)
-    total = np.zeros(shape, accumulator_type(grad.dtype))
-    for part in in_chunks(input.shape, windows):
-        columns = grouped(im2col(widen(input[part]), windows), groups)
-        total += (_by_channel(grad[part], groups) @ columns.mT).reshape(shape)
-    return narrow(total, grad.dtype)
+    return products.backward_weight(grad, input, windows, groups)
 
 
 @_convolution.gradient("input")
@@ -348,17 +328,18 @@ def conv_transpose3d(
 
 @primitive(cuda=kernels.unfold, node="Im2ColBackward0")
 def _im2col(input: Array, windows: Windows) -> Array:
-    count, channels = input.shape[:2]
-    columns = im2col(widen(input).reshape(1, count * channels, *windows.input), windows)
-    return narrow(columns, input.dtype).reshape(count, channels * windows.taps, columns.shape[1])
+    columns = im2col(widen(input), windows)
+    count, channels, taps, width = columns.shape
+    # The columns of single-pixel windows may be the input itself.
+    result = columns.astype(input.dtype, copy=np.may_share_memory(columns, input))
+    return result.reshape(count, channels * taps, width)
 
 
 @primitive(cuda=kernels.fold, node="Col2ImBackward0")
 def _col2im(input: Array, windows: Windows) -> Array:
-    count, channels = len(input), input.shape[1] // windows.taps
-    result = np.empty((count, channels, *windows.input), input.dtype)
-    col2im(result.reshape(1, count * channels, *windows.input), widen(input), windows)
-    return result
+    count, rows, width = input.shape
+    columns = widen(input).reshape(count, rows // windows.taps, windows.taps, width)
+    return np.ascontiguousarray(col2im(columns, windows), input.dtype)
 
 
 @_im2col.gradient("input")

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ..._backends.cpu.arrays import narrow, widen
-from ..._backends.cpu.windows import add_windows, in_chunks, windows_of
-from ..._backends.cuda import pooling as kernels
-from ..._backends.types import Array, Shape
+from ..._backends.types import Shape
 from ..._backends.windows import Windows
 from ..._core import autocast
 from ..._core.dtypes import Kind, accumulator, int64
-from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import Ints, check_floating
 from ..declare import returns_own
 from ..tensors.creation import arange
+from .pooling_primitives import _avg_pool, _max_pool, _max_pool_indices, pick
 from .sliding import per_dimension, slide, spatial_size
 
 __all__ = [
@@ -42,103 +36,6 @@ __all__ = [
 OutputSize = int | Sequence[int | None]
 # A tensor, or with ``return_indices`` a pair of them.
 Pooled = Any
-
-
-def _winning_taps(taps: Array, largest: Array, inside: Array | None) -> Array:
-    """The first tap that holds each maximum, or the last NaN. This is faster than ``argmax``."""
-    last = len(taps) - 1
-    numbers = np.arange(len(taps), dtype=np.min_scalar_type(last)).reshape(-1, 1, 1)
-    hits = taps == largest
-    if inside is not None:
-        hits &= inside
-    winners = last - (hits.view(np.uint8) * (last - numbers)).max(0)
-    if (undefined := np.isnan(largest)).any():
-        return np.where(undefined, (np.isnan(taps) * numbers).max(0), winners)
-    return winners
-
-
-@primitive(cuda=kernels.max_forward, results=("result", "indices"))
-def _max_pool(input: Array, windows: Windows) -> tuple[Array, Array]:
-    leading, count = input.shape[: -windows.rank], math.prod(windows.output)
-    planes = widen(input).reshape(-1, *windows.input)
-    lowest = -np.inf if planes.dtype.kind == "f" else np.iinfo(planes.dtype).min
-    numbered = np.arange(math.prod(windows.input)).reshape(windows.input)
-    pixels = windows_of(numbered, windows, -1).reshape(windows.taps, 1, count)
-    inside = pixels >= 0 if pixels.min() < 0 else None
-    by_window, starts = pixels.T.ravel(), np.arange(count) * windows.taps
-    result = np.empty((len(planes), count), input.dtype)
-    indices = np.empty(result.shape, np.int64)
-    for part in in_chunks((len(planes), 1), windows):
-        taps = windows_of(planes[part], windows, lowest).copy().reshape(windows.taps, -1, count)
-        result[part] = largest = taps.max(0)
-        indices[part] = by_window.take(starts + _winning_taps(taps, largest, inside))
-    return result.reshape(leading + windows.output), indices.reshape(leading + windows.output)
-
-
-@primitive(cuda=kernels.max_backward)
-def _max_pool_backward(grad: Array, indices: Array, windows: Windows) -> Array:
-    result = np.zeros(grad.shape[: -windows.rank] + windows.input, grad.dtype)
-    starts = np.arange(0, result.size, math.prod(windows.input))
-    places = (indices.reshape(-1, math.prod(windows.output)) + starts[:, None]).ravel()
-    if windows.overlap:
-        result.ravel()[:] = np.bincount(places, widen(grad).ravel(), result.size)
-    else:
-        result.ravel()[places] = grad.ravel()
-    return result
-
-
-@_max_pool.gradient("input")
-def _max_pool_gradient(grad: Tensor, indices: Tensor, windows: Windows) -> Tensor:
-    return _max_pool_backward(grad, indices, windows)
-
-
-def _pick(input: Tensor, indices: Tensor, rank: int) -> Tensor:
-    return input.flatten(-rank).gather(-1, indices.flatten(-rank)).view(indices.shape)
-
-
-@_max_pool_backward.gradient("grad")
-def _max_pool_second_gradient(outer: Tensor, indices: Tensor, windows: Windows) -> Tensor:
-    return _pick(outer, indices, windows.rank)
-
-
-def _divisors(windows: Windows, with_padding: bool, divisor: int) -> Array:
-    if divisor:
-        return np.array(divisor)
-    lengths = []
-    for size, count, taps, step, padding, _ in zip(*windows, strict=True):
-        starts, margin = np.arange(count) * step - padding, padding * with_padding
-        lengths.append(np.minimum(starts + taps, size + margin) - np.maximum(starts, -margin))
-    return functools.reduce(np.multiply.outer, lengths)
-
-
-@primitive(cuda=kernels.avg_forward)
-def _avg_pool(input: Array, windows: Windows, with_padding: bool, divisor: int) -> Array:
-    taps = windows_of(widen(input), windows)
-    total = np.zeros(taps.shape[windows.rank :], taps.dtype)
-    for tap in np.ndindex(windows.kernel):
-        total += taps[tap]
-    total /= _divisors(windows, with_padding, divisor).astype(total.dtype)
-    return narrow(total, input.dtype)
-
-
-@primitive(cuda=kernels.avg_backward)
-def _avg_pool_backward(grad: Array, windows: Windows, with_padding: bool, divisor: int) -> Array:
-    wide = widen(grad)
-    shares = wide / _divisors(windows, with_padding, divisor).astype(wide.dtype)
-    taps = np.broadcast_to(shares, windows.kernel + shares.shape)
-    return np.array(add_windows(taps, windows), grad.dtype, copy=None, order="C")
-
-
-@_avg_pool.gradient("input")
-def _avg_pool_gradient(grad: Tensor, windows: Windows, with_padding: bool, divisor: int) -> Tensor:
-    return _avg_pool_backward(grad, windows, with_padding, divisor)
-
-
-@_avg_pool_backward.gradient("grad")
-def _avg_pool_second_gradient(
-    outer: Tensor, windows: Windows, with_padding: bool, divisor: int
-) -> Tensor:
-    return _avg_pool(outer, windows, with_padding, divisor)
 
 
 def _prepared(name: str, input: Tensor, rank: int) -> Tensor:
@@ -204,8 +101,8 @@ def max_pool(
             f"{name}: with dilation={list(windows.dilation)} and padding={list(windows.padding)}, "
             f"a window holds no element of the input of size {list(size)}"
         )
-    results = _max_pool(input, windows)
-    return results if return_indices else results[0]
+    result, taps = _max_pool(input, windows)
+    return (result, _max_pool_indices(taps, windows)) if return_indices else result
 
 
 def avg_pool(
@@ -299,7 +196,7 @@ def adaptive_max_pool(
         largest, taps = taken.max(dim)
         winners = sources.expand(taken.shape).gather(dim, taps.unsqueeze(dim)).squeeze(dim)
         indices = indices.expand(shape).gather(dim, winners)
-    result = _pick(input, indices, rank)
+    result = pick(input, indices, rank)
     return (result, indices) if return_indices else result
 
 

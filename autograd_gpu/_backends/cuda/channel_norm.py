@@ -1,0 +1,230 @@
+"""Batch and group normalization of ``(batch, channels, ...)`` arrays.
+
+``groups`` is 0 for batch normalization. ``kernels/channel_norm.cu`` explains sets and passes.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+from ..types import Array, Shape, accumulator_type
+from .arguments import VECTOR_BYTES, Struct, vector_width
+from .launcher import THREADS, Extent, Kernel
+from .memory import empty
+from .pointwise import cast, contiguous
+from .reductions import reduce
+from .runtime import api, cupy
+
+_forward = Kernel.from_file("channel_norm.cu", "channel_norm_forward")
+_backward = Kernel.from_file("channel_norm.cu", "channel_norm_backward")
+_column_sums = Kernel.from_file("batch_norm_columns.cu", "batch_norm_column_sums")
+_channel_sums = Kernel.from_file("batch_norm_columns.cu", "batch_norm_channel_sums")
+_by_columns = Kernel.from_file("batch_norm_columns.cu", "batch_norm_columns")
+
+_WHOLE, _MEASURE, _APPLY, _FROZEN = range(4)
+_WARP, _PACKS = 32, 4
+_BLOCKS_PER_PROCESSOR = 4
+# Below this many bytes a second launch costs more than idle processors do.
+_SMALL = 2**18
+
+
+@functools.cache
+def _limits(device: int) -> tuple[int, int]:
+    """The number of processors, and the shared bytes with which two blocks fit on each."""
+    attributes = cupy.cuda.Device(device).attributes
+    return attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"] // 2 - 2048
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+class _Sets(NamedTuple):
+    grid: Extent
+    block: Extent
+    struct: Struct
+    cuts: int
+    shared_bytes: int  # 0 if a set does not stay on chip
+
+
+@functools.lru_cache(maxsize=256)
+def _sets(shape: Shape, groups: int, width: int, staged_bytes: int, device: int) -> _Sets:
+    """``staged_bytes`` is what staying on chip takes for each element, or 0 if it is no gain."""
+    (batch, channels), pixels = shape[:2], math.prod(shape[2:])
+    count, planes = (batch * groups, channels // groups) if groups else (channels, batch)
+    lanes = min(_power_of_two(-(-pixels // (width * 2))), _WARP)
+    cuts = -(-pixels // (lanes * width * _PACKS))
+    pieces, room = planes * cuts, planes * pixels * staged_bytes
+    processors, most_room = _limits(device)
+    on_chip = 0 < room <= most_room and (count >= processors or count * room <= _SMALL)
+    threads = min(
+        max(_power_of_two(pieces * lanes), _WARP),
+        2 * THREADS if room > 2**15 and on_chip else THREADS,
+    )
+    slices = 1
+    if not on_chip:
+        while threads > 2 * _WARP and count * pieces * lanes < 2 * processors * threads:
+            threads //= 2
+        rounds = -(-pieces * lanes // threads)
+        slices = -(-rounds // -(-rounds * count // (processors * _BLOCKS_PER_PROCESSOR)))
+    struct = Struct.of("Sets", (planes, pixels, cuts, channels, groups))
+    return _Sets((count, slices), (lanes, threads // lanes), struct, cuts, room * on_chip)
+
+
+def _suits_columns(input: Array) -> bool:
+    """Whether a batch's planes are so short, or so odd, that reading them singly wastes sectors."""
+    pixels = math.prod(input.shape[2:])
+    size = pixels * input.itemsize
+    if size < 4 * VECTOR_BYTES:
+        return True
+    return bool(size % VECTOR_BYTES) and len(input) >= 16 and pixels <= 2**12
+
+
+class _Columns(NamedTuple):
+    grid: Extent
+    block: Extent
+    struct: Struct
+
+
+def _columns(shape: Shape, width: int) -> _Columns:
+    rows, columns, processors = shape[0], math.prod(shape[1:]), _limits(api.getDevice())[0]
+    across = min(_power_of_two(-(-columns // width)), max(128 // width // 4, 8))
+    down, blocks = THREADS // across, -(-columns // (across * width))
+    # Deep slices keep the partial sums small beside the data.
+    depth = max(-(-rows * blocks // (processors * _BLOCKS_PER_PROCESSOR)), 2 * down)
+    struct = Struct.of("Columns", (rows, columns, math.prod(shape[2:]), depth))
+    return _Columns((blocks, -(-rows // depth)), (across, down), struct)
+
+
+def _sum_columns(
+    results: tuple[Array | None, ...],
+    grad: Array | None,
+    input: Array,
+    mean: Array | None,
+    rstd: Array | None,
+    eps: float,
+) -> None:
+    columns, wide = input.size // len(input), accumulator_type(input.dtype)
+    width = vector_width(columns, grad, input)
+    grid, block, matrix = _columns(input.shape, width)
+    partials = [empty((grid[1], columns), wide) for _ in range(2)]
+    _column_sums[input.dtype, width](grid, block, *partials, grad, input, mean, matrix)
+    threads = min(max(_power_of_two(partials[0].size // input.shape[1]), _WARP), THREADS)
+    _channel_sums[wide](
+        (input.shape[1],), (threads,), *results, *partials, rstd, matrix, grid[1], eps
+    )
+
+
+def _map_columns(out: Array, grad: Array | None, input: Array | None, *vectors: Any) -> None:
+    width = vector_width(out.size // len(out), out, grad, input)
+    grid, block, matrix = _columns(out.shape, width)
+    _by_columns[out.dtype, width](grid, block, out, grad, input, *vectors, matrix)
+
+
+def _wide(input: Array, *vectors: Array | None) -> list[Array | None]:
+    wide = accumulator_type(input.dtype)
+    return [None if each is None else contiguous(cast(each, wide)) for each in vectors]
+
+
+def _normalize(
+    input: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
+) -> tuple[Array, ...]:
+    input, (weight, bias) = contiguous(input), _wide(input, weight, bias)
+    out, wide = empty(input.shape, input.dtype), accumulator_type(input.dtype)
+    shape = (len(input), groups) if groups else input.shape[1:2]
+    statistics = mean, rstd, _ = tuple(empty(shape, wide) for _ in range(3))
+    if not groups and _suits_columns(input):
+        _sum_columns(statistics, None, input, None, None, eps)
+        _map_columns(out, None, input, mean, rstd, weight, bias, None)
+        return out, *statistics
+    width = vector_width(math.prod(input.shape[2:]), out, input)
+    sets = _sets(input.shape, groups, width, input.itemsize, api.getDevice())
+    partials = None if sets.shared_bytes else empty((*sets.grid, 4), wide)
+    for step in (_WHOLE,) if sets.shared_bytes else (_MEASURE, _APPLY):
+        _forward[input.dtype, width](
+            *(sets.grid, sets.block, out, *statistics, partials),
+            *(input, weight, bias, sets.struct, eps, step),
+            shared_bytes=sets.shared_bytes,
+        )
+    return out, *statistics
+
+
+def _gradients(
+    grad: Array,
+    input: Array,
+    weight: Array | None,
+    mean: Array,
+    rstd: Array,
+    groups: int,
+    frozen: bool,
+) -> tuple[Array, ...]:
+    grad, input, vectors = contiguous(grad), contiguous(input), _wide(input, weight, mean, rstd)
+    out, wide = empty(input.shape, input.dtype), accumulator_type(input.dtype)
+    if not groups and _suits_columns(input):
+        weight, mean, rstd = vectors
+        grad_weight, grad_bias = (empty(input.shape[1:2], wide) for _ in range(2))
+        _sum_columns((grad_bias, grad_weight, None), grad, input, mean, rstd, 0)
+        sums = (None, None) if frozen else (grad_bias, grad_weight)
+        _map_columns(out, grad, None if frozen else input, mean, rstd, weight, *sums)
+        return out, grad_weight, grad_bias
+    width = vector_width(math.prod(input.shape[2:]), out, grad, input)
+    sets = _sets(input.shape, groups, width, 2 * input.itemsize, api.getDevice())
+    shape = (*input.shape[:2], sets.cuts) if groups else input.shape[1:2]
+    totals = [empty(shape, wide) for _ in range(2)]
+    partials = None if sets.shared_bytes else empty((*sets.grid, 2), wide)
+    for step in (_WHOLE,) if sets.shared_bytes else (_MEASURE, _APPLY):
+        _backward[input.dtype, width](
+            *(sets.grid, sets.block, out, *totals, partials),
+            *(grad, input, *vectors, sets.struct, frozen, step),
+            shared_bytes=sets.shared_bytes,
+        )
+    if groups:
+        totals = [reduce("Sum", each, (0, 2), False, wide) for each in totals]
+    return out, *totals
+
+
+def batch_forward(
+    input: Array, weight: Array | None, bias: Array | None, eps: float
+) -> tuple[Array, ...]:
+    return _normalize(input, weight, bias, 0, eps)
+
+
+def group_forward(
+    input: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
+) -> tuple[Array, ...]:
+    return _normalize(input, weight, bias, groups, eps)
+
+
+def frozen_forward(
+    input: Array, weight: Array | None, bias: Array | None, mean: Array, rstd: Array
+) -> Array:
+    input, out = contiguous(input), empty(input.shape, input.dtype)
+    weight, bias, mean, rstd = _wide(input, weight, bias, mean, rstd)
+    if _suits_columns(input):
+        _map_columns(out, None, input, mean, rstd, weight, bias, None)
+        return out
+    width = vector_width(math.prod(input.shape[2:]), out, input)
+    sets = _sets(input.shape, 0, width, 0, api.getDevice())
+    _forward[input.dtype, width](
+        *(sets.grid, sets.block, out, mean, rstd, None, None),
+        *(input, weight, bias, sets.struct, 0, _FROZEN),
+    )
+    return out
+
+
+def batch_backward(
+    grad: Array, input: Array, weight: Array | None, mean: Array, rstd: Array
+) -> tuple[Array, ...]:
+    return _gradients(grad, input, weight, mean, rstd, 0, frozen=False)
+
+
+def frozen_backward(
+    grad: Array, input: Array, weight: Array | None, mean: Array, rstd: Array
+) -> tuple[Array, ...]:
+    return _gradients(grad, input, weight, mean, rstd, 0, frozen=True)
+
+
+def group_backward(
+    grad: Array, input: Array, weight: Array | None, mean: Array, rstd: Array
+) -> tuple[Array, ...]:
+    return _gradients(grad, input, weight, mean, rstd, mean.shape[1], frozen=False)

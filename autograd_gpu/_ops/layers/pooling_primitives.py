@@ -1,0 +1,141 @@
+"""The primitives of max and average pooling, and their gradients.
+
+Max pooling remembers which tap of each window won, usually in one byte. The indices that users ask
+for would be most of its memory traffic.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..._backends.cpu.arrays import narrow, widen
+from ..._backends.cpu.windows import add_windows, windows_of
+from ..._backends.cuda import pooling as kernels
+from ..._backends.types import Array
+from ..._backends.windows import Windows, chunks
+from ..._core.structured import primitive
+from ..._core.tensor import Tensor
+
+# The most taps that are looked at together: few enough to stay in the cache.
+_WORKSPACE = 2**17
+
+
+def _winning_taps(taps: Array, largest: Array, inside: Array | None) -> Array:
+    """The first tap that holds each maximum, or the last NaN. This is faster than ``argmax``."""
+    last = len(taps) - 1
+    numbers = np.arange(len(taps), dtype=np.min_scalar_type(last)).reshape(-1, 1, 1)
+    hits = taps == largest
+    if inside is not None:
+        hits &= inside
+    winners = last - (hits.view(np.uint8) * (last - numbers)).max(0)
+    if (undefined := np.isnan(largest)).any():
+        return np.where(undefined, (np.isnan(taps) * numbers).max(0), winners)
+    return winners
+
+
+def _gather_taps(planes: Array, windows: Windows, fill: float) -> Array:
+    """A copy of ``windows_of`` with the shape ``(taps, planes, windows)``."""
+    tiles = zip(
+        windows.input, windows.output, windows.kernel, windows.spans, windows.stride, strict=True
+    )
+    if any(windows.padding) or not all(
+        size == n * taps and taps == span == step for size, n, taps, span, step in tiles
+    ):
+        taps = windows_of(planes, windows, fill).copy()
+    else:
+        # NumPy is slow along short rows. Windows that tile the image come apart in long ones.
+        taps, row = planes, np.dtype(planes.dtype)
+        for length, count in zip(windows.kernel[::-1], windows.output[::-1], strict=True):
+            taps = taps.reshape(-1).view(row).reshape(-1, length).T.copy()
+            row = np.dtype((np.void, row.itemsize * count))
+        taps = taps.view(planes.dtype)
+    return taps.reshape(windows.taps, len(planes), -1)
+
+
+@primitive(cuda=kernels.max_forward, results=("result", "taps"))
+def _max_pool(input: Array, windows: Windows) -> tuple[Array, Array]:
+    shape, count = input.shape[: -windows.rank] + windows.output, math.prod(windows.output)
+    planes = np.ascontiguousarray(widen(input)).reshape(-1, *windows.input)
+    lowest = -np.inf if planes.dtype.kind == "f" else np.iinfo(planes.dtype).min
+    inside = None
+    if any(windows.padding):  # padding after the image comes too late to win a tie
+        inside = windows_of(np.ones(windows.input, bool), windows).reshape(windows.taps, 1, count)
+    result = np.empty((len(planes), count), input.dtype)
+    winners = np.empty(result.shape, windows.tap_type)
+    for part in chunks((len(planes), 1), windows, _WORKSPACE):
+        taps = _gather_taps(planes[part], windows, lowest)
+        result[part] = largest = taps.max(0)
+        winners[part] = _winning_taps(taps, largest, inside)
+    return result.reshape(shape), winners.reshape(shape)
+
+
+def _places(taps: Array, windows: Windows) -> Array:
+    starts = windows.starts()
+    places = windows.tap_offsets().take(taps.reshape(-1, len(starts)), mode="clip")
+    places += starts
+    return places
+
+
+@primitive(cuda=kernels.max_indices)
+def _max_pool_indices(taps: Array, windows: Windows) -> Array:
+    """The place of each winning tap in its flat plane."""
+    return _places(taps, windows).reshape(taps.shape)
+
+
+@primitive(cuda=kernels.max_backward)
+def _max_pool_backward(grad: Array, taps: Array, windows: Windows) -> Array:
+    result = np.zeros(grad.shape[: -windows.rank] + windows.input, grad.dtype)
+    places = _places(taps, windows)
+    places += np.arange(0, result.size, math.prod(windows.input))[:, None]
+    if windows.overlap:
+        result.ravel()[:] = np.bincount(places.ravel(), widen(grad).ravel(), result.size)
+    else:
+        result.ravel()[places.ravel()] = grad.ravel()
+    return result
+
+
+@_max_pool.gradient("input")
+def _max_pool_gradient(grad: Tensor, taps: Tensor, windows: Windows) -> Tensor:
+    return _max_pool_backward(grad, taps, windows)
+
+
+def pick(input: Tensor, indices: Tensor, rank: int) -> Tensor:
+    """The elements at ``indices`` in each flat plane."""
+    return input.flatten(-rank).gather(-1, indices.flatten(-rank)).view(indices.shape)
+
+
+@_max_pool_backward.gradient("grad")
+def _max_pool_second_gradient(outer: Tensor, taps: Tensor, windows: Windows) -> Tensor:
+    return pick(outer, _max_pool_indices(taps, windows), windows.rank)
+
+
+@primitive(cuda=kernels.avg_forward)
+def _avg_pool(input: Array, windows: Windows, with_padding: bool, divisor: int) -> Array:
+    taps = windows_of(widen(input), windows)
+    total = np.zeros(taps.shape[windows.rank :], taps.dtype)
+    for tap in np.ndindex(windows.kernel):
+        total += taps[tap]
+    total /= windows.areas(with_padding, divisor).astype(total.dtype)
+    return narrow(total, input.dtype)
+
+
+@primitive(cuda=kernels.avg_backward)
+def _avg_pool_backward(grad: Array, windows: Windows, with_padding: bool, divisor: int) -> Array:
+    wide = widen(grad)
+    shares = wide / windows.areas(with_padding, divisor).astype(wide.dtype)
+    taps = np.broadcast_to(shares, windows.kernel + shares.shape)
+    return np.array(add_windows(taps, windows), grad.dtype, copy=None, order="C")
+
+
+@_avg_pool.gradient("input")
+def _avg_pool_gradient(grad: Tensor, windows: Windows, with_padding: bool, divisor: int) -> Tensor:
+    return _avg_pool_backward(grad, windows, with_padding, divisor)
+
+
+@_avg_pool_backward.gradient("grad")
+def _avg_pool_second_gradient(
+    outer: Tensor, windows: Windows, with_padding: bool, divisor: int
+) -> Tensor:
+    return _avg_pool(outer, windows, with_padding, divisor)

@@ -1,0 +1,74 @@
+// Passing runs of an array through shared memory. A block can then read and write them in any
+// order, while global memory sees only coalesced 16-byte accesses, whatever the shape or alignment.
+#include "types.cuh"
+
+// Some elements of an array, indexed as in the array.
+template <typename T, typename Index>
+struct Run {
+  T* data;
+  Index first;
+  __device__ T& operator[](Index index) const { return data[index - first]; }
+};
+
+// Hands out the dynamic shared memory. Each run takes its bytes and at most 32 more.
+class Staging {
+ public:
+  // Reads [first, end), or leaves it where it is if it exceeds `capacity`. A barrier must follow.
+  template <typename T, typename Index>
+  __device__ Run<const T, Index> read(const T* array, Index first, Index end, int capacity) {
+    if (end - first > capacity) return {array, 0};
+    const auto run = reserve(const_cast<T*>(array), first, end);
+    copy(run.data, array + first, int(end - first));
+    return {run.data, first};
+  }
+
+  // Room for [first, end), at the same distance from a multiple of 16 bytes as in the array.
+  template <typename T, typename Index>
+  __device__ Run<T, Index> reserve(T* array, Index first, Index end) {
+    extern __shared__ __align__(16) unsigned char staged_bytes[];
+    const int start = used_ + misalignment(array + first);
+    used_ = (start + int(end - first) * int(sizeof(T)) + 15) / 16 * 16;
+    return {reinterpret_cast<T*>(staged_bytes + start), first};
+  }
+
+  // A barrier must come first.
+  template <typename T, typename Index>
+  __device__ static void write(T* array, const Run<T, Index>& run, Index end) {
+    copy(array + run.first, run.data, int(end - run.first));
+  }
+
+ private:
+  int used_ = 0;
+
+  __device__ static int misalignment(const void* address) {
+    return (unsigned long long)address % 16;
+  }
+
+  template <typename T>
+  __device__ static void copy(T* target, const T* source, int count) {
+    constexpr int WIDTH = 16 / sizeof(T);
+    const int head = min((16 - misalignment(source)) % 16 / int(sizeof(T)), count);
+    const int tail = head + (count - head) / WIDTH * WIDTH, thread = threadIdx.x;
+#pragma unroll 4
+    for (int at = head + thread * WIDTH; at < tail; at += blockDim.x * WIDTH)
+      *reinterpret_cast<uint4*>(target + at) = *reinterpret_cast<const uint4*>(source + at);
+    if (thread < head) target[thread] = source[thread];
+    if (tail + thread < count) target[tail + thread] = source[tail + thread];
+  }
+};
+
+// The items [first, end) that this block makes, `length` of them unless it is the last.
+template <typename Index>
+struct Tile {
+  Index first, end;
+
+  __device__ Tile(Index total, int length)
+      : first(Index(blockIdx.x) * length), end(min(first + length, total)) {}
+
+  template <int WIDTH = 1, typename Visit>
+  __device__ void for_each(Visit visit) const {
+#pragma unroll 1
+    for (Index item = first + threadIdx.x * WIDTH; item < end; item += blockDim.x * WIDTH)
+      visit(item);
+  }
+};

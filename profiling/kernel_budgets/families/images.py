@@ -1,0 +1,133 @@
+"""Batch and group norm, pooling and convolution, at the image sizes of ResNet-50.
+
+Float16 runs the same code as bfloat16, so it has only one case of each kernel family.
+"""
+
+from .. import Maker, Work, case
+from ..cases import Tensor
+
+
+def _images(make: Maker, shape: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
+    """An input, and a weight and bias for its channels. Those of mixed precision are float32."""
+    vectors = (
+        make.normal(shape[1], requires_grad=True, dtype=make.torch.float32) for _ in range(2)
+    )
+    return make.normal(*shape, requires_grad=True), *vectors
+
+
+def _batch_norm(make: Maker, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return make.F.batch_norm(x, None, None, weight, bias, training=True)
+
+
+def _backward_of_batch_norm(make: Maker, shape: tuple[int, ...], on_chip: bool) -> Work:
+    x, *vectors = _images(make, shape)
+    rereads = [] if on_chip else [x, x]  # the input, and a gradient of its size
+    return make.backward(_batch_norm(make, x, *vectors), [x, *vectors], [x], rereads=rereads)
+
+
+_ON_CHIP = {"small": {"shape": (32, 4, 16, 16)}, "full": {"shape": (32, 256, 16, 16)}}
+_LONG = {"small": {"shape": (24, 2, 56, 56)}, "full": {"shape": (64, 64, 56, 56)}}
+_ODD = {"small": {"shape": (64, 32, 7, 7)}, "full": {"shape": (64, 2048, 7, 7)}}
+_GROUPS = {"small": {"shape": (1, 32, 32, 32)}, "full": {"shape": (32, 256, 32, 32)}}
+_POOLED = {"small": {"shape": (1, 12, 112, 112)}, "full": {"shape": (64, 64, 112, 112)}}
+_CONVOLVED = {"small": {"shape": (2, 8, 56, 56)}, "full": {"shape": (32, 64, 56, 56)}}
+_ALL = "float32", "bfloat16", "float16"
+
+
+@case(**_ON_CHIP, dtypes=_ALL, max_launches=1)
+def batch_norm(make: Maker, shape: tuple[int, ...]) -> Work:
+    x, *vectors = _images(make, shape)
+    return Work(lambda: _batch_norm(make, x, *vectors), reads=[x])
+
+
+@case(**_ON_CHIP, max_launches=1)
+def batch_norm_backward(make: Maker, shape: tuple[int, ...]) -> Work:
+    return _backward_of_batch_norm(make, shape, on_chip=True)
+
+
+@case(**_LONG, max_launches=2)
+def long_batch_norm(make: Maker, shape: tuple[int, ...]) -> Work:
+    x, *vectors = _images(make, shape)
+    return Work(lambda: _batch_norm(make, x, *vectors), reads=[x], rereads=[x])
+
+
+@case(**_LONG, max_launches=2)
+def long_batch_norm_backward(make: Maker, shape: tuple[int, ...]) -> Work:
+    return _backward_of_batch_norm(make, shape, on_chip=False)
+
+
+@case(**_ODD, max_launches=3)
+def odd_batch_norm(make: Maker, shape: tuple[int, ...]) -> Work:
+    x, *vectors = _images(make, shape)
+    return Work(lambda: _batch_norm(make, x, *vectors), reads=[x], rereads=[x])
+
+
+@case(**_ODD, max_launches=3)
+def odd_batch_norm_backward(make: Maker, shape: tuple[int, ...]) -> Work:
+    return _backward_of_batch_norm(make, shape, on_chip=False)
+
+
+def _group_norm(make: Maker, x: Tensor) -> tuple[list[Tensor], Work]:
+    vectors = [make.normal(x.shape[1], requires_grad=True) for _ in range(2)]
+    return vectors, Work(lambda: make.F.group_norm(x, x.shape[1] // 8, *vectors), reads=[x])
+
+
+@case(**_GROUPS)
+def group_norm(make: Maker, shape: tuple[int, ...]) -> Work:
+    return _group_norm(make, make.normal(*shape))[1]
+
+
+@case(**_GROUPS)
+def group_norm_backward(make: Maker, shape: tuple[int, ...]) -> Work:
+    x = make.normal(*shape, requires_grad=True)
+    vectors, forward = _group_norm(make, x)
+    return make.backward(forward.run(), [x, *vectors], reads=[x])
+
+
+def _winners(make: Maker, pooled: Tensor) -> Tensor:
+    """Stands for what max pooling saves for backward: a byte per window."""
+    return make.torch.empty_like(pooled, dtype=make.torch.uint8)
+
+
+@case(**_POOLED, dtypes=_ALL, max_launches=1)
+def max_pool(make: Maker, shape: tuple[int, ...]) -> Work:
+    x = make.normal(*shape)
+    winners = _winners(make, x[..., ::2, ::2])
+    return Work(lambda: make.F.max_pool2d(x, 3, 2, 1), reads=[x, winners])
+
+
+@case(**_POOLED, max_launches=1)
+def max_pool_backward(make: Maker, shape: tuple[int, ...]) -> Work:
+    x = make.normal(*shape, requires_grad=True)
+    pooled = make.F.max_pool2d(x, 3, 2, 1)
+    return make.backward(pooled, [x], reads=[_winners(make, pooled)])
+
+
+@case(**_POOLED, max_launches=1)
+def avg_pool(make: Maker, shape: tuple[int, ...]) -> Work:
+    x = make.normal(*shape)
+    return Work(lambda: make.F.avg_pool2d(x, 2), reads=[x])
+
+
+@case(**_POOLED, max_launches=1)
+def avg_pool_backward(make: Maker, shape: tuple[int, ...]) -> Work:
+    x = make.normal(*shape, requires_grad=True)
+    return make.backward(make.F.avg_pool2d(x, 2), [x], reads=[])
+
+
+def _convolution(make: Maker, shape: tuple[int, ...]) -> Work:
+    x = make.normal(*shape, requires_grad=True)
+    weight = make.normal(shape[1], shape[1], 3, 3, requires_grad=True)
+    flops = 2 * x.numel() * shape[1] * 9
+    return Work(lambda: make.F.conv2d(x, weight, padding=1), reads=[x, weight], flops=flops)
+
+
+@case(**_CONVOLVED, memory_bound=False)
+def convolution(make: Maker, shape: tuple[int, ...]) -> Work:
+    return _convolution(make, shape)
+
+
+@case(**_CONVOLVED, memory_bound=False)
+def convolution_backward(make: Maker, shape: tuple[int, ...]) -> Work:
+    forward = _convolution(make, shape)
+    return make.backward(forward.run(), forward.reads, forward.reads, flops=2 * forward.flops)

@@ -1,0 +1,93 @@
+"""Batch and group normalization at the sizes that choose between the CUDA kernels."""
+
+import numpy as np
+import pytest
+
+import autograd_gpu as torch
+from autograd_gpu._backends.cuda import channel_norm
+from autograd_gpu.nn import functional as F
+from support.checks import same, to_numpy
+
+SHAPES = {
+    "one pixel": (700, 6),
+    "short planes": (70, 6, 3),
+    "odd planes": (20, 4, 7, 7),
+    "few odd planes": (3, 4, 9, 15),
+    "a piece to a plane": (5, 4, 4, 8),
+    "many pieces to a plane": (3, 4, 1100),
+}
+
+
+@pytest.fixture(params=["on chip", "in slices"])
+def residence(request, monkeypatch, device):
+    if request.param == "in slices":
+        if device == "cpu":
+            pytest.skip("only CUDA has two ways")
+        monkeypatch.setattr(channel_norm, "_SMALL", 0)
+    channel_norm._sets.cache_clear()
+    yield
+    channel_norm._sets.cache_clear()
+
+
+def standardized(x, axes):
+    return (x - x.mean(axes, keepdim=True)) / (
+        x.var(axes, correction=0, keepdim=True) + 1e-5
+    ).sqrt()
+
+
+def outcomes(kind, x, weight, bias, running):
+    """Ours, or in float64 the definition."""
+    if x.dtype is not torch.float64:
+        if kind == "group":
+            return F.group_norm(x, 2, weight, bias)
+        return F.batch_norm(x, *running, weight, bias, training=kind == "batch", momentum=1.0)
+    planes = x.reshape(*x.shape[:2], -1)
+    if kind == "group":
+        unit = standardized(x.reshape(len(x), 2, -1), 2).view(planes.shape)
+    elif kind == "batch":
+        unit = standardized(planes, (0, 2))
+        running[:] = planes.mean((0, 2)), planes.var((0, 2))
+    else:
+        unit = (planes - running[0][:, None]) / (running[1][:, None] + 1e-5).sqrt()
+    return (unit * weight[:, None] + bias[:, None]).view(x.shape)
+
+
+def check(device, kind, shape, dtype=torch.float32, offset=0):
+    x, grad = (torch.randn(2, *shape) + 3).to(dtype)
+    weight, bias, *statistics = torch.rand(4, shape[1]) + 0.5
+    results = []
+    for place, own, wide in ((device, dtype, torch.float32), ("cpu", *[torch.float64] * 2)):
+        shifted = torch.empty(x.numel() + offset, dtype=own, device=place)[offset:].view(shape)
+        leaves = [shifted.copy_(x), weight.to(place, wide), bias.to(place, wide)]
+        leaves = [each.detach().requires_grad_() for each in leaves]
+        running = [each.to(place, wide, copy=True) for each in statistics]
+        result = outcomes(kind, *leaves, running)
+        results.append([result, *running, *torch.autograd.grad(result, leaves, grad.to(result))])
+    tolerance = 1e-4 if dtype is torch.float32 else 8e-3
+    for got, want in zip(*results, strict=True):
+        same(got, want, 0, tolerance * np.abs(to_numpy(want)).max())
+
+
+@pytest.mark.parametrize("kind", ["batch", "frozen", "group"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_planes_of_any_size(device, residence, kind, shape):
+    check(device, kind, SHAPES[shape])
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [(torch.float32, 1), (torch.bfloat16, 0)])
+@pytest.mark.parametrize("shape", [(40, 8), (3, 4, 40)])
+def test_unaligned_and_half_inputs(device, dtype, offset, shape):
+    check(device, "batch", shape, dtype, offset)
+
+
+@pytest.mark.parametrize("shape", [(1200, 1), (3, 1, 400)])
+def test_a_large_mean_does_not_swamp_the_variance(device, residence, shape):
+    x = torch.tensor([9999.0, 10001.0] * 600, device=device).view(shape)
+    same(F.batch_norm(x, None, None, training=True).flatten(), [-1, 1] * 600, 1e-3)
+
+
+def test_frozen_statistics_keep_an_infinity_from_its_neighbours(device):
+    for shape in ((32, 1), (1, 1, 32)):
+        x = torch.tensor([np.inf] + [0.0] * 31, device=device).view(shape).requires_grad_()
+        F.batch_norm(x, x.new_zeros(1), x.new_ones(1), eps=0).sum().backward()
+        same(x.grad, np.ones(shape))
