@@ -16,14 +16,15 @@ struct Logits : Exponentials<Real> {
   __device__ void merge() { Exponentials<Real>::merge(), expected = row_sum(expected); }
 };
 
-// Writes each row's loss; or, given `tallies`, each block's sum of losses and count of rows that
-// are not ignored.
+// Writes each row's loss and a divisor of 1; or, given `tallies`, each block's sum of losses and
+// count of rows that are not ignored.
 template <typename T, int WIDTH, int HELD, bool RAGGED>
 __global__ void __launch_bounds__(256)
     cross_entropy_forward(accumulator_t<T>* __restrict__ losses,
                           accumulator_t<T>* __restrict__ tallies,
                           accumulator_t<T>* __restrict__ largest,
-                          accumulator_t<T>* __restrict__ log_sum, const T* __restrict__ logits,
+                          accumulator_t<T>* __restrict__ log_sum,
+                          accumulator_t<T>* __restrict__ divisor, const T* __restrict__ logits,
                           const long long* __restrict__ targets, long long ignore_index,
                           accumulator_t<T> smoothing, Fault fault, void* summaries, Rows rows) {
   using Real = accumulator_t<T>;
@@ -50,29 +51,30 @@ __global__ void __launch_bounds__(256)
     if (target != ignore_index && fault.admits(target, rows.columns))
       tally = {log(terms.sum) - (terms.expected - terms.largest), 1};
     if (!tallies) losses[row.index] = tally[0];
+    if (!tallies && row.index == 0) *divisor = 1;
   }
   if (!tallies) return;
   if (blockDim.y > 1) tally = block_sum(tally);
   if (thread_in_block() == 0) store_pack(tallies + 2LL * blockIdx.x, tally);
 }
 
-// Adds up the tallies, in one block. Given `divisor`, the loss is a mean, and that gets its count.
+// Adds up the tallies, in one block.
 template <typename Real>
 __global__ void __launch_bounds__(1024)
     cross_entropy_total(Real* __restrict__ loss, Real* __restrict__ divisor,
-                        const Real* __restrict__ tallies, long long count) {
+                        const Real* __restrict__ tallies, long long count, bool mean) {
   Pack<Real, 2> total = {};
 #pragma unroll 4
   for (long long at = threadIdx.x; at < count; at += blockDim.x)
     total = total + load_pack<2>(tallies + 2 * at);
   total = block_sum(total);
   if (threadIdx.x) return;
-  if (divisor) *divisor = total[1];
-  *loss = divisor ? total[0] / total[1] : total[0];
+  *divisor = mean ? total[1] : 1;
+  *loss = mean ? total[0] / total[1] : total[0];
 }
 
 // grad_logits = grad / divisor * (softmax(logits) - smoothed one_hot(target)); zero for rows that
-// do not count. `divisor` may be null. It takes one MAP pass.
+// do not count. It takes one MAP pass.
 template <typename T, int WIDTH, int HELD, bool RAGGED>
 __global__ void __launch_bounds__(256)
     cross_entropy_backward(T* __restrict__ grad_logits, const accumulator_t<T>* __restrict__ grad,
@@ -85,7 +87,7 @@ __global__ void __launch_bounds__(256)
   if (!row.exists) return;
   const long long target = targets[row.index];
   const bool counts = target != ignore_index && target >= 0 && target < rows.columns;
-  const auto scale = grad[row.index * grad_stride] / (divisor ? *divisor : 1);
+  const auto scale = grad[row.index * grad_stride] / *divisor;
   const auto shift = largest[row.index], normalizer = log_sum[row.index];
   const auto of_others = smoothing / rows.columns, of_target = 1 - smoothing + of_others;
   const int target_at = row.position_of(target);

@@ -132,6 +132,8 @@ class RuleSet:
                     values.append(load(name))
             result = rule.function(grad, *values)
             if len(slots) > 1:
+                if len(result) < len(slots):  # a primitive returns only those that are needed
+                    slots = [slot for slot in slots if wanted[slot] is not None]
                 for slot, each in zip(slots, result, strict=True):
                     grads[slot] = each
             elif type(result) is list:

@@ -25,16 +25,15 @@ def forward(
     loss, tallies = empty(() if reduces else (count,), wide), None
     if reduces:
         tallies = empty((blocks, 2), wide)
-    largest, log_sum = empty((count,), wide), empty((count,), wide)
+    statistics = empty((count,), wide), empty((count,), wide), empty((), wide)
     kernel, summaries = _forward[(input.dtype, *plan.template)], plan.summaries()
-    arguments = loss, tallies, largest, log_sum, input, target, ignore_index, smoothing
+    arguments = loss, tallies, *statistics, input, target, ignore_index, smoothing
     for each in plan.passes:
         kernel(each.grid, each.block, *arguments, _BAD_TARGET, summaries, each.rows)
-    divisor = empty((int(reduction == "mean"),), wide)
     if reduces:
         threads = min(ceil_div(blocks or 1, WARP) * WARP, _TOTAL_THREADS)
-        _total[wide]((1,), (threads,), loss, divisor if divisor.size else None, tallies, blocks)
-    return loss, largest, log_sum, divisor
+        _total[wide]((1,), (threads,), loss, statistics[2], tallies, blocks, reduction == "mean")
+    return loss, *statistics
 
 
 def backward(
@@ -54,8 +53,7 @@ def backward(
         plan = only_map(work, out.data.device_id)
         ((grid, block, rows, *_),) = plan.passes
         stride = grad.strides[0] // grad.itemsize if grad.ndim else 0
-        scale = grad, stride, divisor if divisor.size else None
         _backward[(input.dtype, *plan.template)](
-            grid, block, out, *scale, *arrays, ignore_index, smoothing, rows
+            grid, block, out, grad, stride, divisor, *arrays, ignore_index, smoothing, rows
         )
     return out

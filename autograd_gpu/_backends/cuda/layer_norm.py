@@ -90,13 +90,13 @@ def backward(
 ) -> tuple[Array, ...]:
     dtype = (bias_dtype or input.dtype) if weight is None else weight.dtype
     shapes = input.shape, input.shape[-dims:], input.shape[-dims:]
-    results = tuple(
-        empty(shape if needed else (0,), kind)
+    grad_input, *totals = (
+        empty(shape, kind) if needed else None
         for shape, kind, needed in zip(shapes, (input.dtype, dtype, dtype), needs, strict=True)
     )
+    results = tuple([each for each in (grad_input, *totals) if each is not None])
     if not input.size:
-        return tuple(full(each.shape, 0, each.dtype) for each in results)
-    grad_input, *totals = [each if each.size else None for each in results]
+        return tuple([full(each.shape, 0, each.dtype) for each in results])
     arrays = grad, input, weight, mean, rstd = _packed(grad, input, weight, mean, rstd)
     count, columns = _rows_and_columns(input, dims)
     sum_bytes = 2 * mean.itemsize if needs[1] or needs[2] else 0

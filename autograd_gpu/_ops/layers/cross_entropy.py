@@ -37,7 +37,7 @@ def _cross_entropy(
 ) -> tuple[Array, ...]:
     """The loss of the rows of a matrix, in float32 for half types so that a sum cannot overflow.
 
-    ``divisor`` has one element for a mean, and otherwise none.
+    ``divisor`` is the count of the rows in a mean, and otherwise 1.
     """
     rows, labels = _counted(target, input.shape[1], ignore_index)
     logits = widen(input)
@@ -49,13 +49,12 @@ def _cross_entropy(
         expected = expected * (1 - smoothing) + average * smoothing
     log_sum = np.log(row_sums(np.exp(shifted, shifted)))
     losses = (log_sum if labels is target else log_sum[rows]) - expected
-    divisor = np.array([len(rows)] if reduction == "mean" else [], losses.dtype)
+    divisor = np.array(len(rows) if reduction == "mean" else 1, losses.dtype)
     if reduction == "none":
         loss = np.zeros_like(largest)
         loss[rows] = losses
     else:
-        loss = np.add.reduce(losses)
-        loss = np.array(loss / divisor[0] if reduction == "mean" else loss)
+        loss = np.array(np.add.reduce(losses) / divisor)
     return loss, largest, log_sum, divisor
 
 
@@ -72,8 +71,7 @@ def _cross_entropy_gradient(
     wanted = (labels == arange(classes, device=input.device)).to(grad.dtype)
     if smoothing:
         wanted = wanted * (1 - smoothing) + smoothing / max(classes, 1)
-    scale = grad / divisor if divisor.numel() else grad
-    slopes = scale.unsqueeze(-1) * (input.softmax(1, grad.dtype) - wanted)
+    slopes = (grad / divisor).unsqueeze(-1) * (input.softmax(1, grad.dtype) - wanted)
     return slopes.masked_fill(labels == ignore_index, 0)
 
 
@@ -94,7 +92,7 @@ def _cross_entropy_backward(
     slopes[rows, target[rows]] -= 1 - smoothing
     if smoothing:
         slopes -= smoothing / max(input.shape[1], 1)
-    slopes *= grad[:, None] if grad.ndim else grad / divisor[0] if divisor.size else grad
+    slopes *= grad[:, None] if grad.ndim else grad / divisor
     if len(rows) < len(target):
         slopes[ignored] = 0
     return narrow(slopes, input.dtype)

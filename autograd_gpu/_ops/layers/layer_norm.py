@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -119,7 +120,7 @@ def _layer_norm_backward(
     centered: bool,
     needs: tuple[bool, ...],
 ) -> tuple[Array, ...]:
-    """A gradient that is not needed comes back with no elements."""
+    """Those of the three gradients that are needed."""
     dtype = (bias_dtype or input.dtype) if weight is None else weight.dtype
     grads, rows, weight = _rows(grad, dims), _rows(input, dims), _flat(weight)
     grad_input = np.empty(input.shape if needs[0] else 0, rows.dtype)
@@ -143,7 +144,8 @@ def _layer_norm_backward(
             out -= each_row(np.multiply, x, slope)
             if centered:
                 each_row(np.subtract, out, _weighted_sums(g, weight) * share, out)
-    return narrow(grad_input, input.dtype), narrow(grad_weight, dtype), narrow(grad_bias, dtype)
+    results = narrow(grad_input, input.dtype), narrow(grad_weight, dtype), narrow(grad_bias, dtype)
+    return tuple(itertools.compress(results, needs))
 
 
 def _weighted_sums(rows: Array, weight: Array | None) -> Array:
