@@ -8,6 +8,7 @@ from . import autograd as autograd
 from ._core.exports import *
 from ._interop.exports import *
 from ._ops import out as _out
+from ._ops.determinism import *
 from ._ops.indexing.gathering import *
 from ._ops.indexing.selecting import *
 from ._ops.indexing.subscripts import *

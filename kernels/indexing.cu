@@ -29,7 +29,11 @@ enum Combine { STORE, SUM, PROD, AMAX, AMIN };
 
 template <Combine HOW, typename T>
 __device__ T combine(T old, T value) {
-  if constexpr (HOW == PROD)
+  if constexpr (HOW == STORE)
+    return value;
+  else if constexpr (HOW == SUM)
+    return old + value;
+  else if constexpr (HOW == PROD)
     return old * value;
   else  // NaN wins
     return value != value || (HOW == AMAX ? value > old : value < old) ? value : old;
@@ -67,6 +71,42 @@ __global__ void scatter(const T* __restrict__ values, const Id* __restrict__ ids
       atomic_combine<HOW>(reinterpret_cast<unsigned*>(place), values[at[0]]);
     else
       atomic_combine<HOW>(reinterpret_cast<unsigned long long*>(place), values[at[0]]);
+  });
+}
+
+// A scatter without atomics has three steps. This finds the offset in the target of each place in
+// `layout`, which has only the dimensions along which places can repeat; a bad index gives -1.
+template <typename Id, typename Index, int RANK>
+__global__ void scatter_offsets(long long* __restrict__ offsets, const Id* __restrict__ ids,
+                                Layout<RANK, 3> layout, long long size, long long stride,
+                                Fault fault) {
+  for_each_element<Index>(layout, [&](const Index* at) {
+    const long long id = ids[at[1]];
+    offsets[at[0]] = fault.admits(id, size) ? at[2] + id * stride : -1;
+  });
+}
+
+// After a stable sort of the offsets, the thread at the first of several equal ones combines all
+// their values, in the order in which the CPU would. `repeating` has the strides of the values;
+// `distinct` has the other dimensions, with the strides of the values and of the target.
+template <typename T, int RANK, Combine HOW>
+__global__ void scatter_in_order(const T* __restrict__ values, T* __restrict__ target,
+                                 const long long* __restrict__ offsets,
+                                 const long long* __restrict__ order, Layout<RANK, 1> repeating,
+                                 Layout<RANK, 2> distinct) {
+  const long long places = repeating.count(), width = distinct.count();
+  for_each_item(places * width, [&](long long item) {
+    long long rank = item / width, at[2] = {};
+    const long long offset = offsets[order[rank]];
+    if (offset < 0 || (rank && offsets[order[rank - 1]] == offset)) return;
+    distinct.advance(at, item - rank * width);
+    T result = target[offset + at[1]];
+    for (; rank < places && offsets[order[rank]] == offset; ++rank) {
+      long long source[1] = {at[0]};
+      repeating.advance(source, order[rank]);
+      result = combine<HOW>(result, values[source[0]]);
+    }
+    target[offset + at[1]] = result;
   });
 }
 

@@ -45,22 +45,81 @@ __device__ T sample(const Pack<Bits, 4>& block, int word, float p, Bits largest)
   }
 }
 
-// One item per Philox block.
+// Calls visit(first, blocks, word) for runs of WIDTH elements, whose bits start at that word. Those
+// of neighbouring threads lie side by side, so that accesses coalesce.
+// A run is two Philox blocks, one, or half of one: then two threads compute a block each and swap
+// halves. Runs may reach past `count`. Launch whole warps.
+template <int WIDTH, typename Real, typename Visit>
+__device__ void for_each_run(long long count, const long long* state, Visit visit) {
+  constexpr int WORDS = 32 / sizeof(Real), BLOCKS = WIDTH > WORDS ? 2 : 1, SHARE = BLOCKS * WORDS;
+  const Bits seed = state[0], offset = state[1];
+  for_each_item((count + 32 * SHARE - 1) / (32 * SHARE) * 32, [&](long long item) {
+    const int lane = threadIdx.x % 32, odd = lane % 2;
+    const long long own = WIDTH >= WORDS ? item * BLOCKS : item - lane + odd * 16 + lane / 2;
+    Pack<Bits, 4> blocks[BLOCKS];
+#pragma unroll
+    for (int k = 0; k < BLOCKS; ++k) blocks[k] = philox(seed, offset + own + k + 1);
+    if constexpr (WIDTH >= WORDS) {
+      visit(item * WIDTH, blocks, 0);
+    } else {
+#pragma unroll
+      for (int k = 0; k < 2; ++k) {
+        const Bits low = blocks[0][k], high = blocks[0][k + 2];
+        const Bits received = __shfl_xor_sync(0xffffffff, odd ? low : high, 1);
+        blocks[0][k] = odd ? received : low, blocks[0][k + 2] = odd ? high : received;
+      }
+      visit((item - lane) * WORDS + lane * WIDTH, blocks, 0);
+      visit((item - lane) * WORDS + (32 + lane) * WIDTH, blocks, WIDTH);
+    }
+  });
+}
+
+template <typename T, int WIDTH>
+__device__ void store_below(long long count, T* out, long long first, const Pack<T, WIDTH>& pack) {
+  if (first + WIDTH <= count) return store_pack(out + first, pack);
+#pragma unroll
+  for (int lane = 0; lane < WIDTH; ++lane)
+    if (first + lane < count) out[first + lane] = pack[lane];
+}
+
 template <typename T, typename Real, Distribution KIND, int PRECISION>
 __global__ void philox_draw(T* __restrict__ out, long long count,
                             const long long* __restrict__ state, float p,
                             unsigned long long largest) {
-  constexpr int WORDS = 32 / sizeof(Real);
-  for_each_item((count + WORDS - 1) / WORDS, [&](long long item) {
-    const auto block = philox(state[0], state[1] + item + 1);
-    Pack<T, WORDS> values;
+  constexpr int WORDS = 32 / sizeof(Real), WIDTH = 16 / sizeof(T);
+  for_each_run<WIDTH, Real>(count, state, [&](long long first, const auto* blocks, int word) {
+    Pack<T, WIDTH> values;
 #pragma unroll
-    for (int word = 0; word < WORDS; ++word)
-      values[word] = sample<T, Real, KIND, PRECISION>(block, word, p, largest);
-    if ((item + 1) * WORDS <= count) return store_pack(out + item * WORDS, values);
+    for (int lane = 0; lane < WIDTH; ++lane, ++word)
+      values[lane] =
+          sample<T, Real, KIND, PRECISION>(blocks[word / WORDS], word % WORDS, p, largest);
+    store_below(count, out, first, values);
+  });
+}
+
+// Draws the mask that philox_draw would, and applies it. T is at most 4 bytes; all are aligned.
+template <typename T>
+__global__ void philox_dropout(T* __restrict__ out, bool* __restrict__ mask,
+                               const T* __restrict__ input, long long count,
+                               const long long* __restrict__ state, float p, float scale) {
+  constexpr int WIDTH = 16 / sizeof(T);
+  for_each_run<WIDTH, float>(count, state, [&](long long first, const auto* blocks, int word) {
+    Pack<T, WIDTH> values = {};
+    if (first + WIDTH <= count) {
+      values = load_pack<WIDTH>(input + first);
+    } else {
 #pragma unroll
-    for (int word = 0; word < WORDS; ++word)
-      if (item * WORDS + word < count) out[item * WORDS + word] = values[word];
+      for (int lane = 0; lane < WIDTH; ++lane)
+        if (first + lane < count) values[lane] = input[first + lane];
+    }
+    Pack<bool, WIDTH> kept;
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; ++lane) {
+      kept[lane] = uniform<float, 24>(blocks[0], word + lane) < p;
+      values[lane] = convert<T>(widen(values[lane]) * kept[lane] * scale);
+    }
+    store_below(count, out, first, values);
+    store_below(count, mask, first, kept);
   });
 }
 

@@ -1,95 +1,146 @@
-// Reductions over any dimensions of a strided array. No atomics, so runs repeat bit for bit.
+// Reductions over any dimensions of a strided array, in one launch. Values are combined in a fixed
+// order, so runs repeat bit for bit.
 //
-// A block is (lanes, outputs) if `along_x`, else (outputs, lanes): the caller lays x along memory.
-// The lanes, a power of two, share one output. With few outputs the blocks along the grid's y
-// share it too; each then writes a partial State, and reduce_partials finishes.
+// A block is (inner lanes, teams, outer lanes): powers of two, and whole warps in all. The lanes of
+// a team share its outputs. The caller chooses the three so that a warp lies along memory. With few
+// outputs the blocks along the grid's y share them too: each leaves its partial State in memory,
+// and the last one to arrive combines those.
 #include "layout.cuh"
 #include "reducers.cuh"
 
 constexpr int MAX_THREADS = 256;
 
+template <typename State>
+__device__ State from_lane_xor(State state, int bit) {
+  unsigned words[(sizeof(State) + 3) / 4] = {};
+  memcpy(words, &state, sizeof state);
+#pragma unroll
+  for (unsigned& word : words) word = __shfl_xor_sync(0xffffffff, word, bit);
+  memcpy(&state, words, sizeof state);
+  return state;
+}
+
 struct Team {
-  int lane, lanes, spacing;  // spacing: between the threads of neighbouring lanes
-  long long output;
+  const int lane = threadIdx.z * blockDim.x + threadIdx.x, lanes = blockDim.z * blockDim.x;
+  const int thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
 
-  __device__ explicit Team(bool along_x)
-      : lane(along_x ? threadIdx.x : threadIdx.y),
-        lanes(along_x ? blockDim.x : blockDim.y),
-        spacing(along_x ? 1 : blockDim.x),
-        output(along_x ? (long long)blockIdx.x * blockDim.y + threadIdx.y
-                       : (long long)blockIdx.x * blockDim.x + threadIdx.x) {}
-
-  // A barrier: every thread of the block must call it. Lane 0 gets the result.
-  template <typename Reducer>
-  __device__ typename Reducer::State combine(typename Reducer::State state) const {
-    __shared__ typename Reducer::State states[MAX_THREADS];
-    const int thread = threadIdx.y * blockDim.x + threadIdx.x;
-    for (int half = lanes / 2; half; half /= 2) {
-      if (lane >= half && lane < 2 * half) states[thread] = state;
-      __syncthreads();
-      if (lane < half) state = Reducer::combine(state, states[thread + half * spacing]);
+  // A barrier: every thread of the block must call it. Lane 0 gets the results.
+  template <typename Reducer, int COUNT>
+  __device__ void combine(typename Reducer::State (&states)[COUNT]) const {
+    // The bits of `thread` in which the lanes of a team differ.
+    const int bits = (blockDim.x - 1) | (blockDim.z - 1) * blockDim.y * blockDim.x;
+#pragma unroll 1
+    for (int bit = 1; bit < 32; bit *= 2) {
+      if (!(bits & bit)) continue;
+#pragma unroll
+      for (auto& state : states) state = Reducer::combine(state, from_lane_xor(state, bit));
     }
-    return state;
+    if (bits < 32) return;
+    __shared__ typename Reducer::State of_warps[COUNT][MAX_THREADS];
+    if (lane && !(thread & bits & 31)) {
+#pragma unroll
+      for (int k = 0; k < COUNT; ++k) of_warps[k][thread] = states[k];
+    }
+    __syncthreads();
+#pragma unroll 1
+    for (int other = 32; !lane && other <= bits; other += 32) {
+      if (other & ~bits) continue;
+#pragma unroll
+      for (int k = 0; k < COUNT; ++k)
+        states[k] = Reducer::combine(states[k], of_warps[k][thread + other]);
+    }
   }
 };
 
-// One load reads ALONG neighbours that belong to one output, or one element each for ACROSS
-// neighbouring outputs. At most one of the two exceeds 1, and then the loads must be aligned.
-template <typename Reducer, typename In, typename Out, typename Index, int RANK, int ALONG,
-          int ACROSS>
-__global__ void reduce(Out* __restrict__ out, void* __restrict__ partials,
-                       const In* __restrict__ input, Layout<RANK, 1> kept, Layout<RANK, 1> reduced,
-                       bool along_x, double divisor) {
-  using State = typename Reducer::State;
-  const Team team(along_x);
-  const long long first_output = team.output * ACROSS;
-  const bool active = first_output < kept.count();
-  State states[ACROSS];
+// Takes in every `step`-th load of the elements that start at `input`, from number `load`.
+template <typename Reducer, int ALONG, int ACROSS, typename In, typename Index, int RANK>
+__device__ void take_in(typename Reducer::State (&states)[ACROSS], const In* input,
+                        const Layout<RANK, 1>& reduced, Index load, Index step) {
+  constexpr int WIDTH = ALONG * ACROSS, IN_FLIGHT = WIDTH > 1 ? 4 : 2;
+  const auto take = [&](const Pack<In, WIDTH>& pack, Index position) {
 #pragma unroll
-  for (int k = 0; k < ACROSS; ++k) states[k] = Reducer::identity();
-  if (active) {
-    Index start[1] = {};
-    kept.advance(start, Index(first_output));
-    const Index count = reduced.count(), step = gridDim.y * team.lanes * ALONG;
-    const auto address = [&](Index position) {
-      Index offset[1] = {start[0]};
-      reduced.advance(offset, position);
-      return input + offset[0];
-    };
-    Index position = (blockIdx.y * team.lanes + team.lane) * ALONG;
-    for (; position + ALONG <= count; position += step) {
-      const auto pack = load_pack<ALONG * ACROSS>(address(position));
-#pragma unroll
-      for (int k = 0; k < ALONG * ACROSS; ++k)
-        states[k % ACROSS] =
-            Reducer::combine(states[k % ACROSS], Reducer::lift(pack[k], position + k % ALONG));
+    for (int k = 0; k < WIDTH; ++k)
+      states[k % ACROSS] =
+          Reducer::combine(states[k % ACROSS], Reducer::lift(pack[k], position + k % ALONG));
+  };
+  const Index count = reduced.count();
+  const Index head = min(count, Index((0 - (unsigned long long)input) / sizeof(In) % ALONG));
+  const Index loads = (count - head) / ALONG;
+  if constexpr (ALONG > 1)  // the elements before the first aligned one, and after the last pack
+#pragma unroll 1
+    for (Index odd = load; odd < count - loads * ALONG; odd += step) {
+      const Index position = odd < head ? odd : odd + loads * ALONG;
+      states[0] = Reducer::combine(states[0], Reducer::lift(input[position], position));
     }
-    if constexpr (ALONG > 1)  // one thread has stopped at the ragged end
-      for (; position < count; ++position)
-        states[0] = Reducer::combine(states[0], Reducer::lift(*address(position), position));
-  }
+  if (reduced.rank == 1) {
+    const Index stride = reduced.stride[0][0];
+#pragma unroll 1
+    for (; load + (IN_FLIGHT - 1) * step < loads; load += IN_FLIGHT * step) {
+      Pack<In, WIDTH> packs[IN_FLIGHT];
 #pragma unroll
-  for (int k = 0; k < ACROSS; ++k) {
-    if (k) __syncthreads();  // the last round may still be reading
-    const State state = team.combine<Reducer>(states[k]);
-    if (!active || team.lane) continue;
-    if (gridDim.y == 1)
-      out[first_output + k] = convert<Out>(Reducer::finish(state, divisor));
-    else
-      static_cast<State*>(partials)[(first_output + k) * gridDim.y + blockIdx.y] = state;
+      for (int k = 0; k < IN_FLIGHT; ++k)
+        packs[k] = load_pack<WIDTH>(input + (head + (load + k * step) * ALONG) * stride);
+#pragma unroll
+      for (int k = 0; k < IN_FLIGHT; ++k) take(packs[k], head + (load + k * step) * ALONG);
+    }
+  }
+#pragma unroll 1
+  for (; load < loads; load += step) {
+    Index offset[1] = {};
+    reduced.advance(offset, head + load * ALONG);
+    take(load_pack<WIDTH>(input + offset[0]), head + load * ALONG);
   }
 }
 
-template <typename Reducer, typename Out>
-__global__ void reduce_partials(Out* __restrict__ out, const void* __restrict__ partials,
-                                long long outputs, int splits, double divisor) {
-  const Team team(true);
-  auto state = Reducer::identity();
-  const auto* states = static_cast<const decltype(state)*>(partials) + team.output * splits;
-  if (team.output < outputs)
-    for (int split = team.lane; split < splits; split += team.lanes)
-      state = Reducer::combine(state, states[split]);
-  state = team.combine<Reducer>(state);
-  if (team.output < outputs && !team.lane)
-    out[team.output] = convert<Out>(Reducer::finish(state, divisor));
+// One load reads ALONG neighbours that belong to one output, or one element each for ACROSS
+// neighbouring outputs; at most one of the two exceeds 1. Such loads must be aligned, unless an
+// output's elements are one contiguous run. `arrivals` has a zero for each block along x.
+template <typename Reducer, typename Real, typename In, typename Out, typename Index, int RANK,
+          int ALONG, int ACROSS>
+__global__ void __launch_bounds__(MAX_THREADS)
+    reduce(Out* __restrict__ out, void* partials, unsigned* arrivals, const In* __restrict__ input,
+           Layout<RANK, 1> kept, Layout<RANK, 1> reduced, Real divisor) {
+  using State = typename Reducer::State;
+  const Team team;
+  const long long first_output = ((long long)blockIdx.x * blockDim.y + threadIdx.y) * ACROSS;
+  const bool active = first_output < kept.count();
+  State states[ACROSS];
+#pragma unroll
+  for (State& state : states) state = Reducer::identity();
+  if (active) {
+    Index start[1] = {};
+    kept.advance(start, Index(first_output));
+    take_in<Reducer, ALONG>(states, input + start[0], reduced,
+                            Index(blockIdx.y * team.lanes + team.lane),
+                            Index(gridDim.y * team.lanes));
+  }
+  const auto partial = [&](int split, int k) -> State& {
+    const long long block = (long long)blockIdx.x * gridDim.y + split;
+    return static_cast<State*>(partials)[(block * ACROSS + k) * blockDim.y + threadIdx.y];
+  };
+#pragma unroll 1
+  for (bool whole = gridDim.y == 1;; whole = true) {
+    team.combine<Reducer>(states);
+    if (whole) break;
+#pragma unroll
+    for (int k = 0; k < ACROSS; ++k) {
+      if (!team.lane) partial(blockIdx.y, k) = states[k];
+      states[k] = Reducer::identity();
+    }
+    __threadfence();  // the partial is visible before the arrival is
+    __syncthreads();
+    if (!__syncthreads_or(!team.thread && atomicAdd(arrivals + blockIdx.x, 1) == gridDim.y - 1))
+      return;
+    __threadfence();
+#pragma unroll 1
+    for (int split = team.lane; split < gridDim.y; split += team.lanes) {
+#pragma unroll
+      for (int k = 0; k < ACROSS; ++k) states[k] = Reducer::combine(states[k], partial(split, k));
+    }
+  }
+  if (!active || team.lane) return;
+  Pack<Out, ACROSS> results;
+#pragma unroll
+  for (int k = 0; k < ACROSS; ++k) results[k] = convert<Out>(Reducer::finish(states[k], divisor));
+  store_pack(out + first_output, results);
 }

@@ -29,7 +29,10 @@ struct OfValues {
   __device__ static T lift(In element, long long) {
     return convert<T>(element);
   }
-  __device__ static T finish(T state, double) { return state; }
+  template <typename Real>
+  __device__ static T finish(T state, Real) {
+    return state;
+  }
 };
 
 template <typename T>
@@ -40,7 +43,10 @@ struct Sum : OfValues<T> {
 
 template <typename T>
 struct Mean : Sum<T> {
-  __device__ static T finish(T sum, double divisor) { return sum / convert<T>(divisor); }
+  template <typename Real>
+  __device__ static T finish(T sum, Real divisor) {
+    return sum / convert<T>(divisor);
+  }
 };
 
 template <typename T>
@@ -49,7 +55,18 @@ struct EuclideanNorm : Sum<T> {
   __device__ static T lift(In element, long long) {
     return scalar::square(convert<T>(element));
   }
-  __device__ static T finish(T sum, double) { return sqrt(sum); }
+  template <typename Real>
+  __device__ static T finish(T sum, Real) {
+    return sqrt(sum);
+  }
+};
+
+template <typename T>
+struct TaxicabNorm : Sum<T> {
+  template <typename In>
+  __device__ static T lift(In element, long long) {
+    return fabs(convert<T>(element));
+  }
 };
 
 template <typename T>
@@ -73,7 +90,7 @@ struct Min : OfValues<T> {
 // The position of the extreme value. NaN wins, and a tie goes to the first position or the LAST.
 template <typename T, typename Extreme, bool LAST>
 struct PositionOf {
-  struct State {
+  struct alignas(16) State {
     T value;
     long long position;
   };
@@ -89,7 +106,10 @@ struct PositionOf {
       return (a.position < b.position) != LAST ? a : b;
     return a.value != a.value || Extreme::combine(a.value, b.value) == a.value ? a : b;
   }
-  __device__ static long long finish(State state, double) { return state.position; }
+  template <typename Real>
+  __device__ static long long finish(State state, Real) {
+    return state.position;
+  }
 };
 
 template <typename T>
@@ -104,7 +124,7 @@ using ArgLastMin = PositionOf<T, Min<T>, true>;
 // Welford's method: `squares` are measured from the mean so far, so a large mean cancels nothing.
 template <typename T>
 struct Variance {
-  struct State {
+  struct alignas(16) State {
     T count, mean, squares;
   };
   __device__ static State identity() { return {0, 0, 0}; }
@@ -118,19 +138,23 @@ struct Variance {
     const T count = a.count + b.count, gap = b.mean - a.mean, shift = gap * (b.count / count);
     return {count, a.mean + shift, a.squares + b.squares + gap * shift * a.count};
   }
-  __device__ static T finish(State state, double divisor) { return state.squares / T(divisor); }
+  template <typename Real>
+  __device__ static T finish(State state, Real divisor) {
+    return state.squares / T(divisor);
+  }
 };
 
 template <typename T>
 struct Deviation : Variance<T> {
-  __device__ static T finish(typename Variance<T>::State state, double divisor) {
+  template <typename Real>
+  __device__ static T finish(typename Variance<T>::State state, Real divisor) {
     return sqrt(Variance<T>::finish(state, divisor));
   }
 };
 
 template <typename T>
 struct LogSumExp {
-  struct State {
+  struct alignas(2 * sizeof(T)) State {
     T largest, sum;  // of exp(x - largest)
   };
   __device__ static State identity() { return {lowest<T>(), 0}; }
@@ -143,7 +167,10 @@ struct LogSumExp {
     const T gap = low.largest == high.largest ? 0 : low.largest - high.largest;  // not inf - inf
     return {high.largest, high.sum + low.sum * exp(gap)};
   }
-  __device__ static T finish(State state, double) { return state.largest + log(state.sum); }
+  template <typename Real>
+  __device__ static T finish(State state, Real) {
+    return state.largest + log(state.sum);
+  }
 };
 
 // h = factor * h + term, from h = 0, for elements (factor, term). Only for scans: order matters.
@@ -161,5 +188,8 @@ struct Recurrence {
     // A product of factors may overflow where the recurrence itself only scales a zero.
     return {a.factor * b.factor, a.term == T(0) ? b.term : a.term * b.factor + b.term};
   }
-  __device__ static T finish(State state, double) { return state.term; }
+  template <typename Real>
+  __device__ static T finish(State state, Real) {
+    return state.term;
+  }
 };

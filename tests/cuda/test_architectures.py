@@ -25,6 +25,12 @@ def run_what_no_record_reaches():
         scaler = torch.amp.GradScaler()
         scaler.scale(weight.sum()).backward()
         scaler.step(torch.optim.AdamW([weight]))
+    torch.rand(2, device="cuda")
+    torch.use_deterministic_algorithms(True)
+    try:
+        weight.detach().index_add(0, torch.zeros(64, dtype=torch.int64, device="cuda"), weight)
+    finally:
+        torch.use_deterministic_algorithms(False)
     whole = torch.ones(2, 2, dtype=torch.int64, device="cuda")
     torch.mm(whole, whole)
     embedding._in_order(weight.detach()._array[:2], whole._array[0], 2, -1)

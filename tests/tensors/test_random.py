@@ -220,3 +220,18 @@ def test_bad_arguments(call, phrase, device):
 def test_a_generator_serves_only_its_device():
     with raises("Expected a generator on cuda:0"):
         torch.rand(2, device="cuda", generator=torch.Generator())
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("start", [0, 1])
+def test_dropout_is_the_same_on_both_devices_and_leaves_the_same_state(dtype, start):
+    def outcomes(device):
+        torch.manual_seed(3)
+        leaf = torch.arange(1.0, 302.0, device=device).to(dtype).requires_grad_()
+        result = torch.nn.functional.dropout(leaf[start:], 0.25)
+        result.backward(result.detach())
+        after = torch.empty(37, device=device, dtype=torch.bool).bernoulli_(0.5)
+        return result.tolist(), leaf.grad.tolist(), after.tolist()
+
+    assert outcomes("cuda") == outcomes("cpu")

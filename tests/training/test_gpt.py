@@ -97,7 +97,7 @@ def test_a_steady_step_neither_waits_nor_allocates_nor_uses_cupys_kernels(near, 
         "cublas_gemm",
         "embedding_backward",
         "layer_norm_backward",
-        "philox_draw",
+        "philox_dropout",
         "reduce",
         "attention_backward_keys",
     }

@@ -36,10 +36,13 @@ def rule_instance(rule: str, real: str, variant: tuple[bool, ...]) -> str:
     return f"{rule}<{', '.join([real, *[str(flag).lower() for flag in variant]])}>"
 
 
-def _sgd(
-    settings: list[float], _: float, has_momentum: bool, nesterov: bool, first: bool
-) -> _Apply:
-    lr, _, momentum, undamped = settings[:4]
+def _constants(like: Array, *numbers: float) -> list[Array]:
+    """NumPy takes a 0-d array in half the time that it needs for a Python number."""
+    return [np.array(number, like.dtype) for number in numbers]
+
+
+def _sgd(settings: Array, _: float, has_momentum: bool, nesterov: bool, first: bool) -> _Apply:
+    lr, _, momentum, undamped = settings[:4].tolist()
 
     def apply(scratch: Array, param: Array, grad: Array, velocity: Array = None) -> None:
         direction = velocity if has_momentum else grad
@@ -55,43 +58,52 @@ def _sgd(
     return apply
 
 
-def _blend(mean: Array, sample: Array, rate: float, scratch: Array) -> None:
+def _blend(mean: Array, sample: Array, rate: Array, scratch: Array) -> None:
     mean += multiply(subtract(sample, mean, scratch), rate, scratch)
 
 
-def _blend_square(mean: Array, sample: Array, rate: float, scratch: Array) -> None:
-    mean *= 1 - rate
-    mean += multiply(np.square(sample, scratch), rate, scratch)
+def _blend_square(mean: Array, sample: Array, kept: Array, rate: Array, scratch: Array) -> None:
+    mean *= kept
+    mean += multiply(multiply(sample, sample, scratch), rate, scratch)
 
 
-def _over_root(numerator: Array, square: Array, eps: float, out: Array) -> Array:
+def _over_root(numerator: Array, square: Array, eps: Array, out: Array) -> Array:
     return divide(numerator, add(sqrt(square, out), eps, out), out)
 
 
-def _adam(settings: list[float], step: float, amsgrad: bool, decoupled: bool) -> _Apply:
-    lr, decay, mean_rate, square_rate, eps = settings[:5]
+def _adam(settings: Array, step: float, amsgrad: bool, decoupled: bool) -> _Apply:
+    lr, decay, mean_rate, square_rate, eps = settings[:5].tolist()
     root_bias = math.sqrt(1 - (1 - square_rate) ** step)
     step_size = lr * root_bias / (1 - (1 - mean_rate) ** step)
+    mean_rate, kept, square_rate, eps, step_size, shrink = _constants(
+        settings,
+        mean_rate,
+        1 - square_rate,
+        square_rate,
+        eps * root_bias,
+        step_size,
+        1 - lr * decay,
+    )
 
     def apply(
         scratch: Array, param: Array, grad: Array, mean: Array, square: Array, most: Array = None
     ) -> None:
         _blend(mean, grad, mean_rate, scratch)
-        _blend_square(square, grad, square_rate, scratch)
+        _blend_square(square, grad, kept, square_rate, scratch)
         if amsgrad:
             square = np.maximum(most, square, out=most)
         if decoupled and decay:
-            param *= 1 - lr * decay
-        param -= multiply(_over_root(mean, square, eps * root_bias, scratch), step_size, scratch)
+            param *= shrink
+        param -= multiply(_over_root(mean, square, eps, scratch), step_size, scratch)
 
     return apply
 
 
-def _rmsprop(settings: list[float], _: float, centered: bool, has_momentum: bool) -> _Apply:
-    lr, _, rate, eps, momentum = settings[:5]
+def _rmsprop(settings: Array, _: float, centered: bool, has_momentum: bool) -> _Apply:
+    lr, _, rate, eps, momentum = settings[:5].tolist()
 
     def apply(scratch: Array, param: Array, grad: Array, square: Array, *others: Array) -> None:
-        _blend_square(square, grad, rate, scratch)
+        _blend_square(square, grad, 1 - rate, rate, scratch)
         if centered:
             _blend(others[0], grad, rate, scratch)
             square = subtract(square, np.square(others[0], scratch), scratch)
@@ -103,8 +115,8 @@ def _rmsprop(settings: list[float], _: float, centered: bool, has_momentum: bool
     return apply
 
 
-def _adagrad(settings: list[float], step: float) -> _Apply:
-    lr, _, lr_decay, eps = settings[:4]
+def _adagrad(settings: Array, step: float) -> _Apply:
+    lr, _, lr_decay, eps = settings[:4].tolist()
     lr /= 1 + (step - 1) * lr_decay
 
     def apply(scratch: Array, param: Array, grad: Array, squares: Array) -> None:
@@ -114,15 +126,15 @@ def _adagrad(settings: list[float], step: float) -> _Apply:
     return apply
 
 
-def _adadelta(settings: list[float], _: float) -> _Apply:
-    lr, _, rate, eps = settings[:4]
+def _adadelta(settings: Array, _: float) -> _Apply:
+    lr, _, rate, eps = settings[:4].tolist()
 
     def apply(scratch: Array, param: Array, grad: Array, of_grads: Array, of_steps: Array) -> None:
-        _blend_square(of_grads, grad, rate, scratch)
+        _blend_square(of_grads, grad, 1 - rate, rate, scratch)
         direction = sqrt(of_steps + eps)
         direction /= sqrt(add(of_grads, eps, scratch), scratch)
         direction *= grad
-        _blend_square(of_steps, direction, rate, scratch)
+        _blend_square(of_steps, direction, 1 - rate, rate, scratch)
         param -= multiply(direction, lr, scratch)
 
     return apply
@@ -172,16 +184,16 @@ def update_(
     variant: tuple[bool, ...],
     maximize: bool,
 ) -> None:
-    numbers, length = settings.tolist(), _CHUNK_BYTES // settings.itemsize
+    length = _CHUNK_BYTES // settings.itemsize
     scratch, objective = _scratch(settings, length)
-    penalty = 0 if rule == "Adam" and variant[1] else numbers[1]
+    penalty = 0 if rule == "Adam" and variant[1] else settings.item(1)
     rules: dict[float, _Apply] = {}
     for index, row in enumerate(rows_of(params, grads, states)):
         step = 0
         if steps:
             steps[index][()] = step = steps[index].item() + 1
         if step not in rules:
-            rules[step] = _RULES[rule](numbers, step, *variant)
+            rules[step] = _RULES[rule](settings, step, *variant)
         for param, grad, *own in _chunks(row, length):
             if penalty:
                 pull = multiply(param, penalty, objective[: len(param)])

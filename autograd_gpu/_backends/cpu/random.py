@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ..types import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, Array, ArrayType, Shape
+from .arrays import narrow, widen
 
 BLOCK_BYTES = 32  # what Philox4x64 makes from one counter
 # Uniform numbers have no more bits than their type holds, so none rounds up to one.
@@ -22,6 +23,11 @@ def blocks_for(count: int, dtype: ArrayType) -> int:
 def _uniform(words: Array, bits: int) -> Array:
     real = FLOAT64 if words.itemsize == 8 else FLOAT32
     return (words >> (8 * words.itemsize - bits)).astype(real) * 2.0**-bits
+
+
+def chance_limit(p: float) -> int:
+    """The 32-bit words below this are those whose uniform float32 is below ``p``."""
+    return math.ceil(float(np.float32(min(max(p, 0), 1))) * 2**24) << 8
 
 
 def _normal(words: Array) -> Array:
@@ -48,8 +54,17 @@ def draw(state: Array, shape: Shape, dtype: ArrayType, distribution: str, p: flo
         values = _normal(words)
     elif distribution == "integer":
         values = words if p == 2**64 - 1 else words % np.uint64(p + 1)
+    elif distribution == "bernoulli" and words.itemsize == 4:
+        limit = chance_limit(p)
+        values = words < np.uint32(limit) if limit < 2**32 else np.ones(count, BOOL)
     else:
         values = _uniform(words, PRECISION[dtype])
         if distribution == "bernoulli":
             values = values < p
     return values[:count].astype(dtype, copy=False).reshape(shape)
+
+
+def native_dropout(input: Array, state: Array, p: float, scale: float) -> tuple[Array, Array]:
+    """``input`` times ``scale`` where a Bernoulli draw with chance ``p`` is true, and that mask."""
+    mask = draw(state, input.shape, BOOL, "bernoulli", p)
+    return narrow(widen(input) * mask * scale, input.dtype), mask

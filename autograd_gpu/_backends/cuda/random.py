@@ -1,11 +1,14 @@
 """Random numbers: the twin of ``cpu.random``."""
 
 from ..cpu.random import PRECISION, blocks_for, word_bytes
-from ..types import FLOAT32, FLOAT64, Array, ArrayType, Shape
+from ..types import BOOL, FLOAT32, FLOAT64, Array, ArrayType, Shape
+from .arguments import VECTOR_BYTES
 from .launcher import Kernel, cover
 from .memory import empty
+from .pointwise import contiguous, copy
 
 _draw = Kernel.from_file("philox.cu", "philox_draw")
+_dropout = Kernel.from_file("philox.cu", "philox_dropout")
 _advance = Kernel.from_file("philox.cu", "philox_advance")
 
 
@@ -14,6 +17,16 @@ def draw(state: Array, shape: Shape, dtype: ArrayType, distribution: str, p: flo
     blocks, real = blocks_for(out.size, dtype), FLOAT64 if word_bytes(dtype) == 8 else FLOAT32
     kernel = _draw[dtype, real, distribution.upper(), PRECISION[dtype]]
     chance, largest = (0, p) if distribution == "integer" else (p, 0)
-    kernel(*cover(blocks), out, out.size, state, chance, largest)
+    threads = -(-blocks // 2) if dtype.itemsize == 1 else blocks
+    kernel(*cover(threads), out, out.size, state, chance, largest)
     _advance((1,), (1,), state, blocks)
     return out
+
+
+def native_dropout(input: Array, state: Array, p: float, scale: float) -> tuple[Array, Array]:
+    input = copy(input) if input.data.ptr % VECTOR_BYTES else contiguous(input)
+    out, mask = empty(input.shape, input.dtype), empty(input.shape, BOOL)
+    blocks = blocks_for(input.size, BOOL)
+    _dropout[input.dtype](*cover(blocks), out, mask, input, input.size, state, p, scale)
+    _advance((1,), (1,), state, blocks)
+    return out, mask

@@ -6,6 +6,7 @@ from typing import Literal, overload
 
 from ..._backends.cpu import indexing as on_cpu
 from ..._backends.cuda import indexing as on_cuda
+from ..._backends.cuda import scattering
 from ..._backends.layout import broadcast_shapes, broadcasts_to
 from ..._backends.types import Number, Shape
 from ..._core.promotion import Operand
@@ -21,10 +22,10 @@ __all__ = ["argwhere", "gather", "nonzero", "scatter", "scatter_add", "scatter_r
 
 
 _gather = primitive(cuda=on_cuda.gather)(on_cpu.gather)
-_scatter_ = inplace_primitive(cuda=on_cuda.scatter_)(on_cpu.scatter_)
+_scatter_ = inplace_primitive(cuda=scattering.scatter_)(on_cpu.scatter_)
 index = primitive(cuda=on_cuda.index)(on_cpu.index)
-_index_put_ = inplace_primitive(cuda=on_cuda.index_put_)(on_cpu.index_put_)
-flat_nonzero = primitive(cuda=on_cuda.flat_nonzero)(on_cpu.flat_nonzero)
+_index_put_ = inplace_primitive(cuda=scattering.index_put_)(on_cpu.index_put_)
+flat_nonzero = primitive(cuda=scattering.flat_nonzero)(on_cpu.flat_nonzero)
 
 
 def scatter_at(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ..._backends.cpu import indexing as on_cpu
-from ..._backends.cuda import indexing as on_cuda
+from ..._backends.cuda import scattering as on_cuda
 from ..._backends.types import Number
 from ..._core.dtypes import DType, accumulator, bool_, int32
 from ..._core.structured import primitive

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import warnings
 
+from ..._backends.cpu import random as on_cpu
+from ..._backends.cuda import random as on_cuda
 from ..._backends.types import Shape
 from ..._core.dtypes import bool_
+from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..checks import check_floating
 from ..declare import Value, pointwise
-from ..random.generator import draw
+from ..random.generator import draw, with_default_state
 
 __all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d"]
 
@@ -17,6 +20,16 @@ __all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d"]
 @pointwise(node="NativeDropoutBackward0", input=lambda grad, mask, scale: grad * mask * scale)
 def _dropout(input: Value, mask: Value, scale: Value) -> Value:
     return input * mask * scale
+
+
+_native_dropout = primitive(
+    cuda=on_cuda.native_dropout, results=("result", "mask"), writes=("state",)
+)(on_cpu.native_dropout)
+
+
+@_native_dropout.gradient("input")
+def _native_dropout_gradient(grad: Tensor, mask: Tensor, scale: float) -> Tensor:
+    return _dropout(grad, mask, scale)
 
 
 def drop(
@@ -27,8 +40,14 @@ def drop(
     if not training or p == 0:
         return input
     check_floating(name, input)
+    scale = 1 / (1 - p) if p < 1 else 0.0
+    is_plain = mask_shape == input.shape and input.itemsize <= 4 and input.is_contiguous()
+    if input.is_cuda and is_plain and not inplace:  # one kernel, which never reads the mask back
+        return with_default_state(
+            input.device, lambda state: _native_dropout(input, state, 1 - p, scale)
+        )[0]
     kept = draw(name, "bernoulli", mask_shape, bool_, input.device, None, 1 - p)
-    return (_dropout.inplace if inplace else _dropout)(input, kept, 1 / (1 - p) if p < 1 else 0.0)
+    return (_dropout.inplace if inplace else _dropout)(input, kept, scale)
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import secrets
 import threading
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,6 +25,7 @@ from ..tensors.creation import tensor
 
 __all__ = ["Generator", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 
+_Result = TypeVar("_Result")
 _draw = primitive(cuda=on_cuda.draw, writes=("state",))(on_cpu.draw)
 
 
@@ -142,6 +145,13 @@ def draw(
         )
     with generator._lock:
         return _draw(through_hooks(generator._state), shape, dtype, distribution, p)
+
+
+def with_default_state(device: Device, use: Callable[[Tensor], _Result]) -> _Result:
+    """Call a primitive that draws for itself, with the state of the device's default generator."""
+    generator = default_generator(device)
+    with generator._lock:
+        return use(through_hooks(generator._state))
 
 
 def through_hooks(state: Tensor) -> Tensor:

@@ -1,0 +1,101 @@
+"""How the threads of ``kernels/reduce.cu`` are laid over an array."""
+
+import functools
+import math
+from typing import NamedTuple
+
+from ..layout import coalesce
+from ..types import Shape
+from .arguments import Struct, index_type, layout_struct, rank_class
+from .launcher import THREADS, Extent
+
+BUSY_BLOCKS = 1024  # with fewer, a large GPU idles
+_WARP = 32
+_LINE_BYTES = 128  # of the cache; neighbouring threads should cover one
+_SECTOR_BYTES = 32  # the least that memory moves
+_MAX_OUTER_LANES = 64  # CUDA's limit for a block's z
+_LOADS_PER_THREAD = 8  # with fewer, combining costs more than reading
+_WORTH_SPLITTING = 1 << 16  # bytes; below it, blocks that wait for each other are slower than one
+_SPLIT_BYTES = 4096  # the least that a block reads when it shares its outputs
+_BYTES_PER_PARTIAL = 24  # read for each byte of partial results, to keep those cheap
+
+_Walk = tuple[Shape, list[Shape]]  # sizes, and the strides of one array
+
+
+class Plan(NamedTuple):
+    template: tuple[str, int, int, int]  # Index, RANK, ALONG, ACROSS
+    grid: Extent
+    block: Extent
+    layouts: tuple[Struct, Struct]  # kept, reduced
+
+
+def power_of_two(at_least: int, at_most: int) -> int:
+    return min(1 << max(at_least - 1, 0).bit_length(), at_most)
+
+
+def _block(teams: int, loads: int, run: int, along: bool, per_line: int) -> Extent:
+    """Inner lanes, teams and outer lanes. ``run`` counts the loads in the innermost dimension."""
+    to_fill_gpu = min(BUSY_BLOCKS * THREADS // 4 // teams, loads)
+    wanted = power_of_two(max(loads // _LOADS_PER_THREAD, to_fill_gpu), THREADS)
+    if along and (run == loads or run >= per_line):
+        inner, outer = max(wanted, power_of_two(loads, per_line)), 1
+    else:  # after a short run, memory continues with the other kind of dimension
+        inner = power_of_two(run, per_line) if along else 1
+        beside = power_of_two(teams, per_line // inner) if along else power_of_two(run, per_line)
+        least = power_of_two(loads // inner, per_line // (inner * beside))
+        outer = min(max(wanted // inner, least), THREADS // (inner * beside), _MAX_OUTER_LANES)
+        if beside * inner < per_line and outer > 1:
+            return inner, max(beside, _WARP // (inner * outer)), outer
+    lanes = inner * outer
+    per_block = power_of_two(teams, THREADS // lanes)
+    while per_block > max(per_line // inner, 1) and teams < per_block * BUSY_BLOCKS // 4:
+        per_block //= 2
+    return inner, max(per_block, _WARP // lanes), outer
+
+
+@functools.lru_cache(maxsize=1024)
+def plan(
+    shape: Shape,
+    strides: Shape,
+    itemsize: int,
+    dims: Shape,
+    ordered: bool,
+    width: int,
+    aligned: bool,
+    state_bytes: int,
+) -> Plan:
+    """With ``ordered``, positions count through ``dims`` as they stand, and not in memory."""
+
+    def part(chosen: list[int]) -> _Walk:
+        return coalesce(tuple(shape[d] for d in chosen), [tuple(strides[d] for d in chosen)])
+
+    kept = part([dim for dim in range(len(shape)) if dim not in dims])
+    reduced = part(sorted(dims) if ordered else sorted(dims, key=lambda dim: -strides[dim]))
+    outputs, count = math.prod(kept[0]), math.prod(reduced[0])
+    is_along = outputs == 1 or (count > 1 and reduced[1][0][-1] <= kept[1][0][-1])
+    inner, outer = (reduced, kept) if is_along else (kept, reduced)
+    run, (*steps, step) = inner[0][-1], inner[1][0]
+    starts = (*steps, *(() if outer[0] == (1,) else outer[1][0]))  # the strides between runs
+    in_packs = aligned and step == 1 and not any(each % width for each in (run, *starts))
+    is_ragged = not in_packs and is_along and reduced[1] == [(1,)] and count >= _WARP * width
+    width = width if in_packs or is_ragged else 1
+    along, across = (width, 1) if is_along else (1, width)
+    teams, loads = outputs // across, count // along
+    # A warp that starts in the middle of a sector wastes less if it stays in one row.
+    in_sectors = not (is_ragged or any(stride * itemsize % _SECTOR_BYTES for stride in starts))
+    per_line = _WARP
+    if in_sectors or run * itemsize < _LINE_BYTES:
+        per_line = min(_LINE_BYTES // (width * itemsize), _WARP)
+    block = _block(teams, loads, run // width, is_along, per_line)
+    blocks, splits = -(-teams // block[1]), 1
+    if outputs * count * itemsize >= _WORTH_SPLITTING:
+        partial = max(state_bytes, _SECTOR_BYTES // block[1])
+        least = max(_SPLIT_BYTES // (block[1] * across), _BYTES_PER_PARTIAL * partial)
+        splits = max(1, min(BUSY_BLOCKS // blocks, count * itemsize // least))
+    rank = rank_class(kept[0], reduced[0])
+    return Plan(
+        (index_type(tuple(size or 1 for size in shape), [strides]), rank, along, across),
+        (blocks, splits),
+        block,
+        (layout_struct(*kept, rank), layout_struct(*reduced, rank)),
+    )

@@ -1,0 +1,34 @@
+"""Random draws and dropout."""
+
+from typing import Any
+
+from .. import Maker, Work, case
+
+_SIZES: dict[str, Any] = {"small": {"rows": 96}, "full": {"rows": 8192}, "random": True}
+
+
+@case(**_SIZES, max_launches=2)
+def uniform(make: Maker, rows: int) -> Work:
+    make.torch.rand(1, device="cuda")  # makes the generator
+    return Work(lambda: make.torch.rand(rows, 768, dtype=make.dtype, device="cuda"), [])
+
+
+@case(**_SIZES, dtypes=["float32"], max_launches=2)
+def normal(make: Maker, rows: int) -> Work:
+    make.torch.rand(1, device="cuda")
+    return Work(lambda: make.torch.randn(rows, 768, dtype=make.dtype, device="cuda"), [])
+
+
+@case(**_SIZES, max_launches=2)
+def dropout(make: Maker, rows: int) -> Work:
+    make.torch.rand(1, device="cuda")
+    x = make.normal(rows, 768, requires_grad=True)
+    mask = make.torch.empty(rows, 768, dtype=make.torch.bool, device="cuda")  # kept for backward
+    return Work(lambda: [make.F.dropout(x, 0.1), mask], [x])
+
+
+@case(**_SIZES, max_launches=1)
+def dropout_backward(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 768, requires_grad=True)
+    mask = make.torch.empty(rows, 768, dtype=make.torch.bool, device="cuda")
+    return make.backward(make.F.dropout(x, 0.1), [x], reads=[mask])

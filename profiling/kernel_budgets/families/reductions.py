@@ -1,0 +1,65 @@
+"""Reductions over each kind of axis, and in several layouts."""
+
+from .. import Maker, Work, case
+
+_rows = case(small={"rows": 96}, full={"rows": 8192}, max_launches=1)
+
+
+@case(small={"rows": 512}, full={"rows": 8192}, max_launches=1)
+def bias_gradient(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 768)
+    return Work(lambda: x.sum(0), [x])
+
+
+@case(small={"rows": 512, "columns": 129}, full={"rows": 8192, "columns": 50257}, max_launches=2)
+def sum_of_odd_rows(make: Maker, rows: int, columns: int) -> Work:
+    x = make.normal(rows, columns)
+    return Work(lambda: x.sum(0), [x])
+
+
+@_rows
+def sum_of_all(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 768)
+    return Work(x.sum, [x])
+
+
+@_rows
+def mean_of_each_row(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 768)
+    return Work(lambda: x.mean(1), [x])
+
+
+@_rows
+def variance_of_each_row(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 768)
+    return Work(lambda: x.var(1), [x])
+
+
+@_rows
+def sum_of_each_short_row(make: Maker, rows: int) -> Work:
+    x = make.normal(96 * rows, 8)
+    return Work(lambda: x.sum(1), [x])
+
+
+@case(small={"rows": 2}, full={"rows": 8192}, max_launches=1)
+def argmax_of_logits(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 50257)
+    return Work(lambda: x.argmax(1), [x])
+
+
+@case(small={"batch": 2}, full={"batch": 32}, max_launches=1)
+def sum_of_each_channel(make: Maker, batch: int) -> Work:
+    x = make.normal(batch, 32, 32, 32)
+    return Work(lambda: x.sum((0, 2, 3)), [x])
+
+
+@case(small={"batch": 2}, full={"batch": 256}, max_launches=1)
+def sum_of_a_middle_axis(make: Maker, batch: int) -> Work:
+    x = make.normal(batch, 4096, 8)
+    return Work(lambda: x.sum(1), [x])
+
+
+@case(small={"tokens": 16}, full={"tokens": 1024}, max_launches=2)
+def sum_of_a_permuted_tensor(make: Maker, tokens: int) -> Work:
+    x = make.normal(64, tokens, 64).permute(2, 1, 0)
+    return Work(lambda: x.sum(2), [x])
