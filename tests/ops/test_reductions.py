@@ -70,15 +70,16 @@ def test_sums_of_other_widths(device, dtype):
 
 @pytest.mark.simulator
 @pytest.mark.parametrize("dim", [0, 1])
-def test_aligned_data_is_read_in_vectors(dim):
-    def instructions(x):
+def test_aligned_data_and_long_rows_are_read_in_vectors(dim):
+    def wide_share(values):
         with cudasim.profile() as counts:
-            x.sum(dim)
+            values.sum(dim)
         assert counts.kernels["reduce"].coalescing > 0.7
-        return counts.kernels["reduce"].warp_instructions
+        return counts.kernels["reduce"].wide_bytes / values.nbytes
 
     data = torch.ones(16 * 1024 + 1, device="cuda")
-    assert instructions(data[:-1].view(16, -1)) < 0.8 * instructions(data[1:].view(16, -1))
+    assert wide_share(data[:-1].view(16, -1)) >= 1
+    assert (wide_share(data[1:].view(16, -1)) > 0.99) == (dim == 1)
 
 
 def test_nan_wins_and_the_first_of_a_tie(device):

@@ -64,11 +64,11 @@ def _reduce_into(out: Array, reducer: str, input: Array, dims: Shape, divisor: f
 
 def _with_rows_folded(reducer: str, input: Array, dims: Shape, dtype: ArrayType) -> Array | None:
     """Rows of an odd length are misaligned, but groups of them are not: reduce the groups first."""
+    if reducer not in _FIRST_STAGE or max(dims) >= len(dims):
+        return None
     columns, width = math.prod(input.shape[len(dims) :]), _width(input)
     rows, fold = input.size // columns, width // math.gcd(columns, width)
     if fold == 1 or columns == 1 or rows % fold or rows < _WORTH_FOLDING * fold:
-        return None
-    if reducer not in _FIRST_STAGE or max(dims) >= len(dims):
         return None
     groups, wide = input.reshape(rows // fold, fold * columns), accumulator_type(dtype)
     return _reduce_into(empty((fold, columns), wide), _FIRST_STAGE[reducer], groups, (0,), 0)
