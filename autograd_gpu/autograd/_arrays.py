@@ -100,7 +100,7 @@ def _run_chain(flows: _Flows, node: Any, array: Array, count: int) -> _Flow | No
             array = formula(*pick(values))
         if not (  # straight on, which is what `send` and the heap would come to
             type(edge) is ShortcutNode
-            and not ready
+            and (not ready or edge._sequence > -ready[0][0])
             and waiting[edge] == 1
             and edge._sequence >= flows.floor
             and edge.shape == node.shape
