@@ -34,6 +34,8 @@ def run_what_no_record_reaches():
     whole = torch.ones(2, 2, dtype=torch.int64, device="cuda")
     torch.mm(whole, whole)
     embedding._in_order(weight.detach()._array[:2], whole._array[0], 2, -1)
+    heads = torch.ones(2, 4, 2, 4, device="cuda").transpose(1, 2)
+    torch.matmul(heads, heads)
 
 
 def kernels_in_use(monkeypatch):

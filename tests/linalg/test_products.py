@@ -126,3 +126,76 @@ def test_operands_on_the_second_gpu():
     same(torch.linalg.svdvals(a), [2.0, 2.0])
     with pytest.raises(RuntimeError, match="same device"):
         a @ a.to("cuda:0")
+
+
+def launches(counts):
+    return {name: each.launches for name, each in counts.kernels.items()}
+
+
+@pytest.mark.parametrize("rows", [2, 16, 17, 64])
+@pytest.mark.parametrize("columns", [1024, 1000])
+def test_few_rows_times_a_large_matrix(rows, columns):
+    left, right = random(rows, 500, device="cpu"), random(500, columns, device="cpu")
+    for each in (right, right.t().contiguous().t()):
+        result = left @ each
+        assert result.is_contiguous()
+        np.testing.assert_allclose(result.numpy(), left.numpy() @ right.numpy(), atol=1e-10)
+
+
+def test_an_outer_product_keeps_nan(device):
+    for rows, columns in itertools.product((1, 3), repeat=2):
+        zeros, nan = torch.zeros(rows, 1, device=device), torch.full((1, columns), np.nan)
+        assert (zeros @ nan.to(device)).isnan().all()
+        assert (nan.to(device).t() @ zeros.t()).isnan().all()
+
+
+@pytest.mark.parametrize("size", [3, 8])  # matrices that do not start on 16 bytes, and that do
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int64])
+def test_batches_that_no_single_stride_walks(device, size, dtype):
+    left, right = (
+        torch.randint(-4, 4, shape).to(device, dtype)
+        for shape in ((2, size, 3, size), (2, 1, size, 2 * size))
+    )
+    for a, b in itertools.product([left.transpose(1, 2)], [right, right[..., ::2], right[0, 0]]):
+        same(a @ b, to_numpy(a) @ to_numpy(b))
+
+
+@pytest.mark.simulator
+def test_permuted_and_broadcast_batches_are_not_copied():
+    heads = torch.ones(2, 8, 3, 4, device="cuda").transpose(1, 2)
+    for other in (heads.mT, heads[:, :1].mT, heads[0, 0].mT):
+        with cudasim.profile() as counts:
+            result = heads @ other
+        assert launches(counts) == {"matrix_addresses": 1, "cublas_gemm": 1}
+        same(result, np.full((2, 3, 8, 8), 4.0))
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
+def test_a_bias_costs_no_launch(dtype):
+    x, w, bias = (torch.randint(-3, 3, shape).to("cuda", dtype) for shape in ((2, 4), (5, 4), (6,)))
+    with cudasim.profile() as counts:
+        F.linear(x, w, bias[:5])
+    assert launches(counts) == {"cublas_gemm": 1}
+    for part in (bias[:5], bias[1:]):  # cuBLASLt may have no kernel for the misaligned one
+        same(F.linear(x, w, part).float(), (x @ w.t() + part).float())
+
+
+@pytest.mark.simulator
+def test_captured_products_take_their_workspace_from_the_graphs_pool():
+    import cupy
+
+    x, stream = torch.ones(4, 4, device="cuda"), cupy.cuda.Stream(non_blocking=True)
+    pool = cupy.cuda.MemoryPool()
+    torch.cuda.synchronize()
+    with stream, cupy.cuda.using_allocator(pool.malloc):
+        x @ x
+        pool.malloc(1 << 20)
+        with cudasim.profile() as counts:
+            stream.begin_capture()
+            result = F.linear(x @ x, x, x[0])
+            graph = stream.end_capture()
+        x.fill_(2)
+        graph.launch()
+        same(result, np.full((4, 4), 130.0))
+    assert counts.mallocs == 0

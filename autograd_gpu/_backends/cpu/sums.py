@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..types import Array, Shape
+from .matmul import multiply
 
 
 class ThinProduct:
@@ -33,7 +34,7 @@ class ThinProduct:
         return self if first == second else ThinProduct(self.left, self.right, not self.transposed)
 
     def computed(self) -> Array:
-        product = np.matmul(self.left, self.right)
+        product = multiply(self.left, self.right)
         return product.T if self.transposed else product
 
 

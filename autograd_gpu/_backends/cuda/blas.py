@@ -1,104 +1,111 @@
-"""Matrix products through cuBLAS.
+"""Matrix products through cuBLAS."""
 
-They use nvmath's bindings, because CuPy's refuse to run while a stream is capturing.
-"""
-
-import functools
-import threading
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from ..layout import element_strides
-from ..types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, Number, accumulator_type, as_scalar
-from .arguments import Struct
+from ..layout import coalesce, element_strides
+from ..types import Array, ArrayType, Number, Shape, accumulator_type, as_scalar
+from . import blas_bias
+from .arguments import VECTOR_BYTES, Struct, layout_struct, rank_class
+from .blas_setup import (
+    DATA_TYPES,
+    LARGEST,
+    Operand,
+    compute_type,
+    cublas,
+    handle,
+    operand,
+    workspace,
+    workspace_bytes,
+)
 from .launcher import Kernel, cover
-from .memory import OutOfMemoryError, empty, pool
-from .pointwise import copy, full
-from .runtime import LazyModule, api, cupy, install_advice
-
-cublas: Any = LazyModule("nvmath.bindings.cublas")
+from .memory import empty
+from .pointwise import contiguous, full
+from .runtime import api, cupy
 
 _integer_product = Kernel.from_file("matmul.cu", "integer_product")
+_matrix_addresses = Kernel.from_file("matmul.cu", "matrix_addresses")
 
-_COMPLEX64, _COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
-_DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, _COMPLEX64: 4, _COMPLEX128: 5, BFLOAT16: 14}
-_COMPUTE_TYPES = {FLOAT32: 68, FLOAT64: 70, _COMPLEX64: 68, _COMPLEX128: 70}
-_TF32 = 77
 _DEFAULT_ALGORITHM = -1
-_LARGEST = 2**31 - 1
 
 float32_precision = "highest"  # anything else lets float32 products use TF32, on all threads
 
 
-class _Handle:
-    """The cuBLAS handle of one device. Threads take turns, since it holds the stream."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.stream = 0
-        try:
-            self.pointer = cublas.create()
-        except Exception as error:
-            if "ALLOC_FAILED" in str(error):
-                pool().free_all_blocks()  # cuBLAS cannot use the pool; let the next try succeed
-                raise OutOfMemoryError("CUDA out of memory while starting cuBLAS") from error
-            raise RuntimeError(f"cuBLAS did not load ({error}): {install_advice()}") from error
-
-
-@functools.cache
-def _handle(device: int) -> _Handle:
-    return _Handle()
+def _call(routine: Callable[..., None], arrays: tuple[Array, ...], *args: Any) -> None:
+    library, stream = handle(api.getDevice()), cupy.cuda.get_current_stream()
+    # Left to itself, cuBLAS would give each captured product a workspace in a node of its own.
+    size = workspace_bytes(*arrays) if stream.ptr and stream.is_capturing() else 0
+    room = workspace(size) if size else None
+    with library.lock:
+        if library.stream != stream.ptr:
+            cublas.set_stream(library.pointer, stream.ptr)
+            library.stream = stream.ptr
+        if room is not None:
+            cublas.set_workspace(library.pointer, room.ptr, size)
+            library.stream = None
+        routine(library.pointer, *args)
 
 
-class _Operand(NamedTuple):
-    array: Array
-    transposed: int
-    leading: int
-    batch_stride: int
+def _is_aligned(matrices: Operand) -> bool:
+    """Whether each matrix starts on 16 bytes, which cuBLAS assumes of addresses it cannot see."""
+    steps = [stride * matrices.array.itemsize for stride in matrices.batch_strides]
+    return not any(each % VECTOR_BYTES for each in (matrices.array.data.ptr, *steps))
 
 
-def _operand(array: Array) -> _Operand:
-    """Describe a matrix, or a batch of them, to cuBLAS. Copy it only if cuBLAS cannot walk it."""
-    *_, rows, columns = array.shape
-    *batch, down, across = element_strides(array)
-    batch_stride = batch[0] if batch else 0
-    if (across == 1 or columns == 1) and (rows == 1 or columns <= down <= _LARGEST):
-        return _Operand(array, 0, down if rows > 1 else columns, batch_stride)
-    if (down == 1 or rows == 1) and (columns == 1 or rows <= across <= _LARGEST):
-        return _Operand(array, 1, across if columns > 1 else rows, batch_stride)
-    return _operand(copy(array))
+def _addresses(batch: Shape, strides: list[Shape], *arrays: Array) -> Array:
+    """For each of three arrays, a row with the address of each of its matrices."""
+    in_bytes = [
+        tuple([stride * array.itemsize for stride in steps])
+        for steps, array in zip(strides, arrays, strict=True)
+    ]
+    count, rank = math.prod(batch), rank_class(batch)
+    table = empty((len(arrays), count), np.dtype(np.uint64))
+    starts = [array.data.ptr for array in arrays]
+    _matrix_addresses[rank](*cover(count), table, *starts, layout_struct(batch, in_bytes, rank))
+    return table
 
 
-def gemm(out: Array, left: Array, right: Array, alpha: Number, beta: Number) -> None:
-    """``out = alpha * left @ right + beta * out``, where each row of ``out`` is contiguous."""
-    *batch, rows, columns = out.shape
-    depth = left.shape[-1]
-    if max(*out.shape, depth) > _LARGEST:
+def _check_sizes(left: Array, right: Array) -> None:
+    if max(math.prod(left.shape[:-2]), *left.shape[-2:], right.shape[-1]) > LARGEST:
         raise RuntimeError(
             f"cuBLAS cannot multiply {left.shape} by {right.shape}: a size is 2**31 or more"
         )
-    a, b, c = _operand(left), _operand(right), _operand(out)
-    scales = np.array([alpha, beta], accumulator_type(out.dtype))
-    kind, address = _DATA_TYPES[out.dtype], scales.ctypes.data
-    handle, stream = _handle(api.getDevice()), cupy.cuda.get_current_stream().ptr
+
+
+def gemm(out: Array, left: Array, right: Array, alpha: Number, beta: Number) -> None:
+    """``out = alpha * left @ right + beta * out``, where each row of ``out`` is contiguous.
+
+    With more than one batch dimension, all of it is. It may be float32 for half operands.
+    """
+    _check_sizes(left, right)
     # cuBLAS is column-major, so it is asked for the transpose: right.T @ left.T.
-    problem = handle.pointer, b.transposed, a.transposed, columns, rows, depth, address
-    first, second = (b.array.data.ptr, kind, b.leading), (a.array.data.ptr, kind, a.leading)
-    result = address + scales.itemsize, out.data.ptr, kind, c.leading
-    is_coarse = float32_precision != "highest" and out.dtype in (FLOAT32, _COMPLEX64)
-    method = _TF32 if is_coarse else _COMPUTE_TYPES[scales.dtype], _DEFAULT_ALGORITHM
-    with handle.lock:
-        if handle.stream != stream:
-            cublas.set_stream(handle.pointer, stream)
-            handle.stream = stream
-        if batch:
-            cublas.gemm_strided_batched_ex(
-                *(*problem, *first, b.batch_stride, *second, a.batch_stride),
-                *(*result, c.batch_stride, *batch, *method),
-            )
+    operands = a, b, c = operand(right), operand(left), operand(out)
+    scales = np.array([alpha, beta], accumulator_type(out.dtype))
+    one, other = scales.ctypes.data, scales.ctypes.data + scales.itemsize
+    problem = a.transposed, b.transposed, out.shape[-1], out.shape[-2], left.shape[-1], one
+    first, second, third = [
+        [each.array.data.ptr, DATA_TYPES[each.array.dtype], each.leading] for each in operands
+    ]
+    method = [compute_type(left.dtype, float32_precision != "highest"), _DEFAULT_ALGORITHM]
+    routine = cublas.gemm_ex
+    if out.ndim > 2:
+        batch, strides = coalesce(out.shape[:-2], [each.batch_strides for each in operands])
+        method.insert(0, math.prod(batch))
+        if len(batch) == 1:
+            routine = cublas.gemm_strided_batched_ex
+            for described, steps in zip((first, second, third), strides, strict=True):
+                described += steps
+        elif all(map(_is_aligned, operands)):
+            routine = cublas.gemm_batched_ex
+            table = _addresses(batch, strides, a.array, b.array, c.array)
+            first[0], second[0], third[0] = (row.data.ptr for row in table)
         else:
-            cublas.gemm_ex(*problem, *first, *second, *result, *method)
+            gemm(out, contiguous(left), contiguous(right), alpha, beta)
+            return
+    _call(routine, (out, left, right), *problem, *first, *second, other, *third, *method)
 
 
 def matrix_strides(array: Array) -> Struct:
@@ -107,6 +114,9 @@ def matrix_strides(array: Array) -> Struct:
 
 
 def _integer_gemm(out: Array, left: Array, right: Array, alpha: Number, beta: Number) -> None:
+    if out.ndim > 3:
+        count = math.prod(out.shape[:-2])
+        left, right = (contiguous(each).reshape(count, *each.shape[-2:]) for each in (left, right))
     _integer_product[out.dtype](
         *cover(out.size),
         *(out, left, matrix_strides(left), right, matrix_strides(right)),
@@ -115,20 +125,40 @@ def _integer_gemm(out: Array, left: Array, right: Array, alpha: Number, beta: Nu
     )
 
 
-def product(left: Array, right: Array) -> Array:
-    """``left @ right`` for two matrices, or two batches of equal length."""
-    return add_product(None, left, right, 0, 1)
+def _multiply_into(out: Array, left: Array, right: Array, alpha: Number, beta: Number) -> Array:
+    if out.dtype not in DATA_TYPES:
+        _integer_gemm(out, left, right, alpha, beta)
+    elif out.size:
+        if not left.size:  # an empty sum; cuBLAS is spared the null pointers
+            left = full((*out.shape[:-1], 1), 0, left.dtype)
+            right = full((*out.shape[:-2], 1, out.shape[-1]), 0, left.dtype)
+        gemm(out, left, right, alpha, beta)
+    return out
+
+
+def product(left: Array, right: Array, dtype: ArrayType | None = None) -> Array:
+    """``left @ right`` for two matrices, or two batches of one shape.
+
+    The ``dtype`` of the result may be float32 for half operands: the sums are then not rounded.
+    """
+    out = empty((*left.shape[:-1], right.shape[-1]), left.dtype if dtype is None else dtype)
+    return _multiply_into(out, left, right, 1, 0)
+
+
+def _is_bias(input: Array, left: Array, right: Array) -> bool:
+    """Whether ``input`` is one row that cuBLASLt can add to a product of two proper matrices."""
+    is_real = input.dtype in DATA_TYPES and input.dtype.kind != "c"
+    is_row = input.shape == right.shape[1:] and input.flags.c_contiguous
+    return is_real and left.ndim == 2 and is_row and bool(left.size) and min(right.shape) > 1
 
 
 def add_product(input: Array, left: Array, right: Array, beta: Number, alpha: Number) -> Array:
     """``beta * input + alpha * left @ right``. With ``beta`` zero, ``input`` is not read."""
     shape = (*left.shape[:-1], right.shape[-1])
+    if alpha == beta == 1 and _is_bias(input, left, right):
+        _check_sizes(left, right)
+        out = empty(shape, left.dtype)
+        if blas_bias.try_product(out, left, right, input, float32_precision != "highest"):
+            return out
     out = full(shape, input, left.dtype) if beta else empty(shape, left.dtype)
-    if out.dtype not in _DATA_TYPES:
-        _integer_gemm(out, left, right, alpha, beta)
-    elif out.size:
-        if not left.size:  # an empty sum; cuBLAS is spared the null pointers
-            left = full((*shape[:-1], 1), 0, left.dtype)
-            right = full((*shape[:-2], 1, shape[-1]), 0, left.dtype)
-        gemm(out, left, right, alpha, beta)
-    return out
+    return _multiply_into(out, left, right, alpha, beta)

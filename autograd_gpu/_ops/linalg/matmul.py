@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from ..._backends.cpu.arrays import narrow, widen
+from ..._backends.cpu.matmul import add_product, multiply, product
 from ..._backends.cpu.sums import ThinProduct
 from ..._backends.cuda import blas
-from ..._backends.layout import broadcast_shapes, broadcasts_to
-from ..._backends.types import Array, Number, Shape, as_scalar
+from ..._backends.layout import broadcast_shapes, broadcasts_to, coalesce
+from ..._backends.types import Array, Number, Shape
 from ..._core import autocast
 from ..._core.dtypes import DType, bool_
 from ..._core.node import Edges
@@ -25,20 +23,21 @@ __all__ = ["addmm", "addmv", "baddbmm", "bmm", "dot", "matmul", "mm", "mv"]
 
 @primitive(cuda=blas.product)
 def _mm(input: Array, mat2: Array) -> Array:
-    return narrow(np.matmul(widen(input), widen(mat2)), input.dtype)
+    return product(input, mat2)
 
 
 @primitive(cuda=blas.product)
 def _bmm(input: Array, mat2: Array) -> Array:
-    return narrow(np.matmul(widen(input), widen(mat2)), input.dtype)
+    """Any number of batch dimensions, so that ``matmul`` need not copy to merge them."""
+    return product(input, mat2)
 
 
 def _product(left: Tensor, right: Tensor, like_strides: Shape = ()) -> Tensor:
     """``left @ right``, column-major if those strides are: a weight's gradient needs no copy."""
-    multiply = _mm if left.ndim == 2 else _bmm
+    op = _mm if left.ndim == 2 else _bmm
     if like_strides and like_strides[-2] == 1 != like_strides[-1]:
-        return multiply(right.mT, left.mT).mT
-    return multiply(left, right)
+        return op(right.mT, left.mT).mT
+    return op(left, right)
 
 
 @_mm.gradient("input")
@@ -56,7 +55,7 @@ def _right_gradient(grad: Tensor, input: Tensor, mat2_strides: Shape) -> Tensor:
 def _product_of_arrays(left: Array, right: Array, like_strides: Shape) -> Array:
     if like_strides[-2] == 1 != like_strides[-1]:
         return _product_of_arrays(right.mT, left.mT, (0, 1)).swapaxes(-2, -1)
-    return ThinProduct(left, right) if ThinProduct.pays(left, right) else np.matmul(left, right)
+    return ThinProduct(left, right) if ThinProduct.pays(left, right) else multiply(left, right)
 
 
 @_mm.gradient_on_arrays()
@@ -98,23 +97,14 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     return _bmm(input, mat2)
 
 
-def _add_product(input: Array, mat1: Array, mat2: Array, beta: Number, alpha: Number) -> Array:
-    result = np.matmul(widen(mat1), widen(mat2))
-    if alpha != 1:
-        result *= as_scalar(alpha, result.dtype)
-    if beta != 0:
-        result += widen(input) if beta == 1 else as_scalar(beta, result.dtype) * widen(input)
-    return narrow(result, mat1.dtype)
-
-
 @primitive(cuda=blas.add_product)
 def _addmm(input: Array, mat1: Array, mat2: Array, beta: Number, alpha: Number) -> Array:
-    return _add_product(input, mat1, mat2, beta, alpha)
+    return add_product(input, mat1, mat2, beta, alpha)
 
 
 @primitive(cuda=blas.add_product)
 def _baddbmm(input: Array, mat1: Array, mat2: Array, beta: Number, alpha: Number) -> Array:
-    return _add_product(input, mat1, mat2, beta, alpha)
+    return add_product(input, mat1, mat2, beta, alpha)
 
 
 def _scaled(grad: Tensor, factor: Number) -> Tensor:
@@ -241,6 +231,11 @@ def _as_rows(input: Tensor) -> Tensor:
     return input.reshape(math.prod(leading), columns)
 
 
+def _rows_are_evenly_spaced(input: Tensor) -> bool:
+    array = input._array
+    return array.flags.c_contiguous or len(coalesce(array.shape[:-1], [array.strides[:-1]])[0]) == 1
+
+
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """``input @ other``: the last two dimensions are matrices, and the others broadcast."""
     input, other = autocast.lowered(input, other)
@@ -257,18 +252,17 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         return as_own(matmul(input.unsqueeze(0), other).squeeze(-2))
     if len(left) == len(right) == 2:
         return mm(input, other)
-    if len(right) == 2:  # one large product is faster than many small ones
+    # One large product is faster than many small ones. It is worth a copy only if it also spares
+    # the gradient of `other` a matrix for each item of the batch.
+    if len(right) == 2 and (_rows_are_evenly_spaced(input) or other.requires_grad):
         return as_own(mm(_as_rows(input), other).view(*left[:-1], right[1]))
     batch = broadcast_shapes("matmul", [left[:-2], right[:-2]])
-
-    def as_batch(operand: Tensor) -> Tensor:
-        matrix = operand._array.shape[-2:]
-        if operand._array.shape[:-2] != batch:
-            operand = operand.expand(*batch, *matrix)
-        return operand if len(batch) == 1 else operand.reshape(math.prod(batch), *matrix)
-
-    product = bmm(as_batch(input), as_batch(other))
-    return product if len(batch) == 1 else as_own(product.view(*batch, left[-2], right[-1]))
+    input, other = (
+        each if each.shape[:-2] == batch else each.expand(*batch, *each.shape[-2:])
+        for each in (input, other)
+    )
+    _check_operands("bmm", input, other, len(batch) + 2)
+    return _bmm(input, other)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -276,8 +270,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     input, weight, bias = autocast.lowered(input, weight, bias)
     check_alike("linear", input, weight, bias)
     if bias is None or weight.ndim != 2 or bias.ndim > 1 or not input.ndim:
-        product = matmul(input, weight.t())
-        return product if bias is None else product + bias
+        result = matmul(input, weight.t())
+        return result if bias is None else result + bias
     if input.ndim == 2:
         return addmm(bias, input, weight.t())
     return as_own(addmm(bias, _as_rows(input), weight.t()).view(*input.shape[:-1], len(weight)))

@@ -1,0 +1,116 @@
+"""``left @ right + bias`` as one kernel of cuBLASLt, which adds the bias to sums in registers."""
+
+import functools
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..types import Array, ArrayType, accumulator_type
+from .blas_setup import DATA_TYPES, compute_type, handle, operand, workspace, workspace_bytes
+from .runtime import LazyModule, api, cupy
+
+lt: Any = LazyModule("nvmath.bindings.cublasLt")
+
+_TRANSPOSE_A, _TRANSPOSE_B, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8  # attributes of a product
+_MAX_WORKSPACE, _ALIGNMENTS = 1, (5, 6, 7, 8)  # attributes of a preference
+_ADD_BIAS = 4
+_RESULT_WORDS = 12  # a cublasLtMatmulHeuristicResult_t, which starts with the algorithm
+_FULL_ALIGNMENT = 256
+
+
+class _Problem(NamedTuple):
+    dtype: ArrayType
+    compute: int
+    rows: int
+    depth: int
+    columns: int
+    left: tuple[int, int]  # whether it is transposed, and its leading dimension
+    right: tuple[int, int]
+    alignment: int
+    workspace: int
+
+
+def _set(setter: Any, target: int, attribute: int, value: int, dtype: type[np.integer]) -> None:
+    boxed = np.array(value, dtype)
+    setter(target, attribute, boxed.ctypes.data, boxed.nbytes)
+
+
+class _Plan:
+    """The descriptors of a problem and its best algorithm. As ever, cuBLAS gets the transpose."""
+
+    def __init__(self, library: int, problem: _Problem) -> None:
+        self.scales = np.array([1, 0], accumulator_type(problem.dtype))
+        self.product = lt.matmul_desc_create(problem.compute, DATA_TYPES[self.scales.dtype])
+        weakref.finalize(self, lt.matmul_desc_destroy, self.product).atexit = False
+        settings = {_TRANSPOSE_A: problem.right[0], _TRANSPOSE_B: problem.left[0]}
+        for attribute, value in (*settings.items(), (_EPILOGUE, _ADD_BIAS)):
+            _set(lt.matmul_desc_set_attribute, self.product, attribute, value, np.int32)
+        self.right = self._layout(problem.dtype, problem.columns, problem.depth, *problem.right)
+        self.left = self._layout(problem.dtype, problem.depth, problem.rows, *problem.left)
+        self.out = self._layout(problem.dtype, problem.columns, problem.rows, 0, problem.columns)
+        self.point_to_bias(problem.alignment)  # the search looks at the address, not behind it
+        self.algorithm = self._search(library, problem)
+
+    def _layout(
+        self, dtype: ArrayType, rows: int, columns: int, transposed: int, leading: int
+    ) -> int:
+        stored = (columns, rows) if transposed else (rows, columns)
+        layout: int = lt.matrix_layout_create(DATA_TYPES[dtype], *stored, leading)
+        weakref.finalize(self, lt.matrix_layout_destroy, layout).atexit = False
+        return layout
+
+    def _search(self, library: int, problem: _Problem) -> Array | None:
+        best, found = np.zeros(_RESULT_WORDS, np.uint64), np.zeros(1, np.int32)
+        wishes, setter = lt.matmul_preference_create(), lt.matmul_preference_set_attribute
+        try:
+            _set(setter, wishes, _MAX_WORKSPACE, problem.workspace, np.uint64)
+            for attribute in _ALIGNMENTS:
+                _set(setter, wishes, attribute, problem.alignment, np.uint32)
+            lt.matmul_algo_get_heuristic(
+                *(library, self.product, self.right, self.left, self.out, self.out),
+                *(wishes, 1, best.ctypes.data, found.ctypes.data),
+            )
+        except lt.cuBLASLtError as error:
+            if "NOT_SUPPORTED" not in str(error):
+                raise
+        finally:
+            lt.matmul_preference_destroy(wishes)
+        return best if found[0] else None
+
+    def point_to_bias(self, address: int) -> None:
+        _set(lt.matmul_desc_set_attribute, self.product, _BIAS_POINTER, address, np.uint64)
+
+
+_plan = functools.lru_cache(maxsize=1024)(_Plan)
+
+
+def try_product(out: Array, left: Array, right: Array, bias: Array, allow_tf32: bool) -> bool:
+    """Fill the contiguous matrix ``out``, or return False if cuBLASLt has no kernel for it."""
+    a, b = operand(left), operand(right)
+    addresses = a.array.data.ptr | b.array.data.ptr | out.data.ptr | bias.data.ptr | _FULL_ALIGNMENT
+    problem = _Problem(
+        out.dtype,
+        compute_type(out.dtype, allow_tf32),
+        len(left),
+        len(right),
+        len(bias),
+        (a.transposed, a.leading),
+        (b.transposed, b.leading),
+        addresses & -addresses,
+        workspace_bytes(out, left, right),
+    )
+    library = handle(api.getDevice())  # it serves as a handle of cuBLASLt too
+    plan = _plan(library.pointer, problem)
+    if plan.algorithm is None:
+        return False
+    one, result = plan.scales.ctypes.data, (out.data.ptr, plan.out)
+    room, stream = workspace(problem.workspace), cupy.cuda.get_current_stream().ptr
+    with library.lock:
+        plan.point_to_bias(bias.data.ptr)
+        lt.matmul(
+            *(library.pointer, plan.product, one, b.array.data.ptr, plan.right),
+            *(a.array.data.ptr, plan.left, one + plan.scales.itemsize, *result, *result),
+            *(plan.algorithm.ctypes.data, room.ptr, problem.workspace, stream),
+        )
+    return True
