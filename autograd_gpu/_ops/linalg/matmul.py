@@ -269,12 +269,16 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """``input @ weight.T + bias``."""
     input, weight, bias = autocast.lowered(input, weight, bias)
     check_alike("linear", input, weight, bias)
-    if bias is None or weight.ndim != 2 or bias.ndim > 1 or not input.ndim:
+    shape, sizes = input._array.shape, weight._array.shape
+    if bias is None or len(sizes) != 2 or bias._array.ndim > 1 or not shape:
         result = matmul(input, weight.t())
         return result if bias is None else result + bias
-    if input.ndim == 2:
-        return addmm(bias, input, weight.t())
-    return as_own(addmm(bias, _as_rows(input), weight.t()).view(*input.shape[:-1], len(weight)))
+    rows = input if len(shape) == 2 else _as_rows(input)
+    if (*bias._array.shape, shape[-1]) == sizes and input._dtype.is_floating_point:
+        result = _addmm(bias, rows, weight.t(), 1.0, 1.0)  # that was all that addmm would check
+    else:
+        result = addmm(bias, rows, weight.t())
+    return result if len(shape) == 2 else as_own(result.view(*shape[:-1], sizes[0]))
 
 
 class Methods:
