@@ -140,6 +140,12 @@ def test_the_result_may_be_changed_in_place():
     same(torch.autograd.grad(attend(x, x, x).mul_(3).sin().sum(), x)[0], expected)
 
 
+def test_a_scale_may_be_learned():
+    x, scale = torch.randn(3, 4).double(), torch.tensor(0.7, requires_grad=True)
+    results = attend(x, x, x, scale=scale), (x @ x.T * scale).softmax(1) @ x
+    same(*[torch.autograd.grad(each.sin().sum(), scale)[0] for each in results], rtol=1e-5)
+
+
 def test_memory_is_linear_in_the_length():
     x = torch.randn(1, 1, 2048, 4, requires_grad=True)
     tracemalloc.start()

@@ -5,7 +5,7 @@ import math
 from typing import Any, NamedTuple
 
 from ..attention import Gradients, dropout_threshold, kept_scale, restoring, stored_shape
-from ..layout import broadcast_strides, element_strides
+from ..layout import broadcast_strides
 from ..types import BOOL, HALF_TYPES, Array, ArrayType, Shape, accumulator_type
 from .arguments import VECTOR_BYTES, Struct
 from .launcher import Kernel, cover
@@ -70,20 +70,26 @@ def _instance(
     return kernel[dtype, mask, dropout, size, *tiling], tiling.rows, shared
 
 
+@functools.lru_cache(maxsize=1024)
+def _layout(shape: Shape, in_bytes: Shape, itemsize: int) -> tuple[Shape, bool]:
+    """The strides in elements, and whether the rows are made of 16-byte chunks."""
+    *outer, last = steps = broadcast_strides(shape, in_bytes, shape)
+    is_chunked = last == itemsize and math.gcd(shape[3] * itemsize, *outer) % VECTOR_BYTES == 0
+    return tuple([step // itemsize for step in steps]), is_chunked and outer[2] < 2**31
+
+
 def _strides(array: Array) -> Shape:
-    return broadcast_strides(array.shape, element_strides(array), array.shape)
+    return _layout(array.shape, array.strides, array.itemsize)[0]
+
+
+def _is_chunked(array: Array) -> bool:
+    is_aligned: bool = array.data.ptr % VECTOR_BYTES == 0
+    return is_aligned and _layout(array.shape, array.strides, array.itemsize)[1]
 
 
 def _padded_shape(array: Array) -> Shape:
     chunk = VECTOR_BYTES // array.itemsize
     return (*array.shape[:3], -(-array.shape[3] // chunk) * chunk)
-
-
-def _is_chunked(array: Array) -> bool:
-    """Whether the rows of ``array`` can be moved 16 bytes at a time."""
-    *outer, last = _strides(array)
-    row_bytes = [count * array.itemsize for count in (array.shape[3], *outer)]
-    return last == 1 and row_bytes[3] < 2**31 and math.gcd(array.data.ptr, *row_bytes) % 16 == 0
 
 
 def _readable(array: Array) -> Array:

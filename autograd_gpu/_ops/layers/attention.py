@@ -91,7 +91,7 @@ def scaled_dot_product_attention(
     attn_mask: Tensor | None = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
-    scale: float | None = None,
+    scale: Tensor | float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
     """``softmax(query @ key.mT * scale + mask) @ value``, over the last two dimensions.
@@ -117,6 +117,8 @@ def scaled_dot_product_attention(
             f"{_NAME}: attn_mask of shape {list(mask.shape)} does not broadcast to the scores of "
             f"shape {[*scored, queries, keys]}"
         )
+    if isinstance(scale, Tensor):  # it may be learned
+        query, scale = (query * scale).to(query.dtype), 1.0
     scale = 1 / math.sqrt(size or 1) if scale is None else float(scale)
     p, seed = float(dropout_p), None
     if p:
