@@ -22,7 +22,8 @@ def assorted(device, dtype=torch.float32):
         lambda x: x[:35].view(5, 7).T,
         lambda x: x[:60:2],
     ]
-    for view, size in zip(views, [33001, *[300] * 5], strict=True):
+    longest = 33001 if device != "cpu" else 140001
+    for view, size in zip(views, [longest, *[300] * 5], strict=True):
         values = torch.tensor(rng.normal(size=(2, size)), dtype=dtype, device=device)
         params.append(view(values[0]).detach())
         params[-1].grad = view(values[1])

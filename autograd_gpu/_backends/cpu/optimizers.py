@@ -15,8 +15,9 @@ from numpy import add, divide, multiply, sqrt, subtract
 from ..types import HALF_TYPES, Array, accumulator_type
 from .arrays import widen
 
-_CHUNK_BYTES = 1 << 17  # six such arrays fit in a second-level cache of 1 MB
+_CHUNK_BYTES = 1 << 19  # a few such arrays stay in the cache; with less, the calls cost more
 _CACHE_LINE = 64
+_DOT_LENGTH = 8192
 
 _Item = TypeVar("_Item")
 # apply(scratch, param, grad, *states) updates one chunk. It must not change grad.
@@ -58,12 +59,8 @@ def _sgd(settings: Array, _: float, has_momentum: bool, nesterov: bool, first: b
     return apply
 
 
-def _blend(mean: Array, sample: Array, rate: Array, scratch: Array) -> None:
-    mean += multiply(subtract(sample, mean, scratch), rate, scratch)
-
-
-def _blend_square(mean: Array, sample: Array, kept: Array, rate: Array, scratch: Array) -> None:
-    mean *= kept
+def _blend_square(mean: Array, sample: Array, rate: float, scratch: Array) -> None:
+    mean *= 1 - rate
     mean += multiply(multiply(sample, sample, scratch), rate, scratch)
 
 
@@ -75,26 +72,27 @@ def _adam(settings: Array, step: float, amsgrad: bool, decoupled: bool) -> _Appl
     lr, decay, mean_rate, square_rate, eps = settings[:5].tolist()
     root_bias = math.sqrt(1 - (1 - square_rate) ** step)
     step_size = lr * root_bias / (1 - (1 - mean_rate) ** step)
-    mean_rate, kept, square_rate, eps, step_size, shrink = _constants(
-        settings,
-        mean_rate,
-        1 - square_rate,
-        square_rate,
-        eps * root_bias,
-        step_size,
-        1 - lr * decay,
+    beta1, beta2, rate, rescale, eps, step_size, shrink = _constants(
+        *(settings, 1 - mean_rate, 1 - square_rate, mean_rate, square_rate / mean_rate**2),
+        *(eps * root_bias, step_size, 1 - lr * decay),
     )
 
+    # A call on one array costs half of one on two, so the gradient is read once, for both means.
     def apply(
         scratch: Array, param: Array, grad: Array, mean: Array, square: Array, most: Array = None
     ) -> None:
-        _blend(mean, grad, mean_rate, scratch)
-        _blend_square(square, grad, kept, square_rate, scratch)
+        mean *= beta1
+        mean += multiply(grad, rate, scratch)
+        scratch *= scratch
+        scratch *= rescale
+        square *= beta2
+        square += scratch
         if amsgrad:
             square = np.maximum(most, square, out=most)
+        multiply(_over_root(mean, square, eps, scratch), step_size, scratch)
         if decoupled and decay:
             param *= shrink
-        param -= multiply(_over_root(mean, square, eps, scratch), step_size, scratch)
+        param -= scratch
 
     return apply
 
@@ -103,10 +101,11 @@ def _rmsprop(settings: Array, _: float, centered: bool, has_momentum: bool) -> _
     lr, _, rate, eps, momentum = settings[:5].tolist()
 
     def apply(scratch: Array, param: Array, grad: Array, square: Array, *others: Array) -> None:
-        _blend_square(square, grad, 1 - rate, rate, scratch)
+        _blend_square(square, grad, rate, scratch)
         if centered:
-            _blend(others[0], grad, rate, scratch)
-            square = subtract(square, np.square(others[0], scratch), scratch)
+            mean = others[0]
+            mean += multiply(subtract(grad, mean, scratch), rate, scratch)
+            square = subtract(square, np.square(mean, scratch), scratch)
         direction = _over_root(grad, square, eps, scratch)
         if has_momentum:
             direction = add(multiply(others[-1], momentum, others[-1]), direction, others[-1])
@@ -130,11 +129,11 @@ def _adadelta(settings: Array, _: float) -> _Apply:
     lr, _, rate, eps = settings[:4].tolist()
 
     def apply(scratch: Array, param: Array, grad: Array, of_grads: Array, of_steps: Array) -> None:
-        _blend_square(of_grads, grad, 1 - rate, rate, scratch)
+        _blend_square(of_grads, grad, rate, scratch)
         direction = sqrt(of_steps + eps)
         direction /= sqrt(add(of_grads, eps, scratch), scratch)
         direction *= grad
-        _blend_square(of_steps, direction, 1 - rate, rate, scratch)
+        _blend_square(of_steps, direction, rate, scratch)
         param -= multiply(direction, lr, scratch)
 
     return apply
@@ -205,7 +204,7 @@ def update_(
 
 def _sum_of_squares(array: Array) -> float:
     """In chunks, since a BLAS adds one by one, in the precision of the elements."""
-    vector, length = array.ravel("K"), _CHUNK_BYTES // 16
+    vector, length = array.ravel("K"), _DOT_LENGTH
     whole = len(vector) - len(vector) % length
     rest = vector[whole:]
     if not whole:
