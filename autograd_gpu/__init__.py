@@ -61,6 +61,7 @@ _out.add_out_argument(globals())
 if _typing.TYPE_CHECKING:
     from . import amp as amp
     from . import backends as backends
+    from . import compiler as compiler
     from . import cuda as cuda
     from . import func as func
     from . import kernels as kernels
@@ -73,11 +74,13 @@ if _typing.TYPE_CHECKING:
     from . import random as random
     from . import testing as testing
     from . import utils as utils
+    from .compiler import compile as compile
 else:
     # These load on first use, to keep the import short.
     _NAMESPACES = [
         "amp",
         "backends",
+        "compiler",
         "cuda",
         "func",
         "kernels",
@@ -91,11 +94,15 @@ else:
         "testing",
         "utils",
     ]
-    __all__ = sorted({*_NAMESPACES, *(name for name in globals() if not name.startswith("_"))})
+    __all__ = sorted(
+        {*_NAMESPACES, "compile", *(name for name in globals() if not name.startswith("_"))}
+    )
 
     def __getattr__(name):
         if name in _NAMESPACES:
             return _importlib.import_module(f"{__name__}.{name}")
+        if name == "compile":
+            return __getattr__("compiler").compile
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():

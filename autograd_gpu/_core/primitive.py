@@ -54,6 +54,7 @@ class Primitive(Generic[Result]):
     """
 
     views = False
+    is_foreign = False  # whether ``compute`` may do more than it declares, as a user's code may
 
     def __init__(
         self,

@@ -47,6 +47,16 @@ class DrawHook(Protocol):
         """Given a generator's state, return the one to draw from."""
 
 
+class Tracer(Protocol):
+    """What the layers below the compiler tell it while it records a call."""
+
+    def refuse(self, reason: str) -> None:
+        """The call does something that a replay would not. ``reason`` starts with "it"."""
+
+    def check_backward(self, task: Any) -> None:
+        """The call is about to run this graph task."""
+
+
 @dataclass(frozen=True)
 class ThreadState:
     grad_enabled: bool = True
@@ -63,6 +73,8 @@ class ThreadState:
     callbacks: tuple[Callback, ...] = ()
     observed: bool = True  # off inside a callback
     exec_group: object | None = None
+    tracer: Tracer | None = None
+    recomputation: object | None = None  # stands for one rerun of a checkpointed region
     general: bool = False  # derived: whether ops must take the general path
 
     @property
@@ -86,6 +98,7 @@ class ThreadState:
             saved_tensor_hooks=None,
             interceptors=(),
             draw_hooks=(),
+            tracer=None,
             observed=False,
         )
 
@@ -125,3 +138,9 @@ class _Process:
 
 local = _Local()
 process = _Process()
+
+
+def refuse_replay(reason: str) -> None:
+    """See ``Tracer.refuse``. It does nothing unless a call is being recorded."""
+    if local.state.tracer is not None:
+        local.state.tracer.refuse(reason)

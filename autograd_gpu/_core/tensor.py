@@ -17,7 +17,7 @@ from .._backends.types import Array, Shape
 from .devices import CPU, Device
 from .dtypes import DType
 from .size import Size
-from .state import local
+from .state import local, refuse_replay
 from .storage import Storage
 
 if TYPE_CHECKING:
@@ -124,6 +124,7 @@ class Tensor(TensorMethods):
 
     def data_ptr(self) -> int:
         """The address of the first element."""
+        refuse_replay("it takes a tensor's address")
         return int(self._array.ctypes.data if self._device is CPU else self._array.data.ptr)
 
     def get_device(self) -> int:

@@ -71,6 +71,10 @@ def _on_tensors(name: str, function: OnArrays, count: int) -> Callable[..., Any]
     return compute
 
 
+class _UserPrimitive(Primitive[Any]):
+    is_foreign = True
+
+
 class Op:
     """A differentiable op made by ``op``. Call it as you would the function, but with tensors."""
 
@@ -80,7 +84,7 @@ class Op:
         self._results = (results,) if isinstance(results, str) else tuple(results)
         self._signature = plain_signature(name, forward, reserved=self._results)
         count = len(self._results)
-        self._primitive: Primitive[Any] = Primitive(
+        self._primitive = _UserPrimitive(
             name,
             _on_tensors(name, forward, count),
             tuple(self._signature.parameters),
@@ -147,7 +151,7 @@ class Op:
                 f"{name} must take the gradient of each of {list(self._results)}, and then any of "
                 f"{list(known)}, not {list(parameters)}"
             )
-        backward: Primitive[Any] = Primitive(
+        backward = _UserPrimitive(
             name, _on_tensors(name, function, len(inputs)), parameters, differentiable=len(inputs)
         )
 

@@ -22,6 +22,8 @@ KEYS = ("CPU", "CUDA", "Autograd", "AutogradCPU", "AutogradCUDA", IMPLICIT, EXPL
 class _KernelCall(Primitive[Any]):
     """Shows interceptors a kernel as one op."""
 
+    is_foreign = True
+
     def __init__(self, operator: Operator) -> None:
         schema = operator._schema
         super().__init__(
@@ -31,7 +33,9 @@ class _KernelCall(Primitive[Any]):
 
     def _run(self, *values: Any) -> Any:
         kernel = self.operator._device_kernel(tensors_in(values))
-        state = local.state.replace(grad_enabled=False, forward_ad=False, interceptors=())
+        state = local.state.replace(
+            grad_enabled=False, forward_ad=False, interceptors=(), tracer=None
+        )
         return state.run(self.operator._schema.call, kernel, values)
 
 

@@ -284,6 +284,8 @@ def _on_new_thread(function: Callable[..., None], *args: Any) -> None:
 
 def execute(task: GraphTask, grads: Grads) -> None:
     """Run ``task`` to its end, final callbacks included, from the gradients of its roots."""
+    if task.state.tracer is not None:
+        task.state.tracer.check_backward(task)
     if running.task is not None and _stack_is_deep():
         _on_new_thread(task.state.run, _complete, task, grads)
     else:

@@ -60,14 +60,14 @@ class GraphTask:
         self._lock = threading.RLock()
         self.buffers: dict[Node, list[Tensor | None]] = {}
         self.waiting = self._count_dependencies()
-        self._targets: dict[Node, list[tuple[int, int]]] = {}
+        self.targets: dict[Node, list[tuple[int, int]]] = {}
         self._needed: set[Node] | None = None  # None: every node runs
         self.reached: set[Node] | None = None  # those, and the targets in the graph
         if targets is not None:
             for slot, (node, index) in enumerate(targets):
-                self._targets.setdefault(node, []).append((slot, index))
+                self.targets.setdefault(node, []).append((slot, index))
             self._needed = self._nodes_leading_to_targets()
-            self.reached = self._needed | (self._targets.keys() & self.waiting.keys())
+            self.reached = self._needed | (self.targets.keys() & self.waiting.keys())
 
     def _count_dependencies(self) -> dict[Node, int]:
         waiting: dict[Node, int] = {}
@@ -100,7 +100,7 @@ class GraphTask:
             for edge in node._edges:
                 if edge is not None:
                     consumers[edge.node].append(node)
-        stack = [node for node in self._targets if node in self.waiting]
+        stack = [node for node in self.targets if node in self.waiting]
         needed = set(stack if self.accumulate else ())
         while stack:
             for node in consumers.pop(stack.pop(), ()):
@@ -114,7 +114,7 @@ class GraphTask:
 
     def passes_through(self, node: Node) -> bool:
         """Whether ``node`` runs, with no gradient captured on the way in."""
-        return self._needed is None or (node in self._needed and node not in self._targets)
+        return self._needed is None or (node in self._needed and node not in self.targets)
 
     @property
     def is_partial(self) -> bool:
@@ -184,7 +184,7 @@ class GraphTask:
 
     def _capture(self, node: Node, grads: Grads) -> None:
         if not self.accumulate:
-            for slot, index in self._targets.get(node, ()):
+            for slot, index in self.targets.get(node, ()):
                 self.captured[slot] = grads[index]
                 _hooks.mark_escaped([grads[index]])
 
@@ -230,7 +230,7 @@ class GraphTask:
     def close(self) -> None:
         self.buffers.clear()
         self.waiting.clear()
-        self._targets.clear()
+        self.targets.clear()
         self.callbacks.clear()
         self.roots, self._needed, self.reached = (), self._needed and set(), None
 

@@ -18,6 +18,7 @@ LAYERS = [
     {"_library", "_interop", "profiler"},
     {"_methods", "nn"},
     {"optim", "serialization"},
+    {"_compiler"},
     {"utils", "amp"},
 ]
 

@@ -83,6 +83,7 @@ class Conditions:
             grad_enabled=True,
             inference=False,
             interceptors=tuple(others),
+            recomputation=object(),
             draw_hooks=() if self._draws is None else (_Repeat(self._draws),),
             **self._autocast,
             **changes,

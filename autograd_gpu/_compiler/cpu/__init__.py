@@ -1,0 +1,1 @@
+"""Runs a graph as one native call."""

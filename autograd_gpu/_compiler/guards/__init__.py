@@ -1,0 +1,1 @@
+"""Decides whether a call is like one that was recorded."""

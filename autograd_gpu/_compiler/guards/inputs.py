@@ -1,0 +1,161 @@
+"""The tensors that go into a call, and the key under which its plan is kept."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from ..._backends import determinism
+from ..._backends.cuda import blas, runtime, streams
+from ..._core import dtypes
+from ..._core.state import ThreadState
+from ..._core.tensor import Tensor
+from ..ir import frozen
+from .facts import Fact, Facts
+from .tensors import Residents, has_hooks, in_words, looks, sharing
+from .world import PLAIN, World
+
+_get_grad = operator.attrgetter("_grad")
+_MODES = (
+    *("grad mode", "inference mode", "view replay", "autocast on the CPU", "autocast on CUDA"),
+    *("the default dtype", "matmul precision", "determinism", "the current GPU and stream"),
+)
+
+
+def _modes(state: ThreadState) -> tuple[Any, ...]:
+    gpu = runtime.api.getDevice() if runtime.is_initialized() else None
+    return (
+        *(state.grad_enabled, state.inference, state.view_replay),
+        *(state.autocast_cpu, state.autocast_cuda, dtypes.get_default_dtype()),
+        blas.float32_precision,
+        determinism.is_required() + determinism.only_warns(),
+        (gpu, streams.current(gpu).ptr) if gpu is not None else (0, 0),
+    )
+
+
+class Arguments:
+    """A call's arguments, taken apart."""
+
+    __slots__ = ("objects", "structure", "tensors")
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.tensors: list[Tensor] = []
+        self.objects: list[Any] = []  # such as modules, which are part of the world
+        self.structure = self._take(args), self._take(kwargs) if kwargs else None
+
+    def _take(self, value: Any) -> Hashable:
+        if isinstance(value, Tensor):
+            self.tensors.append(value)
+            return "a tensor"
+        kind = type(value)
+        if (
+            kind is tuple
+            or kind is list
+            or (isinstance(value, tuple) and hasattr(value, "_fields"))
+        ):
+            return kind, tuple([self._take(each) for each in value])
+        if kind in PLAIN:
+            return frozen(value)
+        if kind is dict and all(type(key) is str for key in value):
+            return kind, tuple([(key, self._take(each)) for key, each in value.items()])
+        self.objects.append(value)
+        return "an object"
+
+
+def _structure_facts(path: str, structure: Any) -> list[Fact]:
+    if type(structure) is not tuple or structure[0] in PLAIN:
+        return [(path, structure)]
+    kind, parts = structure
+    pairs = parts if kind is dict else enumerate(parts)
+    inner = [fact for key, part in pairs for fact in _structure_facts(f"{path}[{key!r}]", part)]
+    return [(path, f"a {kind.__name__} of {len(parts)}"), *inner]
+
+
+class Key(NamedTuple):
+    modes: tuple[Any, ...]
+    structure: Hashable
+    world: Facts
+    residents: Facts
+    looks: tuple[Any, ...]  # of the tensors that are not residents
+    grad_owners: tuple[int, ...]
+    hooked: tuple[int, ...]
+    sharing: Hashable
+
+
+class Inputs:
+    """In order: the residents, the arguments, with ``bases`` their views' bases, and all grads."""
+
+    __slots__ = ("arguments", "first_grad", "key", "residents", "tensors", "world")
+
+    def __init__(
+        self,
+        arguments: Arguments,
+        world: World,
+        residents: Residents,
+        state: ThreadState,
+        bases: bool,
+    ) -> None:
+        self.arguments, self.world, self.residents = arguments, world, residents
+        self.tensors = tensors = residents.tensors + arguments.tensors
+        count = len(residents.tensors)
+        if bases:
+            tensors += [tensor._view.base for tensor in tensors if tensor._view is not None]
+        candidates = [*residents.trained, *range(count, len(tensors))]
+        hooked = [position for position in candidates if has_hooks(tensors[position])]
+        grads = list(map(_get_grad, tensors))
+        owners = [position for position, grad in enumerate(grads) if grad is not None]
+        self.first_grad = len(tensors)
+        tensors += map(grads.__getitem__, owners)
+        self.key = Key(
+            _modes(state),
+            arguments.structure,
+            world.facts,
+            residents.facts,
+            tuple(map(looks, tensors[count:])),
+            tuple(owners),
+            tuple(hooked),
+            self._sharing(count),
+        )
+
+    def _sharing(self, count: int) -> Hashable:
+        buffers = [id(tensor._storage.buffer) for tensor in self.tensors[count:]]
+        known = self.residents.by_buffer
+        if len(set(buffers)) == len(buffers) and known.keys().isdisjoint(buffers):
+            return None
+        groups: dict[int, list[int]] = {}
+        for position, buffer in enumerate(buffers, count):
+            groups.setdefault(buffer, list(known.get(buffer, ()))).append(position)
+        shared = sorted(position for group in groups.values() if group[1:] for position in group)
+        return tuple(shared), sharing(self.tensors, shared)
+
+    def twins(self) -> set[int]:
+        """A grad is left out: it overlaps another storage only if someone has assigned it."""
+        return self.residents.twins(self.tensors[len(self.residents.tensors) : self.first_grad])
+
+    @property
+    def names(self) -> list[str]:
+        paths = [path for path, what in self._argument_facts() if what == "a tensor"]
+        names = self.residents.names + paths
+        names += [f"the base of a view ({at})" for at in range(self.first_grad - len(names))]
+        return names + [f"{names[owner]}.grad" for owner in self.key.grad_owners]
+
+    def _argument_facts(self) -> list[Fact]:
+        args, kwargs = self.arguments.structure
+        return _structure_facts("args", args) + (
+            _structure_facts("kwargs", kwargs) if kwargs else []
+        )
+
+    def facts(self) -> list[Fact]:
+        """The key, for people."""
+        key, names = self.key, self.names
+        others = names[len(self.residents.names) :]
+        return [
+            *zip(_MODES, key.modes, strict=True),
+            *self._argument_facts(),
+            *key.world.entries,
+            *key.residents.entries,
+            *zip(others, map(in_words, key.looks), strict=True),
+            *[(f"a hook on {names[position]}", "present") for position in key.hooked],
+            ("the memory that arguments share", key.sharing),
+        ]

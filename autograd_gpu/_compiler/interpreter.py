@@ -1,0 +1,66 @@
+"""What runs a graph, and the plainest such thing: one primitive after another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from .._core.primitive import tensors_in
+from .._core.tensor import Tensor, restride
+from .arena import last_uses
+from .ir import Call, Graph, Ref, map_refs
+from .simplify import drop_unused, share_repeats
+
+
+class Runner(Protocol):
+    graph: Graph  # as it is run, after all passes
+    summary: str  # how, in a few words
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Given for each input buffer a tensor whose first element starts it, return for each
+        output a tensor that owns new memory. Several threads may call this at once."""
+
+
+def tensor_at(start: Tensor, ref: Ref) -> Tensor:
+    """The elements ``ref``, of a buffer that begins with the first element of ``start``."""
+    offset = (start._offset * start._dtype.itemsize + ref.offset) // ref.dtype.itemsize
+    return restride(start, (ref.shape, ref.strides, offset), ref.dtype)
+
+
+def run_call(call: Call, locate: Callable[[Ref], Tensor]) -> list[Tensor]:
+    """Compute ``call`` as eager mode does, and return its results, which are new tensors."""
+    returned = call.primitive.compute(*map_refs(call.args, locate))
+    results = tensors_in(returned) if call.results else []
+    if call.is_barrier:
+        found = [(each._array.shape, each.stride(), each._dtype) for each in results]
+        expected = [(ref.shape, ref.strides, ref.dtype) for ref in call.results]
+        if found != expected:
+            raise RuntimeError(
+                f"{call.name} returned {found}, but {expected} when it was compiled. An op whose"
+                " results' shapes depend on its inputs' values cannot be inside compile()."
+            )
+    return results
+
+
+class Interpreter:
+    """Needs no compiler, and spares a call only the work of autograd and of checking arguments."""
+
+    summary = "replayed op by op"
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = drop_unused(share_repeats(graph))
+        self._dying = last_uses(self.graph)
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        starts = dict(zip(self.graph.inputs, inputs, strict=True))
+
+        def locate(ref: Ref) -> Tensor:
+            return tensor_at(starts[ref.buffer], ref)
+
+        for call, dying in zip(self.graph.ops, self._dying, strict=True):
+            assert isinstance(call, Call)
+            for ref, result in zip(call.results, run_call(call, locate), strict=True):
+                starts[ref.buffer] = result
+            for buffer in dying:
+                del starts[buffer]
+        return [starts[ref.buffer] for ref in self.graph.outputs]

@@ -1,0 +1,120 @@
+"""Turns the calls of pointwise ops, copies, fills and sums into loops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .._core.dtypes import bool_
+from .._core.pointwise import Pointwise
+from .._core.primitive import Primitive
+from .ir import Call, Graph, Op, Ref
+from .loops import Body, Loop, Store, compute_dtype, copy_loop
+
+
+def pointwise_op(primitive: Primitive[Any]) -> Pointwise | None:
+    """The pointwise op that ``primitive`` is, or is the in-place form of."""
+    owner = getattr(primitive.compute, "__self__", None)
+    return owner if isinstance(owner, Pointwise) else None
+
+
+def _pointwise(call: Call, op: Pointwise) -> list[Loop]:
+    assert call.common is not None
+    body, target, wide = Body(), call.writes[0], compute_dtype(call.common)
+    values: dict[str, int] = {}
+    for name, is_boolean, operand in zip(
+        op.parameters, op.formula.booleans, call.args, strict=True
+    ):
+        if isinstance(operand, Ref):
+            values[name] = body.load(operand.expand(target.shape))
+        else:
+            number = op._as_number(operand, call.common)
+            values[name] = body.constant(number, bool_ if is_boolean else wide)
+
+    def value_of(atom: Any, is_boolean: bool) -> int:
+        dtype = bool_ if is_boolean else wide
+        if isinstance(atom, str):
+            return body.convert(values[atom], dtype)
+        return body.constant(atom, dtype)
+
+    program = op.formula.program
+    for step in program.steps:
+        operands = [
+            value_of(each, step.takes_boolean(at)) for at, each in enumerate(step.arguments)
+        ]
+        values[step.target] = body.apply(step.function, *operands)
+    result = (
+        values[program.result]
+        if program.steps and isinstance(program.result, str)
+        else value_of(program.result, False)
+    )
+    return [
+        body.finish([Store(target, body.convert(result, target.dtype))], [call.name], call.region)
+    ]
+
+
+def _copy(call: Call) -> list[Loop]:
+    source = call.args[1 if call.name in ("copy_", "full") else 0]
+    return [copy_loop(call.writes[0], source, call.name, call.region)]
+
+
+def _cat(call: Call) -> list[Loop]:
+    (parts, dim), (result,), loops, start = call.args, call.results, [], 0
+    for part in parts:
+        if part.size:
+            loops.append(
+                copy_loop(result.narrow(dim, start, part.shape[dim]), part, "cat", call.region)
+            )
+            start += part.shape[dim]
+    return loops
+
+
+def _sum(call: Call) -> list[Loop] | None:
+    (input, dims, *_), (result,) = call.args, call.results
+    if not input.size or result.dtype is bool_:
+        return None
+    kept = result.view(tuple([1 if dim in dims else size for dim, size in enumerate(input.shape)]))
+    assert kept is not None
+    body, count = Body(), math.prod([input.shape[dim] for dim in dims])
+    value = body.convert(
+        body.load(input), compute_dtype(result.dtype) if count > 1 else result.dtype
+    )
+    store = Store(kept.expand(input.shape), value, count if call.name == "mean" else 1)
+    return [body.finish([store], [call.name], call.region)]
+
+
+_RULES: dict[str, Callable[[Call], list[Loop] | None]] = {
+    **dict.fromkeys(("clone", "to_copy", "copy_", "full"), _copy),
+    "empty": lambda call: [],
+    "cat": _cat,
+    "sum": _sum,
+    "mean": _sum,
+}
+
+
+def _is_sound(loop: Loop) -> bool:
+    """Whether no element is read after another index has written it."""
+    target = loop.writes[0]
+    return not any(ref != target and ref.overlaps(target) for ref in loop.reads)
+
+
+def _as_loops(call: Call) -> list[Loop] | None:
+    op = pointwise_op(call.primitive)
+    if len(call.devices) != 1 or call.is_barrier or not (op or call.name in _RULES):
+        return None
+    if not call.writes[0].size:
+        return []
+    return _pointwise(call, op) if op else _RULES[call.name](call)
+
+
+def lower(graph: Graph, supports: Callable[[Loop], bool]) -> Graph:
+    """Replace each call by loops, if there are such loops and the backend ``supports`` them."""
+    ops: list[Op] = []
+    for op in graph.ops:
+        loops = _as_loops(op) if isinstance(op, Call) else None
+        if loops is not None and all(_is_sound(loop) and supports(loop) for loop in loops):
+            ops += loops
+        else:
+            ops.append(op)
+    return graph.with_ops(ops)

@@ -1,0 +1,58 @@
+"""A recording that is ready to be replayed."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable
+from typing import Any
+
+from .._core.devices import CPU
+from .._core.record import RecordScope, recorded
+from .._core.state import ThreadState
+from .cpu.runner import NativeRunner
+from .cpu.toolchain import BuildError
+from .guards.inputs import Inputs
+from .interpreter import Interpreter, Runner
+from .ir import Graph
+from .notices import warn_once
+from .printing import as_text
+from .recording import Recording
+
+
+def native_runner(graph: Graph) -> Runner:
+    if graph.devices - {CPU}:
+        return Interpreter(graph)
+    try:
+        return NativeRunner(graph)
+    except BuildError as error:
+        warn_once(f"compile: replaying through NumPy, which is slower, because {error}")
+        return Interpreter(graph)
+
+
+class Plan:
+    def __init__(
+        self, name: str, recording: Recording, make_runner: Callable[[Graph], Runner], backward: Any
+    ) -> None:
+        """``backward`` is the compiled backward of its outcome's stencil, if there is one."""
+        self.name, self.backward = name, backward
+        self.runner = make_runner(recording.graph)
+        self.written = recording.written
+        self._outcome, self._extras = recording.outcome, recording.extras
+        self._starts, self._names = recording.starts, recording.names
+
+    def replay(self, inputs: Inputs, state: ThreadState) -> Any:
+        for optimizer in inputs.world.optimizers:
+            optimizer._refresh_settings()
+        tensors = inputs.tensors + self._extras
+        edges = self._outcome.early_edges(tensors)
+        starts = list(map(tensors.__getitem__, self._starts))
+        outputs = recorded(self.name, RecordScope.USER_SCOPE, -1, starts, self.runner.run, starts)
+        return self._outcome.restore(
+            tensors, outputs, edges, inputs.world.objects, state, self.backward
+        )
+
+    def as_text(self) -> str:
+        kind = "DifferentiableGraph" if self._outcome.stencil else "Graph"
+        results = ", ".join(self._outcome.result_looks)
+        body = as_text(self.runner.graph, self._names)
+        return f"{kind} -> ({results}):\n{textwrap.indent(body, '  ')}"

@@ -1,0 +1,85 @@
+"""Runs a call eagerly under the tracer, and sums up what it did."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from .._core.state import local
+from .guards.inputs import Inputs
+from .guards.tensors import has_hooks
+from .guards.world import random_states
+from .ir import Graph, Ref, blank
+from .outcome import Outcome
+from .tracer import Refusal, Tracer
+
+
+def trace(
+    call: Callable[[], Any], inputs: Inputs, on_refusal: Callable[[str], None]
+) -> tuple[Any, Tracer]:
+    tracer, outer = Tracer(inputs.tensors, on_refusal), local.state
+    randomness = random_states(inputs.world)
+    # On one thread, the ops of backward come in the same order each time.
+    local.state = inner = outer.replace(interceptors=(tracer,), tracer=tracer, multithreading=False)
+    try:
+        result = call()
+    finally:
+        left = local.state
+        others = tuple(each for each in left.interceptors if each is not tracer)
+        local.state = left.replace(
+            interceptors=others, tracer=None, multithreading=outer.multithreading
+        )
+    if left != inner:
+        tracer.refuse("it leaves a mode switched, such as grad mode")
+    if random_states(inputs.world) != randomness:
+        tracer.refuse("it draws random numbers from Python or NumPy")
+    hooked = [at for at, each in enumerate(inputs.tensors[: inputs.first_grad]) if has_hooks(each)]
+    if tuple(hooked) != inputs.key.hooked:
+        tracer.refuse("it registers a hook, or calls retain_grad")
+    return result, tracer
+
+
+class Recording:
+    """Holds no tensor of the call but its extras."""
+
+    def __init__(self, tracer: Tracer, result: Any, inputs: Inputs) -> None:
+        if tracer.refusal is not None:
+            raise Refusal(tracer.refusal)
+        self.outcome = Outcome(tracer, result, inputs.world.objects)
+        self.starts = list(tracer.starts.values())
+        self.extras = [before.tensor for before in tracer.inputs[len(inputs.tensors) :]]
+        self._identities = tracer.extras
+        passing = range(len(inputs.residents.tensors), len(inputs.tensors))
+        resident = frozenset(buffer for buffer, at in tracer.starts.items() if at not in passing)
+        self.graph = Graph(list(tracer.starts), self.outcome.outputs, list(tracer.calls), resident)
+        written = self.graph.writers()
+        self.written = {
+            at
+            for at, tensor in enumerate(inputs.tensors)
+            if tracer.locate(tensor).buffer in written
+        }
+        names = inputs.names
+        self.names = [
+            names[at] if at < len(names) else f"constant{at - len(names)}" for at in self.starts
+        ]
+        self._steps, self._outline = self._generalized()
+
+    def _generalized(self) -> tuple[list[Hashable], Hashable]:
+        numbers = {buffer: number for number, buffer in enumerate(self.graph.inputs)}
+
+        def remap(ref: Ref) -> Ref:
+            return ref._replace(buffer=blank(numbers.setdefault(ref.buffer, len(numbers))))
+
+        steps = [op.remap(remap).key() for op in self.graph.ops]
+        return steps, (tuple(map(remap, self.graph.outputs)), self.outcome.outline(remap))
+
+    def disagreement(self, earlier: Recording) -> str | None:
+        """How this differs from a recording that the guards could not tell from it."""
+        for op, step, other in zip(self.graph.ops, self._steps, earlier._steps, strict=False):
+            if step != other:
+                return f"two calls differed at {op.name}"
+        if len(self._steps) != len(earlier._steps):
+            return "two calls ran different numbers of ops"
+        if self._identities != earlier._identities:
+            return "two calls took different data from outside their arguments"
+        return None if self._outline == earlier._outline else "two calls had different results"
