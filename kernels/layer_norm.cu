@@ -1,14 +1,32 @@
 // result = (input - mean) * rstd * weight + bias, per row, where rstd = 1 / sqrt(variance + eps).
 // Unless `centered`, the mean is taken to be zero, which gives RMS normalization. weight and bias
 // may be null. row_passes.cuh gives the launch shape. The input, the parameters and the result each
-// have a type of their own, so that mixed precision needs no casts.
+// have a type of their own, so that mixed precision needs no casts. LONG rows take two passes.
 #include "row_passes.cuh"
 
-template <int WIDTH, typename T>
-__device__ Pack<accumulator_t<T>, WIDTH> load_or(const T* optional, long long column,
-                                                 int otherwise) {
-  if (optional) return load_wide<WIDTH>(optional + column);
-  return make_pack<accumulator_t<T>, WIDTH>([&](int) { return otherwise; });
+// The weight or the bias. A block that has only a segment of each row may have room to keep its
+// part in shared memory from one row to the next, at `rows.stash`; `which` of `count` says where.
+template <typename T, int WIDTH, bool LONG>
+struct Affine {
+  const T* __restrict__ values;
+  int otherwise, which, count;
+
+  template <typename Row>
+  __device__ Pack<accumulator_t<T>, WIDTH> load(const Rows& rows, const Row& row, int at) const {
+    if (!values) return make_pack<accumulator_t<T>, WIDTH>([&](int) { return otherwise; });
+    if (!LONG || rows.stash < 0) return load_wide<WIDTH>(values + row.column(at));
+    auto& kept = dynamic_shared<Pack<T, WIDTH>>(rows.stash)[at / WIDTH * count + which];
+    if (row.index == this_row()) kept = load_pack<WIDTH>(values + row.column(at));
+    return widen_pack(kept);
+  }
+};
+
+// IN_TURN the blocks along x share out the rows. All the teams of a block go round equally often.
+template <bool IN_TURN, typename Visit>
+__device__ void for_each_row(const Rows& rows, Visit visit) {
+  if (!IN_TURN) return visit(this_row());
+  const long long step = (long long)gridDim.x * blockDim.y;
+  for (long long row = this_row(); row - threadIdx.y < rows.count; row += step) visit(row);
 }
 
 // The sums of x - pivot and of its square. Those of x itself would cancel when the mean is large,
@@ -37,36 +55,39 @@ struct Moments {
   }
 };
 
-template <typename T, typename Parameter, typename Result, int WIDTH, int HELD>
+template <typename T, typename Parameter, typename Result, int WIDTH, int HELD, bool LONG>
 __global__ void __launch_bounds__(512)
     layer_norm_forward(Result* __restrict__ result, accumulator_t<T>* __restrict__ means,
                        accumulator_t<T>* __restrict__ rstds, const T* __restrict__ input,
                        const Parameter* __restrict__ weight, const Parameter* __restrict__ bias,
                        accumulator_t<T> eps, bool centered, void* summaries, Rows rows) {
   using Real = accumulator_t<T>;
-  Row<Stored<T, WIDTH>, WIDTH, HELD, false> row(rows, this_row());
-  const auto read = [&](int at) { return row.load(input, at); };
-  const auto moments = row.template summarize<Moments<Real>>(
-      summaries, read,
-      [&](auto& moments, const auto& x, int) { moments.absorb(widen_pack(x), centered); });
-  if (rows.pass == SUMMARIZE) return;
-  const Real mean = moments.pivot, rstd = 1 / sqrt(moments.squares / moments.count + eps);
-  if (row.leads()) means[row.index] = mean, rstds[row.index] = rstd;
-  row.map(read, [&](const auto& x, int at, int) {
-    const auto w = load_or<WIDTH>(weight, row.column(at), 1);
-    const auto b = load_or<WIDTH>(bias, row.column(at), 0);
-    row.store(result, at,
-              [&](int lane) { return (widen(x[lane]) - mean) * rstd * w[lane] + b[lane]; });
+  const Affine<Parameter, WIDTH, LONG> weights{weight, 1, 0, 2}, biases{bias, 0, 1, 2};
+  for_each_row<LONG>(rows, [&](long long index) {
+    Row<Stored<T, WIDTH>, WIDTH, HELD, false> row(rows, index);
+    const auto read = [&](int at) { return row.load(input, at); };
+    const auto moments = row.template summarize<Moments<Real>>(
+        summaries, read,
+        [&](auto& moments, const auto& x, int) { moments.absorb(widen_pack(x), centered); });
+    if (rows.pass == SUMMARIZE) return;
+    const Real mean = moments.pivot, rstd = 1 / sqrt(moments.squares / moments.count + eps);
+    if (row.leads()) means[row.index] = mean, rstds[row.index] = rstd;
+    row.map(read, [&](const auto& x, int at, int) {
+      const auto w = weights.load(rows, row, at);
+      const auto b = biases.load(rows, row, at);
+      row.store(result, at,
+                [&](int lane) { return (widen(x[lane]) - mean) * rstd * w[lane] + b[lane]; });
+    });
   });
 }
 
 // grad_input = rstd * (g - mean(g) - n * mean(g * n)), where g = grad * weight and n is the
 // normalized input. Unless `centered`, mean(g) is left out. Each result may be null.
 //
-// The blocks along x take the rows in turn. On the way each thread adds grad * n and grad, which
+// On the way each thread adds grad * n and grad, which
 // make grad_weight and grad_bias, to its own `slots` packs at the start of dynamic shared memory.
 // Given `partials`, of shape (gridDim.x, 2, columns), a block leaves its share of those there.
-template <typename T, typename Parameter, typename Result, int WIDTH, int HELD>
+template <typename T, typename Parameter, typename Result, int WIDTH, int HELD, bool LONG>
 __global__ void __launch_bounds__(512)
     layer_norm_backward(T* __restrict__ grad_input, Parameter* __restrict__ grad_weight,
                         Parameter* __restrict__ grad_bias, accumulator_t<T>* __restrict__ partials,
@@ -85,9 +106,9 @@ __global__ void __launch_bounds__(512)
   if (rows.pass == SUMMARIZE) slots = 0;
   for (int plane = 0; plane < slots * WIDTH; ++plane) shares(0, plane) = {};
 
-  for (long long first = this_row() - threadIdx.y; first < rows.count;
-       first += (long long)gridDim.x * blockDim.y) {
-    Row<Item, WIDTH, HELD, false> row(rows, first + threadIdx.y);
+  const Affine<Parameter, WIDTH, LONG> weights{weight, 1, 0, 1};
+  for_each_row<true>(rows, [&](long long index) {
+    Row<Item, WIDTH, HELD, false> row(rows, index);
     const Real mean = row.exists ? means[row.index] : 0, rstd = row.exists ? rstds[row.index] : 0;
     const auto read = [&](int at) { return Item{row.load(grad, at), row.load(input, at)}; };
     const auto normalized = [&](const Item& item, int lane) {
@@ -95,20 +116,20 @@ __global__ void __launch_bounds__(512)
     };
     const auto sums = row.template summarize<Sums<Real, 2>>(
         summaries, read, [&](auto& sums, const Item& item, int at) {
-          const auto w = load_or<WIDTH>(weight, row.column(at), 1);
+          const auto w = weights.load(rows, row, at);
 #pragma unroll
           for (int lane = 0; lane < WIDTH; ++lane) {
             const Real g = widen(item.first[lane]) * w[lane];
             sums.values[0] += g, sums.values[1] += g * normalized(item, lane);
           }
         });
-    if (rows.pass == SUMMARIZE) continue;
+    if (rows.pass == SUMMARIZE) return;
     const Real shift = centered ? sums.values[0] / rows.columns : 0;
     const Real slope = sums.values[1] / rows.columns;
     row.map(read, [&](const Item& item, int at, int slot) {
       const auto g = widen_pack(item.first);
       if (grad_input) {
-        const auto w = load_or<WIDTH>(weight, row.column(at), 1);
+        const auto w = weights.load(rows, row, at);
         row.store(grad_input, at, [&](int lane) {
           return rstd * (g[lane] * w[lane] - shift - normalized(item, lane) * slope);
         });
@@ -118,7 +139,7 @@ __global__ void __launch_bounds__(512)
       for (int lane = 0; lane < WIDTH; ++lane)
         shares(slot, lane) = shares(slot, lane) + Shares{g[lane] * normalized(item, lane), g[lane]};
     });
-  }
+  });
 
   if (!slots) return;
   combine_teams(dynamic_shared<Shares>(), slots * WIDTH, [](Shares a, Shares b) { return a + b; });

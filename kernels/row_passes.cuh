@@ -13,7 +13,7 @@ struct Rows {
   long long pass;
   long long segment;  // columns to a block
   long long parts;    // summaries of a row that SUMMARIZE writes: at most one for each thread
-  long long stash;    // where earlier batches wait in dynamic shared memory; negative for nowhere
+  long long stash;    // where the block has room in dynamic shared memory; negative for nowhere
 };
 
 template <typename First, typename Second>
@@ -59,7 +59,7 @@ class Row {
   template <typename T, typename Value>
   __device__ void store(T* array, int at, Value value) const {
     const auto pack = make_pack<T, WIDTH>(value);
-    if (is_whole(at)) return store_at_once(array + origin + at, pack);
+    if (is_whole(at)) return store_global(array + origin + at, pack);
 #pragma unroll
     for (int lane = 0; lane < WIDTH; ++lane)
       if (holds(at + lane)) array[origin + at + lane] = pack[lane];
@@ -77,7 +77,8 @@ class Row {
         each([&](Item& item, int at, int) { item = read(at); });
         each([&](Item& item, int at, int) { absorb(summary, item, at); });
         if (position(batch + HELD) >= end) break;
-        if (rows.stash >= 0) each([&](Item& item, int, int slot) { stashed(slot) = item; });
+        if (rows.pass == BOTH && rows.stash >= 0)
+          each([&](Item& item, int, int slot) { stashed(slot) = item; });
       }
     }
     summary.merge();

@@ -1,4 +1,4 @@
-// Packs that take as few registers, and as few store instructions, as their bytes allow.
+// Packs that take as few registers as their bytes allow.
 #include "rows.cuh"
 
 // A pack as it lies in memory. The compiler would give each half of a Pack a register of its own.
@@ -35,21 +35,3 @@ struct Storage<T, WIDTH, true> {
 };
 template <typename T, int WIDTH>
 using Stored = typename Storage<T, WIDTH>::type;
-
-// One store instruction. After a branch the compiler tends to split an ordinary store into lanes.
-template <typename T, int WIDTH>
-__device__ void store_at_once(T* address, const Pack<T, WIDTH>& pack) {
-  if constexpr (WIDTH == 1) {
-    *address = pack[0];
-  } else {
-    const auto stored = Storage<T, WIDTH>::of(pack);
-    unsigned words[sizeof(stored) / 4];
-    memcpy(words, &stored, sizeof(stored));
-    const auto global = __cvta_generic_to_global(address);
-    if constexpr (sizeof(stored) == 16)
-      asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(words[0]),
-                   "r"(words[1]), "r"(words[2]), "r"(words[3]));
-    else
-      asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(global), "r"(words[0]), "r"(words[1]));
-  }
-}

@@ -144,6 +144,10 @@ __device__ void store_global(T* address, const Pack<T, WIDTH>& pack) {
     uint4 words;
     memcpy(&words, &pack, 16);
     __stwb(reinterpret_cast<uint4*>(address), words);
+  } else if constexpr (sizeof(pack) == 8) {
+    uint2 words;
+    memcpy(&words, &pack, 8);
+    __stwb(reinterpret_cast<uint2*>(address), words);
   } else {
     store_pack(address, pack);
   }

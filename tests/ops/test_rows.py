@@ -117,7 +117,10 @@ def layer_norm_by_hand(x, weight, bias, grad):
 @pytest.mark.parametrize(
     ("shape", "dtype"),
     [
-        *[(shape, torch.float32) for shape in [(300, 384), (2, 8200), (18, 10_244), (2, 41_003)]],
+        *[
+            (shape, torch.float32)
+            for shape in [(300, 384), (2, 8200), (18, 10_244), (35, 16_388), (2, 41_003)]
+        ],
         ((2, 9000), torch.float64),
     ],
     ids=str,

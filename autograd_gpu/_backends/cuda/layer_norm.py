@@ -56,10 +56,16 @@ def forward(
     per_row, wide = input.shape[:-dims] + (1,) * dims, accumulator_type(input.dtype)
     results = empty(input.shape, dtype), empty(per_row, wide), empty(per_row, wide)
     width = _width(columns, input, results[0], weight, bias)
+    parameter = bias if weight is None else weight
     work = Work(count, columns, width, input.itemsize, _MOST_THREADS)
+    if parameter is not None:
+        turns = _COLUMN_BYTES_PER_BLOCK // input.itemsize
+        work = Work(*work[:5], 0, parameter.itemsize, (0, 2), turns)
     plan = summarize_and_map(work, input.data.device_id)
-    parameter = next(each for each in (weight, bias, input) if each is not None)
-    kernel = _forward[(input.dtype, parameter.dtype, dtype, *plan.template[:2])]
+    parameter_type = input.dtype if parameter is None else parameter.dtype
+    kernel = _forward[
+        (input.dtype, parameter_type, dtype, *plan.template[:2], len(plan.passes) > 1)
+    ]
     arguments = *results, input, weight, bias, eps, centered, plan.summaries()
     for grid, block, rows, shared_bytes, _ in plan.passes:
         kernel(grid, block, *arguments, rows, shared_bytes=shared_bytes)
@@ -102,12 +108,17 @@ def backward(
     sum_bytes = 2 * mean.itemsize if needs[1] or needs[2] else 0
     work = Work(
         *(count, columns, _width(columns, input, grad, weight), grad.itemsize + input.itemsize),
-        *(_MOST_THREADS, sum_bytes, _COLUMN_BYTES_PER_BLOCK // input.itemsize),
+        *(
+            _MOST_THREADS,
+            sum_bytes,
+            *((0, (0, 0)) if weight is None else (weight.itemsize, (1, 1))),
+        ),
+        _COLUMN_BYTES_PER_BLOCK // input.itemsize,
     )
     plan = summarize_and_map(work, input.data.device_id)
     shares = plan.passes[-1].grid[0] if sum_bytes else 0
     partials = empty((shares, 2, columns), mean.dtype) if shares > 1 else None
-    kernel = _backward[(input.dtype, dtype, grad.dtype, *plan.template[:2])]
+    kernel = _backward[(input.dtype, dtype, grad.dtype, *plan.template[:2], len(plan.passes) > 1)]
     arguments, summaries = (grad_input, *totals, partials, *arrays, centered), plan.summaries()
     for grid, block, rows, shared_bytes, slots in plan.passes:
         slots = slots if sum_bytes else 0

@@ -18,9 +18,11 @@ _SHORTEST_RAGGED = 128  # columns; in shorter rows the two ends outweigh the who
 _STATIC_SHARED_BYTES = 1024  # at least what the kernels declare
 _SUMMARY_BYTES = 32  # the largest Summary
 _BLOCKS_PER_PROCESSOR = 4  # with fewer, a GPU waits on memory
-_RESIDENT_BLOCKS = 3  # on a processor, of those that take rows in turn; registers allow no more
+_RESIDENT_BLOCKS = 2  # on a processor, of those that take rows in turn; registers allow no more
 _LONGEST_STREAM = 2**17  # columns that one block adds up; each addition rounds
-_MAPPED_COLUMNS = 4096  # to a block, in a MAP pass
+_SEGMENT_COLUMNS = 4096  # to a block that maps, or keeps parameters
+_MOST_SEGMENTS = 65535  # the limit of a grid along y
+_CACHED_BYTES = 64 << 10  # a parameter of no more is read again from the first cache
 
 
 class Chip(NamedTuple):
@@ -73,7 +75,10 @@ class Work(NamedTuple):
     width: int
     kept_bytes: int  # for each column, between summarizing and mapping; zero if it does not map
     most_threads: int  # its launch bound
-    sum_bytes: int = 0  # for each column, in the shared memory of blocks that take rows in turn
+    # A kernel with one of these lets a block take rows in turn, and keeps them in shared memory.
+    sum_bytes: int = 0  # for each column, of sums down the rows
+    parameter_size: int = 0  # of an element
+    parameters: tuple[int, int] = (0, 0)  # how many it reads to summarize, and to map
     rows_per_block: int = 1  # the fewest that such a block should take
 
 
@@ -105,21 +110,29 @@ def _template(work: Work) -> tuple[int, int, bool]:
     return work.width, held, work.columns % work.width != 0
 
 
+def _stash_bytes(work: Work, gpu: Chip, kind: int, team: int, slots: int) -> int:
+    """For all but the last batch of a whole row, or for the parameters of a segment."""
+    if kind == _BOTH:
+        held = _template(work)[1]
+        return max(slots - 1, 0) // held * held * team * work.width * work.kept_bytes
+    wanted = slots * team * work.width * work.parameter_size * work.parameters[kind == _MAP]
+    return wanted if wanted <= gpu.shared_bytes // _RESIDENT_BLOCKS else 0
+
+
 def _pass(work: Work, gpu: Chip, kind: int, team: int, segment: int, parts: int = 0) -> Pass:
-    held = _template(work)[1]
     slots = ceil_div(_packs(work, segment), team)
     sum_bytes = 0 if kind == _SUMMARIZE else slots * team * work.width * work.sum_bytes
-    stashed = max(slots - 1, 0) // held * held if kind == _BOTH else 0
-    stash_bytes = stashed * team * work.width * work.kept_bytes
+    stash_bytes = _stash_bytes(work, gpu, kind, team, slots)
     threads = team if stash_bytes else THREADS
-    if sum_bytes and not stash_bytes:
-        threads = min(threads, gpu.shared_bytes // _RESIDENT_BLOCKS // sum_bytes * team)
-        threads -= threads % WARP
-    block = _block(work.rows, team, threads)
-    blocks, segments = ceil_div(work.rows, block[1]), max(ceil_div(work.columns, segment or 1), 1)
     if sum_bytes:
+        threads = min(threads, gpu.shared_bytes // _RESIDENT_BLOCKS // sum_bytes * team)
+    block = _block(work.rows, team, threads - threads % WARP)
+    blocks, segments = ceil_div(work.rows, block[1]), max(ceil_div(work.columns, segment or 1), 1)
+    if sum_bytes or (stash_bytes and kind != _BOTH):
+        # Mapping a segment moves the parameters too, while summarizing it moves no sums.
+        fewest = work.rows_per_block * {_BOTH: 2, _SUMMARIZE: 1, _MAP: 4}[kind] // 2
         enough = ceil_div(_RESIDENT_BLOCKS * gpu.processors, segments)
-        blocks = min(blocks, ceil_div(work.rows, work.rows_per_block), enough)
+        blocks = min(blocks, ceil_div(work.rows, fewest), enough)
     stash = sum_bytes if stash_bytes else -1
     rows = Struct.of("Rows", (work.rows, work.columns, kind, segment, parts, stash))
     return Pass((blocks, segments), block, rows, sum_bytes * block[1] + stash_bytes, slots)
@@ -129,29 +142,37 @@ def _parts(work: Work, gpu: Chip) -> int:
     """Into how many segments to cut a long row, so that even a few rows keep the GPU busy."""
     wanted = ceil_div(_BLOCKS_PER_PROCESSOR * gpu.processors, max(work.rows, 1))
     worthwhile = min(wanted, work.columns // (THREADS * _PACKS_PER_THREAD * work.width))
-    return min(max(worthwhile, ceil_div(work.columns, _LONGEST_STREAM)), THREADS)
+    longest = _SEGMENT_COLUMNS if work.parameters[0] else _LONGEST_STREAM
+    return min(max(worthwhile, ceil_div(work.columns, longest)), THREADS)
 
 
-def _mapped_columns(work: Work) -> int:
-    """A whole number of batches, unless that needs more blocks than the grid's y can have."""
-    batch = THREADS * _PACKS_PER_THREAD * work.width
-    columns = _MAPPED_COLUMNS if work.sum_bytes else max(batch, _MAPPED_COLUMNS)
-    return columns * ceil_div(work.columns, columns * 65535)
+def _mapped_columns(work: Work, gpu: Chip) -> int:
+    if not (work.sum_bytes or work.parameters[1]):
+        columns = max(THREADS * _PACKS_PER_THREAD * work.width, _SEGMENT_COLUMNS)
+    elif work.rows * work.columns > 4 * gpu.processors * work.rows_per_block * _SEGMENT_COLUMNS:
+        columns = _SEGMENT_COLUMNS
+    else:  # rows taken in turn make few blocks
+        columns = THREADS * max(work.width, _PACKS_PER_THREAD)
+    return columns * ceil_div(work.columns, columns * _MOST_SEGMENTS)
 
 
 @functools.lru_cache(maxsize=1024)
 def summarize_and_map(work: Work, device: int) -> Plan:
-    """One pass if the rows fit on the chip, and otherwise two."""
+    """One pass if a row and its parameters fit on the chip, and otherwise two."""
     gpu, template = chip(device), _template(work)
     team = _team(_packs(work, work.columns), template[1], work.most_threads)
-    whole = _pass(work, gpu, _BOTH, team, work.columns)
-    parts = _parts(work, gpu)
-    if whole.shared_bytes <= gpu.shared_bytes if work.kept_bytes else parts <= 1:
+    whole, parts = _pass(work, gpu, _BOTH, team, work.columns), _parts(work, gpu)
+    if work.kept_bytes:
+        is_cached = work.columns * work.parameter_size <= _CACHED_BYTES
+        is_enough = is_cached and whole.shared_bytes <= gpu.shared_bytes
+    else:
+        is_enough = parts <= 1
+    if is_enough:
         return Plan(template, (whole,), 0)
     segment = ceil_div(work.columns, parts * WARP * work.width) * WARP * work.width
     parts = ceil_div(work.columns, segment)
     first = _pass(work, gpu, _SUMMARIZE, THREADS, segment, parts)
-    segment = _mapped_columns(work) if work.kept_bytes else work.columns
+    segment = _mapped_columns(work, gpu) if work.kept_bytes else work.columns
     second = _pass(work, gpu, _MAP, THREADS, segment, parts)
     return Plan(template, (first, second), work.rows * parts * _SUMMARY_BYTES)
 
@@ -159,7 +180,7 @@ def summarize_and_map(work: Work, device: int) -> Plan:
 @functools.lru_cache(maxsize=1024)
 def only_map(work: Work, device: int) -> Plan:
     """For a kernel that is given what it needs to know of each row."""
-    template = _template(work)
-    segment = min(work.columns, _mapped_columns(work))
+    gpu, template = chip(device), _template(work)
+    segment = min(work.columns, _mapped_columns(work, gpu))
     team = _team(_packs(work, segment), template[1], THREADS)
-    return Plan(template, (_pass(work, chip(device), _MAP, team, segment),), 0)
+    return Plan(template, (_pass(work, gpu, _MAP, team, segment),), 0)

@@ -33,7 +33,7 @@ def _scale(rows: Array, rstd: Array, weight: Array | None, out: Array) -> None:
     if weight is None:
         each_row(np.multiply, rows, rstd, out)
     else:
-        np.multiply(rows, outer(rstd, weight), out)
+        np.multiply(rows, outer(rstd, weight, None if rows is out else out), out)
 
 
 @primitive(

@@ -47,9 +47,14 @@ def layer_norm_short_backward(make: Maker, shape: tuple[int, int]) -> Work:
     return _norm(make, shape, True)
 
 
-@case(**_sizes(128_000, 1, 8), dtypes=["float32"], max_launches=2)
+@case(**_sizes(128_000, 3, 256), dtypes=["float32"], max_launches=2)
 def layer_norm_long(make: Maker, shape: tuple[int, int]) -> Work:
-    return _rereading(_norm(make, shape, False, affine=0), 1)
+    return _rereading(_norm(make, shape, False), 1)
+
+
+@case(**_sizes(128_000, 3, 256), dtypes=["bfloat16"], max_launches=3)
+def layer_norm_long_backward(make: Maker, shape: tuple[int, int]) -> Work:
+    return _rereading(_norm(make, shape, True), 2)
 
 
 @case(**_sizes(4096, 32, TOKENS), dtypes=["bfloat16"], max_launches=2)
