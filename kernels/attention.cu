@@ -8,7 +8,8 @@
 //
 // `Cores` does the products, and decides which thread has which element:
 //   Scores, Sums      a thread's part of a ROWS x STEP and of a ROWS x D matrix
-//   row(i), column(j) where scores[i][j] lies; ROW_LANES neighbouring lanes share a row
+//   row(i), column(j) where scores[i][j] lies; ROW_LANES neighbouring lanes share a row,
+//                     and each has runs of ADJACENT columns
 //   add_scores        scores += held tile^T, where `held` is a Held tile of the block's own rows
 //   add_weighted      sums += weights tile
 //   store             writes sums to global memory
@@ -28,10 +29,11 @@ struct CoresFor<T, D, ROWS, STEP, true> : TensorCores<T, D, ROWS, STEP> {};
 extern __shared__ Pack<unsigned, 4> shared_memory[];
 
 // Shared memory, for HELD tiles of the block's own rows. `_shared_bytes` in Python mirrors it.
-template <typename T, int D, int ROWS, int STEP, int HELD>
+template <typename T, typename Mask, int D, int ROWS, int STEP, int HELD, bool TRANSPOSED = false>
 struct Tiles {
   T held[HELD][ROWS * PITCH<T, D>];
   T passing[STAGES][2][STEP * PITCH<T, D>];
+  MaskTile<Mask, ROWS, STEP, TRANSPOSED> mask[STAGES];
   accumulator_t<T> row_terms[STAGES][3][STEP];
   accumulator_t<T> exchange[1];  // PlainCores has more
 
@@ -47,7 +49,7 @@ __global__ void __launch_bounds__(THREADS, 2)
                       accumulator_t<T> kept_scale) {
   using Real = accumulator_t<T>;
   using Cores = CoresFor<T, D, ROWS, STEP>;
-  auto& tiles = Tiles<T, D, ROWS, STEP, 1>::get();
+  auto& tiles = Tiles<T, Mask, D, ROWS, STEP, 1>::get();
   const int batch = block_head() / int(problem.heads), head = block_head() % int(problem.heads);
   if (batch >= problem.batches) return;
   const int first = (gridDim.y - 1 - blockIdx.y) * ROWS, key_head = head / int(problem.group);
@@ -55,11 +57,11 @@ __global__ void __launch_bounds__(THREADS, 2)
   const auto q = problem.query.of(query, batch, head, queries, problem.features);
   const auto k = problem.key.of(key, batch, key_head, keys, problem.features);
   const auto v = problem.value.of(value, batch, key_head, keys, problem.value_features);
-  mask += batch * problem.mask.batch + head * problem.mask.head;
 
   const auto start = [&](int step, int stage) {
     start_tile<STEP, D>(tiles.passing[stage][0], k, step * STEP);
     start_tile<STEP, D>(tiles.passing[stage][1], v, step * STEP);
+    tiles.mask[stage].start(problem, mask, batch, head, first, step * STEP);
   };
   start_tile<ROWS, D>(tiles.held[0], q, first);
   start(0, 0);
@@ -80,7 +82,7 @@ __global__ void __launch_bounds__(THREADS, 2)
     if (for_warp(step * STEP >= in_sight)) return;
     typename Cores::Scores scores = {};
     Cores::add_scores(scores, held, tiles.passing[stage][0]);
-    apply_masks<Cores, STEP, false>(scores, problem, mask, scale, first, step * STEP);
+    apply_masks<Cores>(scores, problem, tiles.mask[stage], scale, first, step * STEP);
     Real top[Cores::MY_ROWS];
 #pragma unroll
     for (int i = 0; i < Cores::MY_ROWS; ++i) {
@@ -155,7 +157,7 @@ __global__ void __launch_bounds__(THREADS, 2)
                                accumulator_t<T> kept_scale) {
   using Real = accumulator_t<T>;
   using Cores = CoresFor<T, D, ROWS, STEP>;
-  auto& tiles = Tiles<T, D, ROWS, STEP, 2>::get();
+  auto& tiles = Tiles<T, Mask, D, ROWS, STEP, 2>::get();
   const int batch = block_head() / int(problem.heads), head = block_head() % int(problem.heads);
   if (batch >= problem.batches) return;
   const int first = (gridDim.y - 1 - blockIdx.y) * ROWS, key_head = head / int(problem.group);
@@ -165,11 +167,11 @@ __global__ void __launch_bounds__(THREADS, 2)
   const auto v = problem.value.of(value, batch, key_head, keys, problem.value_features);
   const auto y = problem.result.of(result, batch, head, queries, problem.value_features);
   const auto g = strides.result.of(grad, batch, head, queries, problem.value_features);
-  mask += batch * problem.mask.batch + head * problem.mask.head;
 
   const auto start = [&](int step, int stage) {
     start_tile<STEP, D>(tiles.passing[stage][0], k, step * STEP);
     start_tile<STEP, D>(tiles.passing[stage][1], v, step * STEP);
+    tiles.mask[stage].start(problem, mask, batch, head, first, step * STEP);
   };
   start_tile<ROWS, D>(tiles.held[0], q, first);
   start_tile<ROWS, D>(tiles.held[1], g, first);
@@ -203,7 +205,7 @@ __global__ void __launch_bounds__(THREADS, 2)
     if (for_warp(step * STEP >= in_sight)) return;
     typename Cores::Scores scores = {}, grad_weights = {};
     Cores::add_scores(scores, held_query, tiles.passing[stage][0]);
-    apply_masks<Cores, STEP, false>(scores, problem, mask, scale, first, step * STEP);
+    apply_masks<Cores>(scores, problem, tiles.mask[stage], scale, first, step * STEP);
     Cores::add_scores(grad_weights, held_grad, tiles.passing[stage][1]);
 #pragma unroll
     for (int i = 0; i < Cores::MY_ROWS; ++i)
@@ -237,7 +239,7 @@ __global__ void __launch_bounds__(THREADS, 2)
                             accumulator_t<T> scale, accumulator_t<T> kept_scale) {
   using Real = accumulator_t<T>;
   using Cores = CoresFor<T, D, ROWS, STEP>;
-  auto& tiles = Tiles<T, D, ROWS, STEP, 2>::get();
+  auto& tiles = Tiles<T, Mask, D, ROWS, STEP, 2, true>::get();
   const int heads = problem.heads, group = problem.group;
   const int batch = block_head() / (heads / group), key_head = block_head() % (heads / group);
   if (batch >= problem.batches) return;
@@ -263,6 +265,7 @@ __global__ void __launch_bounds__(THREADS, 2)
     const auto g = strides.result.of(grad, batch, head, queries, problem.value_features);
     start_tile<STEP, D>(tiles.passing[stage][0], q, row);
     start_tile<STEP, D>(tiles.passing[stage][1], g, row);
+    tiles.mask[stage].start(problem, mask, batch, head, row, first);
     static_assert(STEP <= 32, "a warp fetches each of the three terms");
     const long long before = (long long)(batch * heads + head) * queries;
     const Real* terms =
@@ -287,8 +290,7 @@ __global__ void __launch_bounds__(THREADS, 2)
     if (for_warp(warp_row >= keys || (problem.is_causal && column + STEP <= warp_row))) return;
     typename Cores::Scores scores = {}, grad_scores = {};
     Cores::add_scores(scores, held_key, tiles.passing[stage][0]);
-    const Mask* own_mask = mask + batch * problem.mask.batch + head * problem.mask.head;
-    apply_masks<Cores, STEP, true>(scores, problem, own_mask, scale, first, column);
+    apply_masks<Cores>(scores, problem, tiles.mask[stage], scale, first, column);
     Cores::add_scores(grad_scores, held_value, tiles.passing[stage][1]);
     const DropoutPattern pattern(seed_value, batch * heads + head, keys, problem.dropout_threshold);
     const auto& [largest, log_total, deltas] = tiles.row_terms[stage];

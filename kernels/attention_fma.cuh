@@ -7,7 +7,7 @@
 template <typename T, int D, int ROWS, int STEP>
 struct PlainCores {
   using Real = accumulator_t<T>;
-  static constexpr int WARP_ROWS = ROWS / WARPS, ROW_LANES = 8, WIDTH = CHUNK<Real>;
+  static constexpr int WARP_ROWS = ROWS / WARPS, ROW_LANES = 8, ADJACENT = 1, WIDTH = CHUNK<Real>;
   static constexpr int MY_ROWS = WARP_ROWS / 4, MY_COLUMNS = STEP / 8, MY_FEATURES = D / 8;
   static constexpr int SPACING = PITCH<T, D>;
   static constexpr int EXCHANGE_SPACING = STEP | 8;  // a warp's four rows fall in different banks

@@ -7,7 +7,8 @@
 
 template <typename T, int D, int ROWS, int STEP>
 struct TensorCores {
-  static constexpr int WARP_ROWS = ROWS / WARPS, PIECES = WARP_ROWS / 16, ROW_LANES = 4;
+  static constexpr int WARP_ROWS = ROWS / WARPS, PIECES = WARP_ROWS / 16, ROW_LANES = 4,
+                       ADJACENT = 2;
   static constexpr int MY_ROWS = 2 * PIECES, MY_COLUMNS = STEP / 4, MY_FEATURES = D / 4;
   static constexpr int SPACING = PITCH<T, D>;
   using Scores = float[MY_ROWS][MY_COLUMNS];
@@ -143,6 +144,6 @@ struct TensorCores {
       if (is_present) *reinterpret_cast<Fragment*>(to) = chunk;
     };
     const int own = warp_id() * WARP_ROWS;
-    for_each_chunk<WARP_ROWS, D, 32>(spare + own * SPACING, out, first_row + own, write);
+    for_each_chunk<WARP_ROWS, D, SPACING, 32>(spare + own * SPACING, out, first_row + own, write);
   }
 };

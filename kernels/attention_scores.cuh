@@ -17,7 +17,6 @@ struct Problem {
   long long queries, keys, features, value_features;
   long long is_causal, dropout_threshold;
   Strides query, key, value, result, mask;
-  long long mask_column;
 };
 
 struct GradientStrides {
@@ -63,30 +62,64 @@ __device__ __forceinline__ void multiply_all(Real (&values)[COUNT], Real factor)
   for (int j = 0; j < COUNT; ++j) values[j] *= factor;
 }
 
+// The part of the mask for one step, in shared memory. A row of it is always a query.
+template <typename Mask, int ROWS, int STEP, bool TRANSPOSED>
+struct alignas(16) MaskTile {
+  static constexpr int QUERIES = TRANSPOSED ? STEP : ROWS, KEYS = TRANSPOSED ? ROWS : STEP;
+  static constexpr int SIZE = sizeof(Mask);
+  // So that the rows which a warp reads together fall in different banks.
+  static constexpr int SPACING = KEYS * SIZE < 16         ? KEYS
+                                 : TRANSPOSED || SIZE < 4 ? KEYS | CHUNK<Mask>
+                                                          : KEYS | 8;
+  Mask entries[QUERIES * SPACING];
+
+  // A mask that is the same for all queries fills only the first row.
+  __device__ __forceinline__ void start(const Problem& problem, const Mask* mask, int batch,
+                                        int head, int first_query, int first_key) {
+    const int rows = problem.mask.row ? problem.queries : first_query + 1;
+    const auto matrix = problem.mask.of(mask, batch, head, rows, problem.keys);
+    start_tile<QUERIES, KEYS, SPACING>(entries, matrix.from(0, first_key), first_query);
+  }
+
+  template <typename Cores, typename Real>
+  __device__ __forceinline__ void apply(typename Cores::Scores& scores, const Problem& problem,
+                                        Real scale) const {
+    constexpr int COUNT = TRANSPOSED ? 1 : Cores::ADJACENT;
+    const int spacing = problem.mask.row ? SPACING : 0;
+#pragma unroll
+    for (int i = 0; i < Cores::MY_ROWS; ++i)
+#pragma unroll
+      for (int j = 0; j < Cores::MY_COLUMNS; j += COUNT) {
+        const int row = Cores::row(i), column = Cores::column(j);
+        const auto pack = load_pack<COUNT>(
+            entries + (TRANSPOSED ? column * spacing + row : row * spacing + column));
+#pragma unroll
+        for (int n = 0; n < COUNT; ++n) {
+          Real& score = scores[i][j + n];
+          if constexpr (is_same<Mask, bool>)
+            score = pack[n] ? score : -infinity<Real>();
+          else
+            score = fma(score, scale, convert<Real>(pack[n]));
+        }
+      }
+  }
+};
+
+template <int ROWS, int STEP, bool TRANSPOSED>
+struct alignas(16) MaskTile<NoMask, ROWS, STEP, TRANSPOSED> {
+  __device__ void start(const Problem&, const NoMask*, int, int, int, int) {}
+  template <typename Cores, typename Real>
+  __device__ void apply(typename Cores::Scores&, const Problem&, Real) const {}
+};
+
 // Applies the mask, causality and the end of the sequence to the scores of a step. Their rows are
 // queries and their columns keys, or the reverse if TRANSPOSED.
-template <typename Cores, int STEP, bool TRANSPOSED, typename Mask, typename Real>
+template <typename Cores, typename Mask, int ROWS, int STEP, bool TRANSPOSED, typename Real>
 __device__ __forceinline__ void apply_masks(typename Cores::Scores& scores, const Problem& problem,
-                                            const Mask* mask, Real scale, int first_row,
-                                            int first_column) {
-  const int rows = TRANSPOSED ? problem.keys : problem.queries;
+                                            const MaskTile<Mask, ROWS, STEP, TRANSPOSED>& mask,
+                                            Real scale, int first_row, int first_column) {
+  mask.template apply<Cores>(scores, problem, scale);
   const int columns = TRANSPOSED ? problem.queries : problem.keys;
-  if constexpr (!is_same<Mask, NoMask>) {
-    const long long down = TRANSPOSED ? problem.mask_column : problem.mask.row;
-    const long long across = TRANSPOSED ? problem.mask.row : problem.mask_column;
-#pragma unroll
-    for (int j = 0; j < Cores::MY_COLUMNS; ++j) {
-      const Mask* column = mask + min(first_column + Cores::column(j), columns - 1) * across;
-#pragma unroll
-      for (int i = 0; i < Cores::MY_ROWS; ++i) {
-        const Mask entry = column[min(first_row + Cores::row(i), rows - 1) * down];
-        if constexpr (is_same<Mask, bool>)
-          scores[i][j] = entry ? scores[i][j] : -infinity<Real>();
-        else
-          scores[i][j] = fma(scores[i][j], scale, convert<Real>(entry));
-      }
-    }
-  }
   const int warp_row = first_row + warp_id() * Cores::WARP_ROWS;
   const bool meets_diagonal = TRANSPOSED ? first_column < warp_row + Cores::WARP_ROWS - 1
                                          : first_column + STEP - 1 > warp_row;

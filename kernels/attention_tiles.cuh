@@ -13,6 +13,8 @@ constexpr int CHUNK = 16 / sizeof(T);
 template <typename T, int D>
 constexpr int PITCH = D + CHUNK<T>;
 
+__device__ constexpr int common_power_of_two(int a, int b) { return (a | b) & -(a | b); }
+
 // One head of an operand. Its rows are contiguous, aligned, and made of whole chunks.
 template <typename T>
 struct Matrix {
@@ -59,29 +61,39 @@ __device__ __forceinline__ void finish_copies() {
 
 // Calls visit(in_tile, in_matrix, is_present) for this thread's chunks of the tile that starts at
 // `first_row`, which TEAM threads share. Eight neighbours cover the banks once: they take eight
-// chunks of one row, or four each of two rows that are four apart.
-template <int ROWS, int D, int TEAM, typename T, typename Stored, typename Visit>
+// chunks of one row, or fewer each of rows that are APART.
+template <int ROWS, int COLUMNS, int SPACING, int TEAM, typename T, typename Stored, typename Visit>
 __device__ __forceinline__ void for_each_chunk(T* tile, Matrix<Stored> matrix, int first_row,
                                                Visit visit) {
-  constexpr int ACROSS = D / CHUNK<T> % 8 ? 4 : 8, DOWN = TEAM / ACROSS;
-  const int turn = threadIdx.x % TEAM / ACROSS, column = threadIdx.x % ACROSS * CHUNK<T>;
-  const int row = ACROSS == 8 ? turn : (turn & ~7) + turn % 2 * 4 + turn / 2 % 4;
+  constexpr int COUNT = common_power_of_two(COLUMNS, CHUNK<T>);
+  constexpr int ACROSS = common_power_of_two(COLUMNS / COUNT, 8), DOWN = TEAM / ACROSS;
+  constexpr int APART = ACROSS / common_power_of_two(SPACING / COUNT, ACROSS);
+  constexpr int TOGETHER = 8 / ACROSS, SPAN = TOGETHER * APART;
+  const unsigned turn = threadIdx.x % TEAM / ACROSS, column = threadIdx.x % ACROSS * COUNT;
+  const int row =
+      TOGETHER == 1 ? turn : turn / SPAN * SPAN + turn % TOGETHER * APART + turn % SPAN / TOGETHER;
   const auto mine = matrix.from(row, column);  // the rest is the same for all threads
-  tile += row * PITCH<T, D> + column;
+  tile += row * SPACING + column;
 #pragma unroll
   for (int down = 0; down < ROWS; down += DOWN)
 #pragma unroll
-    for (int across = 0; across < D; across += ACROSS * CHUNK<T>)
+    for (int across = 0; across < COLUMNS; across += ACROSS * COUNT)
       if (ROWS % DOWN == 0 || row + down < ROWS)
-        visit(tile + down * PITCH<T, D> + across, mine.at(first_row + down, 0) + across,
+        visit(tile + down * SPACING + across, mine.at(first_row + down, 0) + across,
               mine.holds(first_row + down, across));
+}
+
+template <int ROWS, int COLUMNS, int SPACING, typename T>
+__device__ __forceinline__ void start_tile(T* tile, Matrix<const T> matrix, int first_row) {
+  const auto copy = [](T* to, const T* from, bool is_present) {
+    start_copy<common_power_of_two(COLUMNS, CHUNK<T>)>(to, from, is_present);
+  };
+  for_each_chunk<ROWS, COLUMNS, SPACING, THREADS>(tile, matrix, first_row, copy);
 }
 
 template <int ROWS, int D, typename T>
 __device__ __forceinline__ void start_tile(T* tile, Matrix<const T> matrix, int first_row) {
-  for_each_chunk<ROWS, D, THREADS>(
-      tile, matrix, first_row,
-      [](T* to, const T* from, bool is_present) { start_copy<CHUNK<T>>(to, from, is_present); });
+  start_tile<ROWS, D, PITCH<T, D>>(tile, matrix, first_row);
 }
 
 // Calls use(step, stage) for each step, while start(step, stage) fetches the tiles of the next.

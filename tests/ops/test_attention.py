@@ -44,7 +44,8 @@ def test_on_the_cpu(case):
         (torch.bfloat16, Case(170, 150, 64, causal=True)),
         (torch.bfloat16, Case(20, 140, 50, 40, heads=(2, 1), batch=2, causal=True)),
         (torch.bfloat16, Case(1, 70, 64, heads=(2, 2))),
-        (torch.float16, Case(70, 75, 128, 88, heads=(2, 1), mask="added", dropout=0.25)),
+        (torch.bfloat16, Case(140, 80, 64, batch=2, mask="padding")),
+        (torch.float16, Case(70, 75, 128, 88, heads=(2, 1), mask="float32", dropout=0.25)),
         (torch.float32, Case(70, 90, 32, 3, heads=(2, 1), causal=True)),
         (torch.float64, Case(70, 45, 6, heads=(2, 2), mask="bool")),
         (torch.float64, Case(9, 70, 6, batch=2, mask="padding", causal=True)),
@@ -61,7 +62,7 @@ def test_on_a_gpu_without_asynchronous_copies():
         "import cudasim; cudasim.install(); import autograd_gpu as torch\n"
         "from support.attention import Case\n"
         "assert torch.cuda.get_device_capability() == (7, 5)\n"
-        "Case(40, 36, 128, causal=True).check(torch.float16, 'cuda')"
+        "Case(40, 36, 128, causal=True, mask='bool').check(torch.float16, 'cuda')"
     )
     tests = Path(__file__).parents[1]
     paths = os.pathsep.join([str(tests), str(tests.parent)])
@@ -76,6 +77,12 @@ def test_a_huge_mask_over_a_whole_row_leaves_even_weights(device):
     same(result, value.mean(2, keepdim=True).expand(1, 1, 4, 2))
     result.sum().backward()
     same(value.grad, np.ones((1, 1, 4, 2)))
+
+
+def test_masks_may_be_expanded_transposed_or_the_same_for_all_keys(device):
+    x, visible = torch.randn(2, 5, 2).double().to(device), torch.rand(5, 5).to(device) < 0.7
+    for mask in (visible.T, visible[:, :1], visible[0], visible[0, 0], visible.expand(2, 5, 5)):
+        same(attend(x, x, x, mask), attend(x, x, x, mask.expand(2, 5, 5).contiguous()))
 
 
 def test_a_hidden_nan_stays_hidden_and_a_visible_one_shows(device):

@@ -18,7 +18,7 @@ class Case(NamedTuple):
     heads: tuple[int, int] = (1, 1)  # of query, and of key and value
     batch: int = 1
     causal: bool = False
-    mask: str | None = None  # "bool", "added" or "padding"
+    mask: str | None = None  # "bool", "padding", or "added" in the operands' dtype or in "float32"
     dropout: float = 0.0
 
     def __str__(self):
@@ -48,10 +48,12 @@ class Case(NamedTuple):
         if not is_padding:
             visible[:, 0] = False  # a query that sees nothing
             visible[:, -1, :-1] = False  # and one that sees nothing until the last tile
-        if self.mask != "added":
+        if self.mask in ("bool", "padding"):
             return *tensors, torch.tensor(visible, device=device)
         added = np.where(visible, rng.normal(size=visible.shape), -np.inf)
-        return *tensors, torch.tensor(added).to(device, dtype)
+        return *tensors, torch.tensor(added).to(
+            device, torch.float32 if self.mask == "float32" else dtype
+        )
 
     def attend(self, query, key, value, mask):
         return F.scaled_dot_product_attention(

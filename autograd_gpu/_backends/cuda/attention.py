@@ -9,7 +9,7 @@ from ..layout import broadcast_strides
 from ..types import BOOL, HALF_TYPES, Array, ArrayType, Shape, accumulator_type
 from .arguments import VECTOR_BYTES, Struct
 from .launcher import Kernel, cover
-from .memory import empty
+from .memory import empty, view
 from .pointwise import assign, contiguous, full
 from .runtime import cupy
 
@@ -19,7 +19,17 @@ _backward_keys = Kernel.from_file("attention.cu", "attention_backward_keys")
 _dropout_pattern = Kernel.from_file("attention_dropout.cu", "attention_dropout_pattern")
 
 _BLOCK = (128,)
+_HELD_BYTES = 32 << 10  # without tensor cores; as much again is summed in registers
 _CACHED_BYTES = 32 << 20  # what the heads that run together may read; an A100's L2 holds it
+
+
+class _Variant(NamedTuple):
+    """What a kernel is compiled for."""
+
+    dtype: ArrayType
+    mask: ArrayType | None
+    has_dropout: bool
+    size: int  # of a head, rounded up
 
 
 class _Tiling(NamedTuple):
@@ -29,45 +39,59 @@ class _Tiling(NamedTuple):
     step: int
 
 
-def _for_tensor_cores(kernel: Kernel, size: int, is_masked: bool, has_dropout: bool) -> _Tiling:
-    """The largest tiles that fit in registers. With 128 rows, each fragment read serves twice."""
-    is_plain = not (is_masked or has_dropout)
-    if kernel is _forward:
-        is_tall = size <= 64 or is_plain
-        return _Tiling(128 if is_tall else 64, 64 if size <= 64 and is_plain else 32)
-    is_tall = size <= 64 and (is_plain or (kernel is _backward_queries and not is_masked))
-    return _Tiling(128 if is_tall else 64, 32)
+def _tilings(kernel: Kernel, variant: _Variant, is_ampere: bool) -> list[_Tiling]:
+    """Those that fit in registers, the largest first."""
+    if is_ampere and variant.dtype in HALF_TYPES:  # with 128 rows, each fragment read serves twice
+        is_narrow, is_plain = variant.size <= 64, variant.mask is None and not variant.has_dropout
+        if kernel is _forward and is_narrow and is_plain:
+            return [_Tiling(128, 64)]
+        if kernel is _forward:
+            is_tall = is_narrow or is_plain
+        else:
+            is_tall = is_narrow and (is_plain or kernel is _backward_queries)
+        return [_Tiling(128, 32), _Tiling(64, 32)] if is_tall else [_Tiling(64, 32)]
+    held = 1 if kernel is _forward else 2
+    row_bytes = held * variant.size * accumulator_type(variant.dtype).itemsize
+    return [_Tiling(rows, rows // 2) for rows in (64, 32, 16) if rows * row_bytes <= _HELD_BYTES]
 
 
-def _shared_bytes(tiling: _Tiling, held: int, size: int, dtype: ArrayType, is_ampere: bool) -> int:
+def _mask_bytes(kernel: Kernel, mask: ArrayType | None, tiling: _Tiling) -> int:
+    """The size of ``MaskTile`` in ``attention_scores.cuh``."""
+    if mask is None:
+        return VECTOR_BYTES
+    is_transposed = kernel is _backward_keys
+    queries, keys = reversed(tiling) if is_transposed else tiling
+    row = keys * mask.itemsize
+    padding = VECTOR_BYTES if is_transposed or mask.itemsize < 4 else 8 * mask.itemsize
+    return queries * (row if row < VECTOR_BYTES else row | padding)
+
+
+def _shared_bytes(kernel: Kernel, variant: _Variant, tiling: _Tiling, is_ampere: bool) -> int:
     """The size of ``Tiles`` in ``attention.cu``."""
     rows, step = tiling
-    stages = 2 if is_ampere else 1
-    exchange = 0 if is_ampere and dtype in HALF_TYPES else rows * (step | 8)
-    tiles = (held * rows + stages * 2 * step) * (size * dtype.itemsize + VECTOR_BYTES)
-    return tiles + (stages * 3 * step + exchange) * accumulator_type(dtype).itemsize
+    row = variant.size * variant.dtype.itemsize + VECTOR_BYTES
+    real = accumulator_type(variant.dtype).itemsize
+    held = rows * row * (1 if kernel is _forward else 2)
+    stage = step * (2 * row + 3 * real) + _mask_bytes(kernel, variant.mask, tiling)
+    exchange = 0 if is_ampere and variant.dtype in HALF_TYPES else rows * (step | 8) * real
+    return held + stage * (2 if is_ampere else 1) + exchange
 
 
 @functools.cache
-def _instance(
-    kernel: Kernel, device: int, dtype: ArrayType, mask: str | ArrayType, dropout: bool, size: int
-) -> tuple[Kernel, int, int]:
-    """The kernel for heads of ``size``, the rows of a block, and its bytes of shared memory."""
+def _instance(kernel: Kernel, variant: _Variant, device: int) -> tuple[Kernel, int, int]:
+    """The kernel to launch, the rows of a block, and its bytes of shared memory."""
     gpu = cupy.cuda.Device(device)
-    is_ampere, held = int(gpu.compute_capability) >= 80, 1 if kernel is _forward else 2
-    if is_ampere and dtype in HALF_TYPES:
-        tiling = _for_tensor_cores(kernel, size, not isinstance(mask, str), dropout)
-    else:
-        room = gpu.attributes["MaxSharedMemoryPerBlockOptin"]
-        row_bytes = size * accumulator_type(dtype).itemsize
-        tiling = next(
-            each
-            for each in (_Tiling(64, 32), _Tiling(32, 16), _Tiling(16, 8))
-            if held * each.rows * row_bytes <= 32 << 10  # the sums take 64 registers
-            and _shared_bytes(each, held, size, dtype, is_ampere) <= room
-        )
-    shared = _shared_bytes(tiling, held, size, dtype, is_ampere)
-    return kernel[dtype, mask, dropout, size, *tiling], tiling.rows, shared
+    is_ampere, room = (
+        int(gpu.compute_capability) >= 80,
+        gpu.attributes["MaxSharedMemoryPerBlockOptin"],
+    )
+    for tiling in _tilings(kernel, variant, is_ampere):
+        shared = _shared_bytes(kernel, variant, tiling, is_ampere)
+        if shared <= room:
+            break
+    dtype, mask, has_dropout, size = variant
+    instance = kernel[dtype, "NoMask" if mask is None else mask, has_dropout, size, *tiling]
+    return instance, tiling.rows, shared
 
 
 @functools.lru_cache(maxsize=1024)
@@ -99,6 +123,13 @@ def _readable(array: Array) -> Array:
     padded = empty(shape, array.dtype) if shape == array.shape else full(shape, 0, array.dtype)
     assign(padded[..., : array.shape[3]], array)
     return padded
+
+
+def _readable_mask(mask: Array, keys: int) -> Array:
+    """With an entry for each key. If that takes a copy, it repeats no row."""
+    strides = _strides(mask)
+    outer = [size if stride else 1 for size, stride in zip(mask.shape[:3], strides, strict=False)]
+    return _readable(view(mask, mask.dtype, ((*outer, keys), strides, 0)))
 
 
 def _writable(array: Array) -> Array:
@@ -134,16 +165,18 @@ class _Call:
         words = [batches, heads, heads // key_heads, queries, keys, features, value_features]
         words += [is_causal, dropout_threshold(dropout_p)]
         words += _outer_strides(query, key, value, result)
-        words += (0, 0, 0, 0) if mask is None else _strides(mask)
+        mask = None if mask is None else _readable_mask(mask, keys)
+        words += (0, 0, 0) if mask is None else _outer_strides(mask)
         problem = Struct.of("Problem", words)
         self._arguments = query, key, value, mask, seed, problem, scale, kept_scale(dropout_p)
         size = -(-max(features, value_features) // 32) * 32
-        self._kind = query.dtype, "NoMask" if mask is None else mask.dtype, seed is not None, size
+        mask_type = None if mask is None else mask.dtype
+        self._variant = _Variant(query.dtype, mask_type, seed is not None, size)
         self._head_bytes = max(queries, keys) * (features + value_features) * query.itemsize
 
     def launch(self, kernel: Kernel, held: Array, *arguments: Any) -> None:
         """Give a block to each tile of the operand ``held``."""
-        instance, rows, shared = _instance(kernel, held.data.device_id, *self._kind)
+        instance, rows, shared = _instance(kernel, self._variant, held.data.device_id)
         heads = held.shape[0] * held.shape[1]
         groups = min(-(-heads * self._head_bytes // _CACHED_BYTES), heads)
         grid = -(-heads // groups), -(-held.shape[2] // rows), groups

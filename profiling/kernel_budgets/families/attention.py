@@ -89,3 +89,19 @@ def grouped_backward(make: Maker, batch: int, length: int, key_heads: int) -> Wo
     return _backward(
         make, _operands(make, batch, length, [4 * key_heads, key_heads, key_heads], 128)
     )
+
+
+@case(
+    small=_ONE_HEAD,
+    full=_GPT2,
+    dtypes=_HALF,
+    memory_bound=False,
+    conflict_free=True,
+    max_launches=2,
+)
+def masked_backward(make: Maker, batch: int, length: int, heads: int) -> Work:
+    operands = _operands(make, batch, length, [heads] * 3, 64)
+    mask = make.integers(4, batch, 1, length, length) > 0
+    result = make.F.scaled_dot_product_attention(*operands, mask)
+    reads = [*operands, mask, result]
+    return make.backward(result, operands, reads, flops=2 * _flops(operands[0], 5))
