@@ -1,98 +1,169 @@
-"""Compare step times with eager PyTorch's. ``docs/performance.md`` gives the method."""
+"""Time steps and kernels beside PyTorch and JAX. ``docs/performance.md`` gives the method."""
 
 import argparse
+import importlib
 import importlib.metadata
 import importlib.util
-import json
 import math
 import os
 import platform
-import statistics
-import subprocess
 import sys
+import time
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from . import footprint
-from .workloads import WORKLOADS
+import autograd_gpu as torch
 
-LIBRARIES = ("autograd_gpu", "torch") if importlib.util.find_spec("torch") else ("autograd_gpu",)
+from . import footprint, kernel_times, steps
+from .kernel_budgets import all_cases
+from .report import BASELINE, OURS, SIMULATED, Report, Row, describe_problem, render
+from .steps import CONTENDERS, Method
+from .workloads import ALL_WORKLOADS, WORKLOADS
 
-
-def _run(library: str, workload: str, device: str, threads: int, seconds: float) -> Any:
-    limits = dict.fromkeys(
-        ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads)
-    )
-    command = [sys.executable, "-m", "profiling.workloads", library, workload, device, str(seconds)]
-    return json.loads(subprocess.check_output(command, env=os.environ | limits))
+RESULTS = Path(__file__).with_name("results")
+LIBRARIES = ("autograd_gpu", "torch", "jax")
+GPU_WORKLOADS = ("gpt2", "mlp", "gpt", "cnn", "pinn")
 
 
-def compare(workload: str, threads: int, options: argparse.Namespace) -> dict[str, Any]:
-    """The libraries take turns, each time in a new process, so that both meet the same noise."""
-    libraries, device, seconds = options.libraries, options.device, options.seconds
-    runs = [
-        [_run(name, workload, device, threads, seconds) for name in libraries]
-        for _ in range(options.rounds)
-    ]
-    ours, theirs = runs[0][0]["losses"], runs[0][-1]["losses"]
-    if not all(math.isclose(a, b, rel_tol=1e-4) for a, b in zip(ours, theirs, strict=True)):
-        raise RuntimeError(f"{workload}: the losses differ: {ours} here, {theirs} in PyTorch")
-    row: dict[str, Any] = {"workload": workload, "device": device, "threads": threads}
-    for column, name in enumerate(libraries):
-        row[f"{name}_ms"] = round(
-            1e3 * statistics.median(run[column]["seconds"] for run in runs), 3
-        )
-    if len(libraries) == 2:
-        ratios = [first["seconds"] / second["seconds"] for first, second in runs]
-        row |= {
-            "ratio": round(statistics.median(ratios), 2),
-            "range": [round(min(ratios), 2), round(max(ratios), 2)],
-        }
-    return row
-
-
-def machine() -> dict[str, Any]:
+def machine(device: str) -> Row:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    versions = {name: importlib.metadata.version(name) for name in ("numpy", *LIBRARIES[1:])}
-    return {
+    found: Row = {
         "cpu": names[0] if names else platform.machine(),
         "cores": os.cpu_count(),
         "python": platform.python_version(),
-        **versions,
     }
+    for name in filter(importlib.util.find_spec, ("numpy", *LIBRARIES[1:])):
+        found[name] = importlib.metadata.version(name)
+    if device != "cpu":
+        found["gpu"] = torch.cuda.get_device_name(device)
+        found["cupy"] = importlib.import_module("cupy").__version__
+    return found
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=1.0, help="per library and round")
-    parser.add_argument("--steps-only", action="store_true", help="skip import time and memory")
-    parser.add_argument("--json", type=Path, help="also write the results here")
-    options = parser.parse_args()
-    report: dict[str, Any] = {"machine": machine(), "steps": []}
-    for workload in options.workloads:
-        for threads in options.threads:
-            row = compare(workload, threads, options)
-            report["steps"].append(row)
-            print("  ".join(f"{key} {value}" for key, value in row.items()), flush=True)
+def _contenders(options: argparse.Namespace, device: str) -> list[str]:
+    """Those that are chosen, installed and able to run on the device."""
+    libraries = {"autograd_gpu"}
+    if importlib.util.find_spec(options.pytorch) and (
+        device == "cpu" or importlib.import_module(options.pytorch).cuda.is_available()
+    ):
+        libraries.add("torch")
+    if device == "cpu" and not options.toy and importlib.util.find_spec("jax"):
+        libraries.add("jax")
+    libraries &= set(options.libraries)
+    chosen = dict.fromkeys([BASELINE, *options.contenders])
+    return [name for name in chosen if CONTENDERS[name].library in libraries]
+
+
+def _add(report: Report, section: str, rows: list[Row]) -> None:
+    report.add(section, rows)
+    print(f"{rows[0].get('workload') or rows[0]['case']}:", end="", file=sys.stderr)
+    for row in rows:
+        figure = "" if report.is_simulated else row.get("ratio", "")
+        print(f"  {row['contender']} {row.get('problem', figure)}", end="", file=sys.stderr)
+    print(file=sys.stderr)
+
+
+def run_on_cpu(options: argparse.Namespace, method: Method, report: Report) -> None:
+    names = _contenders(options, "cpu")
+    for workload in WORKLOADS if options.workloads is None else options.workloads:
+        able = [name for name in names if name != "jax" or workload in WORKLOADS]
+        for threads in options.threads if able else ():
+            _add(report, "steps", steps.compare(workload, threads, able, method))
+    if not options.steps_only and not options.toy:
+        report.set("import_seconds", round(footprint.import_seconds(7), 3))
+        report.set("checkpoint_saving", round(footprint.checkpoint_saving(), 3))
+        report.set("long_chain_growth", round(footprint.long_chain_growth(), 3))
+
+
+def run_on_gpu(options: argparse.Namespace, method: Method, report: Report) -> None:
+    """torch.compile takes minutes in all, so it goes last, where a time limit costs least."""
+    names = _contenders(options, method.device)
+    workloads = GPU_WORKLOADS if options.workloads is None else options.workloads
+    cases = [] if options.steps_only else all_cases(options.kernels)
+    if not torch.cuda.is_bf16_supported():
+        workloads = [name for name in workloads if name != "gpt2"]
+        cases = [case for case in cases if case.dtype != "bfloat16"]
     if not options.steps_only:
-        for name, value in (
-            ("import_seconds", footprint.import_seconds(options.rounds)),
-            ("checkpoint_saving", footprint.checkpoint_saving()),
-            ("long_chain_growth", footprint.long_chain_growth()),
-        ):
-            report[name] = round(value, 3)
-            print(name, report[name])
-    if options.json:
-        options.json.parent.mkdir(parents=True, exist_ok=True)
-        options.json.write_text(json.dumps(report, indent=2) + "\n")
+        report.set("ceilings", kernel_times.ceilings(method))
+    early = [name for name in names if name != "torch.compile"]
+    late = [BASELINE, "torch.compile"] if "torch.compile" in names else []
+    for group in filter(None, (early, late)):
+        # A lone kernel has nothing to fuse with, so ours is timed eagerly.
+        for_kernels = [name for name in group if name != "compiled"]
+        # The baseline runs again for the ratios. Its own row stays as it was.
+        first = int(group is late)
+        torch.cuda.empty_cache()
+        # The kernels have a share of the time that is left, whatever the steps take.
+        for_steps = replace(method, deadline=time.monotonic() + 0.65 * method.time_left)
+        for workload in workloads:
+            rows = steps.compare(workload, 1, group, for_steps if cases else method)
+            _add(report, "steps", rows[first:])
+        for case in cases if for_kernels else ():
+            _add(report, "kernels", kernel_times.compare(case, for_kernels, method)[first:])
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--device", help="cpu or cuda; by default the CPU, and then the GPU if there is one")
+    add("--workloads", nargs="*", choices=ALL_WORKLOADS, help="only these steps")
+    add("--kernels", nargs="+", default=[], help="only the GPU cases with one of these words")
+    add(
+        "--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS), help="beside torch"
+    )
+    add("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
+    add("--threads", nargs="+", type=int, default=[1, 2], help="for the CPU")
+    add("--rounds", type=int, default=9)
+    add("--seconds", type=float, default=0.25, help="for each contender and round")
+    add("--steps-only", action="store_true", help="skip the kernels, and the CPU's other figures")
+    add("--limit", type=float, default=math.inf, help="seconds, after which the rest is skipped")
+    add("--json", type=Path, help="the report to update; by default one in profiling/results")
+    add("--toy", action="store_true", help="tiny sizes, to test this program")
+    add("--pytorch", default="torch", help="a module to play PyTorch's part, to test this program")
+    return parser
+
+
+def _run(options: argparse.Namespace, device: str, deadline: float) -> bool:
+    """Whether all our contenders ran, and agreed with PyTorch."""
+    described = machine(device) | ({"sizes": "toy"} if options.toy else {})
+    is_trial = options.toy or options.pytorch != "torch" or described.get("gpu") == SIMULATED
+    default = RESULTS / ("cpu.json" if device == "cpu" else "gpu_bench.json")
+    path = options.json or (None if is_trial else default)
+    report = Report(described, path)
+    method = Method(device, options.rounds, options.seconds, options.toy, options.pytorch, deadline)
+    if device == "cpu":
+        run_on_cpu(options, method, report)
+    else:
+        with torch.cuda.device(device):
+            run_on_gpu(options, method, report)
+    text = render(report.data)
+    print(text)
+    if path and device != "cpu":
+        path.with_suffix(".md").write_text(text + "\n")
+        if importlib.util.find_spec("matplotlib"):
+            importlib.import_module("profiling.plot").write(report.data, path.with_suffix(".png"))
+    failures = [row for row in report.problems if row["contender"] in (*OURS, BASELINE)]
+    for row in failures:
+        print("FAILED:", describe_problem(row), file=sys.stderr)
+    return not failures
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if options.rounds < 1 or min(options.threads) < 1:
+        parser.error("--rounds and --threads must be at least 1")
+    if options.kernels and not all_cases(options.kernels):
+        parser.error(f"no case has any of {options.kernels} in its name")
+    # One file holds one device's results.
+    has_gpu = not (options.device or options.json) and torch.cuda.is_available()
+    devices = [options.device or "cpu", *["cuda"] * has_gpu]
+    deadline = time.monotonic() + options.limit
+    outcomes = [_run(options, device, deadline) for device in devices]
+    return 0 if all(outcomes) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

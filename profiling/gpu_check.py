@@ -1,4 +1,4 @@
-"""Run the CUDA tests and the benchmarks on this machine's GPU, and write one JSON report.
+"""Run the CUDA tests, compute-sanitizer and the benchmarks on a GPU, and write one JSON report.
 
 It needs no network and ends within its time limit. Whatever was cut short or failed is reported
 as such, and makes the exit status 1. It imports only the standard library, so that it can first
@@ -10,17 +10,21 @@ import contextlib
 import importlib.util
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).parents[1]
-TESTS_SHARE = 0.7  # of the time limit
+TESTS_SHARE = 0.55  # of the time limit; the sanitizers run beside the tests
+SANITIZERS = ("memcheck", "racecheck", "synccheck")
 GRACE = 10  # seconds for an interrupted process to write what it has
 DESCRIBE = """
 import json, cupy, numpy, autograd_gpu as torch
@@ -31,12 +35,12 @@ print(json.dumps({"gpus": names, "capability": torch.cuda.get_device_capability(
 """
 
 
-def run(arguments: list[str], seconds: float) -> dict[str, Any]:
-    """Run Python; interrupt it, and all that it started, when its time is up."""
+def run(arguments: list[str], seconds: float, under: Sequence[str] = ()) -> dict[str, Any]:
+    """Run Python, perhaps ``under`` a tool; interrupt all of it when its time is up."""
     start = time.monotonic()
     with tempfile.TemporaryFile("w+") as output:
         process = subprocess.Popen(
-            [sys.executable, *arguments],
+            [*under, sys.executable, *arguments],
             cwd=ROOT,
             stdout=output,
             stderr=output,
@@ -81,20 +85,24 @@ def run_tests(selection: list[str], workers: int, scratch: Path, seconds: float)
     }
 
 
-def run_benchmarks(extra: list[str], scratch: Path, seconds: float) -> dict[str, Any]:
-    results = scratch / "bench.json"
-    options = [
-        "--device",
-        "cuda",
-        "--threads",
-        "1",
-        "--rounds",
-        "1",
-        "--steps-only",
-        "--json",
-        str(results),
-    ]
-    outcome = run(["-m", "profiling.bench", *options, *extra], seconds)
+def run_sanitizer(tool: str, words: list[str], seconds: float) -> dict[str, Any]:
+    toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda", "bin")
+    program = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
+    if program is None:
+        return {"ok": True, "skipped": "compute-sanitizer was not found"}
+    under = [program, "--tool", tool, "--error-exitcode", "1"]
+    return run(["-m", "profiling.sanitize", *words], seconds, under)
+
+
+def run_benchmarks(options: argparse.Namespace, seconds: float) -> dict[str, Any]:
+    """Its JSON, table and plot go beside the report. It stops by itself, in time to write them."""
+    results = options.report.resolve().with_name(f"{options.report.stem}_bench.json")
+    for suffix in (".json", ".md", ".png"):
+        results.with_suffix(suffix).unlink(missing_ok=True)
+    arguments = ["--device", "cuda", "--rounds", "3", "--json", str(results)]
+    arguments += ["--limit", str(seconds - 3 * GRACE), *options.bench.split()]
+    arguments += ["--kernels", *options.kernels] if options.kernels else []
+    outcome = run(["-m", "profiling.bench", *arguments], seconds)
     return outcome | (json.loads(results.read_text()) if results.exists() else {})
 
 
@@ -123,12 +131,15 @@ def check(options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     found = report["machine"] = run(["-c", DESCRIBE], 60)
     if found["ok"]:
         found |= json.loads(found.pop("output").splitlines()[-1])
-        report["tests"] = run_tests(
-            options.tests, options.workers, scratch, (deadline - time.monotonic()) * TESTS_SHARE
-        )
-        report["benchmarks"] = run_benchmarks(
-            options.bench.split(), scratch, deadline - time.monotonic()
-        )
+        seconds = (deadline - time.monotonic()) * TESTS_SHARE
+        with ThreadPoolExecutor() as pool:
+            watching = {
+                tool: pool.submit(run_sanitizer, tool, options.kernels, seconds)
+                for tool in SANITIZERS
+            }
+            report["tests"] = run_tests(options.tests, options.workers, scratch, seconds)
+        report |= {tool: outcome.result() for tool, outcome in watching.items()}
+        report["benchmarks"] = run_benchmarks(options, deadline - time.monotonic())
     return {
         "ok": all(stage["ok"] for stage in report.values()),
         "python": sys.version.split()[0],
@@ -146,6 +157,7 @@ def main() -> int:
     parser.add_argument("--tests", nargs="*", default=[], help="only these test files")
     workers = min(os.cpu_count() or 1, 12) if importlib.util.find_spec("xdist") else 0
     parser.add_argument("--workers", type=int, default=workers, help="test processes; 0 for none")
+    parser.add_argument("--kernels", nargs="+", default=[], help="only the cases with these words")
     parser.add_argument("--bench", default="", help="more options for profiling.bench")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

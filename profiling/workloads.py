@@ -21,10 +21,7 @@ from .values import normal
 Step = Callable[[], Any]  # does the work once, and returns the loss
 
 
-def chain(
-    torch: Any,
-    device: str,
-) -> Step:
+def chain(torch: Any, device: str, links: int = 250) -> Step:
     """1,000 pointwise ops on 16 elements, forward and backward."""
     start, weight = (
         torch.tensor(values, dtype=torch.float32, device=device, requires_grad=True)
@@ -34,7 +31,7 @@ def chain(
     def step() -> Any:
         start.grad = weight.grad = None
         x = start
-        for _ in range(250):
+        for _ in range(links):
             x = (x * weight + 0.1).tanh().sin()
         loss = x.sum()
         loss.backward()
@@ -51,10 +48,13 @@ def _with_fixed_weights(torch: Any, model: Any, device: str) -> Any:
     return model.to(device)
 
 
-def _data(torch: Any, device: str, *shape: int, classes: int = 0) -> Any:
+def sample_data(*shape: int, classes: int = 0) -> Any:
     rng = np.random.default_rng(1)
-    values = rng.integers(0, classes, shape) if classes else rng.normal(size=shape).astype("f")
-    return torch.from_numpy(values).to(device)
+    return rng.integers(0, classes, shape) if classes else rng.normal(size=shape).astype("f")
+
+
+def _data(torch: Any, device: str, *shape: int, classes: int = 0) -> Any:
+    return torch.from_numpy(sample_data(*shape, classes=classes)).to(device)
 
 
 def _training(torch: Any, model: Any, objective: Step) -> Step:
@@ -76,20 +76,21 @@ def _classifier(torch: Any, device: str, layers: list[Any], *shape: int) -> Step
     return _training(torch, model, lambda: torch.nn.functional.cross_entropy(model(inputs), labels))
 
 
-def mlp(torch: Any, device: str) -> Step:
+def mlp(torch: Any, device: str, batch: int = 64, inputs: int = 784) -> Step:
     """784-256-128-10, batch 64."""
     nn = torch.nn
-    layers = [nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10)]
-    return _classifier(torch, device, layers, 64, 784)
+    layers = [nn.Linear(inputs, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU()]
+    return _classifier(torch, device, [*layers, nn.Linear(128, 10)], batch, inputs)
 
 
-def cnn(torch: Any, device: str) -> Step:
+def cnn(torch: Any, device: str, batch: int = 32, side: int = 32) -> Step:
     """Three stages of 3x3 convolution, batch norm and pooling on 32x32 images, batch 32."""
     nn, layers = torch.nn, []
     for before, after in ((3, 16), (16, 32), (32, 64)):
         convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
         layers += [convolution, nn.BatchNorm2d(after), nn.ReLU(), nn.MaxPool2d(2)]
-    return _classifier(torch, device, [*layers, nn.Flatten(), nn.Linear(1024, 10)], 32, 3, 32, 32)
+    layers += [nn.Flatten(), nn.Linear(side * side, 10)]
+    return _classifier(torch, device, layers, batch, 3, side, side)
 
 
 def _new_gpt(**sizes: int) -> Any:
@@ -102,9 +103,10 @@ def example_gpt(torch: Any, device: str, **sizes: int) -> Any:
     return _with_fixed_weights(torch, _new_gpt(vocabulary=96, **sizes), device)
 
 
-def gpt(torch: Any, device: str) -> Step:
+def gpt(torch: Any, device: str, batch: int = 12, **sizes: int) -> Step:
     """The model of ``examples/gpt.py``: 4 layers, width 128, 4 heads, context 64, batch 12."""
-    model, windows = example_gpt(torch, device), _data(torch, device, 12, 65, classes=96)
+    model = example_gpt(torch, device, **sizes)
+    windows = _data(torch, device, batch, model.config.context + 1, classes=96)
     return _training(torch, model, lambda: model.loss(windows))
 
 
@@ -126,7 +128,7 @@ def gpt2(torch: Any, device: str, batch: int = 8, **sizes: int) -> Step:
             elif name.endswith("bias"):
                 parameter.zero_()
     windows = _data(torch, device, batch, sizes["context"] + 1, classes=sizes["vocabulary"])
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)  # PyTorch's fastest
 
     def step() -> Any:
         optimizer.zero_grad()
@@ -140,7 +142,7 @@ def gpt2(torch: Any, device: str, batch: int = 8, **sizes: int) -> Step:
     return step
 
 
-def pinn(torch: Any, device: str) -> Step:
+def pinn(torch: Any, device: str, batch: int = 1024) -> Step:
     """A tanh network 2-64-64-64-1 on 1,024 points, with its Laplacian in the loss."""
     nn = torch.nn
     hidden = [layer for size in (2, 64, 64) for layer in (nn.Linear(size, 64), nn.Tanh())]
@@ -154,14 +156,14 @@ def pinn(torch: Any, device: str) -> Step:
         )
         return (xx + yy - points[:, 0].sin()).square().mean()
 
-    points = _data(torch, device, 1024, 2)
+    points = _data(torch, device, batch, 2)
     return _training(torch, model, objective)
 
 
-def lstm(torch: Any, device: str) -> Step:
+def lstm(torch: Any, device: str, length: int = 32) -> Step:
     """A hand-written cell: 32 steps, 128 inputs and 128 hidden units, batch 16."""
     gates = _with_fixed_weights(torch, torch.nn.Linear(256, 512), device)
-    inputs = _data(torch, device, 32, 16, 128)
+    inputs = _data(torch, device, length, 16, 128)
 
     def objective() -> Any:
         hidden = cell = inputs.new_zeros(16, 128)
@@ -174,7 +176,25 @@ def lstm(torch: Any, device: str) -> Step:
     return _training(torch, gates, objective)
 
 
-WORKLOADS = {each.__name__: each for each in (chain, mlp, gpt, cnn, pinn, lstm)}
+WORKLOADS: dict[str, Callable[..., Step]] = {
+    "chain": chain,
+    "mlp": mlp,
+    "gpt": gpt,
+    "cnn": cnn,
+    "pinn": pinn,
+    "lstm": lstm,
+}
+ALL_WORKLOADS = WORKLOADS | {"gpt2": gpt2}  # which needs a GPU
+_TOY_GPT = {"batch": 2, "context": 8, "layers": 1, "heads": 1, "width": 32}
+TOY_SIZES = {
+    "chain": {"links": 2},
+    "mlp": {"batch": 4, "inputs": 8},
+    "gpt": _TOY_GPT,
+    "cnn": {"batch": 2, "side": 8},
+    "pinn": {"batch": 8},
+    "lstm": {"length": 2},
+    "gpt2": _TOY_GPT | {"vocabulary": 64},
+}
 
 
 def load(library: str) -> Any:
@@ -197,11 +217,11 @@ def seconds_per_step(step: Step, duration: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", choices=["autograd_gpu", "torch"])
-    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("workload", choices=ALL_WORKLOADS)
     parser.add_argument("device")
     parser.add_argument("seconds", type=float)
     options = parser.parse_args()
-    step = WORKLOADS[options.workload](load(options.library), options.device)
+    step = ALL_WORKLOADS[options.workload](load(options.library), options.device)
     losses = [step().item() for _ in range(3)]  # also the warm-up
     print(json.dumps({"losses": losses, "seconds": seconds_per_step(step, options.seconds)}))
 

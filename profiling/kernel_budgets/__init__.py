@@ -10,7 +10,8 @@ Each file in ``families/`` declares the cases of one family of kernels:
 
 A case is run at its ``small`` sizes, with real row lengths and fewer rows, to count traffic. At its
 ``full`` sizes, those of GPT-2, its kernels are launched but not executed, to see the grids. On a
-real GPU the full sizes are timed beside PyTorch, so a case uses only ``make`` and ``make.torch``.
+real GPU the full sizes are timed beside PyTorch, so a case takes the library, the dtype and the
+device from ``make``.
 
 ``make kernel-report ARGS="softmax"`` prints the counts of the cases with that in their name, and
 ``tests/cuda/test_kernel_budgets.py`` asserts the budgets, which are in ``budgets.py``.

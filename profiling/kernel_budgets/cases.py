@@ -35,17 +35,17 @@ def bytes_of(tensors: Sequence[Tensor]) -> int:
 class Maker:
     """Makes a case's tensors on the GPU, with the same values for either library."""
 
-    def __init__(self, torch: Any, dtype: str) -> None:
-        self.torch, self.F = torch, torch.nn.functional
+    def __init__(self, torch: Any, dtype: str, device: str = "cuda") -> None:
+        self.torch, self.F, self.device = torch, torch.nn.functional, device
         self.dtype = getattr(torch, dtype)
         self._rng = np.random.default_rng(0)
 
     def normal(self, *shape: int, requires_grad: bool = False, dtype: Any = None) -> Tensor:
-        values = normal(self.torch, self._rng, shape, dtype or self.dtype, "cuda")
+        values = normal(self.torch, self._rng, shape, dtype or self.dtype, self.device)
         return values.requires_grad_(requires_grad)
 
     def integers(self, limit: int, *shape: int) -> Tensor:
-        return self.torch.from_numpy(self._rng.integers(0, limit, shape)).to("cuda")
+        return self.torch.from_numpy(self._rng.integers(0, limit, shape)).to(self.device)
 
     def backward(
         self, output: Tensor, inputs: Sequence[Tensor], reads: Sequence[Tensor], **more: Any
@@ -76,8 +76,8 @@ class Case:
     def name(self) -> str:
         return f"{self.family}.{self.build.__name__}.{self.dtype}"
 
-    def work(self, torch: Any, sizes: Mapping[str, Any]) -> Work:
-        return self.build(Maker(torch, self.dtype), **sizes)
+    def work(self, torch: Any, sizes: Mapping[str, Any], device: str = "cuda") -> Work:
+        return self.build(Maker(torch, self.dtype, device), **sizes)
 
 
 _declared: list[Case] = []

@@ -1,6 +1,7 @@
 """``python -m autograd_gpu``, and what a user is told when a piece of CUDA is missing."""
 
 import json
+import os
 import re
 
 import pytest
@@ -62,19 +63,39 @@ def test_a_missing_library_fails_the_check_and_is_named(tmp_path):
 def test_gpu_check_writes_its_report(tmp_path):
     """Its child processes get the simulator through ``sitecustomize``."""
     (tmp_path / "sitecustomize.py").write_text("import cudasim\ncudasim.install()\n")
+    sanitizer = tmp_path / "compute-sanitizer"
+    sanitizer.write_text('#!/bin/sh\necho "$1 $2"; shift 4; exec "$@"\n')
+    sanitizer.chmod(0o755)
     report = tmp_path / "report.json"
     options = [
-        "--tests",
-        "tests/autograd/test_unused_inputs.py",
-        "--workers=0",
-        "--bench=--workloads chain --rounds 1 --seconds 0 --libraries autograd_gpu",
+        *("--report", report, "--tests", "tests/autograd/test_unused_inputs.py", "--workers=0"),
+        *("--kernels", "pointwise.add.float32"),
+        "--bench=--toy --workloads chain --rounds 1 --seconds 0 --pytorch autograd_gpu"
+        " --contenders eager",
     ]
-    done = run_python("-m", "profiling.gpu_check", "--report", report, *options, paths=[tmp_path])
+    env = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+    done = run_python("-m", "profiling.gpu_check", *options, paths=[tmp_path], env=env)
     found = json.loads(report.read_text())
     assert (done.returncode, found["ok"]) == (0, True), found
     assert found["machine"]["gpus"][0] == "Simulated GPU"
     assert (found["tests"]["passed"], found["tests"]["failed"]) == (3, {})
-    assert [row["workload"] for row in found["benchmarks"]["steps"]] == ["chain"]
+    assert found["racecheck"]["output"].split() == ["--tool", "racecheck", "pointwise.add.float32"]
+    # Each contender ran and agreed, and none of the simulator's times is kept or shown.
+    timed = found["benchmarks"]
+    assert timed["steps"] == [
+        {"workload": "chain", "threads": 1, "contender": name} for name in ("torch", "eager")
+    ]
+    assert timed["kernels"] == [
+        {"case": "pointwise.add.float32", "contender": name}
+        for name in (
+            "torch",
+            "eager",
+        )
+    ]
+    assert "ceilings" not in timed
+    assert not re.search(r"\d (us|ms)\b|GB/s|met\b|MISSED", timed["output"])
+    assert "no time is kept" in (tmp_path / "report_bench.md").read_text()
+    assert not (tmp_path / "report_bench.png").exists()
 
 
 def test_gpu_check_stops_what_outlasts_its_time(monkeypatch):

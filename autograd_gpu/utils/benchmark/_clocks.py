@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ..._backends.cuda import faults
 from ..._backends.cuda.runtime import api, cupy, run_on
+from ..._backends.cuda.streams import CupyEvent
 
 Runs = Callable[[int], object]  # runs the statement that many times
 _MOST_FLUSHES = 32
@@ -56,7 +57,7 @@ class ColdCacheClock(EventClock):
         self._flushes = 1
 
     def _milliseconds(self, runs: Runs, number: int) -> float:
-        pairs = []
+        pairs: list[tuple[CupyEvent, CupyEvent]] = []
         while len(pairs) < number:
             start, end = cupy.cuda.Event(), cupy.cuda.Event()
             for _ in range(self._flushes):

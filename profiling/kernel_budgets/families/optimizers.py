@@ -64,7 +64,7 @@ def gradient_norm(make: Maker, rows: int, layers: int) -> Work:
 
 @case(**_SIZES, max_launches=1)
 def clipping(make: Maker, rows: int, layers: int) -> Work:
-    params, norm = _parameters(make, rows, layers), make.torch.full((), 1.01, device="cuda")
+    params, norm = _parameters(make, rows, layers), make.torch.full((), 1.01, device=make.device)
     grads = [param.grad for param in params]
 
     def run() -> list[Tensor]:
@@ -78,7 +78,7 @@ def clipping(make: Maker, rows: int, layers: int) -> Work:
 def unscaling(make: Maker, rows: int, layers: int) -> Work:
     params = _parameters(make, rows, layers)
     grads, optimizer = [param.grad for param in params], make.torch.optim.SGD(params)
-    scaler = make.torch.amp.GradScaler(init_scale=1.0)
+    scaler = make.torch.amp.GradScaler(make.device, init_scale=1.0)
     scaler.scale(params[-1])
 
     def run() -> list[Tensor]:

@@ -9,26 +9,28 @@ _SIZES: dict[str, Any] = {"small": {"rows": 96}, "full": {"rows": 8192}, "random
 
 @case(**_SIZES, max_launches=2)
 def uniform(make: Maker, rows: int) -> Work:
-    make.torch.rand(1, device="cuda")  # makes the generator
-    return Work(lambda: make.torch.rand(rows, 768, dtype=make.dtype, device="cuda"), [])
+    make.torch.rand(1, device=make.device)  # makes the generator
+    return Work(lambda: make.torch.rand(rows, 768, dtype=make.dtype, device=make.device), [])
 
 
 @case(**_SIZES, dtypes=["float32"], max_launches=2)
 def normal(make: Maker, rows: int) -> Work:
-    make.torch.rand(1, device="cuda")
-    return Work(lambda: make.torch.randn(rows, 768, dtype=make.dtype, device="cuda"), [])
+    make.torch.rand(1, device=make.device)
+    return Work(lambda: make.torch.randn(rows, 768, dtype=make.dtype, device=make.device), [])
 
 
 @case(**_SIZES, max_launches=2)
 def dropout(make: Maker, rows: int) -> Work:
-    make.torch.rand(1, device="cuda")
+    make.torch.rand(1, device=make.device)
     x = make.normal(rows, 768, requires_grad=True)
-    mask = make.torch.empty(rows, 768, dtype=make.torch.bool, device="cuda")  # kept for backward
+    mask = make.torch.empty(
+        rows, 768, dtype=make.torch.bool, device=make.device
+    )  # kept for backward
     return Work(lambda: [make.F.dropout(x, 0.1), mask], [x])
 
 
 @case(**_SIZES, max_launches=1)
 def dropout_backward(make: Maker, rows: int) -> Work:
     x = make.normal(rows, 768, requires_grad=True)
-    mask = make.torch.empty(rows, 768, dtype=make.torch.bool, device="cuda")
+    mask = make.torch.empty(rows, 768, dtype=make.torch.bool, device=make.device)
     return make.backward(make.F.dropout(x, 0.1), [x], reads=[mask])

@@ -98,7 +98,7 @@ def _cross_entropy(make: Maker, shape: tuple[int, int], backward: bool) -> Work:
     logits, targets = make.normal(*shape, requires_grad=backward), make.integers(shape[1], shape[0])
 
     def loss() -> Any:
-        with make.torch.autocast("cuda"):
+        with make.torch.autocast(make.device):
             return make.F.cross_entropy(logits, targets)
 
     reads = [logits, targets, *_statistics(make, logits)]

@@ -1,0 +1,116 @@
+"""Times kernels on a GPU: the card's ceilings, then each case of ``kernel_budgets``."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import autograd_gpu
+from autograd_gpu.utils.benchmark import Measurement, Timer
+
+from .kernel_budgets import Case, Maker, Work
+from .kernel_budgets.cases import bytes_of
+from .report import BASELINE, Row
+from .steps import CONTENDERS, OUT_OF_TIME, Method
+
+# For the relative distance between two results, as vectors. TF32 convolutions need the 2e-3.
+TOLERANCES = {"float64": 1e-6, "float32": 2e-3, "float16": 5e-3, "bfloat16": 3e-2}
+SAMPLED = 1 << 18  # elements of each result that are compared
+
+
+def _time(work: Work, nbytes: int, method: Method, flush_l2: bool = True) -> Measurement:
+    """Both libraries queue on the default stream, so the same events time either."""
+    timer = Timer(
+        "run()",
+        globals={"run": work.run},
+        device=method.device,
+        warmup=1 if method.toy else 5,
+        flush_l2=flush_l2,
+        nbytes=nbytes,
+        flops=work.flops or None,
+    )
+    return timer.timeit(1) if method.toy else timer.blocked_autorange(min_run_time=0.05)
+
+
+def ceilings(method: Method) -> Row:
+    """What the driver's own copy and cuBLAS reach at large sizes."""
+    cupy = importlib.import_module("cupy")
+    size, side = (1 << 16, 32) if method.toy else (1 << 30, 8192)
+    source, target = (cupy.zeros(size, np.uint8) for _ in range(2))
+    copy = Work(lambda: target.data.copy_from_device_async(source.data, size), [])
+    found: Row = {"copy_gb_per_second": _time(copy, 2 * size, method, False).gb_per_second}
+    for dtype in ("float32", "bfloat16" if autograd_gpu.cuda.is_bf16_supported() else "float16"):
+        matrix = Maker(autograd_gpu, dtype).normal(side, side)
+        product = Work(lambda: matrix @ matrix, [], flops=2 * side**3)  # noqa: B023
+        found[f"{dtype}_tflop_per_second"] = _time(product, 0, method, False).tflop_per_second
+    return {name: round(rate or 0, 1) for name, rate in found.items()}
+
+
+def sample_of(results: Sequence[Any]) -> list[Any]:
+    """Evenly spaced elements of each result, on the host. An odd step reaches every column."""
+    flat = [each.detach().reshape(-1) for each in results]
+    return [each[:: each.numel() // SAMPLED | 1].double().cpu().numpy().copy() for each in flat]
+
+
+def difference(ours: Sequence[Any], theirs: Sequence[Any], dtype: str) -> str | None:
+    """What is wrong with one sample of results, judged by another."""
+    if [each.shape for each in ours] != [each.shape for each in theirs]:
+        return "the results differ in number or size"
+    for index, (a, b) in enumerate(zip(ours, theirs, strict=True)):
+        unequal = a != b  # equal infinities are no error
+        distance = np.linalg.norm(a[unequal] - b[unequal])
+        scale = np.linalg.norm(b[np.isfinite(b)])
+        if not distance <= TOLERANCES[dtype] * scale:
+            return f"result {index} differs by {distance:.3g}, where its norm is {scale:.3g}"
+    return None
+
+
+def _library(name: str, method: Method) -> Any:
+    library = CONTENDERS[name].library
+    torch = importlib.import_module(method.pytorch if library == "torch" else library)
+    if torch.__name__ == "torch":
+        torch.backends.cuda.enable_cudnn_sdp(False)  # the target is FlashAttention-2
+    return torch
+
+
+def _figures(case: Case, name: str, method: Method, expected: list[Any]) -> Row:
+    """The first contender to run fills in ``expected``."""
+    torch = _library(name, method)
+    work = case.work(torch, case.small if method.toy else case.full)
+    if CONTENDERS[name].compiled:
+        torch.compiler.reset()
+        work = replace(work, run=torch.compile(work.run, fullgraph=True))
+    results = work.results()
+    nbytes, sample = bytes_of([*work.reads, *results]), sample_of(results)
+    del results
+    expected[:] = expected or sample
+    if not case.random and (problem := difference(sample, expected, case.dtype)):
+        return {"problem": problem}
+    measured = _time(work, nbytes, method)
+    rate = "gb_per_second" if case.memory_bound else "tflop_per_second"
+    return {
+        "us": round(1e6 * measured.median, 2),
+        "iqr_us": round(1e6 * measured.iqr, 2),
+        rate: getattr(measured, rate) and round(getattr(measured, rate), 1),
+    }
+
+
+def compare(case: Case, names: Sequence[str], method: Method) -> list[Row]:
+    """A row for each contender, whose results must agree with the first one's."""
+    rows: dict[str, Row] = {}
+    expected: list[Any] = []
+    for name in sorted(names, key=list(CONTENDERS).index):
+        if not method.time_left:
+            rows[name] = {"problem": OUT_OF_TIME}
+            continue
+        try:
+            rows[name] = _figures(case, name, method, expected)
+        except Exception as error:  # one case must not cost the others their turn on the GPU
+            reason = str(error).strip().partition("\n")[0]
+            rows[name] = {"problem": f"{type(error).__name__}: {reason}"[:200]}
+        _library(name, method).cuda.empty_cache()
+        if name != BASELINE and "us" in rows[name] and rows.get(BASELINE, {}).get("us"):
+            rows[name]["ratio"] = round(rows[name]["us"] / rows[BASELINE]["us"], 3)
+    return [{"case": case.name, "contender": name} | row for name, row in rows.items()]

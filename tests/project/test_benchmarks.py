@@ -1,0 +1,163 @@
+"""The programs behind ``make bench`` and ``make kernel-report``. No real time is asserted."""
+
+import json
+import math
+import time
+
+import numpy as np
+import pytest
+
+import autograd_gpu as torch
+from profiling import bench, kernel_times, plot, report, steps, workloads
+from profiling.kernel_budgets import Case, Work, budgets
+from profiling.kernel_budgets.__main__ import main as kernel_report
+
+TOY = ["--toy", "--rounds=2", "--seconds=0", "--pytorch=autograd_gpu"]
+
+
+@pytest.mark.parametrize("name", bench.GPU_WORKLOADS)
+@pytest.mark.cuda
+def test_each_workload_trains_on_a_gpu(name):
+    step = workloads.ALL_WORKLOADS[name](torch, "cuda", **workloads.TOY_SIZES[name])
+    first, second = step().item(), step().item()
+    assert second < first
+
+
+def test_the_cpu_suite_merges_its_runs(tmp_path, capsys):
+    path = tmp_path / "cpu.json"
+    common = [*TOY, "--device=cpu", "--threads=1", "--contenders=eager", f"--json={path}"]
+    for name in ("lstm", "chain"):
+        assert bench.main([*common, "--workloads", name]) == 0
+    rows = json.loads(path.read_text())["steps"]
+    assert [(row["workload"], row["contender"]) for row in rows] == [
+        (workload, name) for workload in ("lstm", "chain") for name in ("torch", "eager")
+    ]
+    assert rows[1]["range"][0] <= rows[1]["ratio"] <= rows[1]["range"][1]
+    assert rows[1]["peak_mb"] > 10
+    assert capsys.readouterr().out.count("| lstm ") == 4
+
+
+def test_a_contender_that_fails_or_is_late_is_reported():
+    broken = steps.Method("cpu", 1, 0, toy=True, pytorch="json")
+    (row,) = steps.compare("chain", 1, ["torch"], broken)
+    assert "ModuleNotFoundError" in row["problem"]
+    late = steps.Method("cpu", 1, 0, toy=True, deadline=time.monotonic())
+    assert steps.compare("chain", 1, ["eager"], late)[0]["problem"] == "out of time"
+
+
+def test_a_contender_with_other_losses_or_more_threads_gets_no_time():
+    losses = {"torch": [2.0, 1.0], "eager": [2.0, 1.00001], "compiled": [2.0, 1.01]}
+    entries = {
+        name: steps._Entry(None, {"losses": each}, [{"seconds": 1, "cores": 1.9}])
+        for name, each in losses.items()
+    }
+    steps._check_losses(entries, 1e-4)
+    assert [name for name, entry in entries.items() if entry.problem] == ["compiled"]
+    assert "1.9 cores busy" in steps._figures(entries["eager"], None, 1, "cpu")["problem"]
+    assert not steps.losses_agree([math.inf], [math.inf], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("ours", "agrees"),
+    [([1.0001, -np.inf], True), ([1.1, -np.inf], False), ([np.nan, -np.inf], False), ([1], False)],
+)
+def test_kernel_results_are_compared(ours, agrees):
+    found = kernel_times.difference([np.array(ours)], [np.array([1, -np.inf])], "float32")
+    assert (found is None) == agrees
+
+
+def made_up_case(build, **options):
+    defaults = {"memory_bound": True, "aligned": True, "conflict_free": False, "random": False}
+    sizes = {"small": {"rows": 32}, "full": {"rows": 8192}, "max_launches": None}
+    return Case("made_up", build, "float32", **defaults | sizes | options)
+
+
+def two_passes(make, rows):
+    x, y = make.normal(rows, 768), make.normal(rows, 768)
+    return Work(lambda: x + y + y, [x, y])
+
+
+def every_other_column(make, rows):
+    x = make.normal(rows, 1536)[:, ::2]
+    return Work(lambda: x.neg(), [x])
+
+
+def in_float64(make, rows):
+    x = make.normal(rows, 768, dtype=torch.float64)
+    return Work(lambda: x * x[0, 0].item(), [x])
+
+
+def no_kernel(make, rows):
+    x = make.normal(rows, 768)
+    return Work(lambda: x.T, [x])
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("case", "problems"),
+    [
+        (made_up_case(two_passes, max_launches=1), ["2.000 times the minimum", "2 kernels"]),
+        (made_up_case(two_passes, small={"rows": 2}), ["no operand has 64 KB"]),
+        (made_up_case(every_other_column), ["coalescing is 0.667", "go 16 at a time"]),
+        (made_up_case(in_float64), ["float64 instructions", "host wait"]),
+        (made_up_case(no_kernel), ["nothing was counted"]),
+    ],
+    ids=["rereads", "too small", "strided", "float64", "no kernel"],
+)
+def test_broken_budgets_are_noticed(case, problems):
+    found = budgets.broken_budgets(case, budgets.count(case))
+    assert len(found) == len(problems), found
+    assert all(part in sentence for part, sentence in zip(problems, found, strict=True))
+
+
+@pytest.mark.simulator
+def test_a_thin_grid_is_noticed(monkeypatch):
+    monkeypatch.setattr(budgets, "SM_COUNT", 10**6)
+    case = made_up_case(two_passes, memory_bound=False)
+    (problem,) = budgets.broken_budgets(case, budgets.count(case))
+    assert "too few blocks" in problem
+
+
+@pytest.mark.simulator
+def test_the_kernel_report_prints_a_row_for_each_case(capsys):
+    assert kernel_report(["pointwise.add.float32", "--arguments"]) == 0
+    assert "| pointwise.add.float32 | 1       | 1.00  |" in capsys.readouterr().out
+
+
+@pytest.mark.cuda
+def test_a_kernel_that_disagrees_or_raises_is_reported_and_not_timed():
+    method = steps.Method("cuda", 1, 0, toy=True, pytorch="autograd_gpu")
+    shifts = iter([0, 1, None])
+
+    def shifted(make, rows):
+        x, shift = make.normal(rows), next(shifts)
+        return Work(lambda: x + shift, [x])
+
+    rows = kernel_times.compare(made_up_case(shifted), ["torch", "eager"], method)
+    assert ("us" in rows[0], "us" in rows[1]) == (True, False)
+    assert "result 0 differs" in rows[1]["problem"]
+    (row,) = kernel_times.compare(made_up_case(shifted), ["eager"], method)
+    assert row["problem"].startswith("TypeError")
+
+
+def test_a_gpu_report_is_judged_and_drawn(tmp_path):
+    found = report.Report({"gpu": "A made-up card"}, tmp_path / "gpu.json")
+    found.set("ceilings", {"copy_gb_per_second": 1000.0})
+    found.add(
+        "kernels",
+        [
+            {"case": "a.add.float32", "contender": "eager", "ratio": 1, "gb_per_second": 840},
+            {"case": "attention.b.bfloat16", "contender": "torch", "us": 50.0},
+            {"case": "attention.b.bfloat16", "contender": "eager", "ratio": 1.1},
+        ],
+    )
+    step = {"workload": "gpt2", "threads": 1}
+    found.add("steps", [step | {"contender": "compiled", "ratio": 0.9}])
+    found.add("steps", [step | {"contender": "compiled", "ratio": 0.7}])
+    found.add("steps", [step | {"contender": "torch.compile", "problem": "out of time"}])
+    text = report.render(json.loads((tmp_path / "gpu.json").read_text()))
+    for part in ("84% MISSED", "1.10, 1.20 met", "50 us", "0.70, 0.77 met", ": out of time"):
+        assert part in text
+    assert plot.write(found.data, tmp_path / "gpu.png")
+    assert (tmp_path / "gpu.png").read_bytes().startswith(b"\x89PNG")
+    assert "steps" not in report.Report({"gpu": "Another"}, tmp_path / "gpu.json").data
