@@ -136,6 +136,7 @@ __device__ void store_pack(T* address, const Pack<T, WIDTH>& pack) {
   *reinterpret_cast<Pack<T, WIDTH>*>(address) = pack;
 }
 
+#ifdef __CUDACC__
 // The same for global memory only. The compiler cannot split this store into its lanes, as it may
 // the one above when it loses track of the address's alignment.
 template <typename T, int WIDTH>
@@ -152,3 +153,4 @@ __device__ void store_global(T* address, const Pack<T, WIDTH>& pack) {
     store_pack(address, pack);
   }
 }
+#endif

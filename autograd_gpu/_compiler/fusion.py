@@ -28,7 +28,7 @@ def cost(loop: Loop) -> int:
     return sum(8 if value.function in _COSTLY else 1 for value in loop.values if not value.bits)
 
 
-def _common_shape(first: Shape, second: Shape) -> Shape | None:
+def common_shape(first: Shape, second: Shape) -> Shape | None:
     """The shape of which both are a coarser form, if there is one."""
     if first == second:
         return first
@@ -54,7 +54,7 @@ def _meet_only_in_step(stores: tuple[Store, ...], refs: list[Ref]) -> bool:
 
 def merge(first: Loop, second: Loop) -> Loop | None:
     """One loop that does what the two do in turn, if there is one."""
-    shape = _common_shape(first.shape, second.shape)
+    shape = common_shape(first.shape, second.shape)
     if shape is None or first.device is not second.device:
         return None
     if cost(first) + cost(second) > _LARGEST_COST:

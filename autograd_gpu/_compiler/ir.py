@@ -94,12 +94,12 @@ class Ref(NamedTuple):
             return False
         for stride in filter(None, self.strides):  # blocks of columns interleave without meeting
             period = stride * self.dtype.itemsize
-            (start, end), (other_start, other_end) = self._within(period), other._within(period)
+            (start, end), (other_start, other_end) = self.within(period), other.within(period)
             if max(end, other_end) <= period and (end <= other_start or other_end <= start):
                 return False
         return True
 
-    def _within(self, period: int) -> tuple[int, int]:
+    def within(self, period: int) -> tuple[int, int]:
         """The range of its bytes' offsets, modulo ``period``."""
         itemsize, start = self.dtype.itemsize, self.offset % period
         strides = tuple([step if step * itemsize % period else 0 for step in self.strides])

@@ -59,7 +59,9 @@ class _Printer:
             return self.loop(op)
         args, results = (op.args, op.results) if isinstance(op, Call) else (op.reads, op.writes)
         call = f"{op.name}({self.several(args)})"
-        return [f"{self.several(results)} = {call}" if results else call]
+        lines = [f"{self.several(results)} = {call}" if results else call]
+        epilogue = getattr(op, "epilogue", None)
+        return lines + [f"  {line}" for line in (self.loop(epilogue) if epilogue else ())]
 
 
 def as_text(graph: Graph, input_names: list[str]) -> str:

@@ -12,7 +12,7 @@ from .loops import Body, Loop
 _LONGEST_FILL = 4  # values in a loop without loads that is repeated wherever its result is read
 
 
-class _Moves(dict[Buffer, tuple[Buffer, int]]):
+class Moves(dict[Buffer, tuple[Buffer, int]]):
     """Buffers whose contents are now elsewhere: in which buffer, and from which byte on."""
 
     def __call__(self, ref: Ref) -> Ref:
@@ -30,7 +30,7 @@ class _Moves(dict[Buffer, tuple[Buffer, int]]):
 
 def rename_overwritten(graph: Graph) -> Graph:
     """Give a new buffer to each loop that overwrites a whole one, so most are written only once."""
-    moves, ops, inputs = _Moves(), [], set(graph.inputs)
+    moves, ops, inputs = Moves(), [], set(graph.inputs)
     written: set[Buffer] = set()
     for original in graph.ops:
         op = moves.applied(original)
@@ -58,7 +58,7 @@ def _with_fills(loop: Loop, fills: dict[Buffer, Loop]) -> Loop:
 
 def forward_copies(graph: Graph) -> Graph:
     """Read a copy's source, or a fill's value, in place of a result that never changes."""
-    moves, ops, writers = _Moves(), [], graph.writers()
+    moves, ops, writers = Moves(), [], graph.writers()
     inputs, external = set(graph.inputs), graph.external
     fills: dict[Buffer, Loop] = {}
     barrier = max((at for at, op in enumerate(graph.ops) if op.is_barrier), default=-1)
@@ -89,7 +89,7 @@ def forward_copies(graph: Graph) -> Graph:
 
 def share_repeats(graph: Graph) -> Graph:
     """Drop an op that repeats an earlier one, if neither's results ever change."""
-    moves, ops, writers = _Moves(), [], graph.writers()
+    moves, ops, writers = Moves(), [], graph.writers()
     inputs, external = set(graph.inputs), graph.external
     changes: collections.Counter[Buffer] = collections.Counter()
     seen: dict[Hashable, list[Buffer]] = {}
@@ -99,7 +99,7 @@ def share_repeats(graph: Graph) -> Graph:
         if op.is_barrier:
             seen.clear()
         elif made and all(len(writers[each]) == 1 and each not in inputs for each in made):
-            blanks = _Moves({each: (blank(at), 0) for at, each in enumerate(made)})
+            blanks = Moves({each: (blank(at), 0) for at, each in enumerate(made)})
             versions = tuple([changes[ref.buffer] for ref in op.reads])
             sizes = tuple([(each.nbytes, each.device) for each in made])
             first = seen.setdefault((op.remap(blanks).key(), versions, sizes, op.region), made)

@@ -150,7 +150,8 @@ class _Printer:
         return "\n".join([head, tasks, *self._task(), "}", "}"])
 
 
-def _launch(loop: Loop) -> Launch:
+def launch(loop: Loop) -> Launch:
+    """Its tasks count through the dimensions that are not summed, the outermost slowest."""
     printer = _Printer(loop)
     source, reads, writes = printer.source(), set(loop.reads), set(loop.writes)
     name = f"loop_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
@@ -171,4 +172,4 @@ def _launch(loop: Loop) -> Launch:
 
 def launches(loop: Loop) -> list[Launch]:
     loop = loop.normalized()
-    return [_launch(each) for each in (_in_two_stages(loop) if loop.summed else [loop])]
+    return [launch(each) for each in (_in_two_stages(loop) if loop.summed else [loop])]

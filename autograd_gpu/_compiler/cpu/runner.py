@@ -22,9 +22,11 @@ from ..interpreter import run_call, tensor_at
 from ..ir import Call, Graph, Op, Ref
 from ..loops import Loop
 from ..lowering import lower
+from ..products import rewrite_products
 from ..simplify import drop_unused, share_repeats, simplify
 from . import forms, library, loops  # noqa: F401 (importing forms declares them)
 from .builder import FORMS, Argument, Builder, Launch, Out
+from .products import attach_epilogues, lower_products
 from .toolchain import usable_cores
 
 _LINE = 64  # bytes
@@ -101,7 +103,8 @@ class _Segment(NamedTuple):
 
 class NativeRunner:
     def __init__(self, graph: Graph) -> None:
-        self.graph = fuse(simplify(lower(graph, loops.supports)))
+        graph = rewrite_products(simplify(lower(graph, loops.supports)))
+        self.graph = attach_epilogues(fuse(lower_products(graph)))
         final = _with_forms(self.graph)
         self._arena = plan_arena(final, CPU, _padded)
         self._allocators = [(_allocator(ref), ref.dtype) for ref in final.outputs]

@@ -1,0 +1,293 @@
+"""Passes that give matrix products less to do, on any device. They run before loops are fused."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from .._backends.cpu.arrays import widen
+from .._backends.cpu.matmul import multiply
+from .._backends.cuda import blas
+from .._backends.types import FLOAT32, Array
+from .._core.dtypes import bfloat16, float16, float32
+from .._core.structured import primitive
+from .ir import Buffer, Call, Graph, Op, Ref
+from .loops import Loop, copy_loop
+from .simplify import Moves, drop_unused, forward_copies
+
+_JOINED_PER_RESULT = 2  # elements of joined factors, for each of their product: this bounds memory
+
+
+@primitive(cuda=lambda left, right: blas.product(left, right, FLOAT32))
+def _mm_to_float(left: Array, right: Array) -> Array:
+    return multiply(widen(left), widen(right))
+
+
+@primitive(cuda=lambda total, left, right: blas.gemm(total, left, right, 1, 1), writes=("total",))
+def _accumulate_mm(total: Array, left: Array, right: Array) -> None:
+    np.add(total, multiply(widen(left), widen(right)), out=total, casting="unsafe")
+
+
+def is_real(call: Call) -> bool:
+    """Whether all its arrays hold floating-point numbers, and none is empty."""
+    return all(ref.size and ref.dtype.is_floating_point for ref in call.reads + call.writes)
+
+
+class _Uses:
+    """The positions of the ops that read each buffer, and of those that write it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.ops, self.external, self.writers = graph.ops, graph.external, graph.writers()
+        self.readers: dict[Buffer, list[int]] = collections.defaultdict(list)
+        for position, op in enumerate(graph.ops):
+            for buffer in {ref.buffer for ref in op.reads}:
+                self.readers[buffer].append(position)
+        self._barriers = [at for at, op in enumerate(graph.ops) if op.is_barrier]
+
+    def is_temporary(self, buffer: Buffer) -> bool:
+        return buffer not in self.external and len(self.writers.get(buffer, ())) == 1
+
+    def only_reader(self, buffer: Buffer) -> int | None:
+        readers = self.readers[buffer]
+        return readers[0] if len(readers) == 1 and self.is_temporary(buffer) else None
+
+    def may_change(self, refs: list[Ref], after: int, until: int) -> bool:
+        writers = [at for ref in refs for at in self.writers.get(ref.buffer, ())]
+        return any(after < at <= until for at in writers + self._barriers)
+
+    def products(self) -> Iterator[tuple[int, Call]]:
+        for position, op in enumerate(self.ops):
+            if isinstance(op, Call) and op.name in ("mm", "mm_to_float") and is_real(op):
+                yield position, op
+
+
+def _is_flat(loop: Loop, size: int) -> bool:
+    """Whether ``loop`` has one result, and walks ``size`` adjacent elements of each array."""
+    refs = loop.reads + loop.writes
+    return len(loop.stores) == 1 and all(ref.size == size and ref.is_contiguous for ref in refs)
+
+
+def _is_addition(op: Op, term: Ref) -> bool:
+    """Whether ``op`` only adds all of ``term`` to another array of its dtype and layout."""
+    if not (isinstance(op, Loop) and len(op.reads) == 2 and _is_flat(op, term.size)):
+        return False
+    steps = [value for value in op.values if value.function not in ("load", "convert")]
+    wide = {term.dtype, float32} if term.dtype in (float16, bfloat16) else {term.dtype}
+    return (
+        [value.function for value in steps] == ["add"]
+        and all(value.dtype in wide for value in op.values)
+        and all(ref.dtype is term.dtype for ref in op.reads + op.writes)
+    )
+
+
+def widen_results(graph: Graph) -> Graph:
+    """A half product that is only cast to float32, as a weight's gradient is, writes float32."""
+    uses, ops, inputs = _Uses(graph), dict(enumerate(graph.ops)), set(graph.inputs)
+    for position, call in uses.products():
+        (half,) = call.results
+        reader = uses.only_reader(half.buffer)
+        if reader is None or half.dtype not in (float16, bfloat16):
+            continue
+        cast = graph.ops[reader]
+        if not (isinstance(cast, Loop) and len(cast.values) == 2 and _is_flat(cast, half.size)):
+            continue
+        source, target = cast.reads[0], cast.writes[0]
+        is_cast = cast.values[1].function == "convert" and source.dtype is half.dtype
+        is_new = uses.writers[target.buffer][0] == reader and target.buffer not in inputs
+        if is_cast and target.dtype is float32 and target.is_whole and is_new:
+            result = target.restride(half.shape, half.strides)
+            ops[position] = dataclasses.replace(call, primitive=_mm_to_float, results=(result,))
+            del ops[reader]
+    return graph.with_ops(list(ops.values()))
+
+
+def skip_unread_columns(graph: Graph) -> Graph:
+    """Compute only the columns that are read, such as those of one input of a concatenation."""
+    uses, ops = _Uses(graph), list(graph.ops)
+    for position, call in uses.products():
+        (result,) = call.results
+        rows, columns = result.shape
+        readers, size = uses.readers[result.buffer], result.dtype.itemsize
+        refs = [ref for at in readers for ref in ops[at].reads if ref.buffer is result.buffer]
+        if not (refs and uses.is_temporary(result.buffer)):
+            continue
+        if any(ops[at].is_barrier for at in readers):
+            continue
+        if any(ref.dtype is not result.dtype or not ref.size for ref in refs):
+            continue
+        starts, ends = zip(*[ref.within(columns * size) for ref in refs], strict=True)
+        first, last = min(starts) // size, max(ends) // size
+        if last > columns or last - first == columns:
+            continue
+        narrow = Ref.new((rows, last - first), result.dtype, result.buffer.device)
+        current = ops[position]
+        assert isinstance(current, Call)
+        args = current.args[0], current.args[1].narrow(1, first, last - first)
+        ops[position] = dataclasses.replace(current, args=args, results=(narrow,))
+        for at in readers:
+            ops[at] = _reading_narrow(ops[at], result, narrow, first)
+    return graph.with_ops(ops)
+
+
+def _reading_narrow(op: Op, wide: Ref, narrow: Ref, first: int) -> Op:
+    columns, kept = wide.shape[1], narrow.shape[1]
+
+    def moved(ref: Ref) -> Ref:
+        if ref.buffer is not wide.buffer:
+            return ref
+        row, column = divmod(ref.offset // ref.dtype.itemsize, columns)
+        strides = [step if step % columns else step // columns * kept for step in ref.strides]
+        return narrow.restride(ref.shape, tuple(strides), row * kept + column - first)
+
+    return op.remap(moved)
+
+
+def _thin_sums(uses: _Uses) -> Iterator[list[int]]:
+    """Groups of products that end up in one sum, and whose factors are smaller than they are."""
+    totals: dict[Buffer, Buffer] = {}
+
+    def total_of(term: Ref) -> Buffer:
+        path, buffer = [], term.buffer
+        while buffer not in totals and (at := uses.only_reader(buffer)) is not None:
+            addition = uses.ops[at]
+            if not (_is_addition(addition, term) and addition.writes[0].is_whole):
+                break
+            if len(uses.writers[addition.writes[0].buffer]) > 1:
+                break
+            path.append(buffer)
+            buffer = addition.writes[0].buffer
+        total = totals.get(buffer, buffer)
+        totals.update(dict.fromkeys(path, total))
+        return total
+
+    sums = collections.defaultdict(list)
+    for position, call in uses.products():
+        (left, right), (result,) = call.args, call.results
+        if left.size + right.size < result.size:
+            key = total_of(result), result.shape, left.dtype
+            sums[key].append((position, (left.size + right.size) / result.size))
+    for terms in sums.values():
+        group, held = [], 0.0
+        for position, share in terms:
+            if held + share > _JOINED_PER_RESULT:
+                yield group
+                group, held = [], 0.0
+            group.append(position)
+            held += share
+        yield group
+
+
+class _Joiner:
+    """Puts factors one below the other. Where it can, it has them computed there."""
+
+    def __init__(self, uses: _Uses) -> None:
+        self._uses, self.moves = uses, Moves()
+        self.copies: dict[int, list[Op]] = collections.defaultdict(list)
+        self._joined: dict[tuple[Ref, ...], Ref] = {}
+
+    def stack(self, parts: dict[int, Ref]) -> Ref:
+        """``parts`` has each matrix under the position of the product that reads it."""
+        refs = tuple(parts.values())
+        if refs in self._joined:
+            return self._joined[refs]
+        shape = sum(ref.shape[0] for ref in refs), refs[0].shape[1]
+        whole, start, are_moved = Ref.new(shape, refs[0].dtype, refs[0].buffer.device), 0, True
+        for position, ref in parts.items():
+            place = whole.narrow(0, start, ref.shape[0])
+            start += ref.shape[0]
+            if ref.is_contiguous and ref.is_whole and self._can_move(ref.buffer):
+                self.moves[ref.buffer] = whole.buffer, place.offset
+            else:
+                region, are_moved = self._uses.ops[position].region, False
+                self.copies[position].append(copy_loop(place, ref, "cat", region))
+        if are_moved:
+            self._joined[refs] = whole
+        return whole
+
+    def _can_move(self, buffer: Buffer) -> bool:
+        """Only a loop can be told where to write, and nothing may write once it has been read."""
+        uses, readers = self._uses, self._uses.readers[buffer]
+        if buffer in uses.external or buffer in self.moves:
+            return False
+        return not any(uses.ops[at].is_barrier for at in readers) and all(
+            at < readers[0] and isinstance(uses.ops[at], Loop)
+            for at in uses.writers.get(buffer, ())
+        )
+
+
+def join_sums(graph: Graph) -> Graph:
+    """A sum of thin products, such as a weight's gradient over time steps, becomes one product."""
+    uses = _Uses(graph)
+    joiner, zeros = _Joiner(uses), set()
+    joined: dict[int, Op] = {}
+    for group in _thin_sums(uses):
+        calls = {at: op for at in group if isinstance(op := graph.ops[at], Call)}
+        if len(calls) > 1:
+            left = joiner.stack({at: call.args[0].permute(1, 0) for at, call in calls.items()})
+            right = joiner.stack({at: call.args[1] for at, call in calls.items()})
+            last = group[-1]
+            joined[last] = dataclasses.replace(calls[last], args=(left.permute(1, 0), right))
+            zeros.update(calls[at].results[0].buffer for at in group[:-1])
+    if not joined:
+        return graph
+    ops: list[Op] = []
+    for position, op in enumerate(graph.ops):
+        ops += joiner.copies[position]
+        terms = [ref for ref in op.reads if ref.buffer not in zeros]
+        if not terms and op.reads:
+            zeros.add(op.writes[0].buffer)
+        elif len(terms) < len(op.reads):
+            ops.append(copy_loop(op.writes[0], terms[0], "add", op.region))
+        else:
+            ops.append(joined.get(position, op))
+    moved = [joiner.moves.applied(op) for op in ops]
+    return drop_unused(forward_copies(drop_unused(graph.with_ops(moved))))
+
+
+def accumulate(graph: Graph) -> Graph:
+    """A product that is only added to a stored value is accumulated into it."""
+    uses, ops, inputs = _Uses(graph), dict(enumerate(graph.ops)), set(graph.inputs)
+    moves, totals = Moves(), set()
+    readers = {
+        position: uses.only_reader(call.results[0].buffer) for position, call in uses.products()
+    }
+    for position, call in sorted(
+        uses.products(), key=lambda each: (-(readers[each[0]] or 0), -each[0])
+    ):
+        (product,), at = call.results, readers[position]
+        if at is None or at in totals or not _is_addition(addition := graph.ops[at], product):
+            continue
+        (target,) = addition.writes
+        (other,) = [ref for ref in addition.reads if ref.buffer is not product.buffer]
+        if uses.may_change(call.reads, position, at):
+            continue
+        if other != target:
+            # The sum takes over the other term's memory, unless fusion may spare that any.
+            source = uses.writers.get(other.buffer, [at])[0]
+            is_stored = isinstance(graph.ops[source], Call)
+            is_stored = is_stored or _adds_a_product(uses, source, product)
+            is_spare = uses.only_reader(other.buffer) == at and other.is_whole
+            is_new = uses.writers[target.buffer] == [at] and target.buffer not in inputs
+            if not (is_stored and is_spare and is_new and target.is_whole):
+                continue
+            moves[other.buffer] = moves.get(target.buffer, (target.buffer, 0))
+        total = target.restride(product.shape, product.strides)
+        ops[at] = Call(_accumulate_mm, (total, *call.args), (), region=addition.region)
+        totals.add(at)
+        del ops[position]
+    return graph.with_ops([moves.applied(op) for op in ops.values()])
+
+
+def _adds_a_product(uses: _Uses, position: int, like: Ref) -> bool:
+    op = uses.ops[position]
+    sources = [uses.ops[at] for ref in op.reads for at in uses.writers.get(ref.buffer, ())]
+    return _is_addition(op, like) and any(isinstance(each, Call) for each in sources)
+
+
+def rewrite_products(graph: Graph) -> Graph:
+    if not any(op.name == "mm" for op in graph.ops):
+        return graph
+    return accumulate(join_sums(skip_unread_columns(widen_results(graph))))
