@@ -4,10 +4,10 @@ import math
 
 from ..types import Array, ArrayType, accumulator_type
 from .arguments import vector_width
-from .launcher import THREADS, Extent, Kernel
+from .launcher import THREADS, Kernel
 from .memory import empty
 from .pointwise import contiguous, full
-from .rows import WARP, Work, ceil_div, summarize_and_map
+from .rows import Work, ceil_div, summarize_and_map
 
 _forward = Kernel.from_file("layer_norm.cu", "layer_norm_forward")
 _backward = Kernel.from_file("layer_norm.cu", "layer_norm_backward")
@@ -17,14 +17,6 @@ _SECTOR_BYTES = 32
 # A block's share of the parameters' gradients is written and read again. With this many bytes of
 # each column to a block, that is a twelfth of what the block moves anyway.
 _COLUMN_BYTES_PER_BLOCK = 64
-_ROWS_PER_THREAD = 32
-_MAX_SPLITS = 1024
-
-
-def down_columns(rows: int, columns: int) -> tuple[Extent, Extent]:
-    """The launch shape for a thread per column, whose blocks along y take the rows in turn."""
-    threads = WARP if columns <= WARP else THREADS // 2
-    return (-(-columns // threads), min(-(-rows // _ROWS_PER_THREAD), _MAX_SPLITS)), (threads,)
 
 
 def _packed(*arrays: Array | None) -> list[Array]:
@@ -59,8 +51,11 @@ def forward(
     parameter = bias if weight is None else weight
     work = Work(count, columns, width, input.itemsize, _MOST_THREADS)
     if parameter is not None:
-        turns = _COLUMN_BYTES_PER_BLOCK // input.itemsize
-        work = Work(*work[:5], 0, parameter.itemsize, (0, 2), turns)
+        work = work._replace(
+            parameter_size=parameter.itemsize,
+            parameters=(0, 2),
+            rows_per_block=_COLUMN_BYTES_PER_BLOCK // input.itemsize,
+        )
     plan = summarize_and_map(work, input.data.device_id)
     parameter_type = input.dtype if parameter is None else parameter.dtype
     kernel = _forward[
@@ -106,14 +101,17 @@ def backward(
     arrays = grad, input, weight, mean, rstd = _packed(grad, input, weight, mean, rstd)
     count, columns = _rows_and_columns(input, dims)
     sum_bytes = 2 * mean.itemsize if needs[1] or needs[2] else 0
+    width, kept_bytes = _width(columns, input, grad, weight), grad.itemsize + input.itemsize
     work = Work(
-        *(count, columns, _width(columns, input, grad, weight), grad.itemsize + input.itemsize),
-        *(
-            _MOST_THREADS,
-            sum_bytes,
-            *((0, (0, 0)) if weight is None else (weight.itemsize, (1, 1))),
-        ),
-        _COLUMN_BYTES_PER_BLOCK // input.itemsize,
+        count,
+        columns,
+        width,
+        kept_bytes,
+        _MOST_THREADS,
+        sum_bytes,
+        parameter_size=0 if weight is None else weight.itemsize,
+        parameters=(0, 0) if weight is None else (1, 1),
+        rows_per_block=_COLUMN_BYTES_PER_BLOCK // input.itemsize,
     )
     plan = summarize_and_map(work, input.data.device_id)
     shares = plan.passes[-1].grid[0] if sum_bytes else 0

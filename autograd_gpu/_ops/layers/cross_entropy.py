@@ -13,8 +13,8 @@ from ..._core import autocast
 from ..._core.dtypes import DType, accumulator, int64, uint8
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
+from ..._core.views import as_own
 from ..checks import check_alike, check_floating, check_tensors
-from ..declare import as_own
 from ..tensors.creation import arange
 from .losses import read_reduction, reduce_losses
 
