@@ -13,7 +13,7 @@ class Access(enum.Enum):
 
     PACKED = enum.auto()
     REPEATED = enum.auto()  # one element serves a whole pack
-    STAGED = enum.auto()  # it is transposed, and goes through shared memory
+    STAGED = enum.auto()  # an input that is transposed, and goes through shared memory
 
 
 class Tile(NamedTuple):
@@ -31,6 +31,10 @@ class Loop(NamedTuple):
     accesses: tuple[Access, ...]
     hoisted: frozenset[int] = frozenset()  # the arrays that stay the same along a sweep
     tile: Tile | None = None
+
+    @property
+    def header(self) -> str:
+        return "pointwise.cuh" if self.tile is None else "tiles.cuh"
 
     @property
     def parameters(self) -> list[str]:
@@ -112,7 +116,7 @@ def ints(values: Sequence[int]) -> str:
     return f"Ints<{', '.join(map(str, values))}>"
 
 
-def _visit(loop: str, lines: Sequence[str], variable: str = "place") -> list[str]:
+def visit(loop: str, lines: Sequence[str], variable: str = "place") -> list[str]:
     return block(f"{loop}[&](const auto& {variable}) {{", lines, "});")
 
 
@@ -143,29 +147,23 @@ def _pack_lines(body: Body, loop: Loop) -> list[str]:
         if index < len(body.results):
             lines.append(f"Pack<{c_type}, LANES> {name}_pack;")
             writes.append(f"{name}_pack[lane] = {body.values[index]};")
-            target = f"{name}_stage" if access is Access.STAGED else f"{name}_data, {index}"
-            stores.append(f"place.store({target}, {name}_pack);")
+            stores.append(f"place.store({name}_data, {index}, {name}_pack);")
         elif index not in loop.hoisted:
             lines.append(load(name, index, access))
     return [*lines, *lanes(body, writes), *stores]
 
 
 def _tile_lines(body: Body, loop: Loop, tile: Tile) -> list[str]:
-    stages, fetches, flushes = [], [], []
+    stages, fetches = [], []
     for index, (name, c_type, _) in enumerate(body.arrays):
         if loop.accesses[index] is Access.STAGED:
             stages.append(f"__shared__ Stage<{c_type}, {math.prod(tile.edges)}> {name}_stage;")
-            if index < len(body.results):
-                flushes.append(f"place.store({name}_data, {index}, place.load({name}_stage));")
-            else:
-                fetches.append(f"place.store({name}_stage, place.load({name}_data, {index}));")
+            fetches.append(f"place.store({name}_stage, place.load({name}_data, {index}));")
     across = f"tile.template for_each_pack<{tile.width}, {ints(tile.order)}>("
     along = f"tile.template for_each_pack<{loop.width}, {ints(range(loop.rank))}>("
-    lines = [*_visit(across, fetches), "__syncthreads();"] if fetches else []
-    lines += _visit(along, _pack_lines(body, loop))
-    lines += ["__syncthreads();", *_visit(across, flushes)] if flushes else []
+    lines = [*visit(across, fetches), "__syncthreads();", *visit(along, _pack_lines(body, loop))]
     tiles = f"for_each_tile<{ints(tile.edges)}, {loop.index_type}>(share, layout, "
-    return [*stages, *_visit(tiles, lines, "tile")]
+    return [*stages, *visit(tiles, lines, "tile")]
 
 
 def loop_lines(body: Body, loop: Loop) -> list[str]:
@@ -175,12 +173,12 @@ def loop_lines(body: Body, loop: Loop) -> list[str]:
     lines = _pack_lines(body, loop)
     if loop.hoisted:
         once = [load(body.arrays[at].name, at, loop.accesses[at]) for at in sorted(loop.hoisted)]
-        lines = [*once, *_visit("for_each_step(sweep, place, ", lines)]
+        lines = [*once, *visit("for_each_step(sweep, place, ", lines)]
     packs = f"pack<{loop.width}, {loop.index_type}"
     if loop.rank:
-        return _visit(f"for_each_{packs}>(share, layout, ", lines)
+        return visit(f"for_each_{packs}>(share, layout, ", lines)
     scalars = sum(1 << at for at, each in enumerate(loop.accesses) if each is Access.REPEATED)
-    return _visit(
+    return visit(
         f"for_each_flat_{packs}, {len(loop.accesses)}, {scalars}ull>(share, count, ", lines
     )
 
@@ -191,7 +189,6 @@ def function(head: str, parameters: Sequence[str], lines: Sequence[str]) -> str:
 
 def kernel_source(name: str, body: Body, loop: Loop) -> str:
     """A kernel with the parameters of the body, and then those of the loop."""
-    header = "pointwise.cuh" if loop.tile is None else "tiles.cuh"
     lines = ["const Share share = whole_grid();", *loop_lines(body, loop)]
-    head = f'#include "{header}"\n\nextern "C" __global__ void {name}'
+    head = f'#include "{loop.header}"\n\nextern "C" __global__ void {name}'
     return function(head, [*body.parameters, *loop.parameters], lines)

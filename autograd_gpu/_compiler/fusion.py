@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+from collections.abc import Callable
 
 from .._backends.types import Shape
 from .ir import Buffer, Graph, Op, Ref
@@ -111,7 +112,7 @@ def _shares_a_read(first: Loop, second: Loop) -> bool:
     return any(ref.buffer in large for ref in second.reads)
 
 
-def _sweep(ops: list[Op], upwards: bool) -> list[Op]:
+def _sweep(ops: list[Op], upwards: bool, allows: Callable[[Loop], bool]) -> list[Op]:
     schedule = Schedule()
     for op in ops if upwards else reversed(ops):
         end = len(schedule.ops)
@@ -125,14 +126,16 @@ def _sweep(ops: list[Op], upwards: bool) -> list[Op]:
                     continue
                 if candidate != last and not _shares_a_read(op, other):
                     continue
-                if merged := merge(other, op) if upwards else merge(op, other):
+                merged = merge(other, op) if upwards else merge(op, other)
+                if merged is not None and allows(merged):
                     position, placed = candidate, merged
                     break
         schedule.place(position, placed, op)
     return schedule.ops if upwards else schedule.ops[::-1]
 
 
-def fuse(graph: Graph) -> Graph:
+def fuse(graph: Graph, allows: Callable[[Loop], bool] = lambda loop: True) -> Graph:
+    """A backend ``allows`` the merged loops that make good kernels."""
     for upwards in (True, False):
-        graph = drop_unused(graph.with_ops(_sweep(graph.ops, upwards)))
+        graph = drop_unused(graph.with_ops(_sweep(graph.ops, upwards, allows)))
     return graph

@@ -11,6 +11,7 @@ from .._core.record import RecordScope, recorded
 from .._core.state import ThreadState
 from .cpu.runner import NativeRunner
 from .cpu.toolchain import BuildError
+from .cuda.runner import GraphRunner
 from .guards.inputs import Inputs
 from .interpreter import Interpreter, Runner
 from .ir import Graph
@@ -21,7 +22,7 @@ from .recording import Recording
 
 def native_runner(graph: Graph) -> Runner:
     if graph.devices - {CPU}:
-        return Interpreter(graph)
+        return GraphRunner(graph)
     try:
         return NativeRunner(graph)
     except BuildError as error:

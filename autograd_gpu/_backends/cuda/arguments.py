@@ -77,6 +77,10 @@ class Struct:
         self.argument = _argument_type()(memory.buffer_info()[0])
         self.argument.memory = memory
 
+    @property
+    def words(self) -> Sequence[int]:
+        return self.argument.memory  # type: ignore[no-any-return]
+
     @classmethod
     def of(cls, c_type: str, words: Sequence[int]) -> "Struct":
         """A struct of 64-bit integers."""

@@ -16,7 +16,7 @@ from .runtime import api, cupy, install_advice
 THREADS = 256
 # Enough blocks to fill any GPU many times over; beyond that, kernels loop.
 MAX_BLOCKS = 2**16
-_ENOUGH_BLOCKS = 2 * 132  # for the multiprocessors of a large GPU to share evenly
+ENOUGH_BLOCKS = 2 * 132  # for the multiprocessors of a large GPU to share evenly
 ENOUGH_THREADS = 32 * 132
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
@@ -29,7 +29,7 @@ _Loaded = tuple[Any, Callable[..., None], list[str], list[Converter]]
 def cover(count: int) -> tuple[Extent, Extent]:
     """The grid and block for a kernel that visits ``count`` items with a grid-stride loop."""
     threads = min(THREADS, -(-count // 32) * 32) or 32
-    while count >= ENOUGH_THREADS and threads > 32 and count < threads * _ENOUGH_BLOCKS:
+    while count >= ENOUGH_THREADS and threads > 32 and count < threads * ENOUGH_BLOCKS:
         threads //= 2
     return (min(-(-count // threads), MAX_BLOCKS),), (threads,)
 

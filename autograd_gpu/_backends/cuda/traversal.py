@@ -110,7 +110,7 @@ def _own_order(array: Strided) -> tuple[int, ...]:
     return tuple(sorted(range(len(steps)), key=steps.__getitem__))
 
 
-def _is_transposed(shape: Shape, array: Strided) -> bool:
+def is_transposed(shape: Shape, array: Strided) -> bool:
     """Whether the loop's order would leave its memory before a cache line's half is used."""
     if _distinct(shape, array) < _SMALLEST_TILED:
         return False
@@ -137,7 +137,7 @@ def _edges(sizes: Shape, order: Sequence[int], run: int) -> list[int]:
 
 
 def _tiled(shape: Shape, arrays: Sequence[Strided], results: int) -> Traversal | None:
-    transposed = [at for at, each in enumerate(arrays) if _is_transposed(shape, each)]
+    transposed = [at for at in range(results, len(arrays)) if is_transposed(shape, arrays[at])]
     if not transposed:
         return None
     first, sizes = arrays[transposed[0]], shape[::-1]
@@ -154,7 +154,7 @@ def _tiled(shape: Shape, arrays: Sequence[Strided], results: int) -> Traversal |
         return None
 
     def width_along(dim: int, chosen: list[int]) -> int:
-        written = sum(at < results for at in chosen) if chosen != staged else len(chosen)
+        written = sum(at < results for at in chosen)
         width = pack_width([arrays[at] for at in chosen], -1 - dim, written)
         return width if sizes[dim] % width == 0 and edges[dim] >= width else 1
 

@@ -1,0 +1,1 @@
+"""Runs a graph on a GPU: fused kernels, replayed as a CUDA graph."""

@@ -1,0 +1,139 @@
+"""The memory at fixed addresses on which compiled CUDA graphs work, and copies to and from it."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..._backends.cuda import streams
+from ..._backends.cuda.arguments import VECTOR_BYTES
+from ..._backends.cuda.launcher import MAX_BLOCKS, THREADS, Kernel
+from ..._backends.cuda.memory import PrivatePool, empty, lent
+from ..._backends.cuda.runtime import api, cupy
+from ..._codegen import cuda as printer
+from .launches import TABLE_WORDS, Code, batch_kernel, launch_table
+
+Pointer = Any  # a cupy.cuda.MemoryPointer, which keeps its memory alive
+Copy = tuple[int, int, int]  # to, from, and how many bytes
+
+_BYTE = np.dtype(np.uint8)
+_MOST_SLOTS = 3
+_COPIES_PER_LAUNCH = (TABLE_WORDS - 1) // 6
+
+
+def allocate(nbytes: int) -> Pointer:
+    return empty((nbytes,), _BYTE).data
+
+
+class Workspace:
+    """Scratch memory. It holds nothing from one run to the next, so a device's graphs share it."""
+
+    _shared: ClassVar[weakref.WeakValueDictionary[int, Workspace]] = weakref.WeakValueDictionary()
+
+    def __init__(self, device: int) -> None:
+        self._device = device
+        self._stream: streams.CupyStream | None = None
+        self._nbytes = -1
+        self.lock = threading.RLock()
+        self.arena: Pointer = None
+        self.pool = PrivatePool()  # for what primitives allocate while they run
+        self.users: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    @classmethod
+    def shared(cls, device: int) -> Workspace:
+        return cls._shared.get(device) or cls._shared.setdefault(device, cls(device))
+
+    def claim(self, nbytes: int) -> None:
+        """Make it that large, and the current stream the one that may use it. Hold the lock."""
+        stream = cupy.cuda.get_current_stream()
+        if self._stream is not None:
+            streams.order(self._device, self._stream, stream)
+        self._stream = stream
+        if nbytes > self._nbytes:
+            if self.arena is not None:
+                self.let_go(self.arena)
+            for user in self.users:
+                user.forget_captures()
+            self.arena, self._nbytes = None, -1
+            self.arena, self._nbytes = allocate(nbytes), nbytes
+
+    def let_go(self, *held: Any) -> None:
+        """Keep memory out of the pool until the runs that are queued have ended."""
+        if self._stream is not None:
+            lent.hold(held, self._device, self._stream)
+
+
+class _Lease:
+    """Lives as long as some array shows the slot."""
+
+    __slots__ = ("__weakref__", "slot")
+
+    def __init__(self, slot: Pointer) -> None:
+        self.slot = slot
+
+
+# The leases that are out, by address.
+_leases: weakref.WeakValueDictionary[int, _Lease] = weakref.WeakValueDictionary()
+
+
+def is_leased(address: int) -> bool:
+    """Whether a compiled graph made this memory, so that the address will come again."""
+    return address in _leases
+
+
+class Slots:
+    """Where a large output is computed.
+
+    The caller gets a lease on that memory in place of a copy, and no run uses the slot again until
+    the lease has died. If the caller keeps many, one more slot stays here and is copied from.
+    """
+
+    def __init__(self, nbytes: int) -> None:
+        self._nbytes = nbytes
+        self.slots: list[Pointer] = []
+
+    def take(self) -> tuple[Pointer, Pointer | None]:
+        """A free slot, and the same memory as the caller may own it, if there is one to spare."""
+        at = next((n for n, slot in enumerate(self.slots) if slot.ptr not in _leases), None)
+        if at is None:
+            at = len(self.slots)
+            self.slots.append(allocate(self._nbytes))
+        slot = self.slots[at]
+        if at == _MOST_SLOTS:
+            return slot, None
+        lease = _leases[slot.ptr] = _Lease(slot)
+        memory = cupy.cuda.UnownedMemory(slot.ptr, self._nbytes, lease, slot.device_id)
+        return slot, cupy.cuda.MemoryPointer(memory, 0)
+
+
+@functools.cache
+def _copy_kernel() -> Kernel:
+    byte, packed = "unsigned char", printer.Access.PACKED
+    body = printer.Body(
+        (printer.Operand("to", byte),), (printer.Operand("from", byte),), (), ("from_",)
+    )
+    loop = printer.Loop(VECTOR_BYTES, "long long", 0, (packed, packed))
+    code = Code(
+        loop.header, (*body.parameters, *loop.parameters), tuple(printer.loop_lines(body, loop))
+    )
+    return batch_kernel("copy_many", (code,))
+
+
+def copy_all(copies: Sequence[Copy]) -> None:
+    """Queue copies within the current device. Many share a launch."""
+    stream, jobs = cupy.cuda.get_current_stream().ptr, []
+    for target, source, nbytes in copies:
+        if not nbytes:
+            continue
+        if len(copies) <= 2 or (target | source) % VECTOR_BYTES:
+            api.memcpyAsync(target, source, nbytes, api.memcpyDeviceToDevice, stream)
+        else:
+            blocks = min(-(-nbytes // (VECTOR_BYTES * THREADS)), MAX_BLOCKS)
+            jobs.append((blocks, (0, target, source, nbytes)))
+    for start in range(0, len(jobs), _COPIES_PER_LAUNCH):
+        launch_table(_copy_kernel(), jobs[start : start + _COPIES_PER_LAUNCH])

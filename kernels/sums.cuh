@@ -1,0 +1,86 @@
+// The loop of a fused kernel that also sums some of its values. No atomics, so runs repeat.
+//
+// Each pack of the kept dimensions has a team of threads, which takes turns along the summed ones
+// and adds up in shared memory. A long sum is cut in parts, for several blocks; each part's total
+// is stored, and another launch adds those. Launch SUM_THREADS threads in each block.
+#include "pointwise.cuh"
+
+constexpr int SUM_THREADS = 256;
+
+// The innermost dimension counts packs. INNER says whether it is summed.
+template <int WIDTH, bool INNER, typename Index, int RANK, int ARRAYS>
+struct Summation {
+  const Layout<RANK, ARRAYS>& summed;
+  unsigned team, turn, part, parts;  // `turn` is this thread's place in its team
+  bool is_active;
+  Place<WIDTH, Index, ARRAYS> start;
+
+  // `team` is a power of two. Neighbouring threads always take neighbouring packs.
+  __device__ Summation(Share share, const Layout<RANK, ARRAYS>& kept,
+                       const Layout<RANK, ARRAYS>& summed, unsigned team, unsigned parts)
+      : summed(summed), team(team), parts(parts), start{} {
+    const unsigned teams = SUM_THREADS / team, blocks_per_part = share.blocks / parts;
+    part = share.block / blocks_per_part;
+    turn = INNER ? threadIdx.x % team : threadIdx.x / teams;
+    const Index item = Index(share.block % blocks_per_part) * teams +
+                       (INNER ? threadIdx.x / team : threadIdx.x % teams);
+    is_active = item < Index(kept.count());
+    kept.advance(start.offsets, item);
+  }
+
+  template <typename Visit>
+  __device__ void for_each_pack(Visit visit) const {
+    const Index terms = is_active ? summed.count() : 0;
+#pragma unroll 2
+    for (Index term = part * team + turn; term < terms; term += parts * team) {
+      auto place = start;
+      summed.advance(place.offsets, term);
+      visit(place);
+    }
+  }
+
+  // The team's total, in its first thread. A barrier: every thread of the block must get here.
+  template <typename T>
+  __device__ auto total(const Pack<T, WIDTH>& own) const {
+    constexpr int LANES = INNER ? 1 : WIDTH;
+    __shared__ T cells[LANES][SUM_THREADS];
+    Pack<T, LANES> sum;
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; ++lane)
+      sum[lane % LANES] = lane < LANES ? own[lane] : sum[0] + own[lane];
+    const unsigned spacing = INNER ? 1 : SUM_THREADS / team;
+    for (unsigned half = team / 2; half; half /= 2) {
+      if (turn >= half && turn < 2 * half) {
+#pragma unroll
+        for (int lane = 0; lane < LANES; ++lane) cells[lane][threadIdx.x] = sum[lane];
+      }
+      __syncthreads();
+      if (turn < half) {
+#pragma unroll
+        for (int lane = 0; lane < LANES; ++lane)
+          sum[lane] = sum[lane] + cells[lane][threadIdx.x + half * spacing];
+      }
+    }
+    __syncthreads();  // the next total reuses the cells
+    return sum;
+  }
+
+  // Stores finish(total) for each kept element. Parts lie `part_stride` elements apart.
+  // If PACKED, the target's rows are aligned runs. Otherwise `lane_stride` spaces a pack's lanes.
+  template <bool PACKED, typename Out, typename T, typename Finish>
+  __device__ void store(Out* data, int array, long long lane_stride, long long part_stride,
+                        const Pack<T, WIDTH>& own, Finish finish) const {
+    const auto sum = total(own);
+    if (turn || !is_active) return;
+    data += start.offsets[array] + part * part_stride;
+    constexpr int LANES = INNER ? 1 : WIDTH;
+    constexpr int RUN = !PACKED ? 1 : LANES * sizeof(Out) > 16 ? 16 / sizeof(Out) : LANES;
+#pragma unroll
+    for (int first = 0; first < LANES; first += RUN) {
+      Pack<Out, RUN> pack;
+#pragma unroll
+      for (int lane = 0; lane < RUN; ++lane) pack[lane] = convert<Out>(finish(sum[first + lane]));
+      store_pack(data + first * (PACKED ? 1 : lane_stride), pack);
+    }
+  }
+};
