@@ -22,7 +22,7 @@ PAGES = {
         "utils.checkpoint",
     ],
     "nn": ["nn", "nn.functional", "nn.init", "nn.utils", "nn.utils.rnn"],
-    "training": ["optim", "optim.lr_scheduler", "amp", "utils.data"],
+    "training": ["compiler", "optim", "optim.lr_scheduler", "amp", "utils.data"],
     "cuda": [
         "cuda",
         "cuda.amp",

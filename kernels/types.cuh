@@ -137,6 +137,7 @@ __device__ void store_pack(T* address, const Pack<T, WIDTH>& pack) {
 }
 
 #ifdef __CUDACC__
+#ifdef __CUDA_ARCH__  // the rest of this file serves the CPU too
 // The same for global memory only. The compiler cannot split this store into its lanes, as it may
 // the one above when it loses track of the address's alignment.
 template <typename T, int WIDTH>
@@ -153,4 +154,5 @@ __device__ void store_global(T* address, const Pack<T, WIDTH>& pack) {
     store_pack(address, pack);
   }
 }
+#endif
 #endif
