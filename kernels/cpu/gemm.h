@@ -55,7 +55,8 @@ INLINE Vec<T> interleave(Vec<T> a, Vec<T> b) {
 }
 
 template <typename T>
-INLINE void transpose_square(T* out, long out_stride, const T* in, long in_stride) {
+__attribute__((noinline)) void transpose_square(T* out, long out_stride, const T* in,
+                                                long in_stride) {
   constexpr int SIZE = LANES<T>;
   Vec<T> rows[2][SIZE];
 #pragma GCC unroll 16
@@ -247,6 +248,20 @@ void pack(long begin, long end, T* out, const T* in, long depth, long columns, l
       pack_panel(out + (task * STRIP<T> + j) * depth,
                  Matrix<const T>{in + offset[0], down, across}.from(0, first + j), depth,
                  smaller(TILE_COLUMNS<T>, width - j));
+  }
+}
+
+// out[j][i] = in[i][j], for contiguous matrices. A task is 16 columns of `in`.
+template <typename T>
+void transpose(long begin, long end, T* out, const T* in, long rows, long columns) {
+  const long last = smaller(16 * end, columns);
+  for (long first = 16 * begin; first < last; first += LANES<T>) {
+    const long width = smaller<long>(LANES<T>, last - first);
+    long i = 0;
+    for (; width == LANES<T> && i + LANES<T> <= rows; i += LANES<T>)
+      transpose_square(out + first * rows + i, rows, in + i * columns + first, columns);
+    for (; i < rows; ++i)
+      for (long j = first; j < first + width; ++j) out[j * rows + i] = in[i * columns + j];
   }
 }
 

@@ -41,7 +41,14 @@ def layouts(matrix):
 def check_sizes_and_layouts(dtype):
     # Each kind of edge tile, several blocks of each dimension, and narrow and thin products.
     sizes = [(1, 1, 1), (1, 70, 33), (7, 1, 64), (8, 17, 48), (17, 300, 150), (53, 9, 19)]
-    sizes += [(67, 130, 2), (3, 40, 128), (100, 64, 96), (4, 600, 400), (110, 260, 400)]
+    sizes += [
+        (67, 130, 2),
+        (3, 40, 128),
+        (100, 64, 96),
+        (4, 600, 400),
+        (110, 260, 400),
+        (31, 500, 70),
+    ]
     problems = [
         [whole_numbers(*shape, dtype=dtype) for shape in ((n,), (m, k), (k, n))]
         for m, k, n in sizes

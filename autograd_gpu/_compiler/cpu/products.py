@@ -30,7 +30,8 @@ _CACHED_RESULT, _CACHED_RIGHT = 64 << 10, 512 << 10  # bytes
 class Product(Op):
     """``out = left @ right + addend``, and then ``epilogue`` on each item of the batch.
 
-    All have one real dtype and one batch shape. The rows of ``out`` and ``addend`` are contiguous.
+    All have one real dtype and one batch shape. The rows of ``out`` and ``addend`` are contiguous,
+    or else ``out`` is the transpose of a contiguous matrix and there is no addend.
     If only the epilogue reads ``out``, its strides may show every block in the same place.
     """
 
@@ -130,7 +131,9 @@ class _Lowering:
         addend = call.reads[0].expand(out.shape) if beta else None
         # The transposed product may have less to pack, or waste fewer lanes.
         turned = transposed(right), transposed(left)
-        is_turned = _cycles(*turned, 1) + out.shape[-2] * out.shape[-1] < _cycles(left, right, uses)
+        is_turned = _cycles(*turned, 1) + out.shape[-2] * out.shape[-1] / 2 < _cycles(
+            left, right, uses
+        )
         if is_turned:
             (left, right), uses = turned, 1
             out, addend = transposed(out), addend and transposed(addend)
@@ -140,6 +143,12 @@ class _Lowering:
             self.ops.append(Product(out, left, right, addend, packs, region=call.region))
             return
         sums = Ref.new(out.shape, left.dtype, CPU)
+        if (
+            is_turned
+            and len(out.shape) == 2
+            and min(out.shape) * sums.dtype.itemsize >= VECTOR_BYTES
+        ):
+            sums = transposed(Ref.new(out.shape[::-1], left.dtype, CPU))  # a loop would be slower
         self.ops.append(Product(sums, left, right, None, packs, region=call.region))
         self.ops.append(_scaled_sum(call, out, sums, alpha, addend, beta))
 
@@ -177,7 +186,9 @@ def _block_rows(product: Product) -> int | None:
         return None
     if out.buffer.nbytes < _CACHED_RESULT or right.size * right.dtype.itemsize > _CACHED_RIGHT:
         return None
-    if not out.is_whole or (product.addend and product.addend.buffer is out.buffer):
+    if not (out.is_whole and out.is_contiguous) or (
+        product.addend and product.addend.buffer is out.buffer
+    ):
         return None
     rows, most = out.shape[0], _BLOCK_BYTES // (out.shape[1] * out.dtype.itemsize)
     fitting = [n for n in _BLOCK_ROWS if not rows % n and n <= min(most, rows // 4)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import math
 
@@ -10,10 +11,11 @@ from ...._backends.types import Shape
 from ...ir import Ref
 from .. import loops
 from ..builder import Argument, Builder, Out, c_type, native
-from ..products import Product, is_dots, transposed
+from ..products import Product, has_contiguous_rows, is_dots, transposed
 
 # As in kernels/cpu/gemm.h.
 _STRIP_BYTES, _BLOCK_DEPTH_BYTES, _TILE_ROWS, _DOT_ROWS = 256, 1024, 6, 4
+_TRANSPOSED_COLUMNS = 16
 _CACHED_BYTES = 384 << 10  # of the right factor, for one task
 _FEW_ROWS = 48
 _TERMS_PER_OPERATION = 2  # multiplications and additions that cost as much as one step of a loop
@@ -109,9 +111,22 @@ def _launch_with_epilogue(builder: Builder, op: Product, args: list[Argument], w
     )
 
 
+def _transposed_product(builder: Builder, op: Product) -> None:
+    sums = builder.scratch(op.out.shape, op.out.dtype)
+    product(builder, dataclasses.replace(op, out=sums))
+    builder.launch(
+        *("gemm.h", f"gemm::transpose<{c_type(sums.dtype)}>", Out(op.out), sums, *sums.shape),
+        tasks=-(-sums.shape[1] // _TRANSPOSED_COLUMNS),
+        work=2 * sums.size,
+    )
+
+
 @native("product")
 def product(builder: Builder, op: Product) -> bool:
     out, left, addend = op.out, op.left, op.addend
+    if not has_contiguous_rows(out):
+        _transposed_product(builder, op)
+        return True
     if is_dots(left, op.right):
         _dots(builder, op)
         return True
