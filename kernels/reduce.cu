@@ -8,7 +8,7 @@
 #include "layout.cuh"
 #include "reducers.cuh"
 
-constexpr int MAX_THREADS = 256;
+constexpr int MAX_THREADS = 256, MAX_STAGED = 2048;
 
 template <typename State>
 __device__ State from_lane_xor(State state, int bit) {
@@ -53,15 +53,17 @@ struct Team {
 };
 
 // Takes in every `step`-th load of the elements that start at `input`, from number `load`.
+// `reduced` has the strides of the input, and those by which positions are counted.
 template <typename Reducer, int ALONG, int ACROSS, typename In, typename Index, int RANK>
 __device__ void take_in(typename Reducer::State (&states)[ACROSS], const In* input,
-                        const Layout<RANK, 1>& reduced, Index load, Index step) {
+                        const Layout<RANK, 2>& reduced, Index load, Index step) {
   constexpr int WIDTH = ALONG * ACROSS, IN_FLIGHT = WIDTH > 1 ? 4 : 2;
   const auto take = [&](const Pack<In, WIDTH>& pack, Index position) {
 #pragma unroll
-    for (int k = 0; k < WIDTH; ++k)
-      states[k % ACROSS] =
-          Reducer::combine(states[k % ACROSS], Reducer::lift(pack[k], position + k % ALONG));
+    for (int k = 0; k < WIDTH; ++k) {
+      const auto own = Reducer::lift(pack[k], position + k % ALONG * Index(reduced.stride[1][0]));
+      states[k % ACROSS] = Reducer::combine(states[k % ACROSS], own);
+    }
   };
   const Index count = reduced.count();
   const Index head = min(count, Index((0 - (unsigned long long)input) / sizeof(In) % ALONG));
@@ -86,20 +88,37 @@ __device__ void take_in(typename Reducer::State (&states)[ACROSS], const In* inp
   }
 #pragma unroll 1
   for (; load < loads; load += step) {
-    Index offset[1] = {};
-    reduced.advance(offset, head + load * ALONG);
-    take(load_pack<WIDTH>(input + offset[0]), head + load * ALONG);
+    Index at[2] = {};
+    reduced.advance(at, head + load * ALONG);
+    take(load_pack<WIDTH>(input + at[0]), at[1]);
   }
+}
+
+// Short rows of an odd length start anywhere in a sector, but those of a block, together, are one
+// aligned run. This copies it to shared memory, and returns the team's row. A barrier.
+template <typename In>
+__device__ const In* staged_row(const In* input, long long rows, int length, const Team& team) {
+  constexpr int WIDTH = 16 / sizeof(In);
+  __shared__ alignas(16) In tile[MAX_STAGED];
+  const long long first = (long long)blockIdx.x * blockDim.y;
+  const int count = min(rows - first, (long long)blockDim.y) * length,
+            whole = count / WIDTH * WIDTH;
+  input += first * length;
+  for (int at = team.thread * WIDTH; at < whole; at += MAX_THREADS * WIDTH)
+    store_pack(tile + at, load_pack<WIDTH>(input + at));
+  if (const int at = whole + team.thread; at < count) tile[at] = input[at];
+  __syncthreads();
+  return tile + threadIdx.y * length;
 }
 
 // One load reads ALONG neighbours that belong to one output, or one element each for ACROSS
 // neighbouring outputs; at most one of the two exceeds 1. Such loads must be aligned, unless an
 // output's elements are one contiguous run. `arrivals` has a zero for each block along x.
 template <typename Reducer, typename Real, typename In, typename Out, typename Index, int RANK,
-          int ALONG, int ACROSS>
-__global__ void __launch_bounds__(MAX_THREADS)
-    reduce(Out* __restrict__ out, void* partials, unsigned* arrivals, const In* __restrict__ input,
-           Layout<RANK, 1> kept, Layout<RANK, 1> reduced, Real divisor) {
+          bool STAGED, int ALONG, int ACROSS>
+__global__ void reduce(Out* __restrict__ out, void* partials, unsigned* arrivals,
+                       const In* __restrict__ input, Layout<RANK, 1> kept, Layout<RANK, 2> reduced,
+                       Real divisor) {
   using State = typename Reducer::State;
   const Team team;
   const long long first_output = ((long long)blockIdx.x * blockDim.y + threadIdx.y) * ACROSS;
@@ -107,13 +126,16 @@ __global__ void __launch_bounds__(MAX_THREADS)
   State states[ACROSS];
 #pragma unroll
   for (State& state : states) state = Reducer::identity();
-  if (active) {
-    Index start[1] = {};
+  const In* own = input;
+  Index start[1] = {};
+  if constexpr (STAGED)
+    own = staged_row(input, kept.count(), reduced.count(), team);
+  else
     kept.advance(start, Index(first_output));
-    take_in<Reducer, ALONG>(states, input + start[0], reduced,
+  if (active)
+    take_in<Reducer, ALONG>(states, own + start[0], reduced,
                             Index(blockIdx.y * team.lanes + team.lane),
                             Index(gridDim.y * team.lanes));
-  }
   const auto partial = [&](int split, int k) -> State& {
     const long long block = (long long)blockIdx.x * gridDim.y + split;
     return static_cast<State*>(partials)[(block * ACROSS + k) * blockDim.y + threadIdx.y];

@@ -62,14 +62,6 @@ struct EuclideanNorm : Sum<T> {
 };
 
 template <typename T>
-struct TaxicabNorm : Sum<T> {
-  template <typename In>
-  __device__ static T lift(In element, long long) {
-    return fabs(convert<T>(element));
-  }
-};
-
-template <typename T>
 struct Product : OfValues<T> {
   __device__ static T identity() { return T(1); }
   __device__ static T combine(T a, T b) { return a * b; }

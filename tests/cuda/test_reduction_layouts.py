@@ -18,6 +18,7 @@ LAYOUTS = {
     "ragged rows": (lambda x: x[: 5 * 4099].view(5, 4099), (1,)),
     "rows of one load": (lambda x: x[:8192].view(-1, 4), (1,)),
     "rows of three": (lambda x: x[:4098].view(-1, 3), (1,)),
+    "short odd rows": (lambda x: x[: 49 * 101].view(-1, 7, 7), (1, 2)),
     "a middle axis": (lambda x: x.view(3, -1, 8), (1,)),
     "short runs around the outputs": (lambda x: x.view(-1, 12, 8), (0, 2)),
     "odd runs around the outputs": (lambda x: x.view(-1, 16, 3), (0, 2)),
@@ -49,6 +50,12 @@ def test_positions_count_from_the_start_and_means_from_the_whole(layout):
     on_cpu, on_gpu, dims = on_both(layout, torch.float32)
     same(on_gpu.argmax(dims[-1]), on_cpu.argmax(dims[-1]), rtol=0, atol=0)
     same(on_gpu.mean(dims), on_cpu.mean(dims), rtol=1e-6)
+
+
+def test_a_position_in_a_transposed_tensor_counts_by_rows():
+    values = torch.zeros(64, 128, device="cuda")
+    values[2, 9] = values[5, 6] = 1
+    assert values.T.argmax().item() == 6 * 64 + 5
 
 
 def test_a_split_reduction_can_be_replayed():

@@ -12,10 +12,8 @@ _POWER = Formula("norm_power", lambda input, exponent: np.absolute(input) ** exp
 
 
 def vector_norm(input: Array, ord: float, dims: Shape, keepdim: bool) -> Array:
-    if ord in (1, 2):
-        return reduce(
-            "TaxicabNorm" if ord == 1 else "EuclideanNorm", input, dims, keepdim, input.dtype
-        )
+    if ord == 2:
+        return reduce("EuclideanNorm", input, dims, keepdim, input.dtype)
     wide, strides = accumulator_type(input.dtype), result_strides(input.shape, [input])
     powers = evaluate(_POWER, [input, ord], wide, wide, input.shape, strides)
     total = reduce("Sum", powers, dims, keepdim, wide)

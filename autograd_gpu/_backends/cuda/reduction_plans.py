@@ -2,9 +2,9 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..layout import coalesce
+from ..layout import coalesce, contiguous_strides
 from ..types import Shape
 from .arguments import Struct, index_type, layout_struct, rank_class
 from .launcher import THREADS, Extent
@@ -19,11 +19,9 @@ _WORTH_SPLITTING = 1 << 16  # bytes; below it, blocks that wait for each other a
 _SPLIT_BYTES = 4096  # the least that a block reads when it shares its outputs
 _BYTES_PER_PARTIAL = 24  # read for each byte of partial results, to keep those cheap
 
-_Walk = tuple[Shape, list[Shape]]  # sizes, and the strides of one array
-
 
 class Plan(NamedTuple):
-    template: tuple[str, int, int, int]  # Index, RANK, ALONG, ACROSS
+    template: tuple[str, int, bool, int, int]  # Index, RANK, STAGED, ALONG, ACROSS
     grid: Extent
     block: Extent
     layouts: tuple[Struct, Struct]  # kept, reduced
@@ -64,20 +62,26 @@ def plan(
     aligned: bool,
     state_bytes: int,
 ) -> Plan:
-    """With ``ordered``, positions count through ``dims`` as they stand, and not in memory."""
+    """With ``ordered``, the reducer needs each element's position among those of its output."""
 
-    def part(chosen: list[int]) -> _Walk:
-        return coalesce(tuple(shape[d] for d in chosen), [tuple(strides[d] for d in chosen)])
-
-    kept = part([dim for dim in range(len(shape)) if dim not in dims])
-    reduced = part(sorted(dims) if ordered else sorted(dims, key=lambda dim: -strides[dim]))
+    others = [dim for dim in range(len(shape)) if dim not in dims]
+    kept = coalesce(tuple([shape[dim] for dim in others]), [tuple([strides[d] for d in others])])
+    dims = tuple(sorted(dims))
+    places = dict(zip(dims, contiguous_strides(tuple([shape[dim] for dim in dims])), strict=True))
+    by_stride = sorted(dims, key=lambda dim: -strides[dim])
+    rows: list[Any] = [shape, strides, places if ordered else strides]
+    sizes, *both = [tuple([row[dim] for dim in by_stride]) for row in rows]
+    reduced = coalesce(sizes, both)
     outputs, count = math.prod(kept[0]), math.prod(reduced[0])
     is_along = outputs == 1 or (count > 1 and reduced[1][0][-1] <= kept[1][0][-1])
     inner, outer = (reduced, kept) if is_along else (kept, reduced)
     run, (*steps, step) = inner[0][-1], inner[1][0]
     starts = (*steps, *(() if outer[0] == (1,) else outer[1][0]))  # the strides between runs
     in_packs = aligned and step == 1 and not any(each % width for each in (run, *starts))
-    is_ragged = not in_packs and is_along and reduced[1] == [(1,)] and count >= _WARP * width
+    is_one_run = not in_packs and is_along and reduced[1][0] == (1,)
+    is_ragged = is_one_run and count >= _WARP * width
+    is_staged = is_one_run and not is_ragged and aligned and kept[1] == [(count,)]
+    is_staged = is_staged and width > 1 and itemsize > 1
     width = width if in_packs or is_ragged else 1
     along, across = (width, 1) if is_along else (1, width)
     teams, loads = outputs // across, count // along
@@ -87,14 +91,17 @@ def plan(
     if in_sectors or run * itemsize < _LINE_BYTES:
         per_line = min(_LINE_BYTES // (width * itemsize), _WARP)
     block = _block(teams, loads, run // width, is_along, per_line)
+    if is_staged:  # 8 teams or more, whose rows start aligned and fit in MAX_STAGED
+        lanes = power_of_two(-(-count // _LOADS_PER_THREAD), _WARP)
+        block = lanes, THREADS // lanes, 1
     blocks, splits = -(-teams // block[1]), 1
-    if outputs * count * itemsize >= _WORTH_SPLITTING:
+    if not is_staged and outputs * count * itemsize >= _WORTH_SPLITTING:
         partial = max(state_bytes, _SECTOR_BYTES // block[1])
         least = max(_SPLIT_BYTES // (block[1] * across), _BYTES_PER_PARTIAL * partial)
         splits = max(1, min(BUSY_BLOCKS // blocks, count * itemsize // least))
     rank = rank_class(kept[0], reduced[0])
     return Plan(
-        (index_type(tuple(size or 1 for size in shape), [strides]), rank, along, across),
+        (index_type(tuple(size or 1 for size in shape), [strides]), rank, is_staged, along, across),
         (blocks, splits),
         block,
         (layout_struct(*kept, rank), layout_struct(*reduced, rank)),

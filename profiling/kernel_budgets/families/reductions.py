@@ -41,6 +41,24 @@ def sum_of_each_short_row(make: Maker, rows: int) -> Work:
     return Work(lambda: x.sum(1), [x])
 
 
+@_rows
+def mean_of_each_small_image(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 16, 7, 7)
+    return Work(lambda: x.mean((2, 3)), [x])
+
+
+@_rows
+def argmax_of_a_transposed_tensor(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 768).T
+    return Work(x.argmax, [x])
+
+
+@case(small={"rows": 512}, full={"rows": 8192}, dtypes=["bfloat16"], max_launches=1)
+def variance_of_each_column(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 768)
+    return Work(lambda: x.var(0), [x])
+
+
 @case(small={"rows": 2}, full={"rows": 8192}, max_launches=1)
 def argmax_of_logits(make: Maker, rows: int) -> Work:
     x = make.normal(rows, 50257)
