@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ..fusion import Schedule
-from ..ir import Graph, Op, Ref
+from ..ir import Buffer, Graph, Op, Ref
 from .launches import TABLE_WORDS, Job, Launch
 
 _SMALL = 1 << 20  # elements; a larger loop takes much longer than its launch
@@ -18,12 +18,13 @@ def _distinct(ref: Ref) -> int:
     return math.prod([size for size, step in zip(ref.shape, ref.strides, strict=True) if step])
 
 
-def _can_share(job: Job) -> bool:
+def _can_share(job: Job, external: set[Buffer]) -> bool:
     if job.code.header == "tiles.cuh":
         return False
     (target, *others), reads = job.writes, job.reads
     is_cast = not others and len(reads) == 1 and reads[0].dtype is not target.dtype
-    return target.size <= _SMALL or (is_cast and job.code.header == "pointwise.cuh")
+    is_movable = any(ref.buffer in external for ref in (target, *reads))  # weights and gradients
+    return target.size <= _SMALL or (is_cast and is_movable and job.code.header != "sums.cuh")
 
 
 def _joined(first: Launch, second: Launch) -> Launch | None:
@@ -36,12 +37,12 @@ def _joined(first: Launch, second: Launch) -> Launch | None:
     return both if fits else None
 
 
-def _sweep(ops: list[Op]) -> list[Op]:
+def _sweep(ops: list[Op], external: set[Buffer]) -> list[Op]:
     """Move each launch into an earlier one that it need not follow."""
     schedule, batches = Schedule(), list[int]()
     for op in ops:
         position, placed = len(schedule.ops), op
-        if isinstance(op, Launch) and all(map(_can_share, op.jobs)):
+        if isinstance(op, Launch) and all(_can_share(job, external) for job in op.jobs):
             last = schedule.last_conflict(op)
             options = []
             for candidate in (each for each in batches[-_CANDIDATES:] if each > last):
@@ -59,4 +60,5 @@ def _sweep(ops: list[Op]) -> list[Op]:
 
 def batch(graph: Graph) -> Graph:
     """Conflicts are mutual, so the same sweep over the reversed ops moves launches down."""
-    return graph.with_ops(_sweep(_sweep(graph.ops[::-1])[::-1]))
+    external = graph.external
+    return graph.with_ops(_sweep(_sweep(graph.ops, external)[::-1], external)[::-1])

@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..._backends.cuda import streams
+from ..._backends.cuda import capture, streams
 from ..._backends.cuda.arguments import VECTOR_BYTES
 from ..._backends.cuda.launcher import MAX_BLOCKS, THREADS, Kernel
-from ..._backends.cuda.memory import PrivatePool, empty, lent
+from ..._backends.cuda.memory import PrivatePool, empty, free_unused, lent
 from ..._backends.cuda.runtime import api, cupy
 from ..._codegen import cuda as printer
 from .launches import TABLE_WORDS, Code, batch_kernel, launch_table
@@ -23,6 +23,7 @@ Copy = tuple[int, int, int]  # to, from, and how many bytes
 
 _BYTE = np.dtype(np.uint8)
 _MOST_SLOTS = 3
+_WORTH_FREEING = 64 << 20  # bytes of scratch; freeing makes the host wait
 _COPIES_PER_LAUNCH = (TABLE_WORDS - 1) // 6
 
 
@@ -60,6 +61,9 @@ class Workspace:
             for user in self.users:
                 user.forget_captures()
             self.arena, self._nbytes = None, -1
+            if nbytes >= _WORTH_FREEING and not capture.under_way:
+                lent.release(wait=True)
+                free_unused()  # what the eager calls have left cached is as large again
             self.arena, self._nbytes = allocate(nbytes), nbytes
 
     def let_go(self, *held: Any) -> None:
