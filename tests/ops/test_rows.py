@@ -18,7 +18,8 @@ TOLERANCES = {torch.float64: 1e-13, torch.float32: 3e-6, torch.bfloat16: 8e-3, t
 def small_chip(monkeypatch):
     """A GPU with little shared memory, for which rows of a few ten thousand are long."""
     plans = rows.summarize_and_map, rows.only_map
-    monkeypatch.setattr(rows, "chip", lambda device: rows.Chip(4, 100_000))
+    small = rows.Chip(4, min(rows.chip(0).shared_bytes, 100_000))
+    monkeypatch.setattr(rows, "chip", lambda device: small)
     for each in plans:
         each.cache_clear()
     yield

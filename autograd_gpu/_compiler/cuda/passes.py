@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..._backends.cuda.traversal import is_transposed
 from ..._core.devices import Device
+from ..casts import fold_casts
 from ..fusion import fuse
 from ..ir import Graph, Op
 from ..loops import Loop
@@ -31,6 +32,7 @@ def _suits_one_kernel(loop: Loop) -> bool:
 
 
 def optimize(graph: Graph, device: Device) -> Graph:
+    graph = fold_casts(graph)
     return fuse(simplify(lower(graph, lambda loop: loop.device is device)), _suits_one_kernel)
 
 
