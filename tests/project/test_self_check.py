@@ -70,8 +70,7 @@ def test_gpu_check_writes_its_report(tmp_path):
     options = [
         *("--report", report, "--tests", "tests/autograd/test_unused_inputs.py", "--workers=0"),
         *("--kernels", "pointwise.add.float32"),
-        "--bench=--toy --workloads chain --rounds 1 --seconds 0 --pytorch autograd_gpu"
-        " --contenders eager",
+        "--bench=--toy --workloads chain --rounds 1 --seconds 0 --pytorch autograd_gpu",
     ]
     env = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
     done = run_python("-m", "profiling.gpu_check", *options, paths=[tmp_path], env=env)
@@ -83,14 +82,12 @@ def test_gpu_check_writes_its_report(tmp_path):
     # Each contender ran and agreed, and none of the simulator's times is kept or shown.
     timed = found["benchmarks"]
     assert timed["steps"] == [
-        {"workload": "chain", "threads": 1, "contender": name} for name in ("torch", "eager")
+        {"workload": "chain", "threads": 1, "contender": name}
+        for name in ("torch", "eager", "compiled", "torch.compile")
     ]
     assert timed["kernels"] == [
         {"case": "pointwise.add.float32", "contender": name}
-        for name in (
-            "torch",
-            "eager",
-        )
+        for name in ("torch", "eager", "torch.compile")
     ]
     assert "ceilings" not in timed
     assert not re.search(r"\d (us|ms)\b|GB/s|met\b|MISSED", timed["output"])

@@ -3,6 +3,8 @@
 Float16 runs the same code as bfloat16, so it has only one case of each kernel family.
 """
 
+from typing import Any
+
 from .. import Maker, Work, case
 from ..cases import Tensor
 
@@ -25,12 +27,24 @@ def _backward_of_batch_norm(make: Maker, shape: tuple[int, ...], on_chip: bool) 
     return make.backward(_batch_norm(make, x, *vectors), [x, *vectors], [x], rereads=rereads)
 
 
-_ON_CHIP = {"small": {"shape": (32, 4, 16, 16)}, "full": {"shape": (32, 256, 16, 16)}}
-_LONG = {"small": {"shape": (24, 2, 56, 56)}, "full": {"shape": (64, 64, 56, 56)}}
-_ODD = {"small": {"shape": (64, 32, 7, 7)}, "full": {"shape": (64, 2048, 7, 7)}}
-_GROUPS = {"small": {"shape": (1, 32, 32, 32)}, "full": {"shape": (32, 256, 32, 32)}}
-_POOLED = {"small": {"shape": (1, 12, 112, 112)}, "full": {"shape": (64, 64, 112, 112)}}
-_CONVOLVED = {"small": {"shape": (2, 8, 56, 56)}, "full": {"shape": (32, 64, 56, 56)}}
+_ON_CHIP: dict[str, Any] = {
+    "small": {"shape": (32, 4, 16, 16)},
+    "full": {"shape": (32, 256, 16, 16)},
+}
+_LONG: dict[str, Any] = {"small": {"shape": (24, 2, 56, 56)}, "full": {"shape": (64, 64, 56, 56)}}
+_ODD: dict[str, Any] = {"small": {"shape": (64, 32, 7, 7)}, "full": {"shape": (64, 2048, 7, 7)}}
+_GROUPS: dict[str, Any] = {
+    "small": {"shape": (1, 32, 32, 32)},
+    "full": {"shape": (32, 256, 32, 32)},
+}
+_POOLED: dict[str, Any] = {
+    "small": {"shape": (1, 12, 112, 112)},
+    "full": {"shape": (64, 64, 112, 112)},
+}
+_CONVOLVED: dict[str, Any] = {
+    "small": {"shape": (2, 8, 56, 56)},
+    "full": {"shape": (32, 64, 56, 56)},
+}
 _ALL = "float32", "bfloat16", "float16"
 
 
