@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(COLUMN_THREADS)
       }
     }
   }
-  const int thread = threadIdx.y * blockDim.x + threadIdx.x, width = blockDim.x * WIDTH;
+  const int thread = thread_in_block(), width = blockDim.x * WIDTH;
 #pragma unroll
   for (int lane = 0; lane < WIDTH; ++lane) {
     const int at = thread * WIDTH + lane;
@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(COLUMN_THREADS)
   using Real = accumulator_t<T>;
   // One thread works out each column's coefficients, so that their reading is coalesced.
   __shared__ __align__(16) Real coefficients[4][COLUMN_THREADS];
-  const int thread = threadIdx.y * blockDim.x + threadIdx.x, width = blockDim.x * WIDTH;
+  const int thread = thread_in_block(), width = blockDim.x * WIDTH;
   const long long own = (long long)blockIdx.x * width + thread, column = own_column<WIDTH>();
   if (thread < width && own < matrix.columns) {
     const long long channel = own / matrix.pixels;

@@ -4,8 +4,9 @@
 // every sample or a group of one sample's channels. Planes are cut into pieces, and each row of the
 // block (a team, at most a warp) takes a piece at a time. blockIdx.x is the set.
 //
-// A set that fits in shared memory is read once, in one launch: pass WHOLE. Otherwise the blocks
-// along y share it, and there are two launches: MEASURE writes `partials`, and APPLY merges them.
+// A set that fits in shared memory is read once, in one launch: pass WHOLE. Each thread reads
+// back only what it wrote there, so no barrier guards it. Otherwise the blocks along y share the
+// set, and there are two launches: MEASURE writes `partials`, and APPLY merges them.
 #include "moments.cuh"
 
 constexpr int WHOLE = 0, MEASURE = 1, APPLY = 2, FROZEN = 3;  // FROZEN: the statistics are given
@@ -48,13 +49,6 @@ __device__ void for_each_piece(const Sets& sets, Visit visit) {
   }
 }
 
-// Each thread reads back only what it wrote, so no barrier guards this.
-template <typename T>
-__device__ T* staging() {
-  extern __shared__ __align__(16) unsigned char staged_bytes[];
-  return reinterpret_cast<T*>(staged_bytes);
-}
-
 template <typename T, int WIDTH>
 __global__ void __launch_bounds__(512)
     channel_norm_forward(T* __restrict__ result, accumulator_t<T>* means, accumulator_t<T>* rstds,
@@ -63,7 +57,7 @@ __global__ void __launch_bounds__(512)
                          const accumulator_t<T>* __restrict__ bias, Sets sets, accumulator_t<T> eps,
                          int pass) {
   using Real = accumulator_t<T>;
-  const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+  const int thread = thread_in_block();
   auto* slices = reinterpret_cast<Pack<Real, 4>*>(partials) + (long long)blockIdx.x * gridDim.y;
   Moments<Real> moments{};
   if (pass == WHOLE || pass == MEASURE) {
@@ -74,7 +68,7 @@ __global__ void __launch_bounds__(512)
       const Real origin = widen(x[0][0]);
       Real sum = 0, squares = 0;
       piece.for_each_pack([&](int pack, int at) {
-        if (pass == WHOLE) store_pack(staging<T>() + piece.staged + at, x[pack]);
+        if (pass == WHOLE) store_pack(dynamic_shared<T>() + piece.staged + at, x[pack]);
 #pragma unroll
         for (int lane = 0; lane < WIDTH; ++lane) {
           const Real distance = widen(x[pack][lane]) - origin;
@@ -110,7 +104,7 @@ __global__ void __launch_bounds__(512)
     Pack<T, WIDTH> x[PACKS];
     piece.for_each_pack([&](int pack, int at) {
       if (pass == WHOLE)
-        x[pack] = load_pack<WIDTH>(staging<T>() + piece.staged + at);
+        x[pack] = load_pack<WIDTH>(dynamic_shared<T>() + piece.staged + at);
       else
         x[pack] = load_pack<WIDTH>(input + piece.start + at);
     });
@@ -141,10 +135,11 @@ __global__ void __launch_bounds__(512)
                           const accumulator_t<T>* __restrict__ rstds, Sets sets, bool frozen,
                           int pass) {
   using Real = accumulator_t<T>;
-  const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+  const int thread = thread_in_block();
   const Real mean = means[blockIdx.x], rstd = rstds[blockIdx.x];
   auto* slices = reinterpret_cast<Pack<Real, 2>*>(partials) + (long long)blockIdx.x * gridDim.y;
-  T *staged_grad = staging<T>(), *staged_input = staged_grad + int(sets.planes * sets.pixels);
+  T *staged_grad = dynamic_shared<T>(),
+    *staged_input = staged_grad + int(sets.planes * sets.pixels);
   Real along = 0, level = 0;
   if (pass == APPLY) {
     for (int slice = thread; slice < gridDim.y; slice += blockDim.x * blockDim.y) {
@@ -175,7 +170,7 @@ __global__ void __launch_bounds__(512)
       const Real scale = sets.groups && weight ? weight[piece.channel] : 1;
       along += products * scale, level += sum * scale;
       if (!sets.groups) return;
-      products = team_sum(products, blockDim.x), sum = team_sum(sum, blockDim.x);
+      products = row_sum(products), sum = row_sum(sum);
       if (threadIdx.x == 0 && piece.packs) {
         const long long at = blockIdx.x * sets.planes * sets.cuts + piece.number;
         grad_weight[at] = products, grad_bias[at] = sum;

@@ -1,27 +1,13 @@
 // Means and variances from one reading of the data, without the cancellation of the textbook
 // formula. Sums use no atomics, so runs repeat bit for bit.
-#include "types.cuh"
+#include "rows.cuh"
 
-// Adds up `value` over each aligned group of `lanes` threads, a power of two. The whole warp calls.
-template <typename Real>
-__device__ Real team_sum(Real value, int lanes = 32) {
-  for (int distance = lanes / 2; distance; distance /= 2)
-    value += __shfl_xor_sync(0xffffffff, value, distance);
-  return value;
-}
-
-// Replaces both values by their sums over the block, which is made of whole warps.
+// Replaces both values by their sums over the block.
 template <typename Real>
 __device__ void block_sums(Real& first, Real& second) {
-  __shared__ Real of_warp[2][32];
-  const int thread = threadIdx.y * blockDim.x + threadIdx.x, lane = thread % 32;
-  first = team_sum(first), second = team_sum(second);
-  __syncthreads();  // an earlier call may still be reading
-  if (lane == 0) of_warp[0][thread / 32] = first, of_warp[1][thread / 32] = second;
-  __syncthreads();
-  const bool present = lane < blockDim.x * blockDim.y / 32;
-  first = team_sum(present ? of_warp[0][lane] : 0),
-  second = team_sum(present ? of_warp[1][lane] : 0);
+  const auto add = [](const Pack<Real, 2>& a, const Pack<Real, 2>& b) { return a + b; };
+  const auto sums = team_combine(blockDim.x * blockDim.y, Pack<Real, 2>{{first, second}}, add);
+  first = sums[0], second = sums[1];
 }
 
 template <typename Real>

@@ -1,6 +1,6 @@
 // Passing runs of an array through shared memory. A block can then read and write them in any
 // order, while global memory sees only coalesced 16-byte accesses, whatever the shape or alignment.
-#include "types.cuh"
+#include "rows.cuh"
 
 // Some elements of an array, indexed as in the array.
 template <typename T, typename Index>
@@ -25,10 +25,9 @@ class Staging {
   // Room for [first, end), at the same distance from a multiple of 16 bytes as in the array.
   template <typename T, typename Index>
   __device__ Run<T, Index> reserve(T* array, Index first, Index end) {
-    extern __shared__ __align__(16) unsigned char staged_bytes[];
     const int start = used_ + misalignment(array + first);
     used_ = (start + int(end - first) * int(sizeof(T)) + 15) / 16 * 16;
-    return {reinterpret_cast<T*>(staged_bytes + start), first};
+    return {dynamic_shared<T>(start), first};
   }
 
   // A barrier must come first.

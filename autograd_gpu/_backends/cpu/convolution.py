@@ -11,6 +11,7 @@ import numpy as np
 from ..types import Array, Shape, accumulator_type
 from ..windows import Windows, chunks
 from .arrays import narrow, widen
+from .matmul import row_blocks
 from .windows import col2im, im2col
 
 # The most elements in the columns of one chunk: few enough to stay in the cache.
@@ -50,13 +51,27 @@ def _filters(weight: Array, groups: int) -> Array:
     return widen(weight).reshape(groups, len(weight) // groups, math.prod(weight.shape[1:]))
 
 
+def _product(left: Array, right: Array, out: Array | None = None) -> Array:
+    """``left @ right``, where ``right`` is ``(batch, groups, depth, columns)``."""
+    *outer, rows, depth = left.shape
+    if out is None:
+        out = np.empty((*right.shape[:2], rows, right.shape[3]), right.dtype)
+    blocks = row_blocks(rows, depth, right.shape[3])
+    if blocks:
+        right = np.ascontiguousarray(right)
+    split = blocks or 1, rows // (blocks or 1)
+    target = out.reshape(*out.shape[:2], *split, out.shape[3])
+    np.matmul(left.reshape(*outer, *split, depth), right[:, :, None], out=target)
+    return out
+
+
 def _multiply(out: Array, filters: Array, matrices: Array, merged: bool) -> None:
     """``out`` is a contiguous ``(batch, rows, columns)``."""
     if merged:
         target = out.swapaxes(0, 1)
-        target[...] = (filters @ matrices).reshape(target.shape)
+        target[...] = _product(filters, matrices).reshape(target.shape)
     else:
-        np.matmul(filters, matrices, out=_matrices(out, len(filters), False))
+        _product(filters, matrices, _matrices(out, len(filters), False))
 
 
 def forward(
@@ -101,6 +116,6 @@ def backward_weight(grad: Array, input: Array, windows: Windows, groups: int) ->
     parts, merged = _plan(len(grad), shape, windows, groups)
     for part in parts:
         planes = _matrices(_planes(widen(grad[part])), groups, merged)
-        products = _columns(input[part], windows, groups, merged) @ planes.mT
+        products = _product(_columns(input[part], windows, groups, merged), planes.mT)
         total += products[0] if len(products) == 1 else products.sum(0)
     return narrow(total.mT, grad.dtype).reshape(shape)

@@ -13,7 +13,8 @@ from .launcher import THREADS, Extent, Kernel
 from .memory import empty
 from .pointwise import cast, contiguous
 from .reductions import reduce
-from .runtime import api, cupy
+from .rows import WARP, chip
+from .runtime import api
 
 _forward = Kernel.from_file("channel_norm.cu", "channel_norm_forward")
 _backward = Kernel.from_file("channel_norm.cu", "channel_norm_backward")
@@ -22,17 +23,10 @@ _channel_sums = Kernel.from_file("batch_norm_columns.cu", "batch_norm_channel_su
 _by_columns = Kernel.from_file("batch_norm_columns.cu", "batch_norm_columns")
 
 _WHOLE, _MEASURE, _APPLY, _FROZEN = range(4)
-_WARP, _PACKS = 32, 4
+_PACKS = 4  # as in the kernels
 _BLOCKS_PER_PROCESSOR = 4
 # Below this many bytes a second launch costs more than idle processors do.
 _SMALL = 2**18
-
-
-@functools.cache
-def _limits(device: int) -> tuple[int, int]:
-    """The number of processors, and the shared bytes with which two blocks fit on each."""
-    attributes = cupy.cuda.Device(device).attributes
-    return attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"] // 2 - 2048
 
 
 def _power_of_two(least: int) -> int:
@@ -52,18 +46,19 @@ def _sets(shape: Shape, groups: int, width: int, staged_bytes: int, device: int)
     """``staged_bytes`` is what staying on chip takes for each element, or 0 if it is no gain."""
     (batch, channels), pixels = shape[:2], math.prod(shape[2:])
     count, planes = (batch * groups, channels // groups) if groups else (channels, batch)
-    lanes = min(_power_of_two(-(-pixels // (width * 2))), _WARP)
+    lanes = min(_power_of_two(-(-pixels // (width * 2))), WARP)
     cuts = -(-pixels // (lanes * width * _PACKS))
     pieces, room = planes * cuts, planes * pixels * staged_bytes
-    processors, most_room = _limits(device)
+    processors, shared_bytes = chip(device)
+    most_room = shared_bytes // 2 - 2048  # so that a processor holds two blocks
     on_chip = 0 < room <= most_room and (count >= processors or count * room <= _SMALL)
     threads = min(
-        max(_power_of_two(pieces * lanes), _WARP),
+        max(_power_of_two(pieces * lanes), WARP),
         2 * THREADS if room > 2**15 and on_chip else THREADS,
     )
     slices = 1
     if not on_chip:
-        while threads > 2 * _WARP and count * pieces * lanes < 2 * processors * threads:
+        while threads > 2 * WARP and count * pieces * lanes < 2 * processors * threads:
             threads //= 2
         rounds = -(-pieces * lanes // threads)
         slices = -(-rounds // -(-rounds * count // (processors * _BLOCKS_PER_PROCESSOR)))
@@ -87,8 +82,8 @@ class _Columns(NamedTuple):
 
 
 def _columns(shape: Shape, width: int) -> _Columns:
-    rows, columns, processors = shape[0], math.prod(shape[1:]), _limits(api.getDevice())[0]
-    across = min(_power_of_two(-(-columns // width)), max(128 // width // 4, 8))
+    rows, columns, processors = shape[0], math.prod(shape[1:]), chip(api.getDevice()).processors
+    across = min(_power_of_two(-(-columns // width)), max(WARP // width, 8))
     down, blocks = THREADS // across, -(-columns // (across * width))
     # Deep slices keep the partial sums small beside the data.
     depth = max(-(-rows * blocks // (processors * _BLOCKS_PER_PROCESSOR)), 2 * down)
@@ -109,7 +104,7 @@ def _sum_columns(
     grid, block, matrix = _columns(input.shape, width)
     partials = [empty((grid[1], columns), wide) for _ in range(2)]
     _column_sums[input.dtype, width](grid, block, *partials, grad, input, mean, matrix)
-    threads = min(max(_power_of_two(partials[0].size // input.shape[1]), _WARP), THREADS)
+    threads = min(max(_power_of_two(partials[0].size // input.shape[1]), WARP), THREADS)
     _channel_sums[wide](
         (input.shape[1],), (threads,), *results, *partials, rstd, matrix, grid[1], eps
     )

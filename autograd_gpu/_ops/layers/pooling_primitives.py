@@ -71,29 +71,29 @@ def _max_pool(input: Array, windows: Windows) -> tuple[Array, Array]:
     return result.reshape(shape), winners.reshape(shape)
 
 
-def _places(taps: Array, windows: Windows) -> Array:
-    starts = windows.starts()
-    places = windows.tap_offsets().take(taps.reshape(-1, len(starts)), mode="clip")
-    places += starts
-    return places
-
-
 @primitive(cuda=kernels.max_indices)
 def _max_pool_indices(taps: Array, windows: Windows) -> Array:
     """The place of each winning tap in its flat plane."""
-    return _places(taps, windows).reshape(taps.shape)
+    return windows.tap_offsets().take(taps) + windows.starts().reshape(windows.output)
 
 
 @primitive(cuda=kernels.max_backward)
 def _max_pool_backward(grad: Array, taps: Array, windows: Windows) -> Array:
-    result = np.zeros(grad.shape[: -windows.rank] + windows.input, grad.dtype)
-    places = _places(taps, windows)
-    places += np.arange(0, result.size, math.prod(windows.input))[:, None]
-    if windows.overlap:
-        result.ravel()[:] = np.bincount(places.ravel(), widen(grad).ravel(), result.size)
-    else:
-        result.ravel()[places.ravel()] = grad.ravel()
-    return result
+    count, pixels = math.prod(windows.output), math.prod(windows.input)
+    values, winners = grad.reshape(-1, count), taps.reshape(-1, count)
+    result = np.zeros((len(values), pixels), grad.dtype)
+    offsets, starts = windows.tap_offsets(), None
+    for part in chunks((len(values), 1), windows, _WORKSPACE):
+        target = result[part].ravel()
+        if starts is None:  # no chunk is longer than the first
+            starts = np.add.outer(np.arange(0, target.size, pixels), windows.starts()).ravel()
+        places = offsets.take(winners[part].ravel(), mode="clip")
+        places += starts[: len(places)]
+        if windows.overlap:
+            target[:] = np.bincount(places, widen(values[part]).ravel(), target.size)
+        else:
+            target[places] = values[part].ravel()
+    return result.reshape(grad.shape[: -windows.rank] + windows.input)
 
 
 @_max_pool.gradient("input")
