@@ -68,6 +68,15 @@ INLINE Vec<double> exp(Vec<double> x) {
   return x;
 }
 
+template <typename V, typename T = decltype(+V{}[0])>
+INLINE V sqrt(V x) {
+  T lanes[LANES<T>];
+  store(lanes, x);
+#pragma omp simd
+  for (int lane = 0; lane < LANES<T>; ++lane) lanes[lane] = sqrt(lanes[lane]);
+  return load(lanes);
+}
+
 INLINE float expm1(float x) {
   const float small = Exponential<float, int>(x < -20.f ? -20.f : x > 20.f ? 20.f : x).minus_one();
   return x > 20.f ? exp(x) : copysign(small, x);
