@@ -46,3 +46,10 @@ def test_a_bad_index_raises_as_in_eager_mode_and_writes_nothing(use, bad, kind):
     with raises(f"index {bad} is out of bounds for dimension 0 with size 3", kind):
         compiled(x, torch.tensor([1, bad]))
     assert not x.any()
+
+
+def test_ranges():
+    def ranges(x):
+        return x[torch.arange(2), torch.arange(2, 0, -1)], torch.arange(0.5, 9, 0.25) * x[0, 0]
+
+    assert_replays_like_eager(ranges, torch.randn(2, 3), tolerance=0)

@@ -1,4 +1,4 @@
-"""Reading and writing at places that tensors of indices give."""
+"""Reading and writing at places that tensors of indices give, and ``arange``, which makes some."""
 
 from __future__ import annotations
 
@@ -118,4 +118,15 @@ def put(builder: Builder, call: Call) -> bool:
         tasks=at.array.size // (at.size * at.inner) * -(-at.inner // _TILE),
         work=4 * math.prod(at.shape),
     )
+    return True
+
+
+@native("arange")
+def arange(builder: Builder, call: Call) -> bool:
+    (count, start, step), (result,) = call.args[:3], call.results
+    if result.dtype not in _NUMBERS or max(abs(start), abs(step)) >= 2**63:
+        return False
+    wide = "long long" if isinstance(start, int) and isinstance(step, int) else "double"
+    function = f"arange<{c_type(result.dtype)}, {wide}>"
+    builder.launch(_HEADER, function, Out(result), start, step, tasks=count, work=count)
     return True
