@@ -56,6 +56,12 @@ def test_on_cuda(dtype, case):
     case.check(dtype, "cuda")
 
 
+@pytest.mark.cuda
+def test_heads_that_outgrow_the_cache_run_in_groups(monkeypatch):
+    monkeypatch.setattr("autograd_gpu._backends.cuda.attention._CACHED_BYTES", 8000)
+    Case(20, 20, 32, heads=(5, 5)).check(torch.float32, "cuda")  # in four groups, the last empty
+
+
 @pytest.mark.simulator
 def test_on_a_gpu_without_asynchronous_copies():
     script = (
