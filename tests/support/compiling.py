@@ -55,7 +55,7 @@ def assert_replays_like_eager(function, *args, tolerance=1e-5, is_native=True):
         if not outputs:
             return results
         vectors = [
-            torch.arange(each.numel(), device=each.device).float().cos().view(each.shape).to(each)
+            torch.arange(each.numel(), device=each.device).double().cos().view(each.shape).to(each)
             for each in outputs
         ]
         inputs = [each for each in tensors_in(args) if each.requires_grad]
