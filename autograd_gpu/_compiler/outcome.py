@@ -56,6 +56,7 @@ class _Survivors:
         self._placement = placement
         self.tensors = [before.tensor for before in tracer.inputs]
         self.recipes: dict[int, Place | _ViewOf] = {}
+        self.named: set[int] = set()
         self._numbers = {id(tensor): at for at, tensor in reversed(list(enumerate(self.tensors)))}
         self._steps = {
             id(tensor._view.step): at
@@ -69,6 +70,7 @@ class _Survivors:
             self._numbers[id(tensor)] = len(self.tensors)
             self.recipes[len(self.tensors)] = recipe
             self.tensors.append(tensor)
+        self.named.add(self._numbers[id(tensor)])
         return self._numbers[id(tensor)]
 
     def _view(self, tensor: Tensor) -> _ViewOf:
@@ -110,6 +112,19 @@ class Outcome:
             Stencil(roots, tracer, placement, world, survivors.tensors) if roots else None
         )
         self._homes, self.outputs = placement.homes, placement.outputs
+        self.needed = self._find_needed(survivors)
+        self.new_grads = {number for number, _ in self._grads}
+
+    def _find_needed(self, survivors: _Survivors) -> set[int]:
+        """The tensors, by number, that ``restore`` looks at."""
+        pairs = [*self._grads, *self._leaves, *self._writes]
+        needed = {*survivors.named, *self._roots, *self._detached, *(pair[0] for pair in pairs)}
+        needed.update(each.parent for each in self._recipes if isinstance(each, _ViewOf))
+        needed.update(at for home in self._homes for at in home[:2] if at is not None)
+        if self.stencil:
+            needed.update(source[0] for source in self.stencil.sources)
+            needed.update(each for each in self.stencil.held if isinstance(each, int))
+        return needed
 
     def _read_inputs(self, tracer: Tracer) -> None:
         given = {id(before.tensor) for before in tracer.inputs}

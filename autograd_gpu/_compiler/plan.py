@@ -37,13 +37,16 @@ class Plan:
         """``backward`` is the compiled backward of its outcome's stencil, if there is one."""
         self.name, self.backward = name, backward
         self.runner = make_runner(recording.graph)
-        self.written = recording.written
+        self.written, self._spent_grads = recording.written, recording.spent_grads
         self._outcome, self._extras = recording.outcome, recording.extras
         self._starts, self._names = recording.starts, recording.names
 
     def replay(self, inputs: Inputs, state: ThreadState) -> Any:
         for optimizer in inputs.world.optimizers:
             optimizer._refresh_settings()
+        for at, owner in self._spent_grads.items():  # so that the new ones can have their memory
+            inputs.tensors[owner]._grad = None
+            inputs.tensors[at] = inputs.tensors[owner]  # to keep the positions of the others
         tensors = inputs.tensors + self._extras
         edges = self._outcome.early_edges(tensors)
         starts = list(map(tensors.__getitem__, self._starts))

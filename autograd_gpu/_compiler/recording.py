@@ -39,6 +39,18 @@ def trace(
     return result, tracer
 
 
+def _spent_grads(tracer: Tracer, outcome: Outcome, inputs: Inputs) -> dict[int, int]:
+    """The positions of the grads that the call replaced unread, each with that of its owner."""
+    used = {ref.buffer for call in tracer.calls for ref in call.reads + call.writes}
+    return {
+        at: owner
+        for at, owner in enumerate(inputs.key.grad_owners, inputs.first_grad)
+        if owner in outcome.new_grads
+        and at not in outcome.needed
+        and tracer.locate(inputs.tensors[at]).buffer not in used
+    }
+
+
 class Recording:
     """Holds no tensor of the call but its extras."""
 
@@ -46,12 +58,14 @@ class Recording:
         if tracer.refusal is not None:
             raise Refusal(tracer.refusal)
         self.outcome = Outcome(tracer, result, inputs.world.objects)
-        self.starts = list(tracer.starts.values())
+        self.spent_grads = _spent_grads(tracer, self.outcome, inputs)
+        starts = {buffer: at for buffer, at in tracer.starts.items() if at not in self.spent_grads}
+        self.starts = list(starts.values())
         self.extras = [before.tensor for before in tracer.inputs[len(inputs.tensors) :]]
         self._identities = tracer.extras
         passing = range(len(inputs.residents.tensors), len(inputs.tensors))
-        resident = frozenset(buffer for buffer, at in tracer.starts.items() if at not in passing)
-        self.graph = Graph(list(tracer.starts), self.outcome.outputs, list(tracer.calls), resident)
+        resident = frozenset(buffer for buffer, at in starts.items() if at not in passing)
+        self.graph = Graph(list(starts), self.outcome.outputs, list(tracer.calls), resident)
         written = self.graph.writers()
         self.written = {
             at
