@@ -41,6 +41,7 @@ bench: $(VENV)/with-pytorch $(if $(CUDA),$(VENV)/with-$(CUDA))
 # Always on the simulator, whose CuPy cannot share an environment with the cuda13 extra.
 kernel-report: $(VENV)/with-simulator
 	PYTHONPATH=tests $(BIN)/python -m profiling.kernel_budgets $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m profiling.kernel_budgets.whole_step
 	PYTHONPATH=tests $(BIN)/python -m profiling.host_time
 
 # For a machine with a GPU and perhaps no network: uses $(PYTHON) as it is.

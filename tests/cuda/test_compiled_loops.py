@@ -99,3 +99,19 @@ def test_equal_loops_share_a_kernel():
 
 def test_a_loop_over_more_arrays_than_a_kernel_takes():
     check(lambda *terms: sum(terms), *[whole_numbers(3, 8)[:, :4] for _ in range(40)])
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("dim", [0, 1], ids=["columns", "rows"])
+def test_a_fused_sum_keeps_the_budgets_of_a_kernel(dim):
+    def function(x, y):
+        product = x * y
+        return product, product.sum(dim)
+
+    x, y = (whole_numbers(400, 768, dtype=torch.bfloat16) for _ in range(2))
+    kernels = check(function, x, y).kernels.values()
+    asked = sum(each.global_bytes for each in kernels)
+    assert 3 * x.nbytes <= asked <= 1.15 * 3 * x.nbytes
+    assert asked / sum(each.global_sector_bytes for each in kernels) >= 0.9
+    assert sum(each.wide_bytes for each in kernels) >= 0.9 * asked
+    assert not any(each.spills or each.local_bytes or each.f64_instructions for each in kernels)

@@ -9,6 +9,7 @@ from ..fusion import fuse
 from ..ir import Graph, Op
 from ..loops import Loop
 from ..lowering import lower
+from ..products import rewrite_products
 from ..simplify import simplify
 from . import sums
 from .batching import batch
@@ -32,8 +33,8 @@ def _suits_one_kernel(loop: Loop) -> bool:
 
 
 def optimize(graph: Graph, device: Device) -> Graph:
-    graph = fold_casts(graph)
-    return fuse(simplify(lower(graph, lambda loop: loop.device is device)), _suits_one_kernel)
+    graph = simplify(lower(fold_casts(graph), lambda loop: loop.device is device))
+    return fuse(rewrite_products(graph), _suits_one_kernel)
 
 
 def as_launches(graph: Graph) -> Graph:
