@@ -93,6 +93,9 @@ class Tracer:
         parts = self._parts.get(id(array), [])
         return parts if parts and parts[0].array() is array else []
 
+    def has_made(self, tensor: Tensor) -> bool:
+        return any(part.buffer in self.made for part in self._known(tensor))
+
     def _register(self, tensor: Tensor, start: int, end: int) -> Buffer:
         array, buffer = tensor._storage.buffer, Buffer(end - start, tensor._device)
         self._parts[id(array)] = [*self._known(tensor), _Part(weakref.ref(array), start, buffer)]

@@ -53,6 +53,9 @@ class Tracer(Protocol):
     def refuse(self, reason: str) -> None:
         """The call does something that a replay would not. ``reason`` starts with "it"."""
 
+    def has_made(self, tensor: Any) -> bool:
+        """Whether the call computed this tensor's memory, so that a replay lays it out alike."""
+
     def check_backward(self, task: Any) -> None:
         """The call is about to run this graph task."""
 

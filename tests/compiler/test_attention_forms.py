@@ -66,3 +66,14 @@ def test_a_region_that_is_differentiated_from_outside():
         packed = torch.randn(2, 40, 3, 2, 16, requires_grad=True)
         gradient(compiled(packed))
     assert_alike(gradient(replayed(compiled, packed)), gradient(self_attention(packed)))
+
+
+def test_gradients_that_are_given_side_by_side_may_later_come_apart():
+    def function(x, *grads):
+        return torch.autograd.grad((x * 2).chunk(2), x, grads)
+
+    compiled, x = torch.compile(function, fullgraph=True), torch.zeros(4, 3, requires_grad=True)
+    for _ in range(3):
+        compiled(x, *torch.randn(4, 3).chunk(2))
+    pieces = torch.randn(4, 3).chunk(2)[::-1]
+    assert_alike(compiled(x, *pieces), function(x, *pieces))

@@ -38,6 +38,8 @@ def rejoined(grads: Grads, shape: Shape, dim: int) -> Tensor | None:
     first, state = grads[0], local.state
     if first is None or len(grads) < 2 or state.grad_enabled or state.duals:
         return None  # the view would have the history of the first piece alone
+    if state.tracer is not None and not state.tracer.has_made(first):
+        return None
     pieces = [
         each._geometry for each in grads if each is not None and each._storage is first._storage
     ]
