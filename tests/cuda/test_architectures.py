@@ -26,6 +26,8 @@ def run_what_no_record_reaches():
         scaler.scale(weight.sum()).backward()
         scaler.step(torch.optim.AdamW([weight]))
     torch.rand(2, device="cuda")
+    heads = torch.ones(2, 130, device="cuda")  # too wide for the fused kernels
+    torch.nn.functional.scaled_dot_product_attention(heads, heads, heads, dropout_p=0.5)
     torch.use_deterministic_algorithms(True)
     try:
         weight.detach().index_add(0, torch.zeros(64, dtype=torch.int64, device="cuda"), weight)
