@@ -35,7 +35,8 @@ reference: $(VENV)/with-test
 wheel-check: $(VENV)/with-lint
 	.ci/check-install $(BIN)/python $(or $(CUDA),simulator)
 
-bench: $(VENV)/with-pytorch $(if $(CUDA),$(VENV)/with-$(CUDA))
+# The examples extra brings Matplotlib, for the plot of a GPU's results.
+bench: $(VENV)/with-pytorch $(if $(CUDA),$(VENV)/with-$(CUDA) $(VENV)/with-examples)
 	$(BIN)/python -m profiling.bench $(ARGS)
 
 # Always on the simulator, whose CuPy cannot share an environment with the cuda13 extra.

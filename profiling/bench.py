@@ -67,6 +67,9 @@ def _add(report: Report, section: str, rows: list[Row]) -> None:
 
 def run_on_cpu(options: argparse.Namespace, method: Method, report: Report) -> None:
     names = _contenders(options, "cpu")
+    if (load := os.getloadavg()[0]) > (os.cpu_count() or 1) - 1:
+        # Threads that spin while they wait, as PyTorch's do, then lose far more than their share.
+        print(f"The load average is {load:.1f}: other work distorts the ratios.", file=sys.stderr)
     for workload in WORKLOADS if options.workloads is None else options.workloads:
         able = [name for name in names if name != "jax" or workload in WORKLOADS]
         for threads in options.threads if able else ():
