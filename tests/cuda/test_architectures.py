@@ -7,7 +7,7 @@ import pytest
 from cuda.bindings import nvrtc
 
 import autograd_gpu as torch
-from autograd_gpu._backends.cuda import embedding, sources
+from autograd_gpu._backends.cuda import sources
 from autograd_gpu._backends.cuda.launcher import Kernel
 from records import all_records
 from records.schema import FLOATS, as_tensors
@@ -31,11 +31,12 @@ def run_what_no_record_reaches():
     torch.use_deterministic_algorithms(True)
     try:
         weight.detach().index_add(0, torch.zeros(64, dtype=torch.int64, device="cuda"), weight)
+        ids = torch.zeros(2, dtype=torch.int64, device="cuda")
+        torch.nn.functional.embedding(ids, weight).sum().backward()
     finally:
         torch.use_deterministic_algorithms(False)
     whole = torch.ones(2, 2, dtype=torch.int64, device="cuda")
     torch.mm(whole, whole)
-    embedding._in_order(weight.detach()._array[:2], whole._array[0], 2, -1)
     heads = torch.ones(2, 4, 2, 4, device="cuda").transpose(1, 2)
     torch.matmul(heads, heads)
 
