@@ -42,7 +42,7 @@ __device__ inline unsigned shared_address(const void* pointer) {
 // Starts to copy COUNT elements to shared memory; zeros, unless they are `present`.
 template <int COUNT, typename T>
 __device__ __forceinline__ void start_copy(T* to, const T* from, bool present) {
-  constexpr int BYTES = COUNT * sizeof(T);
+  [[maybe_unused]] constexpr int BYTES = COUNT * sizeof(T);
   if constexpr (!IS_AMPERE_OR_LATER)
     store_pack(to, present ? load_pack<COUNT>(from) : Pack<T, COUNT>{});
   else if constexpr (BYTES == 16)

@@ -22,7 +22,7 @@ attend = F.scaled_dot_product_attention
 @pytest.mark.parametrize(
     "case",
     [
-        Case(64, 64, 32, heads=(4, 4), batch=6, causal=True),
+        Case(64, 64, 32, heads=(4, 4), batch=9, causal=True),
         Case(300, 260, 8, 5, heads=(4, 2), causal=True, dropout=0.3),
         Case(20, 150, 8, causal=True),
         Case(140, 600, 4, heads=(2, 2), batch=2, mask="padding"),

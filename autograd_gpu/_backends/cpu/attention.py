@@ -16,7 +16,7 @@ from ..attention import Gradients, dropout_threshold, kept_scale, restoring, sto
 from ..types import BOOL, Array, ArrayType, Shape
 from .arrays import narrow, widen
 
-_BLOCK_SCORES = 1 << 16  # so that a block stays in the L2 cache
+_BLOCK_SCORES = 1 << 17  # so that a block stays in the L2 cache
 _BLOCK_QUERIES = 128
 
 
@@ -200,18 +200,17 @@ def backward(
         np.empty if is_whole else np.zeros, (query, key, value), order, packed
     )
     grad, result = (widen(each).transpose(restoring(order)) for each in (grad, result))
-    if grad.strides[3] != grad.itemsize or 0 in grad.strides:  # BLAS could not read it
-        grad = grad.copy()
+    # Dividing the gradient by each query's total spares dividing the weights.
+    grad = np.multiply(grad, np.exp(-logsumexp[:, :, 1, :, None]), order="C")
     grad_query, grad_key, grad_value, grad, result, value = (
         _grouped(each, key_heads) for each in (*parts, grad, result, value)
     )
-    largest, log_totals = (_grouped(logsumexp[:, :, term], key_heads) for term in range(2))
+    largest = _grouped(logsumexp[:, :, 0], key_heads)
     for block in scores.blocks():
         rows = block.queries
         weights = scores.of(block)
         weights -= largest[rows][..., None, :].copy()
         np.exp(weights, out=weights)
-        weights *= np.exp(-log_totals[rows][..., None, :])
         scaled = np.multiply(grad[rows].mT, scale, order="C")
         grad_scores = _dot_products(value[block.keys], scaled)
         dropped = weights
