@@ -74,6 +74,8 @@ def _is_addition(op: Op, term: Ref) -> bool:
     """Whether ``op`` only adds all of ``term`` to another array of its dtype and layout."""
     if not (isinstance(op, Loop) and len(op.reads) == 2 and _is_flat(op, term.size)):
         return False
+    if op.reads[0].buffer is op.reads[1].buffer:
+        return False
     steps = [value for value in op.values if value.function not in ("load", "convert")]
     wide = {term.dtype, float32} if term.dtype in (float16, bfloat16) else {term.dtype}
     return (

@@ -2,6 +2,7 @@
 
 import itertools
 import platform
+import random
 import re
 
 import numpy as np
@@ -11,6 +12,7 @@ import autograd_gpu as torch
 from autograd_gpu._compiler.cpu import library
 from autograd_gpu.nn import functional as F
 from support.checks import to_numpy
+from support.compiling import replayed
 
 
 def whole_numbers(*shape, dtype=torch.float32, device="cpu", requires_grad=False):
@@ -22,7 +24,7 @@ def check(function, *args):
     """Replay ``function``, compare it with eager mode, and return its graph."""
     compiled = torch.compile(function, fullgraph=True)
     graph = compiled.graph_for(*args)
-    for got, expected in zip(compiled(*args), function(*args), strict=True):
+    for got, expected in zip(replayed(compiled, *args), function(*args), strict=True):
         assert (got.dtype, got.stride()) == (expected.dtype, expected.stride())
         np.testing.assert_array_equal(to_numpy(got.double()), to_numpy(expected.double()))
     return graph
@@ -195,13 +197,44 @@ def test_the_loop_after_a_large_product_is_its_epilogue():
     def layers(x, weight, bias):
         hidden = F.linear(x, weight, bias).relu()
         kept = hidden @ weight
-        gated = (x @ weight).view(4, 80, 64) * x[:80]
+        gated = (x @ weight).view(4, 1280, 64) * x[:1280]
         return hidden, kept, kept.abs().sum(1), gated, gated.sum((0, 1)), (x @ (2 * weight)).sum()
 
-    graph = check(layers, whole_numbers(320, 64), whole_numbers(64, 64), whole_numbers(64))
+    graph = check(layers, whole_numbers(5120, 64), whole_numbers(64, 64), whole_numbers(64))
     assert graph.count("\n  FusionGroup") >= 3
 
 
-@pytest.fixture
-def device():
-    return "cpu"
+def random_program(seed, inputs):
+    """Thin products and sums of them, with factors and totals changed, shared and cut up."""
+    choose = random.Random(seed).choice
+    thin, square = [x + 1 for x in inputs[:2]] + [inputs[2]], [inputs[3] * 2]
+
+    def taken():
+        value = square.pop(choose([-1, -1, 0]) if len(square) > 1 else 0)
+        square.extend([value] * (not square or choose([0, 0, 0, 1])))
+        return choose([value, value, value, value.t()])
+
+    for _ in range(14):
+        match choose(["product"] * 4 + ["add"] * 4 + ["add_", "change", "cut", "deep"]):
+            case "product":
+                square.append(choose(thin).t() @ choose(thin))
+            case "add":
+                square.append(taken() + taken())
+            case "add_":
+                square.append(taken().add_(choose(thin).t() @ choose(thin)))
+            case "change":
+                choose(thin[:2]).neg_()
+            case "cut":
+                thin.append(taken()[3:5].clamp(-2, 2) if choose([0, 1]) else taken()[:, 1:3].t())
+                thin[-1] = thin[-1].clamp(-2, 2)
+            case "deep":
+                square.append(taken().clamp(-2, 2) @ inputs[3])
+    return [*square[-2:], thin[-1]]
+
+
+def test_random_programs_of_products(device):
+    def programs(*inputs):
+        return [each for seed in seeds for each in random_program(seed, inputs)]
+
+    seeds = range(24 if device == "cpu" else 4)
+    check(programs, *[whole_numbers(rows, 12, device=device) for rows in (2, 2, 2, 12)])

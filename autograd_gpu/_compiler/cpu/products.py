@@ -23,7 +23,8 @@ _NAMES = ("mm", "bmm", "mm_to_float", "addmm", "baddbmm", "accumulate_mm")
 _ROWS_WORTH_PACKING = 64
 _LONGEST_UNPACKED_ROW = 2048  # bytes; rows further apart fall into few of the cache's sets
 _BLOCK_ROWS, _BLOCK_BYTES = range(16, 97), 96 << 10  # of a product's rows, for one epilogue
-_CACHED_RESULT, _CACHED_RIGHT = 64 << 10, 512 << 10  # bytes
+# In bytes. A smaller result stays in the cache anyway, and a larger right factor would not.
+_CACHED_RESULT, _CACHED_RIGHT = 1 << 20, 512 << 10
 
 
 @dataclass(eq=False)

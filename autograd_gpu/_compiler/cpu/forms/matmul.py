@@ -17,7 +17,7 @@ from ..products import Product, has_contiguous_rows, is_dots, transposed
 _STRIP_BYTES, _BLOCK_DEPTH_BYTES, _TILE_ROWS, _DOT_ROWS = 256, 1024, 6, 4
 _TRANSPOSED_COLUMNS = 16
 _CACHED_BYTES = 384 << 10  # of the right factor, for one task
-_FEW_ROWS = 48
+_FEW_ROWS, _SOME_ROWS = 48, 256
 _TERMS_PER_OPERATION = 2  # multiplications and additions that cost as much as one step of a loop
 
 
@@ -57,7 +57,7 @@ def _task_shape(op: Product) -> tuple[int, int]:
     strips = -(-columns // strip)
     if op.epilogue:
         return rows, strips * strip
-    if rows <= _FEW_ROWS or rows < columns <= depth:
+    if rows <= _FEW_ROWS or (rows <= _SOME_ROWS and rows < columns <= depth):
         return (rows, strip) if strips > 1 else (_TILE_ROWS, strip)
     most = _CACHED_BYTES // (min(depth * size, _BLOCK_DEPTH_BYTES) * strip)
     return _TILE_ROWS, -(-strips // -(-strips // most)) * strip
