@@ -172,7 +172,8 @@ def _thin_sums(uses: _Uses) -> Iterator[list[int]]:
             key = total_of(result), result.shape, left.dtype
             sums[key].append((position, (left.size + right.size) / result.size))
     for terms in sums.values():
-        group, held = [], 0.0
+        group: list[int] = []
+        held = 0.0
         for position, share in terms:
             if held + share > _JOINED_PER_RESULT:
                 yield group
@@ -223,7 +224,7 @@ class _Joiner:
 def join_sums(graph: Graph) -> Graph:
     """A sum of thin products, such as a weight's gradient over time steps, becomes one product."""
     uses = _Uses(graph)
-    joiner, zeros = _Joiner(uses), set()
+    joiner, zeros = _Joiner(uses), set[Buffer]()
     joined: dict[int, Op] = {}
     for group in _thin_sums(uses):
         calls = {at: op for at in group if isinstance(op := graph.ops[at], Call)}

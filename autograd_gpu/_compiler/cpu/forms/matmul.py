@@ -41,8 +41,11 @@ def _packed(builder: Builder, right: Ref) -> Ref:
     strips = -(-columns // strip)
     panels = builder.scratch((*counts, depth, strips * strip), right.dtype)
     builder.launch(
-        *("gemm.h", f"gemm::pack<{c_type(right.dtype)}>", Out(panels), distinct),
-        *(depth, columns, *right.strides[-2:], _batch(distinct)),
+        "gemm.h",
+        f"gemm::pack<{c_type(right.dtype)}>",
+        *(Out(panels), distinct),
+        *(depth, columns, *right.strides[-2:]),
+        _batch(distinct),
         tasks=math.prod(counts) * strips,
         work=4 * distinct.size,
     )
@@ -66,7 +69,9 @@ def _task_shape(op: Product) -> tuple[int, int]:
 def _dots(builder: Builder, op: Product) -> None:
     (rows, depth), columns = op.left.shape, op.out.shape[1]
     builder.launch(
-        *("gemm.h", f"gemm::dots<{c_type(op.out.dtype)}>", Out(op.out), op.left),
+        "gemm.h",
+        f"gemm::dots<{c_type(op.out.dtype)}>",
+        *(Out(op.out), op.left),
         *(builder.contiguous(transposed(op.right)), op.addend, rows, depth, columns),
         *(op.out.strides[0], op.left.strides[0], op.addend.strides[0] if op.addend else 0),
         tasks=-(-rows // _DOT_ROWS),
@@ -115,7 +120,10 @@ def _transposed_product(builder: Builder, op: Product) -> None:
     sums = builder.scratch(op.out.shape, op.out.dtype)
     product(builder, dataclasses.replace(op, out=sums))
     builder.launch(
-        *("gemm.h", f"gemm::transpose<{c_type(sums.dtype)}>", Out(op.out), sums, *sums.shape),
+        "gemm.h",
+        f"gemm::transpose<{c_type(sums.dtype)}>",
+        *(Out(op.out), sums),
+        *sums.shape,
         tasks=-(-sums.shape[1] // _TRANSPOSED_COLUMNS),
         work=2 * sums.size,
     )
