@@ -8,6 +8,7 @@ that only the training loop uses does not matter. Objects are described by struc
 from __future__ import annotations
 
 import collections
+import dataclasses
 import enum
 import functools
 import hashlib
@@ -213,6 +214,8 @@ class World:
         return Same(code)
 
     def _class(self, cls: type, is_called: bool) -> None:
+        # A dataclass's comparison names all its fields, used or not.
+        unused = _UNUSED | {"__eq__", "__hash__"} if dataclasses.is_dataclass(cls) else _UNUSED
         inherited, is_reflective = (
             inherited_names(cls),
             not _REFLECTIVE.isdisjoint(self._vocabulary),
@@ -227,7 +230,7 @@ class World:
             for name, member in members.items():
                 if name.startswith("__") and name.endswith("__"):
                     is_used = callable(member) and (
-                        name not in _UNUSED or (is_called and name in _CONSTRUCTORS)
+                        name not in unused or (is_called and name in _CONSTRUCTORS)
                     )
                 else:
                     is_used = is_reflective or name in self._vocabulary or name in inherited
