@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from ._compiler.cpu.runner import release_arenas
 from ._compiler.executor import Options, executors
@@ -25,7 +25,14 @@ _BACKENDS: dict[str, Any] = {
 _MODES = (None, "default", "reduce-overhead")
 
 
-def compile(
+_Model = TypeVar("_Model", bound=Callable[..., Any])
+
+
+@overload
+def compile(model: None = None, **options: Any) -> Callable[[_Model], _Model]: ...
+@overload
+def compile(model: Callable[..., Any], **options: Any) -> Any: ...
+def compile(  # type: ignore[misc]
     model: Callable[..., Any] | None = None,
     *,
     fullgraph: bool = False,

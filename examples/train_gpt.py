@@ -76,16 +76,20 @@ def train(
     def validate() -> float:
         return float(torch.stack([model.loss(windows) for windows in held_out]).mean())
 
+    @torch.compile(disable=options.eager)
+    def train_step(windows: Tensor) -> Tensor:
+        loss = model.loss(windows)
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        return loss.detach()
+
     validation = {0: validate()}
     for step in (progress := trange(1, options.steps + 1, desc=f"training on {ids.device}")):
         with torch.profiler.emit_nvtx(options.nvtx), torch.profiler.record_function("step"):
-            loss = model.loss(random_windows(ids[:cut], options.batch, options.context))
-            optimizer.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimizer.step()
-            schedule.step()
-        losses[step - 1] = loss.detach()
+            losses[step - 1] = train_step(random_windows(ids[:cut], options.batch, options.context))
+        schedule.step()  # counts in Python, so it stays outside the compiled step
         if step % math.ceil(options.steps / EVALUATIONS) == 0 or step == options.steps:
             validation[step] = validate()
             progress.set_postfix_str(f"validation loss {validation[step]:.3f}")
@@ -116,6 +120,7 @@ def parse_arguments() -> argparse.Namespace:
         "text", nargs="?", type=Path, help="without one, Python's own documentation"
     )
     parser.add_argument("--device", help="cpu, cuda or cuda:N; without one, a GPU if there is one")
+    parser.add_argument("--eager", action="store_true", help="do not compile the training step")
     parser.add_argument("--nvtx", action="store_true", help="emit NVTX ranges for Nsight Systems")
     parser.add_argument(
         "--plot", type=Path, default=Path("out/loss.png"), help="where to draw the loss"

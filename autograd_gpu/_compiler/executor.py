@@ -234,7 +234,8 @@ class Executor:
             self._strike(case, f"{problem}, for a reason that the guards do not see")
             return
         changes = [differences(each.facts, case.facts) for each in self.cases.values() if each.plan]
-        case.cause = "; ".join(min(changes, key=len, default=[])[:3])
+        if changes:
+            case.cause = "; ".join(min(changes, key=len)[:3]) or "a dict's order changed"
         stencil, start = recording.outcome.stencil, time.perf_counter()
         backward = stencil and Executor(
             _Backward(stencil), f"the backward of {self.name}", self._options

@@ -14,7 +14,10 @@ from .simplify import drop_unused, share_repeats
 
 class Runner(Protocol):
     graph: Graph  # as it is run, after all passes
-    summary: str  # how, in a few words
+
+    @property
+    def summary(self) -> str:
+        """How it runs the graph, in a few words."""
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Given for each input buffer a tensor whose first element starts it, return for each

@@ -125,7 +125,7 @@ def map_refs(values: Any, function: Callable[[Ref], Any]) -> Any:
     return values
 
 
-def frozen(value: Any) -> Hashable:
+def frozen(value: Any) -> Any:
     """A key that tells 1 from 1.0, and 0.0 from -0.0, and under which NaN equals itself."""
     if type(value) in (list, tuple):
         return tuple([frozen(each) for each in value])

@@ -161,13 +161,13 @@ class Outcome:
     def outline(self, remap: Remap) -> Hashable:
         """Equal for two recordings that left the same behind."""
 
-        def general(recipe: Any) -> Hashable:
+        def general(recipe: Any) -> Any:
             if isinstance(recipe, Place):
                 return recipe._replace(ref=recipe.ref and remap(recipe.ref))
             return frozen(tuple(recipe)) if isinstance(recipe, _ViewOf) else recipe
 
         held = self.stencil.held if self.stencil else []
-        lists = (
+        lists: tuple[list[Any], ...] = (
             self._borrowed,
             self._grads,
             self._leaves,

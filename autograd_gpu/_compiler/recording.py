@@ -9,7 +9,7 @@ from .._core.state import local
 from .guards.inputs import Inputs
 from .guards.tensors import has_hooks
 from .guards.world import random_states
-from .ir import Graph, Ref, blank
+from .ir import Buffer, Graph, Ref, blank
 from .outcome import Outcome
 from .tracer import Refusal, Tracer
 
@@ -59,7 +59,8 @@ class Recording:
             raise Refusal(tracer.refusal)
         self.outcome = Outcome(tracer, result, inputs.world.objects)
         self.spent_grads = _spent_grads(tracer, self.outcome, inputs)
-        starts = {buffer: at for buffer, at in tracer.starts.items() if at not in self.spent_grads}
+        used = {ref.buffer for call in tracer.calls for ref in call.reads}
+        starts = {buffer: at for buffer, at in tracer.starts.items() if buffer in used}
         self.starts = list(starts.values())
         self.extras = [before.tensor for before in tracer.inputs[len(inputs.tensors) :]]
         self._identities = tracer.extras
@@ -76,10 +77,10 @@ class Recording:
         self.names = [
             names[at] if at < len(names) else f"constant{at - len(names)}" for at in self.starts
         ]
-        self._steps, self._outline = self._generalized()
+        self._steps, self._outline = self._generalized(list(tracer.starts))
 
-    def _generalized(self) -> tuple[list[Hashable], Hashable]:
-        numbers = {buffer: number for number, buffer in enumerate(self.graph.inputs)}
+    def _generalized(self, inputs: list[Buffer]) -> tuple[list[Hashable], Hashable]:
+        numbers = {buffer: number for number, buffer in enumerate(inputs)}
 
         def remap(ref: Ref) -> Ref:
             return ref._replace(buffer=blank(numbers.setdefault(ref.buffer, len(numbers))))

@@ -239,7 +239,7 @@ class Stencil:
         """
         roots, sinks = self._filled(held, drifts or [0] * len(held), borrowed)
         given = [(root, grad) for root, grad in zip(roots, grads, strict=True) if grad is not None]
-        targets = wanted and [(sink, 0) for sink in itertools.compress(sinks, wanted)]
+        targets = None if wanted is None else [(s, 0) for s in itertools.compress(sinks, wanted)]
         state = local.state.replace(multithreading=False)
         task = GraphTask([root for root, _ in given], targets, True, state.grad_enabled, state)
         execute(task, [grad for _, grad in given])

@@ -51,7 +51,8 @@ class Before(NamedTuple):
         view, version = tensor._view, tensor._storage.version
         is_broken = view is not None and view.ban is not None and view.version != version
         edge = None if is_broken else gradient_edge(tensor)
-        state = tensor._requires_grad, tensor._edge, edge, view and view.base._edge, tensor._grad
+        base_history = None if view is None else view.base._edge
+        state = tensor._requires_grad, tensor._edge, edge, base_history, tensor._grad
         return Before(tensor, tensor._array, version, *state)
 
 
@@ -76,7 +77,7 @@ class Tracer:
         self._on_refusal = on_refusal
         self._parts: dict[int, list[_Part]] = {}
         self._regions: dict[object, int] = {None: 0}
-        self._streams = streams.all_current()
+        self._streams = {index: stream.ptr for index, stream in streams.all_current().items()}
         for window in windows(tensors, range(len(tensors))):
             buffer = self._register(tensors[window.members[0]], window.start, window.end)
             self.starts[buffer] = window.members[0]
@@ -170,13 +171,12 @@ class Tracer:
             else [self._define(primitive.name, each) for each in tensors_in(result)]
         )
         op = pointwise_op(primitive)
+        common = op._prepare(args)[1].common if op else None
         region = self._regions.setdefault(local.state.recomputation, len(self._regions))
-        call = Call(
-            primitive, located, tuple(results), op and op._prepare(args)[1].common, region=region
-        )
+        call = Call(primitive, located, tuple(results), common, region=region)
         for device in call.devices - {CPU}:
-            stream = streams.current(device._index)
-            if self._streams.setdefault(device._index, stream).ptr != stream.ptr:
+            stream = streams.current(device._index).ptr
+            if self._streams.setdefault(device._index, stream) != stream:
                 raise Refusal("it switches streams")
         self.calls.append(call)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import copy
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -196,7 +197,8 @@ class Optimizer:
 
     @functools.cached_property
     def _hooks(self) -> dict[str, HookList]:
-        return collections.defaultdict(HookList)
+        events = itertools.product(("before", "after"), ("step", "state_dict", "load"))
+        return {" ".join(event): HookList() for event in events}
 
     def _filtered(self, event: str, state_dict: dict[str, Any]) -> dict[str, Any]:
         for hook in self._hooks[event].snapshot():

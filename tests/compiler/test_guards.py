@@ -66,6 +66,7 @@ class Run:
 
 def replace_parameter(run):
     old, run.model.last.bias = run.model.last.bias, nn.Parameter(torch.ones(3, device=run.device))
+    run.model.last.bias.grad = old.grad
     run.optimizer.state[run.model.last.bias] = run.optimizer.state.pop(old)
     run.optimizer.param_groups[0]["params"][-1] = run.model.last.bias
 
@@ -86,6 +87,7 @@ INPUTS = {
     "momentum": set_group(momentum=0.9),
     "load_state_dict": lambda run: run.model.load_state_dict(Net().state_dict()),
     "the optimizer's load_state_dict": reload_optimizer,
+    "a replaced parameter": replace_parameter,
     "a replaced buffer": lambda run: setattr(
         run.model.norm, "running_var", torch.rand(6).to(run.device)
     ),
@@ -96,7 +98,6 @@ INPUTS = {
 GUARDED = {
     "eval": lambda run: run.model.eval(),
     "a frozen parameter": lambda run: run.model.first.weight.requires_grad_(False),
-    "a replaced parameter": replace_parameter,
     "a module's attribute": lambda run: setattr(run.model, "gain", 2.0),
     "a shadowed class attribute": lambda run: setattr(run.model, "shift", 0.5),
     "a layer's attribute": lambda run: setattr(run.model.drop, "p", 0.5),

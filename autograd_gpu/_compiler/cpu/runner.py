@@ -51,7 +51,7 @@ def release_arenas() -> None:
 
 def _aligned(nbytes: int) -> Array:
     block = np.empty(nbytes + _LINE, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % _LINE
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % _LINE
     return block[start : start + nbytes]
 
 
@@ -72,7 +72,7 @@ def _allocator(ref: Ref) -> Callable[[], Array]:
     dtype, nbytes = ref.dtype._numpy, ref.buffer.nbytes
     strides = [stride * dtype.itemsize for stride in ref.strides]
     if nbytes < _ALIGNED_OUTPUT:
-        return functools.partial(np.ndarray, ref.shape, dtype, None, 0, strides if nbytes else None)
+        return lambda: np.ndarray(ref.shape, dtype, None, 0, strides if nbytes else None)
     return lambda: np.ndarray(ref.shape, dtype, _aligned(nbytes), 0, strides)
 
 
@@ -110,7 +110,7 @@ class NativeRunner:
         self._allocators = [(_allocator(ref), ref.dtype) for ref in final.outputs]
         external = [*final.inputs, *(ref.buffer for ref in final.outputs)]
         self._positions = {buffer: at for at, buffer in enumerate(external)}
-        self._tuples: dict[tuple[int, ...], Array] = {}
+        self._tuples: list[Array] = []
         launches = [op for op in final.ops if isinstance(op, Launch)]
         self._run, addresses = library.load(launches)
         self._addresses = dict(zip(launches, addresses, strict=True))
@@ -135,7 +135,8 @@ class NativeRunner:
                 return _ARENA + 1 + self._positions[value.buffer], value.offset
             return _ARENA, self._arena.offsets[value.buffer] + value.offset
         if isinstance(value, tuple):
-            return _INTEGER, self._tuples.setdefault(value, np.array(value, np.int64)).ctypes.data
+            self._tuples.append(np.array(value, np.int64))
+            return _INTEGER, self._tuples[-1].ctypes.data
         if isinstance(value, float):
             return _REAL, struct.unpack("q", struct.pack("d", value))[0]
         return _INTEGER, int(value or 0)

@@ -45,12 +45,33 @@ class Names(NamedTuple):
     imports: tuple[str, ...]
 
 
+ANY_ATTRIBUTE = "<any attribute>"  # among the attributes of code that computes their names
+_REFLECTIVE = frozenset({"vars", "dir", "__dict__", "asdict", "astuple", "attrgetter", "eval"})
+
+
+def _computes_names(instructions: list[dis.Instruction]) -> bool:
+    """Whether there is any ``getattr`` but ``getattr(a.b, "name", ...)``."""
+    for position, instruction in enumerate(instructions):
+        if instruction.opname == "LOAD_GLOBAL" and instruction.argval in ("getattr", "hasattr"):
+            rest = (each for each in instructions[position + 2 :] if each.opname != "LOAD_ATTR")
+            name, after = next(rest, instruction), next(rest, instruction)
+            is_whole = after.opname.endswith("CALL") or (
+                after.opname == "LOAD_CONST" and next(rest, after).opname.endswith("CALL")
+            )
+            if not (name.opname == "LOAD_CONST" and isinstance(name.argval, str) and is_whole):
+                return True
+    return False
+
+
 @functools.lru_cache(maxsize=4096)
 def names_in(code: types.CodeType) -> Names:
     """Those of nested functions are included."""
     attributes = {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}
     found: dict[str, list[str]] = {"GLOBAL": [], "NAME": []}
-    for instruction in dis.get_instructions(code):
+    instructions = list(dis.get_instructions(code))
+    if _computes_names(instructions) or not _REFLECTIVE.isdisjoint(code.co_names):
+        attributes.add(ANY_ATTRIBUTE)
+    for instruction in instructions:
         if instruction.opname == "IMPORT_NAME":
             found["NAME"].append(instruction.argval)
         elif instruction.opname.endswith(("_GLOBAL", "_NAME")):

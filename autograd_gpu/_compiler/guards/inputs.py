@@ -44,7 +44,7 @@ class Arguments:
         self.objects: list[Any] = []  # such as modules, which are part of the world
         self.structure = self._take(args), self._take(kwargs) if kwargs else None
 
-    def _take(self, value: Any) -> Hashable:
+    def _take(self, value: Any) -> Any:
         if isinstance(value, Tensor):
             self.tensors.append(value)
             return "a tensor"

@@ -36,7 +36,7 @@ from ..._interop.user_ops import Op
 from ..._ops.tensors.gpu_arrays import is_cupy_array
 from ...optim._first_order import FirstOrder, Settings
 from ..ir import frozen
-from .code import Author, author_of, author_of_function, inherited_names, names_in
+from .code import ANY_ATTRIBUTE, Author, author_of, author_of_function, inherited_names, names_in
 from .facts import Fact, Facts, Same
 from .watch import Watch
 
@@ -58,10 +58,6 @@ PLAIN = frozenset(
 )
 _MOST_FACTS = 200_000
 _LARGEST_ARRAY = 1 << 20  # bytes, which each call compares
-# Code that has one of these may read any attribute.
-_REFLECTIVE = frozenset(
-    {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "replace"}
-)
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 _UNUSED = _CONSTRUCTORS | {
     "__repr__",
@@ -197,6 +193,8 @@ class World:
                 self._follow_item(
                     f"{scope.get('__name__')}.{name}".removeprefix("__main__."), scope, name
                 )
+            if any(name not in sys.modules for name in names.imports):
+                self.watch.length(sys.modules)
             self._pending += [
                 (name, sys.modules[name]) for name in names.imports if name in sys.modules
             ]
@@ -218,7 +216,7 @@ class World:
         unused = _UNUSED | {"__eq__", "__hash__"} if dataclasses.is_dataclass(cls) else _UNUSED
         inherited, is_reflective = (
             inherited_names(cls),
-            not _REFLECTIVE.isdisjoint(self._vocabulary),
+            ANY_ATTRIBUTE in self._vocabulary,
         )
         for base in cls.__mro__:
             mark = -id(base) - is_called
@@ -238,7 +236,7 @@ class World:
                     self._follow_item(f"{base.__name__}.{name}", members, name)
 
     def _instance(self, path: str, value: Any) -> Hashable:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in _HELD:
             for name in _HELD[kind]:
                 self._follow_attribute(path, value, name)
@@ -257,7 +255,7 @@ class World:
             if isinstance(member, types.MemberDescriptorType) and hasattr(value, name)
         ]
         namespace = vars(value) if kind.__dictoffset__ and kind is not HookList else {}
-        is_reflective = not _REFLECTIVE.isdisjoint(self._vocabulary)
+        is_reflective = ANY_ATTRIBUTE in self._vocabulary
         used = (
             [{*namespace, *slots}] if is_reflective else [self._vocabulary, inherited_names(kind)]
         )
@@ -278,7 +276,7 @@ class World:
     def _container(self, path: str, value: Any) -> Hashable:
         if id(value) in self._settings:
             self.watch.length(value)
-            for key in value:
+            for key in sorted(value, key=str):
                 if key not in self._settings[id(value)]:
                     self._follow_item(f"{path}[{key!r}]", value, key)
             return "a group of parameters"
