@@ -1,9 +1,12 @@
 """The C++ forms of convolution, pooling, and batch and group normalization."""
 
+import platform
+
 import numpy as np
 import pytest
 
 import autograd_gpu as torch
+from autograd_gpu._compiler.cpu import library
 from autograd_gpu._compiler.cpu.forms import convolution as forms
 from autograd_gpu.nn import functional as F
 from support.checks import to_numpy
@@ -68,6 +71,15 @@ def test_convolutions_whole_and_in_bands(monkeypatch, dtype, cache):
             for size, filters, *options in CONVOLUTIONS
         ]
     )
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86")
+@pytest.mark.parametrize("flag", ["-mno-avx512f", "-mno-avx"])
+def test_narrower_vectors(flag, monkeypatch):
+    monkeypatch.setenv("CXX", f"c++ {flag}")
+    monkeypatch.setattr(library, "_addresses", {})
+    x, weight = whole_numbers(2, 5, 7, 39), whole_numbers(11, 5, 3, 3)
+    check([(lambda x, weight: F.max_pool2d(F.conv2d(x, weight), 2), x, weight)])
 
 
 def test_transposed_convolution_of_strided_operands():

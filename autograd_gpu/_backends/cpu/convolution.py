@@ -56,10 +56,8 @@ def _product(left: Array, right: Array, out: Array | None = None) -> Array:
     *outer, rows, depth = left.shape
     if out is None:
         out = np.empty((*right.shape[:2], rows, right.shape[3]), right.dtype)
-    blocks = row_blocks(rows, depth, right.shape[3])
-    if blocks:
-        right = np.ascontiguousarray(right)
-    split = blocks or 1, rows // (blocks or 1)
+    blocks = row_blocks(rows, depth, right.shape[3]) if right.flags.c_contiguous else 1
+    split = blocks, rows // blocks
     target = out.reshape(*out.shape[:2], *split, out.shape[3])
     np.matmul(left.reshape(*outer, *split, depth), right[:, :, None], out=target)
     return out

@@ -1,6 +1,8 @@
 """Reading and adding up sliding windows with NumPy."""
 
+import functools
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,46 +55,52 @@ def add_windows(values: Array, windows: Windows) -> Array:
     return _interior(padded, windows)
 
 
-def _shifted_planes(images: Array, windows: Windows) -> Array:
-    """``windows_of`` where each tap is the whole plane, shifted: one long row for NumPy to copy.
+class _Shifts(NamedTuple):
+    """Taps as whole flat planes, shifted: each is one long row for NumPy to copy."""
 
-    The elements that wrap round to a neighbouring row are left for ``_clear_wrapped``.
-    """
-    pixels, count = math.prod(windows.input), math.prod(windows.output)
+    before: int  # zeros before the plane
+    length: int  # of the plane with its zeros
+    steps: Shape  # between taps, and then between windows, in each dimension
+    wrapped: list[
+        tuple[Any, ...]
+    ]  # the entries that come from a neighbouring row, not from padding
+
+
+@functools.lru_cache(maxsize=256)
+def _shifts(windows: Windows) -> _Shifts | None:
+    """None unless the rows of windows are as long as the image's."""
+    if max(windows.stride) > 1 or windows.input[1:] != windows.output[1:] or windows.taps == 1:
+        return None
     pitches = [math.prod(windows.input[dim + 1 :]) for dim in range(windows.rank)]
     steps = [pitch * gap for pitch, gap in zip(pitches, windows.dilation, strict=True)]
     before = sum(pitch * pad for pitch, pad in zip(pitches, windows.padding, strict=True))
     reach = sum(step * (taps - 1) for step, taps in zip(steps, windows.kernel, strict=True))
-    padded = np.empty((*images.shape[:2], max(before + pixels, reach + count)), images.dtype)
-    padded[..., :before] = padded[..., before + pixels :] = 0
-    padded[..., before : before + pixels] = images.reshape(*images.shape[:2], pixels)
-    in_bytes = [step * images.itemsize for step in (*steps, *pitches)]
-    strides = *in_bytes[: windows.rank], *padded.strides[:2], *in_bytes[windows.rank :]
-    shape = *windows.kernel, *images.shape[:2], *windows.output
-    return np.ndarray(shape, images.dtype, padded, 0, strides)
-
-
-def _clear_wrapped(taps: Array, windows: Windows) -> None:
+    length = max(before + math.prod(windows.input), reach + math.prod(windows.output))
+    wrapped, every = [], (slice(None),)
     for dim in range(1, windows.rank):
-        after = (slice(None),) * (windows.rank - 1 - dim)
         for tap in range(windows.kernel[dim]):
             if shift := tap * windows.dilation[dim] - windows.padding[dim]:
                 outside = slice(-shift) if shift < 0 else slice(-shift, None)
-                taps[*(slice(None),) * dim, tap, ..., outside, *after] = 0
+                wrapped.append((*every * (2 + dim), tap, *every * (windows.rank - 1), outside))
+    return _Shifts(before, length, (*steps, *pitches), wrapped)
 
 
 def im2col(images: Array, windows: Windows) -> Array:
     """``(batch, channels, pixels...)`` as ``(batch, channels, taps, windows)``."""
-    count, channels = images.shape[:2]
-    shape = count, channels, windows.taps, math.prod(windows.output)
-    inner = windows.rank, windows.rank + 1
-    keeps_rows = max(windows.stride) == 1 and windows.input[1:] == windows.output[1:]
-    if not keeps_rows or windows.taps == 1 or not images.size:
-        taps = np.moveaxis(windows_of(images, windows), inner, (0, 1))
-        return np.ascontiguousarray(taps).reshape(shape)
-    columns = np.moveaxis(_shifted_planes(images, windows), inner, (0, 1)).copy()
-    _clear_wrapped(np.moveaxis(columns, (0, 1), inner), windows)
-    return columns.reshape(shape)
+    planes, rank, shifts = images.shape[:2], windows.rank, _shifts(windows)
+    if shifts is None or not images.size:
+        columns = np.ascontiguousarray(
+            np.moveaxis(windows_of(images, windows), (rank, rank + 1), (0, 1))
+        )
+    else:
+        flat, padded = images.reshape(*planes, -1), np.zeros((*planes, shifts.length), images.dtype)
+        padded[..., shifts.before : shifts.before + flat.shape[2]] = flat
+        strides = padded.strides[:2] + tuple([step * images.itemsize for step in shifts.steps])
+        shape = planes + windows.kernel + windows.output
+        columns = np.ndarray(shape, images.dtype, padded, 0, strides).copy()
+        for entries in shifts.wrapped:
+            columns[entries] = 0
+    return columns.reshape(*planes, windows.taps, math.prod(windows.output))
 
 
 def col2im(columns: Array, windows: Windows) -> Array:

@@ -137,7 +137,9 @@ def _normalize(
     partials = None if sets.shared_bytes else empty((*sets.grid, 4), wide)
     for step in (_WHOLE,) if sets.shared_bytes else (_MEASURE, _APPLY):
         _forward[input.dtype, width](
-            *(sets.grid, sets.block, out, *statistics, partials),
+            sets.grid,
+            sets.block,
+            *(out, *statistics, partials),
             *(input, weight, bias, sets.struct, eps, step),
             shared_bytes=sets.shared_bytes,
         )
@@ -169,7 +171,9 @@ def _gradients(
     partials = None if sets.shared_bytes else empty((*sets.grid, 2), wide)
     for step in (_WHOLE,) if sets.shared_bytes else (_MEASURE, _APPLY):
         _backward[input.dtype, width](
-            *(sets.grid, sets.block, out, *totals, partials),
+            sets.grid,
+            sets.block,
+            *(out, *totals, partials),
             *(grad, input, *vectors, sets.struct, frozen, step),
             shared_bytes=sets.shared_bytes,
         )
@@ -201,7 +205,9 @@ def frozen_forward(
     width = vector_width(math.prod(input.shape[2:]), out, input)
     sets = _sets(input.shape, 0, width, 0, api.getDevice())
     _forward[input.dtype, width](
-        *(sets.grid, sets.block, out, mean, rstd, None, None),
+        sets.grid,
+        sets.block,
+        *(out, mean, rstd, None, None),
         *(input, weight, bias, sets.struct, 0, _FROZEN),
     )
     return out

@@ -20,8 +20,11 @@ def _launch(
         name, tasks = "column_norm", -(-channels // (_COLUMNS // pixels))
     dense = [builder.contiguous(each) if isinstance(each, Ref) else each for each in args]
     builder.launch(
-        *(_HEADER, f"{name}{suffix}<{c_type(input.dtype)}>", *dense),
-        *((batch, channels, pixels, groups), option),
+        _HEADER,
+        f"{name}{suffix}<{c_type(input.dtype)}>",
+        *dense,
+        (batch, channels, pixels, groups),
+        option,
         tasks=tasks,
         work=8 * input.size,
     )
@@ -64,7 +67,11 @@ def group_norm_backward(builder: Builder, call: Call) -> bool:
     _launch(builder, "_backward", grad, mean.shape[1], [*outputs, *call.args], 0)
     for total, parts in zip(totals, by_plane, strict=True):
         builder.launch(
-            *(_HEADER, f"sum_samples<{c_type(grad.dtype)}>", Out(total), parts, *parts.shape),
+            _HEADER,
+            f"sum_samples<{c_type(grad.dtype)}>",
+            Out(total),
+            parts,
+            *parts.shape,
             tasks=total.size,
             work=8 * parts.size,
         )

@@ -77,7 +77,9 @@ def _convolve(
     if depth:  # no tap may reach a phase of a strided convolution's input
         packed = builder.scratch((blocks, depth, rows), dtype)
         builder.launch(
-            *(_HEADER, f"pack_filters<{c_type(dtype)}>", Out(packed), weight, problem.places),
+            _HEADER,
+            f"pack_filters<{c_type(dtype)}>",
+            *(Out(packed), weight, problem.places),
             *(depth, outputs, rows, weight.size // groups, output_step),
             tasks=blocks,
             work=8 * packed.size,
@@ -86,9 +88,9 @@ def _convolve(
     shares = _shares(source.shape[0] * groups * lowering.bands, room * dtype.itemsize)
     scratch = builder.scratch((shares, room), dtype)
     builder.launch(
+        _HEADER,
+        f"convolve<{c_type(dtype)}, {rows}>",
         *(
-            _HEADER,
-            f"convolve<{c_type(dtype)}, {rows}>",
             target,
             Out(scratch),
             source,
@@ -150,14 +152,18 @@ def convolution_backward_weight(builder: Builder, call: Call) -> bool:
     totals = builder.scratch((parts, groups, blocks, len(offsets), _SIDE), dtype)
     scratch = builder.scratch((shares, slots, slot), dtype)
     builder.launch(
-        *(_HEADER, f"correlate<{c_type(dtype)}>", Out(totals), Out(scratch)),
+        _HEADER,
+        f"correlate<{c_type(dtype)}>",
+        *(Out(totals), Out(scratch)),
         *(builder.contiguous(grad), builder.contiguous(input), problem.sizes, offsets),
         *(lowering.reads, lowering.writes, shares, parts, slots, slot),
         tasks=shares,
         work=problem.work,
     )
     builder.launch(
-        *(_HEADER, f"unpack_filters<{c_type(dtype)}>", Out(result), totals, problem.places),
+        _HEADER,
+        f"unpack_filters<{c_type(dtype)}>",
+        *(Out(result), totals, problem.places),
         *(depth, outputs, groups, parts),
         tasks=groups * blocks,
         work=4 * totals.size,

@@ -55,7 +55,8 @@ def max_pool(builder: Builder, call: Call) -> bool:
     if input.dtype not in REAL or taps.dtype is not uint8:
         return False
     builder.launch(
-        *(_HEADER, f"max_pool<{c_type(input.dtype)}, {_run_and_stride(windows)}>"),
+        _HEADER,
+        f"max_pool<{c_type(input.dtype)}, {_run_and_stride(windows)}>",
         *(Out(result), Out(taps), builder.contiguous(input), *_tables(windows)),
         tasks=math.prod(input.shape[: -windows.rank]),
         work=8 * result.size * windows.taps,
@@ -70,7 +71,9 @@ def max_pool_backward(builder: Builder, call: Call) -> bool:
         return False
     starts, offsets = tuple(windows.starts().tolist()), tuple(windows.tap_offsets().tolist())
     builder.launch(
-        *(_HEADER, f"max_pool_backward<{c_type(grad.dtype)}>", Out(result)),
+        _HEADER,
+        f"max_pool_backward<{c_type(grad.dtype)}>",
+        Out(result),
         *(builder.contiguous(grad), builder.contiguous(taps), starts, offsets),
         *(math.prod(windows.input), len(starts)),
         tasks=grad.size // len(starts),
@@ -85,7 +88,9 @@ def avg_pool(builder: Builder, call: Call) -> bool:
     if input.dtype not in REAL:
         return False
     builder.launch(
-        *(_HEADER, f"avg_pool<{c_type(input.dtype)}, {_run_and_stride(windows)}>", Out(result)),
+        _HEADER,
+        f"avg_pool<{c_type(input.dtype)}, {_run_and_stride(windows)}>",
+        Out(result),
         *(builder.contiguous(input), *_tables(windows), _areas(windows, with_padding, divisor)),
         tasks=math.prod(input.shape[: -windows.rank]),
         work=4 * result.size * windows.taps,
@@ -99,7 +104,9 @@ def avg_pool_backward(builder: Builder, call: Call) -> bool:
     if grad.dtype not in REAL:
         return False
     builder.launch(
-        *(_HEADER, f"avg_pool_backward<{c_type(grad.dtype)}>", Out(result)),
+        _HEADER,
+        f"avg_pool_backward<{c_type(grad.dtype)}>",
+        Out(result),
         *(builder.contiguous(grad), *_tables(windows), _areas(windows, with_padding, divisor)),
         tasks=math.prod(grad.shape[: -windows.rank]),
         work=16 * grad.size * windows.taps,
