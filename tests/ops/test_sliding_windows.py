@@ -93,6 +93,16 @@ def test_images_large_enough_for_a_product_each(
     )
 
 
+@pytest.mark.parametrize("options", [(1, 1, 1), (2, 5, 2)])
+def test_a_filter_for_each_channel(device, options):
+    def one_by_one(x, weight, bias):
+        channels = zip(x.split(1, 1), weight.split(1), bias.split(1), strict=True)
+        return torch.cat([by_definition(*each, *options) for each in channels], 1)
+
+    values = [torch.randn(shape) for shape in ((3, 2, 21, 23), (2, 1, 4, 3), (2,))]
+    agree(lambda *args: F.conv2d(*args, *options, groups=2), one_by_one, values, device)
+
+
 def agree(function, reference, values, device):
     """Compare the result and the gradients with those of ``reference`` in float64 on the CPU."""
     leaves = [each.detach().to(device).requires_grad_() for each in values]

@@ -104,6 +104,7 @@ RECORDS = [
             Sample(T(3, 4, 5), T(6, 1, 2, 3), T(6), padding="same", dilation=(3, 2), groups=3),
             Sample(T(2, 2, 5, 5), T(1, 2, 2, 2), stride=2, padding="valid"),
             Sample(T(2, 3, 2, 2), T(2, 3, 1, 1), T(2)),
+            Sample(T(2, 3, 4, 3), T(3, 1, 3, 2), T(3), (2, 1), 1, groups=3),
             Sample(T(0, 2, 3, 3), T(2, 2, 2, 2), T(2)),
         ],
         errors=[

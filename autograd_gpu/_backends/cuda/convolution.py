@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ..._codegen.formula import Formula
 from ..types import Array, Shape, accumulator_type
 from ..windows import Windows, chunks
+from . import depthwise
 from .arguments import VECTOR_BYTES
 from .blas import gemm, product
 from .launcher import Kernel
@@ -86,6 +87,8 @@ def forward(
     groups: int,
     reverse_taps: bool = False,
 ) -> Array:
+    if depthwise.applies(input, len(weight), groups):
+        return depthwise.forward(input, weight, bias, windows)
     out = empty((len(input), len(weight), *windows.output), input.dtype)
     filters = _grouped(weight, groups)
     shift = None if bias is None else bias[:, *[None] * windows.rank]
@@ -111,6 +114,8 @@ def forward(
 
 def backward_input(grad: Array, weight: Array, windows: Windows, groups: int) -> Array:
     outputs, inputs = len(weight) // groups, weight.shape[1]
+    if depthwise.applies(grad, inputs * groups, groups):
+        return depthwise.backward_input(grad, weight, windows)
     # Gathering is better coalesced than col2im, and rounds half types once.
     if outputs <= 2 * inputs and (transposed := windows.transposed()):
         swapped = contiguous(weight).reshape(groups, outputs, inputs, windows.taps).swapaxes(1, 2)
@@ -131,6 +136,8 @@ def backward_input(grad: Array, weight: Array, windows: Windows, groups: int) ->
 
 
 def backward_weight(grad: Array, input: Array, windows: Windows, groups: int) -> Array:
+    if depthwise.applies(grad, input.shape[1], groups):
+        return depthwise.backward_weight(grad, input, windows)
     shape = (grad.shape[1], input.shape[1] // groups, *windows.kernel)
 
     def share_of(images: slice, rows: slice, part: Windows) -> Array:

@@ -38,7 +38,8 @@ def _struct(windows: Windows, large_arrays: bool) -> tuple[str, Struct]:
     return C_TYPES[dtype], Struct(f"Windows<{windows.rank}, {C_TYPES[dtype]}>", packed)
 
 
-def _described(windows: Windows, arrays: tuple[Array, ...]) -> tuple[str, Struct]:
+def describe(windows: Windows, arrays: tuple[Array, ...]) -> tuple[str, Struct]:
+    """The ``Index`` that suits ``arrays``, and the ``Windows`` to pass."""
     return _struct(windows, max(array.size for array in arrays) >= _SMALL)
 
 
@@ -46,7 +47,7 @@ def launch(
     kernel: Kernel, out: Array, source: Array, planes: int, windows: Windows, *options: Any
 ) -> None:
     """A grid-stride loop over ``out``. The template's type is that of the contiguous ``source``."""
-    index, struct = _described(windows, (out, source))
+    index, struct = describe(windows, (out, source))
     kernel[source.dtype, windows.rank, index](
         *cover(out.size), out, source, planes, struct, *options
     )
@@ -91,10 +92,12 @@ def launch_tiles(
     *options: Any,
     backward: bool = False,
     width: int | None = None,
+    more_bytes: int = 0,
 ) -> None:
     """A block for each tile of windows, or if ``backward`` of pixels. All arrays are contiguous.
 
     With a ``width``, each thread takes that many items and its results are not staged.
+    ``more_bytes`` is room for one more run, of at most 3 KB.
     """
     planes = math.prod(sources[0].shape[: -windows.rank])
     total = planes * math.prod(windows.input if backward else windows.output)
@@ -103,9 +106,12 @@ def launch_tiles(
     written = 0 if width else sum(array.itemsize for array in results)
     read = sum(array.itemsize for array in sources)
     length, capacity = _tile(windows, total, written, read, width or 1, backward)
-    index, struct = _described(windows, results + sources)
+    index, struct = describe(windows, results + sources)
     kernel[sources[0].dtype, windows.rank, index, *template](
         *((-(-total // length),), (THREADS,), *results, *sources),
         *(planes, struct, length, capacity, *options),
-        shared_bytes=length * written + capacity * read + _SLACK * len(results + sources),
+        shared_bytes=length * written
+        + capacity * read
+        + more_bytes
+        + _SLACK * (len(results + sources) + 1),
     )

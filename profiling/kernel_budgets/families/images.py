@@ -145,3 +145,13 @@ def convolution(make: Maker, shape: tuple[int, ...]) -> Work:
 def convolution_backward(make: Maker, shape: tuple[int, ...]) -> Work:
     forward = _convolution(make, shape)
     return make.backward(forward.run(), forward.reads, forward.reads, flops=2 * forward.flops)
+
+
+@case(**_CONVOLVED, dtypes=["bfloat16"], memory_bound=False, max_launches=1)
+def depthwise_convolution(make: Maker, shape: tuple[int, ...]) -> Work:
+    x, weight = make.normal(*shape), make.normal(shape[1], 1, 3, 3)
+    return Work(
+        lambda: make.F.conv2d(x, weight, padding=1, groups=shape[1]),
+        reads=[x, weight],
+        flops=2 * x.numel() * 9,
+    )
