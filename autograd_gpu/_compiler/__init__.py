@@ -1,1 +1,1 @@
-"""Records the primitives that a function calls, and replays them. See docs/architecture.md."""
+"""Records the primitives that a function calls, and replays them. See docs/compiler-design.md."""
