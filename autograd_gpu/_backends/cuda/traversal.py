@@ -63,16 +63,20 @@ def direct_access(array: Strided, width: int) -> Access:
     return Access.REPEATED if width > 1 and array.strides[-1] == 0 else Access.PACKED
 
 
-def traverse(shape: Shape, arrays: Sequence[Strided], results: int = 1) -> Traversal:
-    """How to visit ``arrays``, of which the first ``results`` are written."""
+def traverse(shape: Shape, arrays: Sequence[Strided], results: int = 1, packs: bool = True) -> Traversal:
+    """How to visit ``arrays``, of which the first ``results`` are written.
+
+    Without ``packs``, each thread takes a single element.
+    """
     shape, arrays = in_memory_order(shape, arrays)
     if (tiled := _tiled(shape, arrays, results)) is not None:
         return tiled
-    width = pack_width(arrays, -1, results)
+    width = pack_width(arrays, -1, results) if packs else 1
     accesses = tuple([direct_access(each, width) for each in arrays])
     strides = [each.strides for each in arrays]
     index, per_row = index_type(shape, strides), sum(divmod(shape[-1], width))
-    if len(shape) == 1 and width > 1 and len(arrays) <= _MOST_FLAT_ARRAYS:
+    if all(own in ((0,), (1,)) for own in strides) and len(arrays) <= _MOST_FLAT_ARRAYS:
+        accesses = tuple([Access.PACKED if own[0] else Access.REPEATED for own in strides])
         return Traversal(Loop(width, index, 0, accesses), per_row, shape)
     hoisted, sweep = frozenset[int](), []
     if (found := _sweep(shape, arrays, per_row * math.prod(shape[:-1]))) is not None:

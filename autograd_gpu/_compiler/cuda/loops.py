@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import math
+
 from ..._backends.cuda.arguments import C_TYPES, VECTOR_BYTES
 from ..._backends.cuda.launcher import MAX_BLOCKS, THREADS
 from ..._backends.cuda.traversal import Strided, traverse
 from ..._codegen import cuda as printer
 from ..expressions import expression
+from ..fusion import cost
 from ..ir import Ref
 from ..loops import Loop
 from .launches import Code, Job
+
+_LONG = 24  # instructions
+_FEW = 1 << 15  # elements
 
 
 def c_type(ref: Ref) -> str:
@@ -42,7 +48,9 @@ def body_of(loop: Loop) -> printer.Body:
 def pointwise_job(loop: Loop) -> Job:
     """For a loop that sums nothing."""
     body, arrays = body_of(loop), [*map(strided, loop.writes + loop.reads)]
-    walk = traverse(loop.shape, arrays, len(loop.writes))
+    # A long formula on few elements is better spread over more threads, and compiles much faster.
+    packs = cost(loop) < _LONG or math.prod(loop.shape) > _FEW
+    walk = traverse(loop.shape, arrays, len(loop.writes), packs)
     parameters = *body.parameters, *walk.loop.parameters
     code = Code(walk.loop.header, parameters, tuple(printer.loop_lines(body, walk.loop)))
     (blocks,), (threads,) = walk.extents
