@@ -99,7 +99,8 @@ class _OnGpu(RuleNode):
             b = b._array
         if not is_plain:
             return RuleNode._backward(self, grads, edges)
-        values, results = (array, a, b, result), [None] * len(edges)
+        values = array, a, b, result
+        results: list[Tensor | None] = [None] * len(edges)
         for position, (formula, pick) in case.rules:
             if edges[position] is not None:
                 if formula is None:

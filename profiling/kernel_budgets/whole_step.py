@@ -19,7 +19,7 @@ _COPIES = "copy_many"
 
 class Figure(NamedTuple):
     what: str
-    count: float
+    found: float
     budget: float  # the most
 
 
@@ -56,7 +56,7 @@ def main() -> int:
         for what, count, budget in figures
     ]
     print(table(rows))
-    return int(any(each.count > each.budget for each in figures))
+    return int(any(each.found > each.budget for each in figures))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@
 
 import copy
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
+import cupy
 import pytest
 
 import autograd_gpu as torch
@@ -136,6 +138,31 @@ def test_calls_on_two_streams_take_turns_with_the_scratch_memory():
             results.append(compiled(x))
     torch.cuda.synchronize()
     assert_close(results, [*map(function, inputs)])
+
+
+def test_a_capture_leaves_the_caller_on_its_stream():
+    with torch.cuda.Stream() as stream:
+        warmed(lambda x: x * 2, randn(8))
+        assert torch.cuda.current_stream() == stream
+
+
+def test_threads_on_their_own_default_streams_take_turns_too():
+    def function(x):
+        return (x * 2).softmax(0) + 1
+
+    def call(x):
+        with cupy.cuda.Stream.ptds:
+            return compiled(x), torch.cuda.current_stream().record_event()
+
+    inputs = randn(8), randn(8)
+    compiled, results = warmed(function, inputs[0]), []
+    torch.cuda.synchronize()
+    for x in inputs:
+        with ThreadPoolExecutor(1) as thread:
+            results.append(thread.submit(call, x).result())
+    for x, (result, event) in reversed(list(zip(inputs, results, strict=True))):
+        event.synchronize()
+        assert_close(result, function(x))
 
 
 @pytest.mark.simulator

@@ -168,7 +168,7 @@ def _number(value: Any, dtype: ArrayType) -> Any:
 def _pointer_converter(dtype: ArrayType | None, device: int) -> Converter:
     array_type = cupy.ndarray
 
-    def convert(array: Array | None) -> Any:
+    def convert(array: Array) -> Any:
         if type(array) is array_type and array.dtype is dtype and array.data.device_id == device:
             return array
         if array is None:

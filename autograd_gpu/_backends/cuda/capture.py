@@ -106,7 +106,9 @@ def side_stream(device: int) -> streams.CupyStream:
 @contextlib.contextmanager
 def capturing(pool: memory.PrivatePool) -> Iterator[Graph]:
     """Capture what a block queues on the current device. The graph is ready when it has ended."""
-    with pool.stream:  # its own, since several threads may be capturing
+    device = api.getDevice()
+    previous = streams.swap(device, pool.stream)  # its own, since several threads may be capturing
+    try:
         capture = Capture(pool)
         try:
             yield capture.graph
@@ -114,6 +116,8 @@ def capturing(pool: memory.PrivatePool) -> Iterator[Graph]:
             capture.abandon()
             raise
         capture.end()
+    finally:
+        streams.swap(device, previous)
 
 
 def current() -> Capture | None:
@@ -164,7 +168,7 @@ def refuse_wait() -> None:
 
 def _running_op() -> str:
     """The public function that the user's code is in. Reading the stack spares each op a check."""
-    ops, others = [], []
+    ops, others = list[str](), list[str]()
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and (path := Path(frame.f_code.co_filename)).is_relative_to(_PACKAGE):
         name = frame.f_code.co_qualname

@@ -63,7 +63,9 @@ def direct_access(array: Strided, width: int) -> Access:
     return Access.REPEATED if width > 1 and array.strides[-1] == 0 else Access.PACKED
 
 
-def traverse(shape: Shape, arrays: Sequence[Strided], results: int = 1, packs: bool = True) -> Traversal:
+def traverse(
+    shape: Shape, arrays: Sequence[Strided], results: int = 1, packs: bool = True
+) -> Traversal:
     """How to visit ``arrays``, of which the first ``results`` are written.
 
     Without ``packs``, each thread takes a single element.

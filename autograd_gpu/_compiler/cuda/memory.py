@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import threading
 import weakref
@@ -39,6 +40,7 @@ class Workspace:
     def __init__(self, device: int) -> None:
         self._device = device
         self._stream: streams.CupyStream | None = None
+        self._done: streams.CupyEvent | None = None
         self._nbytes = -1
         self.lock = threading.RLock()
         self.arena: Pointer = None
@@ -52,12 +54,13 @@ class Workspace:
     def claim(self, nbytes: int) -> None:
         """Make it that large, and the current stream the one that may use it. Hold the lock."""
         stream = cupy.cuda.get_current_stream()
-        if self._stream is not None:
+        if self._done is not None:
+            streams.wait(self._device, stream, self._done)
+        elif self._stream is not None:
             streams.order(self._device, self._stream, stream)
-        self._stream = stream
+        self._stream, self._done = stream, None
         if nbytes > self._nbytes:
-            if self.arena is not None:
-                self.let_go(self.arena)
+            self.let_go(self.arena)
             for user in self.users:
                 user.forget_captures()
             self.arena, self._nbytes = None, -1
@@ -66,9 +69,16 @@ class Workspace:
                 free_unused()  # what the eager calls have left cached is as large again
             self.arena, self._nbytes = allocate(nbytes), nbytes
 
+    def finish(self) -> None:
+        """Call it when a run is queued. Another thread cannot name this one's default stream."""
+        if self._stream is not None and self._stream.ptr == streams.PER_THREAD_DEFAULT:
+            self._done = streams.mark(self._device, self._stream)
+
     def let_go(self, *held: Any) -> None:
         """Keep memory out of the pool until the runs that are queued have ended."""
-        if self._stream is not None:
+        if self._done is not None:
+            lent.append((self._done, held))
+        elif self._stream is not None:
             lent.hold(held, self._device, self._stream)
 
 
@@ -95,19 +105,21 @@ class Slots:
 
     The caller gets a lease on that memory in place of a copy, and no run uses the slot again until
     the lease has died. If the caller keeps many, one more slot stays here and is copied from.
+    Like a block of the pool, a slot serves only the stream that allocated it.
     """
 
     def __init__(self, nbytes: int) -> None:
         self._nbytes = nbytes
-        self.slots: list[Pointer] = []
+        self._by_stream: dict[int, list[Pointer]] = collections.defaultdict(list)
 
-    def take(self) -> tuple[Pointer, Pointer | None]:
+    def take(self, stream: int) -> tuple[Pointer, Pointer | None]:
         """A free slot, and the same memory as the caller may own it, if there is one to spare."""
-        at = next((n for n, slot in enumerate(self.slots) if slot.ptr not in _leases), None)
-        if at is None:
-            at = len(self.slots)
-            self.slots.append(allocate(self._nbytes))
-        slot = self.slots[at]
+        slots, at = self._by_stream[stream], 0
+        while at < len(slots) and slots[at].ptr in _leases:
+            at += 1
+        if at == len(slots):
+            slots.append(allocate(self._nbytes))
+        slot = slots[at]
         if at == _MOST_SLOTS:
             return slot, None
         lease = _leases[slot.ptr] = _Lease(slot)

@@ -12,12 +12,15 @@ from __future__ import annotations
 import collections
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..._backends.cuda import capture
 from ..._backends.cuda.arguments import VECTOR_BYTES
-from ..._backends.cuda.runtime import run_on
+from ..._backends.cuda.memory import empty
+from ..._backends.cuda.runtime import cupy, run_on
+from ..._backends.layout import contiguous_strides
+from ..._backends.types import Array
 from ..._core.devices import CPU, Device
 from ..._core.primitive import Primitive
 from ..._core.tensor import Tensor, wrap
@@ -37,7 +40,26 @@ _BYTES_PER_LAUNCH = 4 << 20  # a GPU copies this much while the host queues one 
 
 class _Recording(NamedTuple):
     steps: list[capture.Graph | Call]
-    homes: dict[Buffer, Pointer]  # without the caller's, which it must not keep alive
+    scratch: dict[Buffer, Pointer]
+    is_one_graph: bool
+
+
+class _Binding(NamedTuple):
+    """Which inputs are used where they are, while the watched ones have these addresses."""
+
+    addresses: list[int]
+    key: Hashable
+    staying: list[int]  # positions, as is the next
+    moving: list[int]
+    bytes_to_copy: int
+
+
+def _stays(address: int, seen: set[int]) -> bool:
+    if address % VECTOR_BYTES:
+        return False
+    if len(seen) < _MOST_ADDRESSES:
+        seen.add(address)
+    return address in seen or is_leased(address)
 
 
 def _main_device(graph: Graph) -> Device:
@@ -58,22 +80,26 @@ class GraphRunner:
         self._final = final = as_launches(self.graph)
         self._arena = plan_arena(final, device, _padded)
         self._written = {ref.buffer for op in final.ops for ref in op.writes}
-        self._used = self._written | {ref.buffer for op in final.ops for ref in op.reads}
-        self._external = [*final.inputs, *(ref.buffer for ref in final.outputs)]
-        self._moves = {  # the addresses seen so far
-            each: set[int]()
-            for each in final.inputs
-            if each in final.resident or each.nbytes >= _LARGE
+        touched = self._written | {ref.buffer for op in final.ops for ref in op.reads}
+        inputs = list(enumerate(final.inputs))
+        self._elsewhere = [at for at, each in inputs if each.device is not device]
+        self._used = [at for at, each in inputs if each.device is device and each in touched]
+        self._watched = {  # those that may be used where they are, and the addresses seen so far
+            at: set[int]()
+            for at in self._used
+            if final.inputs[at] in final.resident or final.inputs[at].nbytes >= _LARGE
         }
+        self._binding: _Binding | None = None
         self._statics: dict[Buffer, Pointer] = {}  # what inputs and outputs are copied through
-        self._slots = {
-            ref.buffer: Slots(ref.buffer.nbytes)
+        self._results = {
+            ref.buffer: (ref, None if ref.strides == contiguous_strides(ref.shape) else ref.strides)
             for ref in final.outputs
-            if ref.buffer.device is device and ref.buffer.nbytes >= _LARGE
+            if ref.buffer.device is device
         }
+        self._slots = {each: Slots(each.nbytes) for each in self._results if each.nbytes >= _LARGE}
         self._placements: dict[Call, Placement] = {}
         self._refused: set[Primitive[Any]] = set()  # by a capture
-        self._recordings: dict[tuple[int, ...], _Recording] = {}  # the oldest first
+        self._recordings: dict[Hashable, _Recording] = {}  # the oldest first
         # A foreign op may itself call a compiled function, which would overwrite shared scratch.
         is_closed = not any(op.is_barrier for op in final.ops)
         self._workspace = Workspace.shared(device._index) if is_closed else Workspace(device._index)
@@ -108,31 +134,35 @@ class GraphRunner:
         return run_on(self._device._index, self._run, inputs)
 
     def _run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        afar: dict[Buffer, Tensor] = {}
-        homes: dict[Buffer, Pointer] = {}
-        moving: dict[Buffer, Pointer] = {}
-        for buffer, tensor in zip(self._final.inputs, inputs, strict=True):
-            if buffer.device is not self._device:
-                afar[buffer] = tensor
-            elif buffer in self._used:
-                pointer = tensor._array.data
-                (homes if self._stays(buffer, pointer.ptr) else moving)[buffer] = pointer
-        to_copy = sum([buffer.nbytes for buffer in moving])
-        if to_copy > _BYTES_PER_LAUNCH * len(self._final.ops):
-            return self._run_directly(homes | moving, afar)
+        afar = {self._final.inputs[at]: inputs[at] for at in self._elsewhere}
+        addresses = [inputs[at]._array.data.ptr for at in self._watched]
+        binding = self._binding
+        if binding is None or binding.addresses != addresses:
+            binding = self._binding = self._bind(addresses)
+        if binding.bytes_to_copy > _BYTES_PER_LAUNCH * len(self._final.ops):
+            return self._run_directly(self._pointers(inputs, self._used), afar)
         with self._workspace.lock:
             self._workspace.claim(self._arena.nbytes)
-            return self._replay(homes, moving, afar)
+            try:
+                return self._replay(inputs, binding, afar)
+            finally:
+                self._workspace.finish()
 
-    def _stays(self, buffer: Buffer, address: int) -> bool:
-        seen = self._moves.get(buffer)
-        if address % VECTOR_BYTES:
-            return False
-        if seen is None:
-            return False
-        if len(seen) < _MOST_ADDRESSES:
-            seen.add(address)
-        return address in seen or is_leased(address)
+    def _pointers(self, inputs: Sequence[Tensor], positions: list[int]) -> dict[Buffer, Pointer]:
+        return {self._final.inputs[at]: inputs[at]._array.data for at in positions}
+
+    def _bind(self, addresses: list[int]) -> _Binding:
+        buffers = self._final.inputs
+        staying = {
+            at: address
+            for at, address in zip(self._watched, addresses, strict=True)
+            if _stays(address, self._watched[at])
+        }
+        moving = [at for at in self._used if at not in staying]
+        key = frozenset(staying.items())  # which remembers its hash
+        return _Binding(
+            addresses, key, [*staying], moving, sum(buffers[at].nbytes for at in moving)
+        )
 
     def _static(self, buffer: Buffer) -> Pointer:
         if buffer not in self._statics:
@@ -140,56 +170,58 @@ class GraphRunner:
         return self._statics[buffer]
 
     def _replay(
-        self,
-        homes: dict[Buffer, Pointer],
-        moving: dict[Buffer, Pointer],
-        afar: dict[Buffer, Tensor],
+        self, inputs: Sequence[Tensor], binding: _Binding, afar: dict[Buffer, Tensor]
     ) -> list[Tensor]:
         before: list[Copy] = []
         after: list[Copy] = []
-        for buffer, pointer in moving.items():
-            homes[buffer] = home = self._static(buffer)
+        homes: dict[Buffer, Pointer] = {}
+        for buffer, pointer in self._pointers(inputs, binding.moving).items():
+            home = homes[buffer] = self._static(buffer)
             before.append((home.ptr, pointer.ptr, buffer.nbytes))
             if buffer in self._written:
                 after.append((pointer.ptr, home.ptr, buffer.nbytes))
-        results: dict[Buffer, Pointer] = {}
-        for ref in self._final.outputs:
-            buffer = ref.buffer
-            if buffer.device is self._device:
-                slots = self._slots.get(buffer)
-                home, result = (self._static(buffer), None) if slots is None else slots.take()
-                if result is None:
-                    result = allocate(buffer.nbytes)
-                    after.append((result.ptr, home.ptr, buffer.nbytes))
-                homes[buffer], results[buffer] = home, result
-        steps, scratch = self._recording(homes, afar)
+        arrays, stream = {}, cupy.cuda.get_current_stream().ptr
+        for buffer, (ref, strides) in self._results.items():
+            slots = self._slots.get(buffer)
+            home, lease = (self._static(buffer), None) if slots is None else slots.take(stream)
+            homes[buffer] = home
+            if lease is None:
+                arrays[buffer] = array = empty(ref.shape, ref.dtype._numpy, strides)
+                after.append((array.data.ptr, home.ptr, buffer.nbytes))
+            else:
+                arrays[buffer] = array_at(lease, ref)
+        key = binding.key, tuple([homes[buffer].ptr for buffer in self._slots])
+        recording = self._recordings.get(key)
+        if recording is None or not recording.is_one_graph:
+            homes |= self._pointers(inputs, binding.staying)
+            recording = recording or self._record(key, homes, afar)
         copy_all(before)
-        for step in steps:
+        for step in recording.steps:
             if isinstance(step, Call):
-                self._issuer(collections.ChainMap(homes, scratch), afar).issue(step, is_plain=False)
+                issuer = self._issuer(collections.ChainMap(homes, recording.scratch), afar)
+                issuer.issue(step, is_plain=False)
             else:
                 step.launch()
         copy_all(after)
-        return self._outputs(results, afar)
+        return self._outputs(arrays, afar)
 
-    def _issuer(self, homes: Any, afar: dict[Buffer, Tensor]) -> Issuer:
+    def _issuer(self, homes: Mapping[Buffer, Pointer], afar: dict[Buffer, Tensor]) -> Issuer:
         return Issuer(self._device, homes, afar, self._placements)
 
     def _scratch(self, arena: Pointer) -> dict[Buffer, Pointer]:
         return {buffer: arena + offset for buffer, offset in self._arena.offsets.items()}
 
-    def _recording(self, homes: dict[Buffer, Pointer], afar: dict[Buffer, Tensor]) -> _Recording:
-        key = tuple([homes[each].ptr if each in homes else 0 for each in self._external])
-        recording = self._recordings.pop(key, None)
-        if recording is None:
-            scratch, steps = self._scratch(self._workspace.arena), None
-            while steps is None:
-                steps = self._capture(self._issuer(homes | scratch, afar))
-            recording = _Recording(steps, scratch)
-            if len(self._recordings) == _MOST_CAPTURES:
-                self._workspace.let_go(self._recordings.pop(next(iter(self._recordings))))
-        self._recordings[key] = recording
-        return recording
+    def _record(
+        self, key: Hashable, homes: dict[Buffer, Pointer], afar: dict[Buffer, Tensor]
+    ) -> _Recording:
+        scratch, steps = self._scratch(self._workspace.arena), None
+        while steps is None:
+            steps = self._capture(self._issuer(homes | scratch, afar))
+        if len(self._recordings) == _MOST_CAPTURES:
+            self._workspace.let_go(self._recordings.pop(next(iter(self._recordings))))
+        is_one_graph = not any(isinstance(step, Call) for step in steps)
+        self._recordings[key] = _Recording(steps, scratch, is_one_graph)
+        return self._recordings[key]
 
     def _capture(self, issuer: Issuer) -> list[capture.Graph | Call] | None:
         """None if it has learned something, and must be tried again."""
@@ -216,11 +248,11 @@ class GraphRunner:
         moved = {
             b: allocate(b.nbytes) for b, pointer in given.items() if pointer.ptr % VECTOR_BYTES
         }
-        results = {
-            ref.buffer: allocate(ref.buffer.nbytes)
-            for ref in self._final.outputs
-            if ref.buffer.device is self._device
+        arrays = {
+            buffer: empty(ref.shape, ref.dtype._numpy, strides)
+            for buffer, (ref, strides) in self._results.items()
         }
+        results = {buffer: array.data for buffer, array in arrays.items()}
         scratch = self._scratch(allocate(self._arena.nbytes))
         issuer = self._issuer(given | moved | results | scratch, afar)
         copy_all([(home.ptr, given[b].ptr, b.nbytes) for b, home in moved.items()])
@@ -229,12 +261,13 @@ class GraphRunner:
         copy_all(
             [(given[b].ptr, home.ptr, b.nbytes) for b, home in moved.items() if b in self._written]
         )
-        return self._outputs(results, afar)
+        return self._outputs(arrays, afar)
 
-    def _outputs(self, results: dict[Buffer, Pointer], afar: dict[Buffer, Tensor]) -> list[Tensor]:
+    def _outputs(self, arrays: dict[Buffer, Array], afar: dict[Buffer, Tensor]) -> list[Tensor]:
+        device = self._device
         return [
-            wrap(array_at(results[ref.buffer], ref), ref.dtype, self._device)
-            if ref.buffer in results
+            wrap(arrays[ref.buffer], ref.dtype, device)
+            if ref.buffer.device is device
             else self._issuer({}, afar).tensor(ref)
             for ref in self._final.outputs
         ]

@@ -7,7 +7,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..._backends.cuda.arguments import C_TYPES, VECTOR_BYTES, index_type, layout_struct, rank_class
+from ..._backends.cuda.arguments import (
+    C_TYPES,
+    VECTOR_BYTES,
+    Struct,
+    index_type,
+    layout_struct,
+    rank_class,
+)
 from ..._backends.cuda.launcher import ENOUGH_BLOCKS, THREADS
 from ..._backends.cuda.traversal import direct_access, pack_width
 from ..._backends.layout import coalesce
@@ -125,7 +132,12 @@ def _job(loop: Loop, division: _Division, touched: Sequence[Ref]) -> Job:
     summed = _layout(loop, loop.summed, width)
     rank = rank_class(kept[0], summed[0])
     index = index_type(loop.shape, [ref.strides for ref in loop.writes + loop.reads])
-    rest = [layout_struct(*kept, rank), layout_struct(*summed, rank), team, parts]
+    rest: list[int | Struct] = [
+        layout_struct(*kept, rank),
+        layout_struct(*summed, rank),
+        team,
+        parts,
+    ]
     for store, whole in zip(loop.stores, touched, strict=True):
         if store.summed:
             rest += store.ref.strides[-1], whole.strides[0] if parts > 1 else 0, store.divisor
