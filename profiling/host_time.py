@@ -20,21 +20,10 @@ from autograd_gpu._backends.cuda.runtime import driver_version
 
 from .tables import table
 
-FORWARD_BUDGET, BOTH_BUDGET = 2, 5
+_COLUMNS = {"forward": "forward (budget 2)", "both": "forward and backward (budget 5)"}
+_UNIT = "cupy.add", "forward"
 _SIZE = 1024
 Link = Callable[[Any], Any]
-
-
-def _links() -> dict[str, Link]:
-    """Each makes the next tensor of a chain."""
-    constant, bias = torch.ones(8, _SIZE, device="cuda"), torch.ones(_SIZE, device="cuda")
-    return {
-        "x + y": lambda x: x + constant,
-        "x + bias": lambda x: x + bias,
-        "x * y": lambda x: x * constant,
-        "x * 2": lambda x: x * 2.0,
-        "x.tanh()": lambda x: x.tanh(),
-    }
 
 
 def _chain(link: Link, value: Any, length: int) -> Any:
@@ -43,18 +32,41 @@ def _chain(link: Link, value: Any, length: int) -> Any:
     return value
 
 
-def measure(length: int, rounds: int) -> dict[str, float]:
-    """The least CPU time per op, in microseconds. The calls take turns."""
+def _calls(length: int) -> dict[tuple[str, str], Callable[[], Any]]:
+    """By op and direction. Each does ``length`` ops."""
     import cupy
 
     array = cupy.ones((8, _SIZE), cupy.float32)
-    leaf, grad = torch.ones(8, _SIZE, device="cuda", requires_grad=True), torch.from_cupy(array)
-    calls: dict[str, Callable[[], Any]] = {
-        "cupy.add": functools.partial(_chain, lambda x: cupy.add(x, array), array, length)
+    y, bias = torch.from_cupy(array), torch.ones(_SIZE, device="cuda")
+    leaf, weight = y.clone().requires_grad_(), y.clone().requires_grad_()
+    links: dict[str, Link] = {
+        "x + y": lambda x: x + y,
+        "x + bias": lambda x: x + bias,
+        "x * y": lambda x: x * y,
+        "x * 2": lambda x: x * 2.0,
+        "x.tanh()": lambda x: x.tanh(),
+        "x * w: two gradients and an addition": lambda x: x * weight,
     }
-    for name, link in _links().items():
-        calls[name] = forward = functools.partial(_chain, link, leaf, length)
-        calls[f"{name}, both"] = lambda run=forward: torch.autograd.grad(run(), leaf, grad)  # type: ignore[misc]
+
+    def with_backward(link: Link) -> None:
+        _chain(link, leaf, length).backward(y)
+
+    def on_leaves() -> None:
+        for _ in range(length):
+            leaf + weight
+
+    calls: dict[tuple[str, str], Callable[[], Any]] = {
+        _UNIT: functools.partial(_chain, lambda x: cupy.add(x, array), array, length)
+    }
+    for name, link in links.items():
+        calls[name, "forward"] = functools.partial(_chain, link, leaf, length)
+        calls[name, "both"] = functools.partial(with_backward, link)
+    return calls | {("two leaves, each new to the graph", "forward"): on_leaves}
+
+
+def measure(length: int, rounds: int) -> dict[tuple[str, str], float]:
+    """The least CPU time per op, in microseconds. The calls take turns."""
+    calls = _calls(length)
     best = dict.fromkeys(calls, float("inf"))
     for _ in range(rounds + 1):
         for name, call in calls.items():
@@ -78,19 +90,16 @@ def main(arguments: list[str] | None = None) -> int:
     # The simulator's own pool guards each array, which takes time.
     with cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc), counting:
         times = measure(options.length, options.rounds)
-        names = list(_links())
-    unit = times["cupy.add"]
-    rows = [
-        {
-            "op": name,
-            "forward, us": f"{times[name]:.1f}",
-            f"/ cupy.add (budget {FORWARD_BUDGET})": f"{times[name] / unit:.2f}",
-            "with backward, us": f"{times[f'{name}, both']:.1f}",
-            f"/ cupy.add (budget {BOTH_BUDGET})": f"{times[f'{name}, both'] / unit:.2f}",
-        }
-        for name in names
-    ]
-    print(table(rows), f"cupy.add: {unit:.1f} us, on {torch.cuda.get_device_name()}", sep="\n")
+    unit = times.pop(_UNIT)
+    rows: dict[str, dict[str, object]] = {}
+    for (name, direction), taken in times.items():
+        row = rows.setdefault(name, {"op": name, **dict.fromkeys(_COLUMNS.values())})
+        row[_COLUMNS[direction]] = f"{taken / unit:.2f} ({taken:.1f} us)"
+    print(
+        table([*rows.values()]),
+        f"cupy.add: {unit:.1f} us, on {torch.cuda.get_device_name()}",
+        sep="\n",
+    )
     return 0
 
 

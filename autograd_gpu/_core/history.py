@@ -7,11 +7,14 @@ import threading
 import weakref
 
 from .._backends import layout
+from .._backends.cuda.runtime import cupy
+from .devices import CPU
 from .node import Edge, Edges, Grads, Node
 from .state import local
 from .tensor import Tensor, alias
 
 _accumulator_lock = threading.RLock()
+_RLock = type(_accumulator_lock)
 
 
 def gradient_edge(tensor: Tensor) -> Edge | None:
@@ -27,8 +30,9 @@ def gradient_edge(tensor: Tensor) -> Edge | None:
     if edge is None or edge.dtype is not tensor._dtype or edge.shape != tensor._array.shape:
         with _accumulator_lock:  # two nodes for one leaf would race on its gradient
             node = None if tensor._accumulator is None else tensor._accumulator()
-            edge = Edge.like(tensor, node or AccumulateGrad(tensor), 0)
-            tensor._accumulator, tensor._leaf_edge = weakref.ref(edge.node), weakref.ref(edge)
+            node = node or AccumulateGrad(tensor)
+            edge = Edge(node, 0, tensor._array.shape, tensor._dtype, tensor._device)
+            tensor._accumulator, tensor._leaf_edge = weakref.ref(node), weakref.ref(edge)
     return edge
 
 
@@ -73,12 +77,17 @@ def _as_first_gradient(grad: Tensor, leaf: Tensor) -> Tensor:
 class AccumulateGrad(Node):
     """Adds a gradient to the ``grad`` of the leaf ``variable``."""
 
+    _edges = ()
+    _sequence = sys.maxsize  # runs as soon as it can, to free the gradient
+
     def __init__(self, variable: Tensor) -> None:
-        super().__init__((), sys.maxsize)  # runs as soon as it can, to free the gradient
-        self.variable = variable
-        self._lock = threading.RLock()
-        self._declare_output(0, variable)
-        self._adopt_hooks()
+        # Each step makes one for every parameter, so Node's methods are written out.
+        self.variable, self._lock, device = variable, _RLock(), variable._device
+        self._declared = {0: (variable._array.shape, variable._dtype, device)}
+        if device is not CPU:
+            self._streams = {device._index: cupy.cuda.get_current_stream(device._index)}
+        if variable._leaf_hooks is not None:
+            self._adopt_hooks()
 
     def _adopt_hooks(self) -> None:
         if self.variable._leaf_hooks is not None:

@@ -109,6 +109,9 @@ def _launch(
 
 def shares_memory(first: Array, second: Array) -> bool:
     """Whether the address ranges of two arrays meet."""
+    if first.flags.c_contiguous and second.flags.c_contiguous:  # CuPy takes ten times as long
+        gap = second.data.ptr - first.data.ptr
+        return bool(first.size and second.size and -second.nbytes < gap < first.nbytes)
     return bool(cupy.may_share_memory(first, second))
 
 
