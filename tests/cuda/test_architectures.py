@@ -9,6 +9,7 @@ from cuda.bindings import nvrtc
 import autograd_gpu as torch
 from autograd_gpu._backends.cuda import sources
 from autograd_gpu._backends.cuda.launcher import Kernel
+from autograd_gpu._core.state import local
 from records import all_records
 from records.schema import FLOATS, as_tensors
 from support.compare import backward_through
@@ -41,6 +42,12 @@ def run_what_no_record_reaches():
     torch.matmul(heads, heads)
 
 
+def run_each_kind_of_compiled_loop():
+    compiled = torch.compile(lambda x, y: (x + x.T, y.sum(0), y[0] * 2), fullgraph=True)
+    for _ in range(3):
+        compiled(torch.ones(64, 64, device="cuda"), torch.ones(4, 8, device="cuda"))
+
+
 def kernels_in_use(monkeypatch):
     """One instance of each kernel, and one more in bfloat16, whose code depends on the GPU."""
     found, launch = {}, Kernel.__call__
@@ -50,6 +57,9 @@ def kernels_in_use(monkeypatch):
         launch(kernel, *args, **options)
 
     monkeypatch.setattr(Kernel, "__call__", noting)
+    run_each_kind_of_compiled_loop()
+    # Unwatched, pointwise ops would take a shortcut past the launcher's checks, and past `noting`.
+    local.state = local.state.replace(interceptors=(lambda _, args, compute: compute(*args),))
     for op in all_records():
         for sample in op.samples:
             dtype = op.dtypes[0]

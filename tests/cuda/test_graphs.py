@@ -157,8 +157,10 @@ def test_constants_and_pinned_tensors_can_be_uploaded():
     x, host = torch.arange(4.0, device="cuda"), torch.ones(2).pin_memory()
     graph, y = captured(lambda: x[2:] + torch.tensor([10.0, 20.0], device="cuda") + host.cuda())
     host.fill_(100)
-    torch.ones(2).cuda()  # which would reuse a staging buffer that the graph did not keep
     graph.replay()
+    graph.reset()
+    with cuda.Stream():
+        torch.ones(2).cuda()  # which would reuse a staging buffer that nobody kept
     assert y.tolist() == [112, 123]
 
 

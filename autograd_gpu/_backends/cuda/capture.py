@@ -47,6 +47,9 @@ class Graph:
         for prepare in self.preparations:
             prepare()
         run_on(self.device, self.executable.launch)
+        if self.held:  # the graph may be dropped before it has run
+            memory.lent.release()
+            memory.lent.hold(self.held, self.device, streams.current(self.device))
 
 
 class Capture:
