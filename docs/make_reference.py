@@ -18,6 +18,7 @@ PAGES = {
         "autograd.functional",
         "autograd.forward_ad",
         "autograd.graph",
+        "autograd.profiler",
         "func",
         "utils.checkpoint",
     ],
@@ -26,6 +27,8 @@ PAGES = {
     "cuda": [
         "cuda",
         "cuda.amp",
+        "cuda.nvtx",
+        "cuda.profiler",
         "backends.cuda",
         "backends.cudnn",
         "backends.mps",

@@ -67,6 +67,9 @@ def _obstacle(state: ThreadState) -> str | None:
         return "a checkpoint around the call"
     if process.anomaly or state.duals:
         return "anomaly mode" if process.anomaly else "forward-mode AD"
+    for callback in process.callbacks + state.callbacks:
+        if callback.needs_eager and callback.active:
+            return "a search for NaN and infinity"
     return "the capture of a CUDA graph" if capture.under_way else None
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from .._core.primitive import tensors_in
+from .._core.record import KERNEL, recorded
 from .._core.tensor import Tensor, restride
 from .arena import last_uses
 from .ir import Call, Graph, Ref, map_refs
@@ -22,6 +23,9 @@ class Runner(Protocol):
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Given for each input buffer a tensor whose first element starts it, return for each
         output a tensor that owns new memory. Several threads may call this at once."""
+
+    def run_by_kernel(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The same, with each launch made on its own, in a range for a profiler to time."""
 
 
 def tensor_at(start: Tensor, ref: Ref) -> Tensor:
@@ -54,7 +58,15 @@ class Interpreter:
         self.graph = drop_unused(share_repeats(graph))
         self._dying = last_uses(self.graph)
 
-    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def run_by_kernel(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        def run_in_range(call: Call, locate: Callable[[Ref], Tensor]) -> list[Tensor]:
+            return recorded(call.name, KERNEL, -1, tuple(call.devices), run_call, call, locate)
+
+        return self.run(inputs, run_in_range)
+
+    def run(
+        self, inputs: Sequence[Tensor], run_call: Callable[..., list[Tensor]] = run_call
+    ) -> list[Tensor]:
         starts = dict(zip(self.graph.inputs, inputs, strict=True))
 
         def locate(ref: Ref) -> Tensor:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from .._core.history import gradient_edge, replace_edge
 from .._core.node import Edge, Grads, Node
+from .._core.record import Record
 from .._core.state import ThreadState
 from .._core.tensor import Tensor
 from .._core.views import Ban, Step, replay
@@ -194,7 +195,9 @@ class Outcome:
         world: list[Any],
         state: ThreadState,
         backward: Callable[..., Grads],
+        span: Record | None,
     ) -> Any:
+        """``span`` is the range that callbacks saw the replay in, if there are any."""
         for number, count in self._writes:
             inputs[number]._storage.version += count
         homes = settle(self._homes, inputs, outputs)
@@ -209,6 +212,8 @@ class Outcome:
         for number in self._detached:
             replace_edge(tensors[number], None)
         node = self.stencil and DifferentiableGraph(edges, self.stencil, backward)
+        if node and span:
+            node._sequence, node._origin = span.sequence_nr, span._origin
         roots = {number: index for index, number in enumerate(self._roots)}
         leaves = dict(self._leaves)
 

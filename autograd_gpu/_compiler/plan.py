@@ -7,8 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from .._core.devices import CPU
-from .._core.record import RecordScope, recorded
-from .._core.state import ThreadState
+from .._core.node import next_sequence_nr
+from .._core.origin import COMPILED, FORWARD, here
+from .._core.record import KERNEL, USER_RANGE, Range, current_callbacks, within
+from .._core.state import ThreadState, process
+from .._core.tensor import Tensor
 from .cpu.runner import NativeRunner
 from .cpu.toolchain import BuildError
 from .cuda.runner import GraphRunner
@@ -38,6 +41,7 @@ class Plan:
         self.name, self.backward = name, backward
         self.runner = make_runner(recording.graph)
         self.written, self._spent_grads = recording.written, recording.spent_grads
+        self.steps_optimizer = False  # for a profiler that counts steps
         self._outcome, self._extras = recording.outcome, recording.extras
         self._starts, self._names = recording.starts, recording.names
 
@@ -50,10 +54,25 @@ class Plan:
         tensors = inputs.tensors + self._extras
         edges = self._outcome.early_edges(tensors)
         starts = list(map(tensors.__getitem__, self._starts))
-        outputs = recorded(self.name, RecordScope.USER_SCOPE, -1, starts, self.runner.run, starts)
+        if state.callbacks or process.callbacks:
+            self.steps_optimizer = bool(inputs.world.optimizers and self.written)
+            outputs, span = self._run_in_range(starts)
+        else:
+            outputs, span = self.runner.run(starts), None
         return self._outcome.restore(
-            tensors, outputs, edges, inputs.world.objects, state, self.backward
+            tensors, outputs, edges, inputs.world.objects, state, self.backward, span
         )
+
+    def _run_in_range(self, starts: list[Tensor]) -> tuple[list[Tensor], Range]:
+        is_split = any(each.active and KERNEL in each.scopes for each in current_callbacks())
+        run = self.runner.run_by_kernel if is_split else self.runner.run
+        number = next_sequence_nr() if self._outcome.stencil else -1
+        phase, here.phase = here.phase, COMPILED if here.phase is FORWARD else here.phase
+        try:
+            span = Range(self.name, USER_RANGE, number, starts, self)
+            return within(span, run, starts), span
+        finally:
+            here.phase = phase
 
     def as_text(self) -> str:
         kind = "DifferentiableGraph" if self._outcome.stencil else "Graph"

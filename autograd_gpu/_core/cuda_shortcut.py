@@ -19,6 +19,7 @@ from .devices import Device
 from .dtypes import DType
 from .history import gradient_edge
 from .node import Edges, Grads, Node, next_sequence_nr
+from .record import OP, allows_backward_shortcuts, recorded
 from .rules import RuleNode
 from .state import local, process
 from .storage import Storage
@@ -85,7 +86,10 @@ class _OnGpu(RuleNode):
 
     def _backward(self: Any, grads: Grads, edges: Edges) -> Grads:
         state, grad, case = local.state, grads[0], self._case
-        if grad is None or state.grad_enabled or state.general or process.general or self._freed:
+        is_watched = state.general or process.general
+        if grad is None or state.grad_enabled or self._freed:
+            return RuleNode._backward(self, grads, edges)
+        if is_watched and not allows_backward_shortcuts(state):
             return RuleNode._backward(self, grads, edges)
         array, a, b, result = grad._array, self._a, self._b, self._result
         is_plain = array._c_contiguous and not array.data.ptr % VECTOR_BYTES
@@ -107,7 +111,12 @@ class _OnGpu(RuleNode):
                     results[position] = grad
                 else:
                     launch = case.slopes[position] or case.slope(position)
-                    results[position] = case.adopt(launch(*pick(values)), state.inference)
+                    if is_watched:
+                        name = self._op.derivatives[position].formula.name
+                        slope = recorded(name, OP, -1, grads, launch, *pick(values))
+                    else:
+                        slope = launch(*pick(values))
+                    results[position] = case.adopt(slope, state.inference)
         return results
 
     def _release(self: Any) -> None:

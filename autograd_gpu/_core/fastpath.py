@@ -25,6 +25,7 @@ from .history import gradient_edge
 from .node import Edge, Edges, Node, next_sequence_nr
 from .pointwise import Pointwise
 from .promotion import OPERAND_TYPES
+from .record import OP, Range
 from .rules import RuleNode
 from .saved import SavedTensor, already_freed
 from .state import local, process
@@ -32,6 +33,7 @@ from .storage import Storage
 from .tensor import Tensor, assemble
 
 _new, _ndarray, _as_array = object.__new__, np.ndarray, np.array
+_USUAL_OPERANDS = Tensor, float, int
 # A gradient formula, or None if the gradient passes through, and what picks its arguments out of
 # (grad, a, b, result).
 Slope = tuple[Callable[..., Array] | None, Callable[[tuple[Any, ...]], tuple[Any, ...]]]
@@ -188,6 +190,30 @@ def adopt(array: Array, dtype: DType, inference: bool) -> Tensor:
     return tensor
 
 
+def _reported(
+    op: FastPointwise, call: Callable[..., Tensor], general: Callable[..., Tensor], *args: Any
+) -> Tensor:
+    """A call that something is watching. If that is only callbacks, it keeps the shortcut."""
+    state = local.state
+    hidden = state.for_shortcut
+    is_usual = isinstance(args[0], _USUAL_OPERANDS) and isinstance(args[-1], _USUAL_OPERANDS)
+    if hidden is None or process.dual_level or process.anomaly or not is_usual:
+        return general(*args)
+    number = next_sequence_nr()
+    span = Range(op.name, OP, number if state.grad_enabled else -1, args, op)
+    result: Any = ()
+    try:
+        local.state = hidden
+        result = call(*args)
+        if (edge := result._edge) is not None:
+            node = edge.node if type(edge) is Edge else edge
+            node._sequence, node._origin = number, span._origin
+        return result  # type: ignore[no-any-return]
+    finally:
+        local.state = state
+        span.end(result)
+
+
 def _unary(op: FastPointwise) -> Callable[..., Tensor]:
     formula, has_limit = op.formula.function, op.is_long()
     saves_input, _, saves_result = op.saves(0)
@@ -195,7 +221,9 @@ def _unary(op: FastPointwise) -> Callable[..., Tensor]:
 
     def call(input: Tensor) -> Tensor:
         state = local.state
-        if state.general or process.general or not isinstance(input, Tensor):
+        if (state.general or process.general) and not state.in_shortcut:
+            return _reported(op, call, op, input)
+        if not isinstance(input, Tensor):
             return op(input)
         array, dtype = input._array, input._dtype
         if not (
@@ -239,8 +267,8 @@ def _binary(op: FastPointwise, general: Callable[..., Tensor]) -> Callable[..., 
 
     def call(input: Any, other: Any) -> Tensor:
         state = local.state
-        if state.general or process.general:
-            return general(input, other)
+        if (state.general or process.general) and not state.in_shortcut:
+            return _reported(op, call, general, input, other)
         first_is_tensor, second_is_tensor = isinstance(input, Tensor), isinstance(other, Tensor)
         tensor, partner = (input, other) if first_is_tensor else (other, input)
         if not (first_is_tensor or second_is_tensor):

@@ -17,6 +17,7 @@ from .dtypes import DType
 from .hooks import NodeHooks, RemovableHandle
 
 if TYPE_CHECKING:
+    from .origin import Origin
     from .tensor import Tensor
 
 Grads: TypeAlias = Sequence["Tensor | None"]
@@ -34,6 +35,7 @@ class Node:
     _takes_products = False  # whether it may there be given a ThinProduct
     _streams: dict[int, streams.CupyStream] | None = None  # the forward's, by device
     _hooks: NodeHooks | None = None
+    _origin: Origin | None = None  # of the forward, if a callback was watching it
     _metadata: dict[Any, Any] | None = None
 
     def __init__(self, edges: Edges, sequence_nr: int, arity: int = 1) -> None:

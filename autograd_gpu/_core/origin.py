@@ -1,11 +1,65 @@
-"""Where in the user's code something happened. Anomaly mode records it."""
+"""Where in the user's program something happens: the line, the module and the phase of a step."""
 
+from __future__ import annotations
+
+import os
 import sys
+import threading
 import traceback
 from pathlib import Path
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, NamedTuple
 
-_PACKAGE = str(Path(__file__).parents[1])
+if TYPE_CHECKING:
+    from ..autograd._reporting import ModuleRanges
+
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+_NOT_THE_USERS = _PACKAGE, "<frozen "
 ANOMALY_HINT = "run it under autograd_gpu.autograd.detect_anomaly()"
+
+FORWARD, BACKWARD, RECOMPUTATION = "forward", "backward", "recomputation"
+OPTIMIZER, COMMUNICATION, COMPILED = "optimizer", "communication", "compiled"
+
+
+class Origin(NamedTuple):
+    """Only text, so a node that keeps one holds nothing alive and can be copied."""
+
+    modules: tuple[str, ...] = ()  # the paths of those being called, outermost first
+    stack: tuple[str, ...] = ()  # "file:line", innermost first; empty unless a callback asks
+
+
+NOWHERE = Origin()
+
+
+class _Here(threading.local):
+    """Kept up to date only while there are callbacks."""
+
+    def __init__(self) -> None:
+        self.origin = NOWHERE
+        self.phase = FORWARD
+        self.module_ranges: ModuleRanges | None = None  # while this thread runs backward nodes
+
+
+here = _Here()
+# By the id of a code object, which is slow to hash, and an instruction. An entry keeps its code.
+_lines: dict[tuple[int, int], tuple[str, CodeType]] = {}
+
+
+def user_lines() -> tuple[str, ...]:
+    """The file and line of each frame of this thread, innermost first, without the library's."""
+    lines = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        if not code.co_filename.startswith(_NOT_THE_USERS):
+            known = _lines.get(key := (id(code), frame.f_lasti))
+            if known is None:
+                if len(_lines) >= 1 << 14:
+                    _lines.clear()
+                known = _lines[key] = f"{code.co_filename}:{frame.f_lineno}", code
+            lines.append(known[0])
+        frame = frame.f_back
+    return tuple(lines)
 
 
 def user_stack() -> list[str]:

@@ -17,7 +17,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from .history import gradient_edge
 from .node import Edge, Edges, next_sequence_nr
 from .origin import user_stack
-from .record import RecordScope, recorded
+from .record import OP, Range, current_origin
 from .rules import RuleNode, RuleSet, save_inputs
 from .saved import SavedTensor
 from .state import ThreadState, local, process
@@ -134,13 +134,20 @@ class Primitive(Generic[Result]):
             )
             compute = functools.partial(self._intercept, below, interceptor, compute)
         sequence_nr = next_sequence_nr()
-        run: Callable[[], Result] = functools.partial(
-            self._apply, args, compute, state, sequence_nr
-        )
-        if state.duals is not None:
-            run = functools.partial(state.duals.propagate, self, args, run)
-        shown = sequence_nr if state.grad_enabled else -1
-        return recorded(self.name, RecordScope.FUNCTION, shown, args, run)
+        span = None
+        result: Any = ()
+        if state.callbacks or process.callbacks:
+            span = Range(self.name, OP, sequence_nr if state.grad_enabled else -1, args, self)
+        try:
+            if process.dual_level is None or state.duals is None:
+                result = self._apply(args, compute, state, sequence_nr)
+            else:
+                run = functools.partial(self._apply, args, compute, state, sequence_nr)
+                result = state.duals.propagate(self, args, run)
+            return result  # type: ignore[no-any-return]
+        finally:
+            if span is not None:
+                span.end(result)
 
     def _intercept(
         self, state: ThreadState, interceptor: Interceptor, compute: Compute, *args: Any
@@ -199,8 +206,11 @@ class Primitive(Generic[Result]):
         outputs = results[: self.differentiable]
         if not (outputs and outputs[0]._dtype._differentiable):
             return
-        number = next_sequence_nr() if sequence_nr is None else sequence_nr
-        node = self.node_type(edges, number, len(outputs))
+        if sequence_nr is None:
+            node = self.node_type(edges, next_sequence_nr(), len(outputs))
+        else:
+            node = self.node_type(edges, sequence_nr, len(outputs))
+            node._origin = current_origin()
         if len(outputs) == 1:
             outputs[0]._edge = node._declare_output(0, outputs[0])
         else:

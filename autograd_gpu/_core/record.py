@@ -1,43 +1,65 @@
-"""RecordFunction: callbacks at the start and end of every op, custom Function and backward node.
+"""RecordFunction: callbacks at the start and end of every op, backward node, module and range.
 
 Callbacks run with grad disabled and unobserved. One that computes on tensors therefore saves
 nothing, cannot upset a checkpoint, and does not call itself.
+
+Note [Passive callbacks]
+The profilers must cost little and change nothing that they measure. Their callbacks promise to
+call no op and keep no tensor. So they need no state of their own and no copy of the record, and no
+gradient has to be copied for their sake. If they need no inputs either, backward keeps its
+shortcuts.
 """
 
 from __future__ import annotations
 
 import enum
 import random
-import threading
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from threading import get_ident
 from typing import Any, TypeVar
 
-from .state import local, process
+from .origin import BACKWARD, Origin, here, user_lines
+from .state import ThreadState, local, process
 
 _Result = TypeVar("_Result")
 _sampler = random.Random()  # not the global one, which the program may have seeded
 
 
 class RecordScope(enum.Enum):
-    """The kind of thing that a record describes."""
+    """The kind of thing that a record describes.
+
+    ``KERNEL`` is one launch of a compiled plan. A callback gets it only by listing it, and plans
+    then run one launch at a time.
+    """
 
     FUNCTION = "op"
     CUSTOM_FUNCTION = "custom Function"
     BACKWARD_FUNCTION = "backward node"
     USER_SCOPE = "user range"
+    MODULE = "module"
+    KERNEL = "kernel"
+
+
+# Reading a member from an Enum's class is slow.
+OP, CUSTOM_FUNCTION, NODE, USER_RANGE, MODULE, KERNEL = RecordScope
+USUAL_SCOPES = OP, CUSTOM_FUNCTION, NODE, USER_RANGE, MODULE
 
 
 class Record:
     """What a callback is told. Its start and its end get the same object.
 
     ``sequence_nr`` is shared by an op and its backward node, and is -1 where there can be no pair.
-    ``inputs`` and ``outputs`` are None unless the callback asked for them.
+    ``inputs`` and ``outputs`` are None unless the callback asked for them. ``phase`` is "forward",
+    "backward", "recomputation", "optimizer", "communication" or "compiled".
     """
 
-    __slots__ = ("inputs", "name", "outputs", "scope", "sequence_nr", "thread_id")
+    __slots__ = (
+        *("name", "scope", "sequence_nr", "thread_id", "phase", "inputs", "outputs"),
+        *("_origin", "_subject"),
+    )
 
     def __init__(
         self, name: str, scope: RecordScope, sequence_nr: int, inputs: Sequence[Any] | None
@@ -45,77 +67,157 @@ class Record:
         self.name = name
         self.scope = scope
         self.sequence_nr = sequence_nr
-        self.thread_id = threading.get_ident()
+        self.thread_id = get_ident()
+        self.phase = here.phase
         self.inputs = inputs
         self.outputs: Sequence[Any] | None = None
+        self._origin = here.origin
+        self._subject: Any = None  # the primitive, node, plan or phase, until the end
+
+    @property
+    def module(self) -> str | None:
+        """The innermost module's path, such as ``blocks.3.attn``; in backward, the forward's."""
+        return self._origin.modules[-1] if self._origin.modules else None
+
+    @property
+    def source(self) -> str | None:
+        """``file:line`` in your code, if a callback asked for it; in backward, the forward's."""
+        return self._origin.stack[0] if self._origin.stack else None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Callback:
-    start: Callable[[Record], object] | None
-    end: Callable[[Record], object] | None
-    needs_inputs: bool
-    needs_outputs: bool
-    scopes: frozenset[RecordScope] | None
-    sampling_prob: float
+    start: Callable[[Any], object] | None
+    end: Callable[[Any], object] | None
+    needs_inputs: bool = False
+    needs_outputs: bool = False
+    needs_source: bool = False
+    scopes: tuple[RecordScope, ...] = USUAL_SCOPES
+    sampling_prob: float = 1.0
+    is_passive: bool = False  # see Note [Passive callbacks]
+    needs_eager: bool = False  # whether compiled functions are to run op by op
     active: bool = True  # snapshots of a thread's state may hold it after its removal
 
-    def wants(self, scope: RecordScope) -> bool:
-        return (
-            self.active
-            and (self.scopes is None or scope in self.scopes)
-            and (self.sampling_prob == 1 or _sampler.random() < self.sampling_prob)
-        )
 
+class Range(Record):
+    """Calls the start callbacks when made, and the end callbacks of the same ones on ``end``.
 
-class Range:
-    """Calls the start callbacks when made, and the end callbacks of the same ones on ``end``."""
+    It is itself the record of the passive ones, with ``inputs`` and ``outputs`` as they were given.
+    """
 
-    __slots__ = ("_open", "_state")
+    __slots__ = ("_open",)
 
     def __init__(
-        self, name: str, scope: RecordScope, sequence_nr: int, inputs: Sequence[Any]
+        self,
+        name: str,
+        scope: RecordScope,
+        sequence_nr: int,
+        inputs: Sequence[Any],
+        subject: object = None,
     ) -> None:
+        self.name = name
+        self.scope = scope
+        self.sequence_nr = sequence_nr
+        self.thread_id = get_ident()
+        self.phase = here.phase
+        self.inputs = inputs
+        self._origin = here.origin
+        self._subject = subject
+        self._open: Any = None  # a callback, its record, and the same for those started before it
         state = local.state
-        self._open = [
-            (each, Record(name, scope, sequence_nr, tuple(inputs) if each.needs_inputs else None))
-            for each in (process.callbacks + state.callbacks if state.observed else ())
-            if each.wants(scope)
-        ]
-        if self._open:
-            self._state = state.for_callbacks
-            self._notify([(each.start, record) for each, record in self._open])
+        if not state.observed:
+            return
+        callbacks = process.callbacks + state.callbacks
+        for callback in callbacks:
+            if callback.needs_source:
+                self._origin = _with_source()
+                break
+        for callback in callbacks:
+            if not (callback.active and scope in callback.scopes) or (
+                callback.sampling_prob < 1.0 and _sampler.random() >= callback.sampling_prob
+            ):
+                continue
+            record = None if callback.is_passive else self._record_for(callback)
+            self._open = callback, record, self._open
+            try:
+                if callback.start is None:
+                    pass
+                elif record is None:
+                    callback.start(self)
+                else:
+                    state.for_callbacks.run(callback.start, record)
+            except Exception:
+                _report_failure(name)
+            except BaseException:
+                self.end()
+                raise
+
+    def _record_for(self, callback: Callback) -> Record:
+        inputs = tuple(self.inputs or ()) if callback.needs_inputs else None
+        record = Record(self.name, self.scope, self.sequence_nr, inputs)
+        record._origin, record._subject = self._origin, self._subject
+        return record
 
     def end(self, outputs: Any = ()) -> None:
-        if not self._open:
-            return
-        for callback, record in self._open:
-            if callback.needs_outputs:
-                record.outputs = tuple(outputs) if isinstance(outputs, tuple | list) else (outputs,)
-        self._notify([(each.end, record) for each, record in reversed(self._open)])
-
-    def _notify(self, calls: list[tuple[Callable[[Record], object] | None, Record]]) -> None:
-        failures = []
-        previous, local.state = local.state, self._state
-        try:
-            for function, record in calls:
-                try:
-                    if function is not None:
-                        function(record)
-                except Exception:
-                    failures.append(f"on {record.name}:\n{traceback.format_exc()}")
-        finally:
-            local.state = previous
-        for failure in failures:
-            _report(f"Exception in RecordFunction callback {failure}")
+        self.outputs = outputs
+        while self._open is not None:
+            callback, record, self._open = self._open
+            try:
+                if record is not None:
+                    _end_record(callback, record, outputs)
+                elif callback.end is not None:
+                    callback.end(self)
+            except Exception:
+                _report_failure(self.name)
+            except BaseException:
+                self.end()
+                raise
+        self.inputs = self.outputs = self._subject = None
 
 
-def _report(message: str) -> None:
+def _end_record(callback: Callback, record: Record, outputs: Any) -> None:
+    if callback.needs_outputs:
+        record.outputs = tuple(outputs) if isinstance(outputs, tuple | list) else (outputs,)
+    try:
+        if callback.end is not None:
+            local.state.for_callbacks.run(callback.end, record)
+    finally:
+        record._subject = None
+
+
+def _report_failure(name: str) -> None:
     """Warn, but never raise: an observer must not stop the program or leave a range open."""
+    message = f"Exception in RecordFunction callback on {name}:\n{traceback.format_exc()}"
     try:
         warnings.warn(message, RuntimeWarning, stacklevel=1)
     except RuntimeWarning:
         warnings.showwarning(message, RuntimeWarning, __file__, 0)
+
+
+def _with_source() -> Origin:
+    """All that a backward node does keeps the line of its forward."""
+    return here.origin if here.phase is BACKWARD else Origin(here.origin.modules, user_lines())
+
+
+def current_callbacks() -> tuple[Callback, ...]:
+    return process.callbacks + local.state.callbacks
+
+
+def current_origin() -> Origin | None:
+    """What a node that is made now should remember."""
+    callbacks = process.callbacks + local.state.callbacks
+    for callback in callbacks:
+        if callback.needs_source:
+            return _with_source()
+    return here.origin if callbacks else None
+
+
+def allows_backward_shortcuts(state: ThreadState) -> bool:
+    """Whether all that is watching is passive callbacks, which need no tensors."""
+    for each in process.callbacks + state.callbacks:
+        if not each.is_passive or each.needs_inputs or each.needs_outputs:
+            return False
+    return not (state.for_shortcut is None or process.dual_level or process.anomaly)
 
 
 def recorded(
@@ -129,11 +231,33 @@ def recorded(
     """Call ``run(*args)`` inside a range, which ends even if it raises."""
     if not (process.callbacks or local.state.callbacks):
         return run(*args)
-    span = Range(name, scope, sequence_nr, inputs)
+    return within(Range(name, scope, sequence_nr, inputs), run, *args)
+
+
+def within(span: Range, run: Callable[..., _Result], *args: Any) -> _Result:
+    """Call ``run(*args)``, and end ``span`` with its result."""
+    result: Any = ()
     try:
         result = run(*args)
-    except BaseException:
-        span.end()
-        raise
-    span.end(result)
-    return result
+        return result  # type: ignore[no-any-return]
+    finally:
+        span.end(result)
+
+
+def recorded_phase(
+    phase: str,
+    name: str,
+    inputs: Sequence[Any],
+    run: Callable[..., _Result],
+    *args: Any,
+    origin: Origin | None = None,
+) -> _Result:
+    """Call ``run(*args)`` inside a user range. It and all in it belong to ``phase``."""
+    if not (process.callbacks or local.state.callbacks):
+        return run(*args)
+    outer = here.phase, here.origin
+    here.phase, here.origin = phase, origin or here.origin
+    try:
+        return within(Range(name, USER_RANGE, -1, inputs, phase), run, *args)
+    finally:
+        here.phase, here.origin = outer

@@ -75,6 +75,7 @@ class ThreadState:
     draw_hooks: tuple[DrawHook, ...] = ()  # outermost first
     callbacks: tuple[Callback, ...] = ()
     observed: bool = True  # off inside a callback
+    in_shortcut: bool = False  # on inside a pointwise op whose range is open already
     exec_group: object | None = None
     tracer: Tracer | None = None
     recomputation: object | None = None  # stands for one rerun of a checkpointed region
@@ -90,6 +91,7 @@ class ThreadState:
         fields = self.__dict__ | changes
         object.__setattr__(new, "__dict__", fields)
         fields.pop("for_callbacks", None)
+        fields.pop("for_shortcut", None)
         fields["general"] = bool(new.saved_tensor_hooks or new.interceptors or new.callbacks)
         return new
 
@@ -108,6 +110,13 @@ class ThreadState:
     @functools.cached_property
     def for_callbacks(self) -> ThreadState:
         return self.unobserved(grad_enabled=False)
+
+    @functools.cached_property
+    def for_shortcut(self) -> ThreadState | None:
+        """For a shortcut to run in, once callbacks have been told; None if more is watching."""
+        if self.saved_tensor_hooks or self.interceptors:
+            return None
+        return self.replace(callbacks=(), observed=False, in_shortcut=True)
 
     def run(self, function: Callable[..., _Result], *args: Any) -> _Result:
         """Call ``function`` in this state."""

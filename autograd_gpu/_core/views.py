@@ -17,6 +17,7 @@ from .._backends import layout
 from .history import gradient_edge, replace_edge
 from .node import Edge, Edges, Grads, Node, next_sequence_nr
 from .origin import ANOMALY_HINT, user_stack
+from .record import current_origin
 from .state import ThreadState, local, process
 from .tensor import Tensor, alias
 
@@ -124,6 +125,8 @@ class View:
             rebuilt = state.run(replay, base, self.step)
         else:
             rebuilt = state.run(base.as_strided, *tensor._geometry)
+        if rebuilt._edge is not None:
+            rebuilt._edge.node._origin = current_origin()
         replace_edge(tensor, rebuilt._edge)
         self.version = version
 
@@ -143,6 +146,7 @@ class CopySlices(Node):
 
     def __init__(self, target: Tensor, view: View, written: Edge) -> None:
         super().__init__((gradient_edge(view.base), written), next_sequence_nr())
+        self._origin = written.node._origin
         self._step, self._strides = view.step, view.base.stride()
         shape, strides, offset = target._geometry
         self._region = (

@@ -1,5 +1,8 @@
 """Automatic differentiation: backward, custom Functions, forward mode and gradient checks."""
 
+import importlib as _importlib
+import typing as _typing
+
 from .._core.modes import (
     enable_grad,
     inference_mode,
@@ -35,9 +38,19 @@ __all__ = [
     "is_multithreading_enabled",
     "is_view_replay_enabled",
     "no_grad",
+    "profiler",
     "queue_callback",
     "set_detect_anomaly",
     "set_grad_enabled",
     "set_multithreading_enabled",
     "set_view_replay_enabled",
 ]
+
+if _typing.TYPE_CHECKING:
+    from . import profiler as profiler
+else:
+
+    def __getattr__(name):
+        if name == "profiler":  # it stands on the layers above, so it loads on first use
+            return _importlib.import_module(f"{__name__}.profiler")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,7 +2,8 @@
 
 It is the other half of ``_core.fastpath``. While nothing is watching, a gradient that goes from
 one node to the next needs no Tensor, no buffer and no lock. The nodes that can run here are the
-shortcut's pointwise ones, and those of ops that declare a ``gradient_on_arrays``.
+shortcut's pointwise ones, and those of ops that declare a ``gradient_on_arrays``. The former also
+run here under a profiler; the latter do not, as it would miss the ops inside them.
 """
 
 from __future__ import annotations
@@ -23,9 +24,11 @@ from .._core.dtypes import DType, float32, float64
 from .._core.fastpath import ShortcutNode, adopt
 from .._core.history import AccumulateGrad
 from .._core.node import Edge, Grads, Node
+from .._core.record import allows_backward_shortcuts
 from .._core.saved import SavedTensor
 from .._core.state import process
 from .._core.tensor import Tensor, assemble
+from ._reporting import start_node
 from ._task import GraphTask, Ready
 
 # A node, its gradient or a list with one per output, and how many contributions those add up.
@@ -39,10 +42,14 @@ def _is_plain(task: GraphTask, node: Node) -> bool:
 
 def can_start(task: GraphTask, node: Node, grads: Grads) -> bool:
     grad = grads[0]
+    if (task.state.general or process.general) and not (
+        isinstance(node, ShortcutNode) and allows_backward_shortcuts(task.state)
+    ):
+        return False
     return (
         grad is not None
         and grad._device is CPU
-        and not (task.state.grad_enabled or task.state.general or process.general)
+        and not task.state.grad_enabled
         and (grad._dtype is float32 or grad._dtype is float64)
         and _is_plain(task, node)
     )
@@ -58,8 +65,9 @@ def run(task: GraphTask, first: Any, grads: list[Any], floor: int) -> list[Ready
     arrays = [None if grad is None else grad._array for grad in grads]
     flow: _Flow | None = first, arrays if first._takes_all_grads else arrays[0], 1
     ready = flows.ready
+    run_chain, run_rule = (_run_reported,) * 2 if flows.is_reported else (_run_chain, _run_rule)
     while flow is not None:
-        stuck = (_run_chain if isinstance(flow[0], ShortcutNode) else _run_rule)(flows, *flow)
+        stuck = (run_chain if isinstance(flow[0], ShortcutNode) else run_rule)(flows, *flow)
         if stuck is not None:
             if stuck[0] is first:
                 return None
@@ -69,10 +77,22 @@ def run(task: GraphTask, first: Any, grads: list[Any], floor: int) -> list[Ready
     return flows.hand_back(grads[0])
 
 
+def _run_reported(flows: _Flows, node: Any, array: Array, count: int) -> _Flow | None:
+    """Run one pointwise node in a range, or return it if it is of another kind or cannot run."""
+    if not isinstance(node, ShortcutNode):
+        return node, array, count
+    span = start_node(node, node._op.node_type.__name__, ())
+    try:
+        return _run_chain(flows, node, array, count)
+    finally:
+        span.end()
+
+
 def _run_chain(flows: _Flows, node: Any, array: Array, count: int) -> _Flow | None:
     """Run a pointwise node, and those that would come straight after it. Return one that cannot."""
     task, ready, array_type = flows.task, flows.ready, flows.dtype._numpy
     waiting, reached, release = task.waiting, task.reached, not task.keep_graph
+    only_consumer = 0 if flows.is_reported else 1  # no node has none, so each is then run alone
     while True:
         a, b, result = node._a, node._b, node._result
         intact = not node._freed
@@ -101,7 +121,7 @@ def _run_chain(flows: _Flows, node: Any, array: Array, count: int) -> _Flow | No
         if not (  # straight on, which is what `send` and the heap would come to
             type(edge) is ShortcutNode
             and (not ready or edge._sequence > -ready[0][0])
-            and waiting[edge] == 1
+            and waiting[edge] == only_consumer
             and edge._sequence >= flows.floor
             and edge.shape == node.shape
             and array.dtype is array_type
@@ -156,6 +176,7 @@ class _Flows:
 
     def __init__(self, task: GraphTask, dtype: DType, floor: int) -> None:
         self.task, self.dtype, self.floor = task, dtype, floor
+        self.is_reported = task.state.general or process.general
         self.ready: list[tuple[int, int, _Flow]] = []  # a heap, by sequence number
         self.leaving: list[_Flow] = []  # for the general path
         self._inboxes: dict[Node, _Inbox] = {}

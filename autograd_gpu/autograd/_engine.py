@@ -26,8 +26,10 @@ from typing import Any
 from .._backends.cpu.arrays import silent
 from .._backends.cuda import runtime, streams
 from .._core.node import Grads, Node
+from .._core.state import process
 from .._core.tensor import Tensor
 from . import _arrays
+from ._reporting import run_nodes
 from ._task import GraphTask, Ready, running
 
 _PATIENCE = 2.0  # seconds to wait for a running node after Ctrl-C, and at exit
@@ -190,7 +192,10 @@ class _Job:
             if not self._failed:
                 running.task = self._task
                 with runtime.cupy.cuda.using_allocator(self._allocator):
-                    self._context.copy().run(self._run_onward, node, grads)
+                    if self._task.state.callbacks or process.callbacks:
+                        self._context.copy().run(run_nodes, self._run_onward, node, grads)
+                    else:
+                        self._context.copy().run(self._run_onward, node, grads)
         except BaseException as error:
             self._failed = True
             self._errors.append(error)
@@ -238,6 +243,8 @@ def _complete(task: GraphTask, grads: Grads) -> None:
         try:
             if _uses_workers(task):
                 _Job(task).complete(task.start(grads))
+            elif task.state.callbacks or process.callbacks:
+                run_nodes(_run_on_this_thread, task, task.start(grads))
             else:
                 _run_on_this_thread(task, task.start(grads))
         finally:

@@ -17,12 +17,13 @@ from .._backends import layout
 from .._backends.cuda import capture, streams
 from .._core.devices import CPU
 from .._core.fastpath import ShortcutNode
-from .._core.history import AccumulateGrad, is_disposable
+from .._core.history import is_disposable
 from .._core.node import Edge, Edges, Grads, Node
-from .._core.record import RecordScope, recorded
+from .._core.record import current_callbacks
 from .._core.state import ThreadState, process
 from .._core.tensor import Tensor
 from . import _hooks
+from ._reporting import start_node
 from .anomaly_mode import check_for_nan, explain_failure
 
 Ready = tuple[Node, list[Tensor | None]]  # a node and the gradients of its outputs
@@ -161,21 +162,22 @@ class GraphTask:
             grads.clear()  # whoever handed them over may hold the list for a while
 
     def _call_watched(self, node: Node, grads: Grads, edges: Edges) -> Grads:
-        def call() -> Grads:
+        callbacks = current_callbacks()
+        span = start_node(node, type(node).__name__, grads) if callbacks else None
+        results: Grads = ()
+        try:
             if node._hooks is None:
-                return node._backward(grads, edges)
-            given = _hooks.run_pre_hooks(node._hooks, grads)
-            results = _fit_all(node, edges, node._backward(given, edges))
-            return _hooks.run_post_hooks(node._hooks, results, given)
-
-        is_leaf = isinstance(node, AccumulateGrad)
-        number, scope = -1 if is_leaf else node._sequence, RecordScope.BACKWARD_FUNCTION
-        results = recorded(type(node).__name__, scope, number, grads, call)
-        if any(
-            each.needs_inputs or each.needs_outputs
-            for each in process.callbacks + self.state.callbacks
-        ):
-            _hooks.mark_escaped(results)
+                results = node._backward(grads, edges)
+            else:
+                given = _hooks.run_pre_hooks(node._hooks, grads)
+                fitted = _fit_all(node, edges, node._backward(given, edges))
+                results = _hooks.run_post_hooks(node._hooks, fitted, given)
+        finally:
+            if span is not None:
+                span.end(results)
+        for each in callbacks:
+            if (each.needs_inputs or each.needs_outputs) and not each.is_passive:
+                _hooks.mark_escaped(results)
         if process.anomaly and process.check_nan:
             check_for_nan(
                 node, [grad if edge else None for grad, edge in zip(results, edges, strict=True)]

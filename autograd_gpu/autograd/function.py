@@ -11,7 +11,7 @@ from .._core.history import gradient_edge
 from .._core.modes import no_grad
 from .._core.node import Edges, Grads, Node, next_sequence_nr
 from .._core.origin import user_stack
-from .._core.record import RecordScope, recorded
+from .._core.record import CUSTOM_FUNCTION, current_origin, recorded
 from .._core.saved import save
 from .._core.state import local, process
 from .._core.tensor import Tensor, alias
@@ -103,8 +103,9 @@ class Function:
                 raise TypeError(f"{cls.__name__}.apply: pass {list(bound.kwargs)} by position")
             args = bound.args[not separate :]
         number = next_sequence_nr()
-        scope = RecordScope.CUSTOM_FUNCTION
-        return recorded(cls.__name__, scope, number, args, _apply, cls, separate, args, number)
+        return recorded(
+            cls.__name__, CUSTOM_FUNCTION, number, args, _apply, cls, separate, args, number
+        )
 
 
 def _apply(function: type[Function], separate: bool, args: tuple[Any, ...], number: int) -> Any:
@@ -114,6 +115,8 @@ def _apply(function: type[Function], separate: bool, args: tuple[Any, ...], numb
     ctx = function._context_type(edges, number)
     ctx._is_tensor = [isinstance(each, Tensor) for each in args]
     ctx.needs_input_grad = tuple([isinstance(each, Tensor) and each.requires_grad for each in args])
+    if state.callbacks or process.callbacks:
+        ctx._origin = current_origin()
     if process.anomaly:
         ctx.metadata["traceback_"] = user_stack()
     level = state.duals if isinstance(state.duals, Level) else None

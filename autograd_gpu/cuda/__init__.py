@@ -1,7 +1,7 @@
 """GPUs: devices, streams, events, graphs and memory. The current ones are CuPy's own."""
 
 from .._backends.cuda.memory import OutOfMemoryError
-from . import amp
+from . import amp, nvtx, profiler
 from ._devices import (
     current_device,
     device,
@@ -85,6 +85,8 @@ __all__ = [
     "memory_allocated",
     "memory_reserved",
     "memory_stats",
+    "nvtx",
+    "profiler",
     "reset_peak_memory_stats",
     "set_device",
     "set_rng_state",

@@ -7,6 +7,8 @@ from typing import Any
 
 from .._backends.cuda import capture, memory, runtime, streams
 from .._core.devices import Device
+from .._core.origin import COMPILED
+from .._core.record import current_callbacks, recorded_phase
 from .._ops.random.generator import default_generator
 from . import _streams
 from ._devices import current_device
@@ -72,7 +74,9 @@ class CUDAGraph:
 
     def replay(self) -> None:
         """Queue the recorded work on the current stream of the GPU on which it was captured."""
-        self._captured("replay").launch()
+        graph = self._captured("replay")
+        inputs = (Device("cuda", graph.device),) if current_callbacks() else ()
+        recorded_phase(COMPILED, "CUDAGraph.replay", inputs, graph.launch)
 
     def reset(self) -> None:
         """Forget the recorded work. ``empty_cache`` can then free the memory that it used."""

@@ -13,7 +13,8 @@ from typing import Any, TypeAlias
 from .._core.dtypes import float32
 from .._core.hooks import HookList, RemovableHandle
 from .._core.modes import no_grad
-from .._core.record import RecordScope, recorded
+from .._core.origin import OPTIMIZER
+from .._core.record import recorded_phase
 from .._core.tensor import Tensor
 from .._ops.tensors.creation import tensor
 
@@ -37,7 +38,7 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
         if type(self).step is not hooked:  # reached by super(): the override runs the hooks
             return step(self, *args, **kwargs)
         name = f"Optimizer.step#{type(self).__name__}.step"
-        return recorded(name, RecordScope.USER_SCOPE, -1, (), run, (self, *args), kwargs)
+        return recorded_phase(OPTIMIZER, name, (), run, (self, *args), kwargs)
 
     def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         optimizer: Optimizer = args[0]

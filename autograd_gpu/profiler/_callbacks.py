@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
+import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import Self
+from collections.abc import Callable, Iterable
+from typing import Any, Self, TypeVar, cast
 
-from .._core.record import Callback, Range, Record, RecordScope
+from .._core.record import USER_RANGE, USUAL_SCOPES, Callback, Range, Record, RecordScope
 from .._core.state import local, process
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _Observer = Callable[[Record], object] | None
-_lock = threading.Lock()
+_lock = threading.RLock()  # a finalizer may remove a callback while it is held
 
 
 def _active(callbacks: tuple[Callback, ...]) -> tuple[Callback, ...]:
@@ -38,11 +40,32 @@ class CallbackHandle:
         self.remove()
 
 
+def on_all_threads(callback: Callback) -> CallbackHandle:
+    with _lock:
+        process.update(callbacks=(*process.callbacks, callback))
+    return CallbackHandle(callback)
+
+
+def on_this_thread(callback: Callback) -> CallbackHandle:
+    local.state = local.state.replace(callbacks=(*_active(local.state.callbacks), callback))
+    return CallbackHandle(callback)
+
+
+def _leave_profilers_behind() -> None:
+    """A data loader's worker would otherwise collect events that nobody reads."""
+    global _lock
+    _lock = threading.RLock()
+    process.update(callbacks=tuple(each for each in process.callbacks if not each.is_passive))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_profilers_behind)
+
+
 def _callback(
     start: _Observer,
     end: _Observer,
-    needs_inputs: bool,
-    needs_outputs: bool,
+    needs: tuple[bool, bool, bool],
     scopes: Iterable[RecordScope] | None,
     sampling_prob: float,
 ) -> Callback:
@@ -50,8 +73,8 @@ def _callback(
         raise TypeError(f"start and end must be callable or None, got {start!r} and {end!r}")
     if not 0 <= sampling_prob <= 1:
         raise ValueError(f"sampling_prob must be between 0 and 1, got {sampling_prob}")
-    chosen = None if scopes is None else frozenset(map(RecordScope, scopes))
-    return Callback(start, end, needs_inputs, needs_outputs, chosen, sampling_prob)
+    chosen = USUAL_SCOPES if scopes is None else tuple(map(RecordScope, scopes))
+    return Callback(start, end, *needs, chosen, float(sampling_prob))
 
 
 def add_global_callback(
@@ -60,10 +83,11 @@ def add_global_callback(
     *,
     needs_inputs: bool = False,
     needs_outputs: bool = False,
+    needs_source: bool = False,
     scopes: Iterable[RecordScope] | None = None,
     sampling_prob: float = 1.0,
 ) -> CallbackHandle:
-    """Call ``start(record)`` and ``end(record)`` around ops, Functions and nodes on all threads.
+    """Call ``start(record)`` and ``end(record)`` around ops, nodes and modules on all threads.
 
     They run with grad disabled, and the ops that they call are not reported. One that raises
     gives a warning. ``scopes`` and ``sampling_prob`` narrow down what they see.
@@ -74,10 +98,8 @@ def add_global_callback(
     >>> names
     ['sin', 'mul']
     """
-    callback = _callback(start, end, needs_inputs, needs_outputs, scopes, sampling_prob)
-    with _lock:
-        process.update(callbacks=(*process.callbacks, callback))
-    return CallbackHandle(callback)
+    needs = needs_inputs, needs_outputs, needs_source
+    return on_all_threads(_callback(start, end, needs, scopes, sampling_prob))
 
 
 def add_thread_local_callback(
@@ -86,20 +108,47 @@ def add_thread_local_callback(
     *,
     needs_inputs: bool = False,
     needs_outputs: bool = False,
+    needs_source: bool = False,
     scopes: Iterable[RecordScope] | None = None,
     sampling_prob: float = 1.0,
 ) -> CallbackHandle:
     """Like ``add_global_callback``, for this thread and the backward passes that it starts."""
-    callback = _callback(start, end, needs_inputs, needs_outputs, scopes, sampling_prob)
-    local.state = local.state.replace(callbacks=(*_active(local.state.callbacks), callback))
-    return CallbackHandle(callback)
+    needs = needs_inputs, needs_outputs, needs_source
+    return on_this_thread(_callback(start, end, needs, scopes, sampling_prob))
 
 
-@contextlib.contextmanager
-def record_function(name: str) -> Iterator[None]:
-    """Report a block, or each call of a decorated function, as a range named ``name``."""
-    span = Range(name, RecordScope.USER_SCOPE, -1, ())
-    try:
-        yield
-    finally:
-        span.end()
+class record_function:
+    """Report a block, or each call of a decorated function, as a range named ``name``.
+
+    Callbacks that ask for inputs get ``args`` as the only one.
+    """
+
+    def __init__(self, name: str, args: str | None = None) -> None:
+        if callable(name):
+            raise TypeError('record_function needs a name: write @record_function("name")')
+        self.name, self.args = str(name), args
+        self._open: list[Range] = []
+
+    def __enter__(self) -> Self:
+        self._open.append(_user_range(self.name, self.args))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._open.pop().end()
+
+    def __call__(self, function: _Function) -> _Function:
+        name, given = self.name, self.args
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            span = _user_range(name, given)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                span.end()
+
+        return cast(_Function, call)
+
+
+def _user_range(name: str, args: str | None) -> Range:
+    return Range(name, USER_RANGE, -1, () if args is None else (args,))

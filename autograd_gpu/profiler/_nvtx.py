@@ -4,36 +4,85 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import nvtx
 
-from .._core.record import Record, RecordScope
-from ._callbacks import add_thread_local_callback
+from .._core import origin
+from .._core.record import USER_RANGE, Callback, Range, current_callbacks
+from ._callbacks import on_this_thread
+from ._nvtx_names import MOST_NAMES, Names
+from ._text import shapes_of, short_source, show_shapes
 
-_COLORS = {
-    RecordScope.FUNCTION: 0x4C78A8,
-    RecordScope.CUSTOM_FUNCTION: 0x54A24B,
-    RecordScope.BACKWARD_FUNCTION: 0xF58518,
-    RecordScope.USER_SCOPE: 0x9D9D9D,
+COLORS = {  # ARGB
+    origin.FORWARD: 0xFF4C78A8,
+    origin.BACKWARD: 0xFFF58518,
+    origin.RECOMPUTATION: 0xFFB279A2,
+    origin.OPTIMIZER: 0xFF54A24B,
+    origin.COMMUNICATION: 0xFFE45756,
+    origin.COMPILED: 0xFF72B7B2,
 }
+USER_COLOR = 0xFF9D9D9D
+
+# Each has its own room, so that a flood of shapes or of user ranges leaves ops their names.
+_own_names, _user_names, _detailed_names = Names(), Names(), Names()
+# Ready to push. A push sets the payload, so each thread has its own.
+_attributes: dict[tuple[Any, ...], Any] = {}
+
+
+class _Emitter:
+    def __init__(self, domain: Any, record_shapes: bool, with_stack: bool) -> None:
+        self._domain, self._record_shapes, self._with_stack = domain, record_shapes, with_stack
+        self._push, self._pop = domain.push_range, domain.pop_range
+
+    def start(self, span: Range) -> None:
+        shapes = shapes_of(span.inputs or ()) if self._record_shapes else ()
+        source = span.source if self._with_stack else None
+        key = span.name, span.phase, span.scope is USER_RANGE, span.thread_id, shapes, source
+        attributes = _attributes.get(key)
+        if attributes is None:
+            if len(_attributes) >= 4 * MOST_NAMES:
+                _attributes.clear()
+            attributes = _attributes[key] = self._describe(span, shapes, source)
+        if span.scope is not USER_RANGE or span.sequence_nr >= 0:
+            attributes.payload = span.sequence_nr if span.sequence_nr >= 0 else None
+        self._push(attributes)
+
+    def end(self, span: Range) -> None:
+        self._pop()
+
+    def _describe(self, span: Range, shapes: tuple[Any, ...], source: str | None) -> Any:
+        is_users = span.scope is USER_RANGE and span._subject is None
+        name, payload = (_user_names if is_users else _own_names).bounded(span.name)
+        details = [show_shapes(shapes), source and f"at {short_source(source)}"]
+        if any(details):
+            name = _detailed_names.admit(" ".join([name, *filter(None, details)])) or name
+        color = USER_COLOR if is_users else COLORS[span.phase]
+        return self._domain.get_event_attributes(name, color=color, payload=payload)
+
+
+def nvtx_callback(record_shapes: bool, with_stack: bool) -> Callback | None:
+    """None if no tool is listening, or if ranges are being emitted already."""
+    domain = nvtx.get_domain("autograd_gpu")
+    observers = [
+        getattr(each.start, "__self__", None) for each in current_callbacks() if each.active
+    ]
+    if domain.get_event_attributes() is None or _Emitter in map(type, observers):
+        return None
+    emitter = _Emitter(domain, record_shapes, with_stack)
+    return Callback(emitter.start, emitter.end, record_shapes, False, with_stack, is_passive=True)
 
 
 @contextlib.contextmanager
-def emit_nvtx(enabled: bool = True) -> Iterator[None]:
-    """Put an NVTX range, in the domain ``autograd_gpu``, around each op, Function and node.
+def emit_nvtx(
+    enabled: bool = True, record_shapes: bool = False, *, with_stack: bool = False
+) -> Iterator[None]:
+    """Put an NVTX range, in the domain ``autograd_gpu``, around each op, backward node and module.
 
-    An op and its backward node carry the same sequence number as their payload. It is not part of
-    the name, because NVTX keeps every name for ever.
+    A node's range lies inside those of the modules that made it, and has the same sequence number
+    as its op for a payload. ``record_shapes`` adds the inputs' shapes to each name, and
+    ``with_stack`` the line of your code: for a node, that of its forward.
     """
-    if not enabled:
-        yield
-        return
-    domain = nvtx.get_domain("autograd_gpu")
-
-    def push(record: Record) -> None:
-        number = record.sequence_nr if record.sequence_nr >= 0 else None
-        color = _COLORS[record.scope]
-        domain.push_range(domain.get_event_attributes(record.name, color=color, payload=number))
-
-    with add_thread_local_callback(push, lambda record: domain.pop_range()):
+    callback = nvtx_callback(record_shapes, with_stack) if enabled else None
+    with contextlib.nullcontext() if callback is None else on_this_thread(callback):
         yield

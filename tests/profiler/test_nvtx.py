@@ -43,8 +43,10 @@ def test_ranges_are_balanced_on_each_thread_and_pair_forward_with_backward(tmp_p
     main, near, far = run_script(tmp_path, SCRIPT, gpu=True, env=env).split()
 
     stacks, ranges = collections.defaultdict(list), {}
-    for action, thread, domain, *details in map(str.split, log.read_text().splitlines()):
-        if domain != "autograd_gpu":  # CUDA's libraries have their own
+    for action, thread, domain, *details in (
+        line.split("\t") for line in log.read_text().splitlines()
+    ):
+        if domain != "autograd_gpu" or action == "register":  # CUDA's libraries have their own
             continue
         if action == "push":
             ranges.setdefault(details[0], (thread, int(details[1]), list(stacks[thread])))

@@ -49,6 +49,8 @@ def test_imports_point_down():
     wrong = []
     for path in PACKAGE.rglob("*.py"):
         own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        if path == PACKAGE / "autograd/profiler.py":  # a public namespace, which loads on first use
+            own = "autograd.profiler"
         for name in imports_of(path):
             top, _, rest = name.partition(".")
             other = rest.partition(".")[0]

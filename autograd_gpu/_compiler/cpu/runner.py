@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import itertools
 import os
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from ..._backends.types import Array
 from ..._core.devices import CPU
 from ..._core.dtypes import uint8
+from ..._core.record import KERNEL, Range
 from ..._core.tensor import Tensor, wrap
 from ..arena import plan_arena
 from ..fusion import fuse
@@ -150,13 +152,39 @@ class NativeRunner:
         table = np.array(words, np.int64)
         return _Segment(launches, table, table.ctypes.data)
 
-    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    @functools.cached_property
+    def _single_steps(self) -> list[_Segment | Call]:
+        steps: list[_Segment | Call] = []
+        for step in self._steps:
+            if isinstance(step, Call):
+                steps.append(step)
+            else:
+                steps += [self._segment([each]) for each in step.launches]
+        return steps
+
+    def _each_in_a_range(self) -> Generator[_Segment | Call, None, None]:
+        for step in self._single_steps:
+            span = Range(
+                (step if isinstance(step, Call) else step.launches[0]).name, KERNEL, -1, ()
+            )
+            try:
+                yield step
+            finally:
+                span.end()
+
+    def run_by_kernel(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        with contextlib.closing(self._each_in_a_range()) as steps:
+            return self.run(inputs, steps)
+
+    def run(
+        self, inputs: Sequence[Tensor], steps: Iterable[_Segment | Call] | None = None
+    ) -> list[Tensor]:
         outputs = [wrap(allocate(), dtype, CPU) for allocate, dtype in self._allocators]
         tensors = [*inputs, *outputs]
         arena = _take_arena(self._arena.nbytes)
         arrays = (arena, *[tensor._array for tensor in tensors])
         try:
-            for step in self._steps:
+            for step in steps or self._steps:
                 if isinstance(step, Call):
                     self._through_numpy(step, tensors, arena)
                     continue

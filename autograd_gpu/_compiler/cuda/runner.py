@@ -23,6 +23,7 @@ from ..._backends.layout import contiguous_strides
 from ..._backends.types import Array
 from ..._core.devices import CPU, Device
 from ..._core.primitive import Primitive
+from ..._core.record import KERNEL, recorded
 from ..._core.tensor import Tensor, wrap
 from ..arena import plan_arena
 from ..ir import Buffer, Call, Graph, Op
@@ -133,6 +134,11 @@ class GraphRunner:
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         return run_on(self._device._index, self._run, inputs)
 
+    def run_by_kernel(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        afar = {self._final.inputs[at]: inputs[at] for at in self._elsewhere}
+        given = self._pointers(inputs, self._used)
+        return run_on(self._device._index, self._run_directly, given, afar, True)
+
     def _run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         afar = {self._final.inputs[at]: inputs[at] for at in self._elsewhere}
         addresses = [inputs[at]._array.data.ptr for at in self._watched]
@@ -242,9 +248,9 @@ class GraphRunner:
         return None if issuer.has_learned else steps
 
     def _run_directly(
-        self, given: dict[Buffer, Pointer], afar: dict[Buffer, Tensor]
+        self, given: dict[Buffer, Pointer], afar: dict[Buffer, Tensor], in_ranges: bool = False
     ) -> list[Tensor]:
-        """Op by op, for inputs that would take longer to copy than a graph saves."""
+        """Op by op: for a profiler, or for inputs that take longer to copy than a graph saves."""
         moved = {
             b: allocate(b.nbytes) for b, pointer in given.items() if pointer.ptr % VECTOR_BYTES
         }
@@ -257,7 +263,10 @@ class GraphRunner:
         issuer = self._issuer(given | moved | results | scratch, afar)
         copy_all([(home.ptr, given[b].ptr, b.nbytes) for b, home in moved.items()])
         for op in self._final.ops:
-            issuer.issue(op, self._is_plain(op))
+            if in_ranges:
+                recorded(op.name, KERNEL, -1, (self._device,), issuer.issue, op, self._is_plain(op))
+            else:
+                issuer.issue(op, self._is_plain(op))
         copy_all(
             [(given[b].ptr, home.ptr, b.nbytes) for b, home in moved.items() if b in self._written]
         )

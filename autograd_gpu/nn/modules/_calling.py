@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._core.hooks import HookList, RemovableHandle
+from ..._core.record import current_callbacks
 from ._backward_hooks import BackwardHooks
 from ._members import Members
+from ._paths import call_in_range
 
 _global_forward_pre_hooks = HookList()
 _global_forward_hooks = HookList()
@@ -85,10 +87,14 @@ class Calling(Members):
             or _global_forward_hooks
             or _global_forward_pre_hooks
         ):
-            return self._call_with_hooks(args, kwargs)
-        return self.forward(*args, **kwargs)
+            forward = self._call_with_hooks
+        else:
+            forward = self.forward
+        if current_callbacks():
+            return call_in_range(self, forward, args, kwargs)
+        return forward(*args, **kwargs)
 
-    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call_with_hooks(self, /, *args: Any, **kwargs: Any) -> Any:
         output, waiting = None, None
         try:
             for hook in _global_forward_pre_hooks.snapshot() + self._forward_pre_hooks.snapshot():

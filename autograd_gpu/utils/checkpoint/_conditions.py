@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 
 from ..._backends.cuda import runtime, streams
 from ..._core.modes import Mode, switched
+from ..._core.origin import RECOMPUTATION, here
 from ..._core.primitive import Compute, Primitive
+from ..._core.record import recorded_phase
 from ..._core.state import local
 from ..._core.tensor import Tensor
 
@@ -67,6 +69,7 @@ class Conditions:
         self._autocast = {"autocast_cpu": state.autocast_cpu, "autocast_cuda": state.autocast_cuda}
         self._streams = streams.all_current()
         self._device = runtime.api.getDevice() if self._streams else None
+        self._origin = here.origin
         self._draws = Draws() if preserve_rng_state else None
 
     def forward(self) -> Mode:
@@ -88,6 +91,9 @@ class Conditions:
             **self._autocast,
             **changes,
         )
-        if self._device is None:
-            return state.run(function)
-        return streams.run_with(self._streams, self._device, lambda: state.run(function))
+
+        def run() -> _Result:
+            name, origin = "checkpoint recomputation", self._origin
+            return recorded_phase(RECOMPUTATION, name, (), state.run, function, origin=origin)
+
+        return run() if self._device is None else streams.run_with(self._streams, self._device, run)

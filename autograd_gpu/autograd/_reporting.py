@@ -1,0 +1,54 @@
+"""The ranges of a backward pass: each node's, inside those of the modules that made it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .._core.history import AccumulateGrad
+from .._core.node import Grads, Node
+from .._core.origin import BACKWARD, NOWHERE, Origin, here
+from .._core.record import MODULE, NODE, Range
+
+
+class ModuleRanges:
+    """Those that are open on one thread. Nodes in a row that one module made share its range."""
+
+    def __init__(self) -> None:
+        self.paths: tuple[str, ...] = ()
+        self._open: list[Range] = []
+
+    def move_to(self, paths: tuple[str, ...]) -> None:
+        depth = len(self._open)
+        while self.paths[:depth] != paths[:depth]:
+            depth -= 1
+            self._open.pop().end()
+        self.paths = paths
+        for path in paths[depth:]:
+            depth += 1
+            here.origin = Origin(paths[:depth])
+            self._open.append(Range(path, MODULE, -1, ()))
+
+
+def run_nodes(run: Callable[..., None], *args: Any) -> None:
+    """Call ``run``, which runs some nodes on this thread, and leave no module's range open."""
+    outer, ranges = (here.origin, here.phase, here.module_ranges), ModuleRanges()
+    here.origin, here.phase, here.module_ranges = NOWHERE, BACKWARD, ranges
+    try:
+        run(*args)
+    finally:
+        try:
+            ranges.move_to(())
+        finally:
+            here.origin, here.phase, here.module_ranges = outer
+
+
+def start_node(node: Node, name: str, grads: Grads) -> Range:
+    if type(node) is AccumulateGrad:  # it stays with the node that has just fed it
+        return Range(name, NODE, -1, grads, node)
+    origin = node._origin or NOWHERE
+    if origin is not here.origin and (ranges := here.module_ranges) is not None:
+        if origin.modules != ranges.paths:
+            ranges.move_to(origin.modules)
+        here.origin = origin
+    return Range(name, NODE, node._sequence, grads, node)

@@ -1,0 +1,181 @@
+"""Profile a script without changing it: print where its time went, or emit NVTX ranges."""
+
+from __future__ import annotations
+
+import argparse
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from .._backends.cuda import capture, runtime
+from .._core.origin import OPTIMIZER
+from .._core.record import USER_RANGE, Callback, Range
+from ._callbacks import CallbackHandle, on_all_threads
+from ._nvtx import nvtx_callback
+from ._profile import profile
+
+_USUAL_STEPS = 50  # for a table; a whole training run would take gigabytes
+
+
+def _count(text: str) -> int:
+    if int(text) < 0:
+        raise ValueError
+    return int(text)
+
+
+_count.__name__ = "count"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "python -m autograd_gpu.profiler", description=__doc__, allow_abbrev=False
+    )
+    add = parser.add_argument
+    add("--nvtx", action="store_true", help="only emit NVTX ranges; run this under nsys")
+    add("--skip", type=_count, default=0, metavar="N", help="start after N optimizer steps")
+    add(
+        "--steps",
+        type=_count,
+        metavar="N",
+        help=f"then record N; 0 is all (default: {_USUAL_STEPS}, or all with --nvtx)",
+    )
+    add("--shapes", action="store_true", help="tell ops apart by their inputs' shapes")
+    add("--source", action="store_true", help="tell ops apart by the line that called them")
+    add("--memory", action="store_true", help="measure memory too")
+    add("--kernels", action="store_true", help="time compiled plans kernel by kernel")
+    add("--trace", type=Path, metavar="FILE", help="write a trace for Perfetto")
+    add("--rows", type=_count, default=20, metavar="N", help="of each table (default: 20)")
+    add("-m", dest="is_module", action="store_true", help="the script is the name of a module")
+    add("script")
+    add("args", nargs=argparse.REMAINDER, help="for the script")
+    return parser
+
+
+class _Window:
+    """Calls ``begin`` after ``skip`` optimizer steps, and ``end`` after ``steps`` more."""
+
+    def __init__(
+        self, skip: int, steps: int, begin: Callable[[], None], end: Callable[[], None]
+    ) -> None:
+        self.skip, self.seen = skip, 0
+        self._last = skip + steps if steps else None
+        self._begin, self._end, self._is_open = begin, end, False
+        self._handle = on_all_threads(
+            Callback(None, self._count, scopes=(USER_RANGE,), is_passive=True)
+        )
+        self._open_if_due()
+
+    def _open_if_due(self) -> None:
+        if self.seen == self.skip:
+            self._is_open = True
+            self._begin()
+
+    def _count(self, span: Range) -> None:
+        is_step = span.phase is OPTIMIZER and span.name.startswith("Optimizer.step")
+        if (is_step or getattr(span._subject, "steps_optimizer", False)) and not capture.under_way:
+            self.seen += 1
+            self._open_if_due()
+            if self.seen == self._last:
+                self.close()
+
+    def close(self) -> None:
+        self._handle.remove()
+        if self._is_open:
+            self._is_open = False
+            self._end()
+
+
+def _run_script(options: argparse.Namespace) -> None:
+    sys.argv = [options.script, *options.args]
+    if options.is_module:
+        runpy.run_module(options.script, run_name="__main__", alter_sys=True)
+    else:
+        sys.path[:1] = [str(Path(options.script).resolve().parent)]
+        runpy.run_path(options.script, run_name="__main__")
+
+
+def _under_nvtx(options: argparse.Namespace) -> None:
+    callback = nvtx_callback(options.shapes, options.source)
+    if callback is None:
+        print(
+            "warning: no tool is listening to NVTX; run this under `nsys profile`", file=sys.stderr
+        )
+        _run_script(options)
+        return
+    handles: list[CallbackHandle] = []
+    # For `nsys --capture-range=cudaProfilerApi`. At the very start CUDA is the script's to set up.
+    signals_cuda = options.skip > 0
+
+    def begin() -> None:
+        if signals_cuda and runtime.is_initialized():
+            runtime.api.profilerStart()
+        handles.append(on_all_threads(callback))
+
+    def end() -> None:
+        handles.pop().remove()
+        if signals_cuda and runtime.is_initialized():
+            runtime.api.profilerStop()
+
+    window = _Window(options.skip, options.steps or 0, begin, end)
+    try:
+        _run_script(options)
+    finally:
+        window.close()
+
+
+def _under_profile(options: argparse.Namespace) -> None:
+    result = profile(
+        record_shapes=options.shapes,
+        with_stack=options.source,
+        profile_memory=options.memory,
+        with_kernels=options.kernels,
+        with_flops=True,
+    )
+    steps = _USUAL_STEPS if options.steps is None else options.steps
+    window = _Window(options.skip, steps, result.start, result.stop)
+    try:
+        _run_script(options)
+    finally:
+        window.close()
+        _report(result, window, options)
+
+
+def _report(result: profile, window: _Window, options: argparse.Namespace) -> None:
+    if window.seen < window.skip:
+        print(f"\nNothing was profiled: --skip is {window.skip}, but only {window.seen} steps ran.")
+        return
+    tables = [result.key_averages(options.shapes, int(options.source)).table(None, options.rows)]
+    if len(modules := result.key_averages(group_by_module=True)) > 1:
+        kind = "device" if any(row.device_time_total for row in modules) else "cpu"
+        tables.append(modules.table(f"{kind}_time_total", options.rows))
+    which = f"optimizer steps {window.skip + 1} to {window.seen}"
+    text = "\n\n".join(
+        [f"Profile of {which if window.seen > window.skip else options.script}", *tables]
+    )
+    encoding = sys.stdout.encoding or "ascii"
+    print(f"\n{text.encode(encoding, 'backslashreplace').decode(encoding)}")
+    if options.trace is not None:
+        result.export_chrome_trace(options.trace)
+        print(f"\nOpen {options.trace} at https://ui.perfetto.dev")
+
+
+def main() -> None:
+    parser = _parser()
+    options = parser.parse_args()
+    if not (options.is_module or Path(options.script).is_file()):
+        parser.error(f"there is no script {options.script}")
+    if options.nvtx and (options.trace or options.memory or options.kernels):
+        parser.error("with --nvtx it is nsys that records: drop --trace, --memory and --kernels")
+    if options.trace is not None:
+        options.trace = options.trace.absolute()  # the script may change the directory
+        try:
+            options.trace.parent.mkdir(parents=True, exist_ok=True)
+            options.trace.open("a").close()
+        except OSError as error:
+            parser.error(f"cannot write {options.trace}: {error.strerror}")
+    (_under_nvtx if options.nvtx else _under_profile)(options)
+
+
+if __name__ == "__main__":
+    main()
