@@ -14,15 +14,16 @@ __device__ void change_each(const Chunk<1>& chunk, Change change) {
 }
 
 template <typename T>
-__global__ void clip_by_norm(TensorTable<1> table, const accumulator_t<T>* __restrict__ norm,
-                             accumulator_t<T> max_norm) {
+__global__ void clip_by_norm(const __grid_constant__ TensorTable<1> table,
+                             const accumulator_t<T>* __restrict__ norm, accumulator_t<T> max_norm) {
   const auto factor = max_norm / (*norm + accumulator_t<T>(1e-6));
   if (factor >= 1) return;  // the usual case late in training, and then no gradient is read
   change_each<T>(table.own_chunk(), [&](auto x) { return x * factor; });
 }
 
 template <typename T>
-__global__ void clip_by_value(TensorTable<1> table, accumulator_t<T> limit) {
+__global__ void clip_by_value(const __grid_constant__ TensorTable<1> table,
+                              accumulator_t<T> limit) {
   change_each<T>(table.own_chunk(), [&](auto x) {
     x = x < -limit ? -limit : x;
     return x > limit || limit != limit ? limit : x;
@@ -31,8 +32,8 @@ __global__ void clip_by_value(TensorTable<1> table, accumulator_t<T> limit) {
 
 // `finite` starts as true.
 template <typename T>
-__global__ void unscale(TensorTable<1> table, const float* __restrict__ scale,
-                        bool* __restrict__ finite) {
+__global__ void unscale(const __grid_constant__ TensorTable<1> table,
+                        const float* __restrict__ scale, bool* __restrict__ finite) {
   const float inverse = 1 / *scale;
   bool all_finite = true;
   change_each<T>(table.own_chunk(), [&](auto x) {
@@ -71,8 +72,9 @@ __device__ Real accumulate_block(Real total) {
 
 // Each block writes the sum of |x|^order over its chunk, or the largest |x|.
 template <typename T, Order ORDER>
-__global__ void norm_of_chunks(TensorTable<1> table, accumulator_t<T>* __restrict__ partials,
-                               long long first_partial, accumulator_t<T> order) {
+__global__ void norm_of_chunks(const __grid_constant__ TensorTable<1> table,
+                               accumulator_t<T>* __restrict__ partials, long long first_partial,
+                               accumulator_t<T> order) {
   const auto chunk = table.own_chunk();
   accumulator_t<T> total = 0;
   chunk.template for_each_pack<T>([&](auto model, int index) {
@@ -89,8 +91,9 @@ __global__ void norm_of_chunks(TensorTable<1> table, accumulator_t<T>* __restric
 
 // One block.
 template <typename Real, Order ORDER>
-__global__ void finish_norm(Real* __restrict__ norm, const Real* __restrict__ partials,
-                            long long count, Real order) {
+__global__ void __launch_bounds__(1024)
+    finish_norm(Real* __restrict__ norm, const Real* __restrict__ partials, long long count,
+                Real order) {
   Real total = 0;
   for (long long index = threadIdx.x; index < count; index += blockDim.x)
     total = accumulate<ORDER>(total, partials[index]);

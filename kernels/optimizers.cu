@@ -4,13 +4,13 @@
 #include "update_rules.cuh"
 
 // One block, with a thread for each row. A launch of its own, since many blocks read each count.
-__global__ void count_steps(TensorTable<1> table) {
+__global__ void count_steps(const __grid_constant__ TensorTable<1> table) {
   if (threadIdx.x < table.count) ++*static_cast<float*>(table.rows[threadIdx.x].arrays[0]);
 }
 
 // A row is a parameter, its gradient, its states, and its step count or null.
 template <typename Rule, typename T, int ARRAYS>
-__global__ void optimizer_update(TensorTable<ARRAYS> table,
+__global__ void optimizer_update(const __grid_constant__ TensorTable<ARRAYS> table,
                                  const accumulator_t<T>* __restrict__ settings, bool maximize) {
   using Real = accumulator_t<T>;
   constexpr int PARAM = 0, GRAD = 1, STATE = 2, STEP = ARRAYS - 1;

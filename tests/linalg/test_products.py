@@ -181,6 +181,36 @@ def test_a_bias_costs_no_launch(dtype):
         same(F.linear(x, w, part).float(), (x @ w.t() + part).float())
 
 
+@pytest.mark.cuda
+def test_a_bias_is_added_although_cublaslt_refuses_its_own_algorithm(monkeypatch):
+    from nvmath.bindings.cublasLt import cuBLASLtError
+
+    from autograd_gpu._backends.cuda import blas_bias
+
+    def refuse(*arguments):
+        raise cuBLASLtError(15)  # CUBLAS_STATUS_NOT_SUPPORTED
+
+    monkeypatch.setattr(blas_bias.lt, "matmul", refuse)
+    x = torch.ones(4, 4, device="cuda")
+    same(F.linear(x, x, x[0]), np.full((4, 4), 5.0))
+
+
+@pytest.mark.cuda
+def test_streams_do_not_share_a_workspace(monkeypatch):
+    from autograd_gpu._backends.cuda import blas
+
+    given, set_workspace = [], blas.cublas.set_workspace
+    monkeypatch.setattr(
+        blas.cublas, "set_workspace", lambda *args: given.append(args[1]) or set_workspace(*args)
+    )
+    streams = [torch.cuda.Stream(), torch.cuda.Stream()]
+    for stream in streams:
+        with torch.cuda.stream(stream):
+            x = torch.ones(4, 4, device="cuda")
+            same(x @ x, np.full((4, 4), 4.0))
+    assert len(set(given)) == 2
+
+
 @pytest.mark.simulator
 def test_captured_products_take_their_workspace_from_the_graphs_pool():
     import cupy

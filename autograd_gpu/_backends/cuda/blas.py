@@ -36,8 +36,9 @@ float32_precision = "highest"  # anything else lets float32 products use TF32, o
 
 def _call(routine: Callable[..., None], arrays: tuple[Array, ...], *args: Any) -> None:
     library, stream = handle(api.getDevice()), cupy.cuda.get_current_stream()
-    # Left to itself, cuBLAS would give each captured product a workspace in a node of its own.
-    size = workspace_bytes(*arrays) if stream.ptr and stream.is_capturing() else 0
+    # Only the default stream uses cuBLAS's own workspace. Were that shared among streams, results
+    # would not repeat, and each captured product would allocate another in a node of its own.
+    size = workspace_bytes(*arrays) if stream.ptr else 0
     room = workspace(size) if size else None
     with library.lock:
         if library.stream != stream.ptr:

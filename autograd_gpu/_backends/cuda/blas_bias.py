@@ -108,9 +108,14 @@ def try_product(out: Array, left: Array, right: Array, bias: Array, allow_tf32: 
     room, stream = workspace(problem.workspace), cupy.cuda.get_current_stream().ptr
     with library.lock:
         plan.point_to_bias(bias.data.ptr)
-        lt.matmul(
-            *(library.pointer, plan.product, one, b.array.data.ptr, plan.right),
-            *(a.array.data.ptr, plan.left, one + plan.scales.itemsize, *result, *result),
-            *(plan.algorithm.ctypes.data, room.ptr, problem.workspace, stream),
-        )
+        try:
+            lt.matmul(
+                *(library.pointer, plan.product, one, b.array.data.ptr, plan.right),
+                *(a.array.data.ptr, plan.left, one + plan.scales.itemsize, *result, *result),
+                *(plan.algorithm.ctypes.data, room.ptr, problem.workspace, stream),
+            )
+        except lt.cuBLASLtError as error:  # it may refuse what its own search has proposed
+            if "NOT_SUPPORTED" not in str(error):
+                raise
+            return False
     return True

@@ -58,7 +58,7 @@ def workspace_bytes(*arrays: Array) -> int:
 
 
 def workspace(size: int) -> Any:
-    """Memory for one call. During a capture it is the graph's, so no other work can share it."""
+    """Memory for one call. It is the current stream's, or its graph's, so no other shares it."""
     try:
         return cupy.cuda.alloc(size)
     except cupy.cuda.memory.OutOfMemoryError:

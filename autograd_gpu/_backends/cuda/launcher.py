@@ -110,7 +110,8 @@ class Kernel:
                 f"{self.name}: {wanted} bytes of dynamic shared memory, and "
                 f"{raw.shared_size_bytes} of static, exceed this GPU's {limit} for a block"
             )
-        raw.max_dynamic_shared_size_bytes = wanted
+        # All of it, so that a thread which wants less cannot lower it before another's launch.
+        raw.max_dynamic_shared_size_bytes = limit - raw.shared_size_bytes
 
     @functools.cached_property
     def parameters(self) -> list[Parameter]:
