@@ -1,4 +1,5 @@
 // Looking up rows of a contiguous (entries, columns) table. rows.cuh gives the launch shape.
+#include "atomics.cuh"
 #include "fault.cuh"
 #include "rows.cuh"
 
@@ -21,7 +22,7 @@ __global__ void embedding_forward(void* __restrict__ result, const void* __restr
 
 // Adds each row of grad to its entry of grad_table, which starts as zeros. Atomics add in any
 // order, so the last bits can differ between runs when an id repeats.
-template <typename T, typename Id>
+template <typename T, typename Id, int WIDTH>
 __global__ void embedding_backward(accumulator_t<T>* __restrict__ grad_table,
                                    const T* __restrict__ grad, const Id* __restrict__ ids,
                                    long long rows, long long columns, long long entries,
@@ -30,8 +31,9 @@ __global__ void embedding_backward(accumulator_t<T>* __restrict__ grad_table,
   if (row >= rows) return;
   const long long id = ids[row];
   if (id == padding_id || id < 0 || id >= entries) return;  // forward has reported a bad one
-  for_each_column<1>(columns, [&](long long column) {
-    atomicAdd(grad_table + id * columns + column, widen(grad[row * columns + column]));
+  for_each_column<WIDTH>(columns, [&](long long column) {
+    add_atomically(grad_table + id * columns + column,
+                   load_wide<WIDTH>(grad + row * columns + column));
   });
 }
 

@@ -120,7 +120,7 @@ __global__ void reduce(Out* __restrict__ out, void* partials, unsigned* arrivals
                        const In* __restrict__ input, Layout<RANK, 1> kept, Layout<RANK, 2> reduced,
                        Real divisor) {
   using State = typename Reducer::State;
-  const Team team;
+  const Team team{};
   const long long first_output = ((long long)blockIdx.x * blockDim.y + threadIdx.y) * ACROSS;
   const bool active = first_output < kept.count();
   State states[ACROSS];
@@ -136,18 +136,22 @@ __global__ void reduce(Out* __restrict__ out, void* partials, unsigned* arrivals
     take_in<Reducer, ALONG>(states, own + start[0], reduced,
                             Index(blockIdx.y * team.lanes + team.lane),
                             Index(gridDim.y * team.lanes));
-  const auto partial = [&](int split, int k) -> State& {
+  constexpr int FITTING = sizeof(State) < 16 ? 16 / sizeof(State) : 1;
+  constexpr int RUN = ACROSS < FITTING ? ACROSS : FITTING;  // states that one access moves
+  const auto partial = [&](int split, int k) {
     const long long block = (long long)blockIdx.x * gridDim.y + split;
-    return static_cast<State*>(partials)[(block * ACROSS + k) * blockDim.y + threadIdx.y];
+    return static_cast<State*>(partials) + (block * ACROSS + k) * blockDim.y + threadIdx.y * RUN;
   };
 #pragma unroll 1
   for (bool whole = gridDim.y == 1;; whole = true) {
     team.combine<Reducer>(states);
     if (whole) break;
 #pragma unroll
-    for (int k = 0; k < ACROSS; ++k) {
-      if (!team.lane) partial(blockIdx.y, k) = states[k];
-      states[k] = Reducer::identity();
+    for (int k = 0; k < ACROSS; k += RUN) {
+      Pack<State, RUN> run;
+#pragma unroll
+      for (int n = 0; n < RUN; ++n) run[n] = states[k + n], states[k + n] = Reducer::identity();
+      if (!team.lane) store_global(partial(blockIdx.y, k), run);
     }
     __threadfence();  // the partial is visible before the arrival is
     __syncthreads();
@@ -157,7 +161,11 @@ __global__ void reduce(Out* __restrict__ out, void* partials, unsigned* arrivals
 #pragma unroll 1
     for (int split = team.lane; split < gridDim.y; split += team.lanes) {
 #pragma unroll
-      for (int k = 0; k < ACROSS; ++k) states[k] = Reducer::combine(states[k], partial(split, k));
+      for (int k = 0; k < ACROSS; k += RUN) {
+        const auto run = load_pack<RUN>(partial(split, k));
+#pragma unroll
+        for (int n = 0; n < RUN; ++n) states[k + n] = Reducer::combine(states[k + n], run[n]);
+      }
     }
   }
   if (!active || team.lane) return;

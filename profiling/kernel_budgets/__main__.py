@@ -6,13 +6,14 @@ import sys
 import cudasim
 
 from ..tables import table
-from .budgets import BYTES_OVER_MINIMUM, Counts, broken_budgets, count
+from .budgets import BYTES_OVER_MINIMUM, Counts, broken_budgets, count, known_misses
 from .cases import Case, all_cases
 
 LEGEND = """Counts from the simulated GPU; none is a time.
 bytes: moved, over the minimum (+: one more read is allowed; in brackets: no budget).
 16-byte: the share of them in 16-byte accesses. spills: instructions, and bytes of local memory.
-blocks: the smallest grid among the kernels that move over 1 MB, at full size."""
+blocks: the smallest grid among the kernels that move over 1 MB, at full size.
+MISSED: known, for the reason below. BROKEN: not declared, or worse than declared."""
 
 
 def _row(case: Case, counts: Counts, problems: list[str]) -> dict[str, object]:
@@ -30,7 +31,7 @@ def _row(case: Case, counts: Counts, problems: list[str]) -> dict[str, object]:
         "conflicts": counts.total("bank_conflicts"),
         "float atomics": counts.total("float_atomics"),
         "blocks": min((launch.blocks for launch in counts.large_launches), default=None),
-        "budgets": "BROKEN" if problems else "met",
+        "budgets": "BROKEN" if problems else "MISSED" if case.miss else "met",
     }
 
 
@@ -60,15 +61,17 @@ def main(arguments: list[str] | None = None) -> int:
     cases = all_cases(options.words)
     if not cases:
         parser.error(f"no case has any of {options.words} in its name")
-    rows, failures = [], []
+    rows, misses, failures = [], [], []
     for case in cases:
         counts = count(case)
         problems = broken_budgets(case, counts)
         rows.append(_row(case, counts, problems))
-        failures += [f"{case.name}: {problem}" for problem in problems]
+        failures += [f"BROKEN {case.name}: {problem}" for problem in problems]
+        if case.miss and (missed := known_misses(case, counts)):
+            misses.append(f"MISSED {case.name}: {'; '.join(missed)}. Reason: {case.miss.reason}.")
         if options.arguments:
             print(case.name, _details(counts), "", sep="\n")
-    print(table(rows), "", LEGEND, *failures, sep="\n")
+    print(table(rows), "", LEGEND, "", *misses, *failures, sep="\n")
     return 1 if failures else 0
 
 

@@ -6,11 +6,11 @@ import autograd_gpu as torch
 import cudasim
 from autograd_gpu._backends import determinism
 
-from .cases import Case, bytes_of
+from .cases import Case, Miss, bytes_of
 
 BYTES_OVER_MINIMUM = 1.15
 COALESCING = 0.9
-WIDE_SHARE = 0.8  # the rest is for narrow companions, such as a mask or indices
+WIDE_SHARE = 0.99  # the rest is the ragged ends of rows
 CACHED_BYTES = 64 << 10  # an operand smaller than this is reread from the cache
 LARGE_BYTES = 1 << 20  # a kernel that moves more than this must fill the GPU
 SM_COUNT = 132  # of an H100
@@ -108,8 +108,37 @@ def _atomics_when_deterministic(case: Case) -> int:
     return sum(each.float_atomics for each in counts.kernels.values())
 
 
+def _traffic(case: Case, counts: Counts) -> list[tuple[str, bool, bool | None]]:
+    """For each budget that a ``Miss`` can name: the finding, whether it misses the budget, and
+    whether it is as good as the case declares. That is None if it declares nothing.
+    """
+    known, ratio = case.miss or Miss(""), counts.moved_bytes / counts.minimum_bytes
+    return [
+        (
+            f"moves {ratio:.3f} times the minimum of {counts.minimum_bytes} bytes",
+            case.memory_bound and counts.moved_bytes > counts.allowed_bytes,
+            None if known.bytes is None else ratio <= known.bytes,
+        ),
+        (
+            f"coalescing is {counts.coalescing:.3f}",
+            counts.coalescing < COALESCING,
+            None if known.coalescing is None else counts.coalescing >= known.coalescing,
+        ),
+        (
+            f"only {counts.wide_share:.0%} of the bytes go 16 at a time",
+            counts.wide_share < WIDE_SHARE,
+            None if known.wide is None else counts.wide_share >= known.wide,
+        ),
+    ]
+
+
+def known_misses(case: Case, counts: Counts) -> list[str]:
+    """One sentence for each budget that the case misses, and says that it does."""
+    return [what for what, is_missed, is_known in _traffic(case, counts) if is_missed and is_known]
+
+
 def broken_budgets(case: Case, counts: Counts) -> list[str]:
-    """One sentence for each budget that the case breaks."""
+    """One sentence for each other budget that the case misses."""
     moved, minimum, total = counts.moved_bytes, counts.minimum_bytes, counts.total
     if not (moved and counts.full.trace):
         return ["nothing was counted: none of our kernels ran, or none moved a byte"]
@@ -117,15 +146,12 @@ def broken_budgets(case: Case, counts: Counts) -> list[str]:
         return ["no operand has 64 KB at the small sizes, so rereads would go unseen"]
     thin = {f"{at.name} ({at.blocks})" for at in counts.large_launches if at.blocks < SM_COUNT}
     budgets = {
-        f"moves {moved / minimum:.3f} times the minimum of {minimum} bytes": (
-            case.memory_bound and moved > counts.allowed_bytes
-        ),
+        **{
+            what: is_missed and not is_known for what, is_missed, is_known in _traffic(case, counts)
+        },
+        "declares a miss that it does not have": case.miss and not known_misses(case, counts),
         f"moves {moved} bytes, far under the {minimum} that it declares as the minimum": (
             case.memory_bound and moved * BYTES_OVER_MINIMUM < minimum
-        ),
-        f"coalescing is {counts.coalescing:.3f}": counts.coalescing < COALESCING,
-        f"only {counts.wide_share:.0%} of the bytes go 16 at a time": (
-            case.aligned and counts.wide_share < WIDE_SHARE
         ),
         f"the assembler made {counts.most('spills')} spills and refills": counts.most("spills"),
         f"{total('local_bytes')} bytes go through local memory": total("local_bytes"),

@@ -60,6 +60,24 @@ class Maker:
 
 
 @dataclass(frozen=True)
+class Miss:
+    """A budget that a case is known to miss. The figures are its worst, and must not get worse."""
+
+    reason: str
+    bytes: float | None = None  # over the minimum
+    coalescing: float | None = None
+    wide: float | None = None  # the share of the bytes in 16-byte accesses
+
+
+def mixed_widths(wide: float) -> Miss:
+    return Miss(
+        "a thread takes as many elements of each array as make 16 bytes of the widest. With 16 "
+        "bytes of the narrowest, its accesses to the widest would not be coalesced",
+        wide=wide,
+    )
+
+
+@dataclass(frozen=True)
 class Case:
     family: str
     build: Callable[..., Work]
@@ -67,7 +85,7 @@ class Case:
     small: Mapping[str, Any]
     full: Mapping[str, Any]
     memory_bound: bool
-    aligned: bool
+    miss: Miss | None
     conflict_free: bool
     max_launches: int | None
     random: bool
@@ -89,7 +107,7 @@ def case(
     full: Mapping[str, Any],
     dtypes: Sequence[str] = ("float32", "bfloat16"),
     memory_bound: bool = True,
-    aligned: bool = True,
+    miss: Miss | None = None,
     conflict_free: bool = False,
     max_launches: int | None = None,
     random: bool = False,
@@ -100,7 +118,7 @@ def case(
         small: the sizes to execute. The main operands must have 64 KB or more.
         full: the sizes of a real model.
         memory_bound: whether the budget on bytes applies. Attention and convolution have none.
-        aligned: whether the data is aligned and contiguous, so that accesses must be 16 bytes wide.
+        miss: the budgets that it does not meet, which the report then shows as missed.
         conflict_free: whether shared memory must have no bank conflicts.
         max_launches: the most kernels that it may launch, at either size.
         random: whether it draws random numbers, so that PyTorch's results cannot be compared.
@@ -108,7 +126,7 @@ def case(
 
     def declare(build: Callable[..., Work]) -> Callable[..., Work]:
         family = build.__module__.rpartition(".")[2]
-        options = (memory_bound, aligned, conflict_free, max_launches, random)
+        options = (memory_bound, miss, conflict_free, max_launches, random)
         _declared.extend(Case(family, build, dtype, small, full, *options) for dtype in dtypes)
         return build
 

@@ -123,6 +123,7 @@ def layer_norm_by_hand(x, weight, bias, grad):
             for shape in [(300, 384), (2, 8200), (18, 10_244), (35, 16_388), (2, 41_003)]
         ],
         ((2, 9000), torch.float64),
+        ((70, 150), torch.float32),  # rows that are aligned to half a vector
     ],
     ids=str,
 )

@@ -9,7 +9,7 @@ import pytest
 
 import autograd_gpu as torch
 from profiling import bench, kernel_times, plot, report, steps, workloads
-from profiling.kernel_budgets import Case, Work, budgets
+from profiling.kernel_budgets import Case, Miss, Work, budgets
 from profiling.kernel_budgets.__main__ import main as kernel_report
 
 TOY = ["--toy", "--rounds=2", "--seconds=0", "--pytorch=autograd_gpu"]
@@ -67,7 +67,7 @@ def test_kernel_results_are_compared(ours, agrees):
 
 
 def made_up_case(build, **options):
-    defaults = {"memory_bound": True, "aligned": True, "conflict_free": False, "random": False}
+    defaults = {"memory_bound": True, "miss": None, "conflict_free": False, "random": False}
     sizes = {"small": {"rows": 32}, "full": {"rows": 8192}, "max_launches": None}
     return Case("made_up", build, "float32", **defaults | sizes | options)
 
@@ -101,8 +101,22 @@ def no_kernel(make, rows):
         (made_up_case(every_other_column), ["coalescing is 0.667", "go 16 at a time"]),
         (made_up_case(in_float64), ["float64 instructions", "host wait"]),
         (made_up_case(no_kernel), ["nothing was counted"]),
+        (made_up_case(every_other_column, miss=Miss("", coalescing=0.6)), ["go 16 at a time"]),
+        (made_up_case(two_passes, miss=Miss("", bytes=2)), []),
+        (made_up_case(two_passes, miss=Miss("", bytes=1.9)), ["2.000 times", "declares a miss"]),
+        (made_up_case(two_passes, memory_bound=False, miss=Miss("", wide=0)), ["declares a miss"]),
     ],
-    ids=["rereads", "too small", "strided", "float64", "no kernel"],
+    ids=[
+        "rereads",
+        "too small",
+        "strided",
+        "float64",
+        "no kernel",
+        "one of two misses",
+        "known miss",
+        "worse miss",
+        "stale miss",
+    ],
 )
 def test_broken_budgets_are_noticed(case, problems):
     found = budgets.broken_budgets(case, budgets.count(case))
@@ -122,6 +136,13 @@ def test_a_thin_grid_is_noticed(monkeypatch):
 def test_the_kernel_report_prints_a_row_for_each_case(capsys):
     assert kernel_report(["pointwise.add.float32", "--arguments"]) == 0
     assert "| pointwise.add.float32 | 1       | 1.00  |" in capsys.readouterr().out
+
+
+@pytest.mark.simulator
+def test_the_kernel_report_shows_a_known_miss_with_its_reason(capsys):
+    assert kernel_report(["pointwise.cast"]) == 0
+    printed = capsys.readouterr().out
+    assert "| MISSED " in printed and "only 67% of the bytes go 16 at a time. Reason:" in printed
 
 
 @pytest.mark.cuda

@@ -3,7 +3,7 @@
 import math
 
 from ..types import Array, ArrayType, accumulator_type
-from .arguments import vector_width
+from .arguments import VECTOR_BYTES, vector_width
 from .launcher import THREADS, Kernel
 from .memory import empty
 from .pointwise import contiguous, full
@@ -29,9 +29,9 @@ def _rows_and_columns(input: Array, dims: int) -> tuple[int, int]:
 
 def _width(columns: int, input: Array, other: Array, *parameters: Array | None) -> int:
     """The rows decide. Wider parameters, which stay in the cache, take two accesses to a pack."""
-    width = vector_width(columns, input, other)
-    present = [each for each in parameters if each is not None]
-    return 1 if any(each.data.ptr % (width * each.itemsize) for each in present) else width
+    width = math.gcd(columns, VECTOR_BYTES // max(input.itemsize, other.itemsize))
+    present = [each for each in (input, other, *parameters) if each is not None]
+    return math.gcd(width, *[each.data.ptr // each.itemsize for each in present])
 
 
 def forward(

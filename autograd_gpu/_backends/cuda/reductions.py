@@ -1,5 +1,6 @@
 """Reductions and scans. A reducer is the name of a struct in ``kernels/reducers.cuh``."""
 
+import itertools
 import math
 
 import numpy as np
@@ -62,16 +63,28 @@ def _reduce_into(out: Array, reducer: str, input: Array, dims: Shape, divisor: f
     return out
 
 
-def _with_rows_folded(reducer: str, input: Array, dims: Shape, dtype: ArrayType) -> Array | None:
-    """Rows of an odd length are misaligned, but groups of them are not: reduce the groups first."""
-    if reducer not in _FIRST_STAGE or max(dims) >= len(dims):
+def _with_rows_folded(
+    reducer: str, input: Array, dims: Shape, dtype: ArrayType
+) -> tuple[Array, Shape] | None:
+    """Odd runs of a contiguous array are misaligned, but groups of whole rows are not.
+
+    This reduces those groups, and returns what is left with the dimensions still to reduce.
+    """
+    width = _width(input)
+    if reducer not in _FIRST_STAGE or width == 1:
         return None
-    columns, width = math.prod(input.shape[len(dims) :]), _width(input)
-    rows, fold = input.size // columns, width // math.gcd(columns, width)
-    if fold == 1 or columns == 1 or rows % fold or rows < _WORTH_FOLDING * fold:
+    sizes = [(dim in dims, size) for dim, size in enumerate(input.shape) if size > 1]
+    runs = itertools.groupby([(False, 1), *sizes], key=lambda each: each[0])
+    outer, *others = (math.prod([size for _, size in run]) for _, run in runs)
+    if len(others) < 2 or others[-1] % width == 0:
         return None
-    groups, wide = input.reshape(rows // fold, fold * columns), accumulator_type(dtype)
-    return _reduce_into(empty((fold, columns), wide), _FIRST_STAGE[reducer], groups, (0,), 0)
+    rows, *inner = others  # kept and reduced dimensions take turns
+    fold = width // math.gcd(math.prod(inner), width)
+    if rows % fold or rows < _WORTH_FOLDING * fold:
+        return None
+    left = empty((outer, fold, *inner), accumulator_type(dtype))
+    _reduce_into(left, _FIRST_STAGE[reducer], input.reshape(outer, rows // fold, -1), (1,), 0)
+    return left, tuple(range(1, left.ndim, 2))
 
 
 def reduce(
@@ -91,7 +104,7 @@ def reduce(
             _reduce_into(turned, reducer, input.transpose(axes), dims, divisor)
             return contiguous(turned.transpose([order.index(dim) for dim in kept])).reshape(shape)
     elif dims and (folded := _with_rows_folded(reducer, input, dims, dtype)) is not None:
-        input, dims = folded, (0,)
+        input, dims = folded
     return _reduce_into(empty(shape, dtype), reducer, input, dims, divisor)
 
 

@@ -37,6 +37,12 @@ def chip(device: int) -> Chip:
     return Chip(found["MultiProcessorCount"], shared_bytes)
 
 
+@functools.cache
+def adds_vectors(device: int) -> bool:
+    """Whether it has the instruction with which ``kernels/atomics.cuh`` adds four floats."""
+    return int(cupy.cuda.Device(device).compute_capability) >= 90
+
+
 def ceil_div(count: int, unit: int) -> int:
     return -(-count // unit)
 

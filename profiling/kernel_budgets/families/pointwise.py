@@ -1,6 +1,6 @@
 """Pointwise kernels, at the widths of GPT-2's residual stream and MLP."""
 
-from .. import Maker, Work, case
+from .. import Maker, Work, case, mixed_widths
 
 
 @case(small={"rows": 48}, full={"rows": 8192}, max_launches=1)
@@ -39,8 +39,13 @@ def scale_rows(make: Maker, rows: int) -> Work:
     return Work(lambda: x * scales, reads=[x, scales])
 
 
-@case(small={"rows": 48}, full={"rows": 768}, dtypes=["float32"], aligned=False, max_launches=1)
+@case(
+    small={"rows": 48},
+    full={"rows": 768},
+    dtypes=["float32"],
+    miss=mixed_widths(0.66),
+    max_launches=1,
+)
 def cast(make: Maker, rows: int) -> Work:
-    """A thread loads 16 bytes and stores 8. With 32 and 16, its loads would not be coalesced."""
     weight = make.normal(rows, 768)
     return Work(weight.bfloat16, reads=[weight])

@@ -1,6 +1,6 @@
 """Reductions over each kind of axis, and in several layouts."""
 
-from .. import Maker, Work, case
+from .. import Maker, Miss, Work, case
 
 _rows = case(small={"rows": 96}, full={"rows": 8192}, max_launches=1)
 
@@ -81,3 +81,34 @@ def sum_of_a_middle_axis(make: Maker, batch: int) -> Work:
 def sum_of_a_permuted_tensor(make: Maker, tokens: int) -> Work:
     x = make.normal(64, tokens, 64).permute(2, 1, 0)
     return Work(lambda: x.sum(2), [x])
+
+
+@case(small={"batch": 64, "channels": 16}, full={"batch": 64, "channels": 2048}, max_launches=2)
+def sum_of_each_small_channel(make: Maker, batch: int, channels: int) -> Work:
+    x = make.normal(batch, channels, 7, 7)
+    return Work(lambda: x.sum((0, 2, 3)), [x])
+
+
+@case(small={"batch": 2}, full={"batch": 256}, max_launches=1)
+def mean_of_an_odd_count_of_tokens(make: Maker, batch: int) -> Work:
+    x = make.normal(batch, 197, 768)
+    return Work(lambda: x.mean(1), [x])
+
+
+@case(small={"batch": 2}, full={"batch": 256}, max_launches=2)
+def sum_of_odd_rows_in_a_batch(make: Maker, batch: int) -> Work:
+    x = make.normal(batch, 512, 65)
+    return Work(lambda: x.sum(1), [x])
+
+
+_FEW_ROWS = Miss(
+    "each row starts elsewhere in a sector, and there are too few to take them in aligned groups",
+    coalescing=0.6,
+    wide=0,
+)
+
+
+@case(small={"rows": 8}, full={"rows": 24}, miss=_FEW_ROWS, max_launches=1)
+def sum_of_a_few_odd_rows(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 50257)
+    return Work(lambda: x.sum(0), [x])

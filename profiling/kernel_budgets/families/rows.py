@@ -5,7 +5,7 @@ The statistics that forward leaves for backward count as written and read.
 
 from typing import Any
 
-from .. import Maker, Work, case
+from .. import Maker, Miss, Work, case, mixed_widths
 
 WIDTH, VOCABULARY, TOKENS = 768, 50_257, 8192
 
@@ -39,6 +39,30 @@ def layer_norm(make: Maker, shape: tuple[int, int]) -> Work:
 
 @case(**_sizes(WIDTH, 64, TOKENS), max_launches=2)
 def layer_norm_backward(make: Maker, shape: tuple[int, int]) -> Work:
+    return _norm(make, shape, True)
+
+
+@case(**_sizes(WIDTH, 48, TOKENS), dtypes=["bfloat16"], miss=mixed_widths(0.66), max_launches=1)
+def layer_norm_under_autocast(make: Maker, shape: tuple[int, int]) -> Work:
+    """A half input gives a float32 result."""
+    x, weight = make.normal(*shape), make.normal(shape[1], dtype=make.torch.float32)
+
+    def normalize() -> Any:
+        with make.torch.autocast(make.device):
+            return make.F.layer_norm(x, shape[1:], weight)
+
+    return Work(normalize, [x, weight, *_statistics(make, x)])
+
+
+_ODD_ROWS = Miss(
+    "each row starts elsewhere in a sector, so its packs would not line up with the parameters'",
+    coalescing=0.6,
+    wide=0,
+)
+
+
+@case(**_sizes(1001, 64, TOKENS), miss=_ODD_ROWS, max_launches=2)
+def layer_norm_of_odd_rows_backward(make: Maker, shape: tuple[int, int]) -> Work:
     return _norm(make, shape, True)
 
 
@@ -121,7 +145,7 @@ def cross_entropy_short(make: Maker, shape: tuple[int, int]) -> Work:
 
 
 _TABLES: dict[str, Any] = {
-    "small": {"entries": 64, "tokens": 48},
+    "small": {"entries": 196, "tokens": 32},  # in the same proportion
     "full": {"entries": VOCABULARY, "tokens": TOKENS},
     "dtypes": ["float32"],
 }
@@ -133,7 +157,7 @@ def embedding(make: Maker, entries: int, tokens: int) -> Work:
     return Work(lambda: make.F.embedding(ids, table), reads=[table[:tokens], ids])
 
 
-@case(**_TABLES, memory_bound=False, aligned=False, max_launches=2)
+@case(**_TABLES, max_launches=2)
 def embedding_backward(make: Maker, entries: int, tokens: int) -> Work:
     table, ids = make.normal(entries, WIDTH, requires_grad=True), make.integers(entries, tokens)
     return make.backward(make.F.embedding(ids, table), [table], reads=[ids])
