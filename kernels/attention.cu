@@ -4,7 +4,8 @@
 // A block of four warps holds ROWS rows of one head, and goes through the other sequence STEP rows
 // at a time. Each warp owns a quarter of the rows. Heads are padded to D features in shared memory.
 // The backward pass is two kernels, one that holds queries and one that holds keys. Each recomputes
-// the weights, and in return every gradient has a single writer: there are no atomics.
+// the weights, and in return every gradient has a single writer: there are no atomics. That is
+// seven products. If the second SHARES, it adds up the gradient of the queries too, in five.
 //
 // `Cores` does the products, and decides which thread has which element:
 //   Scores, Sums      a thread's part of a ROWS x STEP and of a ROWS x D matrix
@@ -20,6 +21,7 @@
 #include "attention_fma.cuh"
 #include "attention_mma.cuh"
 #include "attention_scores.cuh"
+#include "attention_shares.cuh"
 
 template <typename T, int D, int ROWS, int STEP, bool = is_half<T> && IS_AMPERE_OR_LATER>
 struct CoresFor : PlainCores<T, D, ROWS, STEP> {};
@@ -35,7 +37,7 @@ struct Tiles {
   T passing[STAGES][2][STEP * PITCH<T, D>];
   MaskTile<Mask, ROWS, STEP, TRANSPOSED> mask[STAGES];
   accumulator_t<T> row_terms[STAGES][3][STEP];
-  accumulator_t<T> exchange[1];  // PlainCores has more
+  accumulator_t<T> exchange[1];  // PlainCores has more; or the Slopes of each stage lie here
 
   static __device__ Tiles& get() { return *reinterpret_cast<Tiles*>(shared_memory); }
 };
@@ -124,25 +126,6 @@ __global__ void __launch_bounds__(THREADS, 2)
   Cores::store(out, first, sums, tiles.held[0]);
 }
 
-// This lane's part of the dot product of a row of two matrices, which LANES lanes share.
-template <int LANES, int D, typename T>
-__device__ __forceinline__ accumulator_t<T> part_of_dot(Matrix<const T> a, Matrix<const T> b,
-                                                        int row) {
-  accumulator_t<T> sum = 0;
-#pragma unroll
-  for (int first = 0; first < D; first += LANES * CHUNK<T>) {
-    const int column = first + lane_id() % LANES * CHUNK<T>;
-    const int nearest = min(column, a.columns - CHUNK<T>);  // with no branch, the loads overlap
-    const auto x = load_pack<CHUNK<T>>(a.at(row, nearest));
-    const auto y = load_pack<CHUNK<T>>(b.at(row, nearest));
-    accumulator_t<T> part = 0;
-#pragma unroll
-    for (int n = 0; n < CHUNK<T>; ++n) part += widen(x[n]) * widen(y[n]);
-    sum += column == nearest ? part : 0;
-  }
-  return sum;
-}
-
 // grad_scores = weights * (grad value^T - delta), with delta = sum(grad * result) for each query;
 // grad_query = grad_scores key scale. It also writes `delta` for attention_backward_keys.
 template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP>
@@ -228,9 +211,11 @@ __global__ void __launch_bounds__(THREADS, 2)
 
 // grad_value = weights^T grad and grad_key = grad_scores^T query scale, summed over the query heads
 // that share the key head. The scores are computed transposed, with a row for each key.
-template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP>
+// If it SHARES, it also adds grad_scores key to `query_sums`. It does so one step late, so that the
+// barrier between the steps is all it needs.
+template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP, bool SHARES>
 __global__ void __launch_bounds__(THREADS, 2)
-    attention_backward_keys(T* __restrict__ grad_key, T* __restrict__ grad_value,
+    attention_backward_keys(T* __restrict__ grad_key, T* __restrict__ grad_value, float* query_sums,
                             const accumulator_t<T>* __restrict__ delta, const T* __restrict__ grad,
                             const accumulator_t<T>* __restrict__ logsumexp, GradientStrides strides,
                             const T* __restrict__ query, const T* __restrict__ key,
@@ -284,8 +269,21 @@ __global__ void __launch_bounds__(THREADS, 2)
   const Real to_exponent = exponent_scale<Mask>(scale);
   typename Cores::Sums key_sums = {}, value_sums = {};
 
-  const int steps = (queries - first_query + STEP - 1) / STEP * group;
-  for_each_step(steps, start, [&](int, int stage) {
+  const auto slopes = reinterpret_cast<Slopes<T, D, ROWS, STEP>*>(tiles.exchange);
+  const int steps_per_head = (queries + STEP - 1) / STEP;
+  const auto share_last_step = [&](int stage) {
+    if constexpr (SHARES) {
+      const bool is_new_head = here.query == first_query;
+      const int step = is_new_head ? steps_per_head - 1 : here.query / STEP - 1;
+      const int seen = problem.is_causal ? min(keys, (step + 1) * STEP) : keys;
+      const long long head = batch * heads + here.head - is_new_head;
+      slopes[stage].share(query_sums, head * steps_per_head + step, tiles.held[0], seen - first);
+    }
+  };
+
+  const int steps = (steps_per_head - first_query / STEP) * group;
+  for_each_step(steps, start, [&](int step, int stage) {
+    if (step) share_last_step(stage ^ 1);
     const auto [head, column] = advance(here);
     if (for_warp(warp_row >= keys || (problem.is_causal && column + STEP <= warp_row))) return;
     typename Cores::Scores scores = {}, grad_scores = {};
@@ -306,9 +304,14 @@ __global__ void __launch_bounds__(THREADS, 2)
         grad_scores[i][j] = weight * (grad_scores[i][j] - deltas[at]);
         scores[i][j] = is_kept ? weight : 0;
       }
+    if constexpr (SHARES) slopes[stage].set(grad_scores, keys - first);
     Cores::add_weighted(value_sums, scores, tiles.passing[stage][1], tiles.exchange);
     Cores::add_weighted(key_sums, grad_scores, tiles.passing[stage][0], tiles.exchange);
   });
+  if (SHARES && steps > 0) {
+    share_last_step(~steps & 1);
+    __syncthreads();  // the keys' tile is about to hold their gradient
+  }
 
 #pragma unroll
   for (int i = 0; i < Cores::MY_ROWS; ++i) {

@@ -139,11 +139,7 @@ struct TensorCores {
         *reinterpret_cast<unsigned*>(spare + row(i) * SPACING + column(j)) =
             rounded_pair(sums[i][j], sums[i][j + 1]);
     __syncwarp();
-    const auto write = [](const T* from, T* to, bool is_present) {
-      const Fragment chunk = *reinterpret_cast<const Fragment*>(from);
-      if (is_present) *reinterpret_cast<Fragment*>(to) = chunk;
-    };
     const int own = warp_id() * WARP_ROWS;
-    for_each_chunk<WARP_ROWS, D, SPACING, 32>(spare + own * SPACING, out, first_row + own, write);
+    write_tile<WARP_ROWS, D, 32>(spare + own * SPACING, out, first_row + own);
   }
 };

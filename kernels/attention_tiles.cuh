@@ -96,6 +96,36 @@ __device__ __forceinline__ void start_tile(T* tile, Matrix<const T> matrix, int 
   start_tile<ROWS, D, PITCH<T, D>>(tile, matrix, first_row);
 }
 
+// Copies a tile to its rows of `matrix`, with TEAM threads.
+template <int ROWS, int D, int TEAM, typename T>
+__device__ __forceinline__ void write_tile(const T* tile, Matrix<T> matrix, int first_row) {
+  const auto write = [](const T* from, T* to, bool is_present) {
+    using Chunk = Pack<unsigned, 4>;
+    const Chunk chunk = *reinterpret_cast<const Chunk*>(from);
+    if (is_present) *reinterpret_cast<Chunk*>(to) = chunk;
+  };
+  for_each_chunk<ROWS, D, PITCH<T, D>, TEAM>(tile, matrix, first_row, write);
+}
+
+// This lane's part of the dot product of a row of two matrices, which LANES lanes share.
+template <int LANES, int D, typename T>
+__device__ __forceinline__ accumulator_t<T> part_of_dot(Matrix<const T> a, Matrix<const T> b,
+                                                        int row) {
+  accumulator_t<T> sum = 0;
+#pragma unroll
+  for (int first = 0; first < D; first += LANES * CHUNK<T>) {
+    const int column = first + lane_id() % LANES * CHUNK<T>;
+    const int nearest = min(column, a.columns - CHUNK<T>);  // with no branch, the loads overlap
+    const auto x = load_pack<CHUNK<T>>(a.at(row, nearest));
+    const auto y = load_pack<CHUNK<T>>(b.at(row, nearest));
+    accumulator_t<T> part = 0;
+#pragma unroll
+    for (int n = 0; n < CHUNK<T>; ++n) part += widen(x[n]) * widen(y[n]);
+    sum += column == nearest ? part : 0;
+  }
+  return sum;
+}
+
 // Calls use(step, stage) for each step, while start(step, stage) fetches the tiles of the next.
 // The tiles of step 0 must be in stage 0 already. Ends with a barrier.
 template <typename Start, typename Use>

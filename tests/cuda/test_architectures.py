@@ -29,6 +29,10 @@ def run_what_no_record_reaches():
     torch.rand(2, device="cuda")
     heads = torch.ones(2, 130, device="cuda")  # too wide for the fused kernels
     torch.nn.functional.scaled_dot_product_attention(heads, heads, heads, dropout_p=0.5)
+    heads = torch.ones(512, 8, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+    torch.nn.functional.scaled_dot_product_attention(
+        heads, heads, heads, is_causal=True
+    ).sum().backward()
     torch.use_deterministic_algorithms(True)
     try:
         weight.detach().index_add(0, torch.zeros(64, dtype=torch.int64, device="cuda"), weight)

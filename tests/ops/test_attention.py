@@ -56,6 +56,34 @@ def test_on_cuda(dtype, case):
     case.check(dtype, "cuda")
 
 
+@pytest.fixture
+def five_products(monkeypatch):
+    monkeypatch.setattr("autograd_gpu._backends.cuda.attention._WORTH_SHARING", 1)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("dtype", "case"),
+    [
+        (torch.bfloat16, Case(170, 150, 64, causal=True)),
+        (torch.bfloat16, Case(20, 140, 50, 40, heads=(2, 1), batch=2, causal=True)),
+        (torch.float16, Case(70, 130, 24, heads=(4, 2))),
+        (torch.float16, Case(161, 200, 32, heads=(2, 1), causal=True)),
+    ],
+    ids=str,
+)
+def test_the_keys_blocks_may_sum_the_gradient_of_the_queries(five_products, dtype, case):
+    case.check(dtype, "cuda")
+
+
+@pytest.mark.cuda
+def test_keys_past_the_end_add_nothing_to_the_queries(five_products):
+    """The padding's score of zero is far above all the real ones."""
+    query = torch.full((1, 1, 3, 64), 8.0, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+    attend(query, -query.detach(), torch.ones_like(query)).sum().backward()
+    same(query.grad.float(), np.zeros(query.shape), atol=1e-3)
+
+
 @pytest.mark.cuda
 def test_heads_that_outgrow_the_cache_run_in_groups(monkeypatch):
     monkeypatch.setattr("autograd_gpu._backends.cuda.attention._CACHED_BYTES", 8000)

@@ -4,9 +4,10 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+from .. import determinism
 from ..attention import Gradients, dropout_threshold, kept_scale, restoring, stored_shape
 from ..layout import broadcast_strides
-from ..types import BOOL, HALF_TYPES, Array, ArrayType, Shape, accumulator_type
+from ..types import BOOL, FLOAT32, HALF_TYPES, Array, ArrayType, Shape, accumulator_type
 from .arguments import VECTOR_BYTES, Struct
 from .launcher import Kernel, cover
 from .memory import empty, view
@@ -16,11 +17,14 @@ from .runtime import cupy
 _forward = Kernel.from_file("attention.cu", "attention_forward")
 _backward_queries = Kernel.from_file("attention.cu", "attention_backward_queries")
 _backward_keys = Kernel.from_file("attention.cu", "attention_backward_keys")
+_start_sums = Kernel.from_file("attention_sums.cu", "attention_start_sums")
+_finish_sums = Kernel.from_file("attention_sums.cu", "attention_finish_sums")
 _dropout_pattern = Kernel.from_file("attention_dropout.cu", "attention_dropout_pattern")
 
 _BLOCK = (128,)
 _HELD_BYTES = 32 << 10  # without tensor cores; as much again is summed in registers
 _CACHED_BYTES = 32 << 20  # what the heads that run together may read; an A100's L2 holds it
+_WORTH_SHARING = 512  # queries and keys; for fewer, two products cost less than the float32 sums
 
 
 class _Variant(NamedTuple):
@@ -37,6 +41,16 @@ class _Tiling(NamedTuple):
 
     rows: int
     step: int
+
+
+_SHARING = _Tiling(128, 32)  # with fewer keys to a block, the atomics would outlast the products
+
+
+class _Instance(NamedTuple):
+    kernel: Kernel
+    rows: int  # of a block
+    shared_bytes: int
+    shares: bool  # whether the keys' kernel also sums the gradient of the queries
 
 
 def _tilings(kernel: Kernel, variant: _Variant, is_ampere: bool) -> list[_Tiling]:
@@ -78,8 +92,7 @@ def _shared_bytes(kernel: Kernel, variant: _Variant, tiling: _Tiling, is_ampere:
 
 
 @functools.cache
-def _instance(kernel: Kernel, variant: _Variant, device: int) -> tuple[Kernel, int, int]:
-    """The kernel to launch, the rows of a block, and its bytes of shared memory."""
+def _instance(kernel: Kernel, variant: _Variant, device: int, may_share: bool = False) -> _Instance:
     gpu = cupy.cuda.Device(device)
     is_ampere, room = (
         int(gpu.compute_capability) >= 80,
@@ -90,8 +103,12 @@ def _instance(kernel: Kernel, variant: _Variant, device: int) -> tuple[Kernel, i
         if shared <= room:
             break
     dtype, mask, has_dropout, size = variant
-    instance = kernel[dtype, "NoMask" if mask is None else mask, has_dropout, size, *tiling]
-    return instance, tiling.rows, shared
+    template = dtype, "NoMask" if mask is None else mask, has_dropout, size, *tiling
+    if kernel is not _backward_keys:
+        return _Instance(kernel[template], tiling.rows, shared, False)
+    shares = may_share and tiling == _SHARING
+    slopes = 2 * tiling.rows * (tiling.step * dtype.itemsize + VECTOR_BYTES)
+    return _Instance(kernel[*template, shares], tiling.rows, shared + slopes * shares, shares)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -167,20 +184,20 @@ class _Call:
         words += _outer_strides(query, key, value, result)
         mask = None if mask is None else _readable_mask(mask, keys)
         words += (0, 0, 0) if mask is None else _outer_strides(mask)
-        problem = Struct.of("Problem", words)
+        self.problem = problem = Struct.of("Problem", words)
         self._arguments = query, key, value, mask, seed, problem, scale, kept_scale(dropout_p)
         size = -(-max(features, value_features) // 32) * 32
         mask_type = None if mask is None else mask.dtype
-        self._variant = _Variant(query.dtype, mask_type, seed is not None, size)
+        self.variant = _Variant(query.dtype, mask_type, seed is not None, size)
         self._head_bytes = max(queries, keys) * (features + value_features) * query.itemsize
 
-    def launch(self, kernel: Kernel, held: Array, *arguments: Any) -> None:
+    def launch(self, instance: _Instance, held: Array, *arguments: Any) -> None:
         """Give a block to each tile of the operand ``held``."""
-        instance, rows, shared = _instance(kernel, self._variant, held.data.device_id)
+        kernel, rows, shared, _ = instance
         heads = held.shape[0] * held.shape[1]
         groups = min(-(-heads * self._head_bytes // _CACHED_BYTES), heads)
         grid = -(-heads // groups), -(-held.shape[2] // rows), groups
-        instance(grid, _BLOCK, *arguments, *self._arguments, shared_bytes=shared)
+        kernel(grid, _BLOCK, *arguments, *self._arguments, shared_bytes=shared)
 
 
 def forward(
@@ -200,7 +217,7 @@ def forward(
     result = stored.transpose(restoring(order))
     written = _writable(result)
     call = _Call((query, key, value), written, mask, seed, scale, is_causal, dropout_p)
-    call.launch(_forward, query, written, logsumexp)
+    call.launch(_instance(_forward, call.variant, query.data.device_id), query, written, logsumexp)
     _deliver(result, written)
     return stored, logsumexp
 
@@ -227,8 +244,21 @@ def backward(
     strides = Struct.of("GradientStrides", _outer_strides(grad, *written))
     shared = grad, contiguous(logsumexp), strides
     call = _Call((query, key, value), result, mask, seed, scale, is_causal, dropout_p)
-    call.launch(_backward_queries, query, written[0], delta, result, *shared)
-    call.launch(_backward_keys, key, written[1], written[2], delta, *shared)
+    is_long, device = min(query.shape[2], key.shape[2]) >= _WORTH_SHARING, query.data.device_id
+    by_keys = _instance(
+        _backward_keys, call.variant, device, is_long and not determinism.is_required()
+    )
+    if by_keys.shares:
+        steps = math.prod(query.shape[:2]) * -(-query.shape[2] // _SHARING.step)
+        template = query.dtype, call.variant.size, _SHARING.step
+        sums, sizes = empty((steps, *template[1:]), FLOAT32), (strides, call.problem)
+        _start_sums[template]((steps,), _BLOCK, sums, delta, result, grad, *sizes)
+        call.launch(by_keys, key, *written[1:], sums, delta, *shared)
+        _finish_sums[template]((steps,), _BLOCK, written[0], sums, *sizes, scale)
+    else:
+        by_queries = _instance(_backward_queries, call.variant, device)
+        call.launch(by_queries, query, written[0], delta, result, *shared)
+        call.launch(by_keys, key, *written[1:], None, delta, *shared)
     for part, each in zip(gradients.parts, written, strict=True):
         _deliver(part, each)
     return gradients.stored

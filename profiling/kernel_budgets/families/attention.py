@@ -45,9 +45,47 @@ def forward(make: Maker, batch: int, length: int, heads: int) -> Work:
     return _forward(make, _operands(make, batch, length, [heads] * 3, 64))
 
 
-@case(small=_ONE_HEAD, full=_GPT2, memory_bound=False, conflict_free=True, max_launches=2)
+@case(
+    small=_ONE_HEAD,
+    full=_GPT2,
+    dtypes=["float32"],
+    memory_bound=False,
+    conflict_free=True,
+    max_launches=2,
+)
+@case(
+    small=_ONE_HEAD | {"length": 512},  # long enough for five products
+    full=_GPT2,
+    dtypes=_HALF,
+    memory_bound=False,
+    conflict_free=True,
+    max_launches=3,
+)
 def backward(make: Maker, batch: int, length: int, heads: int) -> Work:
     return _backward(make, _operands(make, batch, length, [heads] * 3, 64))
+
+
+@case(
+    small=_ONE_HEAD,
+    full=_GPT2,
+    dtypes=_HALF,
+    memory_bound=False,
+    conflict_free=True,
+    max_launches=2,
+)
+def deterministic_backward(make: Maker, batch: int, length: int, heads: int) -> Work:
+    """Seven products, so that a real GPU shows what five gain."""
+    work, torch = backward(make, batch, length, heads), make.torch
+
+    def run() -> list[Tensor]:
+        before = torch.are_deterministic_algorithms_enabled()
+        torch.use_deterministic_algorithms(True)
+        try:
+            return work.results()
+        finally:
+            torch.use_deterministic_algorithms(before)
+
+    return Work(run, work.reads, flops=work.flops)
 
 
 @case(
