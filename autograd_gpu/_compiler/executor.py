@@ -7,19 +7,18 @@ import functools
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._backends.cuda import capture
 from .._core.node import Grads
 from .._core.state import ThreadState, local, process
-from .._ops.random import generator
-from ..nn.modules import _calling
 from .guards.facts import Fact, differences
 from .guards.inputs import Arguments, Inputs, Key
-from .guards.tensors import Residents
-from .guards.world import Opaque, World
+from .guards.surveyor import Surveyor
+from .guards.tensors import looks
+from .guards.world import Opaque
 from .interpreter import Runner
 from .ir import Graph
 from .notices import CompileError, warn
@@ -27,11 +26,12 @@ from .outcome import NeedsBases
 from .plan import Plan
 from .recording import Recording, trace
 from .stencil import Stencil
-from .tracer import Refusal
+from .tracer import Refusal, Tracer
 
 _STRIKES = 3  # recordings in a row that lead nowhere, before it is said why
 _MOST_CASES = 64  # that have no plan
-_MOST_WORLDS = 64
+_PATIENCE = 4  # calls in a row in worlds that are new, before the vocabulary is narrowed
+_RETRY = 256  # calls, after which one that was hopeless is recorded again
 _STALE = 1000  # calls without use, after which a plan may make room for another
 
 executors: weakref.WeakSet[Executor] = weakref.WeakSet()
@@ -75,7 +75,7 @@ def _obstacle(state: ThreadState) -> str | None:
 
 class Executor:
     def __init__(self, function: Callable[..., Any], name: str, options: Options) -> None:
-        self._function, self.name, self._options = function, name, options
+        self.function, self.name, self._options = function, name, options
         self._lock = threading.RLock()
         self.reset()
         executors.add(self)
@@ -84,74 +84,60 @@ class Executor:
         self.cases: dict[Key, Case] = {}
         self.eager: collections.Counter[str] = collections.Counter()  # calls, by reason
         self.calls = 0
-        self._worlds: dict[tuple[int, ...], tuple[World, Residents]] = {}  # by object arguments
-        self._passing: tuple[int, ...] | None = None
-        self._vocabulary: set[str] = set()
+        self._surveyor = Surveyor(self.function, self.name)
         self._needs_bases = False
-        self._side_effects = self._strangers = 0  # in a row
+        self._strangers = self._new_worlds = 0  # in a row
+        self._side_effects: collections.Counter[Hashable] = collections.Counter()  # likewise
         self._hopeless: str | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         state = local.state
         if state.tracer is not None:  # it becomes part of the caller's recording
-            return self._function(*args, **kwargs)
+            return self.function(*args, **kwargs)
         self.calls += 1
-        reason = self._hopeless or _obstacle(state)
-        if reason is None:
+        if (reason := _obstacle(state)) is not None:
+            self.eager[reason] += 1
+            return self.function(*args, **kwargs)
+        if (reason := self._hopeless) is None or not self.calls % _RETRY:
             inputs = self.inputs(args, kwargs)
-            case = self.cases.get(inputs.key) or self._new_case(inputs)
+            case = self.cases.get(inputs.key)
+            if case is None:
+                if self._may_be_misled(inputs):
+                    self._narrow()
+                    inputs = self.inputs(args, kwargs)
+                case = self._new_case(inputs)
             case.last_call = self.calls
             if (plan := case.plan) is None:
-                reason = case.refusal or inputs.world.problem or self._lack_of_room() or case.doubt
+                reason = case.refusal or inputs.problem or self._lack_of_room() or case.doubt
                 case.doubt = None
                 if reason is None:
                     return self._record(
-                        case, inputs, functools.partial(self._function, *args, **kwargs)
+                        case, inputs, functools.partial(self.function, *args, **kwargs)
                     )
             elif plan.written and not plan.written.isdisjoint(inputs.twins()):
                 reason = "it writes to a tensor that overlaps another with a different storage"
             else:
-                case.replays, self._strangers = case.replays + 1, 0
+                case.replays += 1
+                self._strangers = self._new_worlds = 0
+                self._hopeless = None
                 return plan.replay(inputs, state)
-            self._complain(reason)
-        elif self._hopeless:
-            self._complain(reason)
-        else:
-            self.eager[reason] += 1
-        return self._function(*args, **kwargs)
-
-    def _walk(self, objects: list[Any]) -> World:
-        roots = {
-            "self" if isinstance(self._function, _calling.Calling) else self.name: self._function,
-            **{f"the {type(each).__name__} argument {at}": each for at, each in enumerate(objects)},
-            "the default generators": generator._defaults.generators,
-            "the global forward hooks": _calling._global_forward_hooks,
-            "the global forward pre-hooks": _calling._global_forward_pre_hooks,
-        }
-        return World(roots, self._vocabulary)
+        self._complain(self._hopeless or reason)
+        return self.function(*args, **kwargs)
 
     def inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inputs:
-        arguments = Arguments(args, kwargs)
-        which = tuple(map(id, arguments.objects))
-        world, residents = self._worlds.get(which) or (None, None)
-        if world is None or residents is None or not world.watch.is_unchanged():
-            with self._lock:
-                world = self._walk(arguments.objects)
-                residents = Residents(world.tensors)
-                self._make_room(which, arguments.objects)
-                self._worlds[which] = world, residents
-        elif not residents.watch.is_unchanged():
-            residents = Residents(world.tensors)
-            self._worlds[which] = world, residents
-        return Inputs(arguments, world, residents, local.state, self._needs_bases)
+        return Inputs(Arguments(args, kwargs), self._surveyor, local.state, self._needs_bases)
 
-    def _make_room(self, which: tuple[int, ...], objects: list[Any]) -> None:
-        """A world holds its objects, so of those that may be batches only the last is kept."""
-        kept = [pair for pair in self._worlds.items() if pair[0] != self._passing]
-        self._worlds = dict(kept[-_MOST_WORLDS:])
-        self._passing = (
-            None if all(isinstance(each, _calling.Calling) for each in objects) else which
-        )
+    def _may_be_misled(self, inputs: Inputs) -> bool:
+        """Whether what stands in the way of a plan may be used only by code that never runs."""
+        if self._surveyor.vocabulary.is_narrow:
+            return False
+        is_known = any(key.world is inputs.key.world for key in self.cases)
+        self._new_worlds = 0 if is_known else self._new_worlds + 1
+        return inputs.world.problem is not None or self._new_worlds > _PATIENCE
+
+    def _narrow(self) -> None:
+        self._surveyor = Surveyor(self.function, self.name, is_narrow=True)
+        self.cases, self._strangers = {}, 0
 
     def _new_case(self, inputs: Inputs) -> Case:
         with self._lock:
@@ -159,13 +145,14 @@ class Executor:
             others = [each for each in self.cases.values() if each.plan is None]
             self._strangers += 1
             if self._strangers > _MOST_CASES // 2 and others:
-                changed = differences(others[-1].facts, case.facts)[0].partition(" was ")[0]
+                changes = differences(others[-1].facts, case.facts) or ["a dict's order"]
+                changed = changes[0].partition(" was ")[0]
                 case.doubt = f"no two calls are alike: {changed} keeps changing"
             oldest = (
                 min(others, key=lambda each: each.last_call) if len(others) >= _MOST_CASES else None
             )
-            self.cases = {key: each for key, each in self.cases.items() if each is not oldest}
-            self.cases[inputs.key] = case
+            kept = {key: each for key, each in self.cases.items() if each is not oldest}
+            self.cases = kept | {inputs.key: case}
             return case
 
     def _lack_of_room(self) -> str | None:
@@ -175,7 +162,7 @@ class Executor:
                 return None
             oldest = min(planned, key=lambda key: planned[key].last_call)
             if self.calls - planned[oldest].last_call > _STALE:
-                del self.cases[oldest]
+                self.cases = {key: case for key, case in self.cases.items() if key is not oldest}
                 return None
             return f"it already has {len(planned)} plans, the most that options['max_plans'] allows"
 
@@ -190,23 +177,50 @@ class Executor:
             warn(f"compile: {self.name} runs eagerly, because {reason}")
 
     def _record(self, case: Case, inputs: Inputs, call: functools.partial[Any]) -> Any:
-        result, tracer = trace(call, inputs, self._raise_if_fullgraph)
+        with self._surveyor.vocabulary.observing():
+            result, tracer = trace(call, inputs, self._on_refusal)
+        if self._surveyor.forget_if_too_narrow():
+            self.cases = {key: each for key, each in self.cases.items() if each is not case}
+            return result
         try:
-            effect = self._side_effect(inputs, Arguments(call.args, call.keywords))
-            self._side_effects = self._side_effects + 1 if effect else 0
-            if self._side_effects >= _STRIKES and tracer.refusal is None:
-                self._hopeless = f"each call changes Python's state: {effect}"
-                raise Refusal(self._hopeless)
-            if effect and tracer.refusal is None:  # a first call often sets something up
-                self._strike(case, f"it changes Python's state: {effect}")
-            else:
-                self._consider(case, Recording(tracer, result, inputs))
+            self._judge(case, inputs, call, tracer, result)
         except NeedsBases:
             self._needs_bases = True
         except Refusal as refusal:
-            case.refusal, case.recording = str(refusal), None
-            self._complain(case.refusal)
+            self._refuse(case, str(refusal))
+        except Exception as error:  # the call itself has succeeded, so its result stands
+            if isinstance(error, Warning):
+                raise
+            self._refuse(case, f"the compiler failed, which is a bug: {error!r}")
         return result
+
+    def _on_refusal(self, reason: str) -> None:
+        """Raise where it happens, unless the recording is void anyway."""
+        if not self._surveyor.vocabulary.is_behind:
+            self._raise_if_fullgraph(reason)
+
+    def _refuse(self, case: Case, reason: str) -> None:
+        case.refusal, case.recording = reason, None
+        self._complain(reason)
+
+    def _judge(
+        self, case: Case, inputs: Inputs, call: functools.partial[Any], tracer: Tracer, result: Any
+    ) -> None:
+        if tracer.refusal is not None:
+            raise Refusal(tracer.refusal)
+        effect = self._side_effect(inputs, Arguments(call.args, call.keywords))
+        if effect is None:
+            self._side_effects.clear()
+            self._hopeless = None
+            self._consider(case, Recording(tracer, result, inputs))
+            return
+        # The first call with some arguments often sets something up, such as a cache.
+        kind = inputs.key.structure, *map(looks, inputs.arguments.tensors)
+        self._side_effects[kind] += 1
+        if self._side_effects[kind] >= _STRIKES:
+            self._hopeless = self._hopeless or f"each call changes Python's state: {effect}"
+            raise Refusal(self._hopeless)
+        self._strike(case, f"it changes Python's state: {effect}")
 
     def _side_effect(self, inputs: Inputs, now: Arguments) -> str | None:
         before, world = inputs.arguments, inputs.world
@@ -216,9 +230,11 @@ class Executor:
             return "a list or dict among its arguments"
         if world.watch.is_unchanged():
             return None
-        after = self._walk(before.objects)
+        after = self._surveyor.walk(before.objects)
         if changes := differences(list(world.facts.entries), list(after.facts.entries)):
             return changes[0]
+        if after.facts is not world.facts:
+            return "the order of a dict"
         replaced = [
             path for path, tensor in world.tensors.items() if after.tensors[path] is not tensor
         ]

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Self
 from .._backends import layout
 from .._backends.types import Shape
 from .._core.devices import CPU, Device
-from .._core.dtypes import DType
+from .._core.dtypes import DType, int32, int64
 from .._core.primitive import Primitive
 
 
@@ -158,6 +158,11 @@ class Op:
         """Whether it may do more than it declares, so that it stays, and stays in its place."""
         return False
 
+    @property
+    def can_fail(self) -> bool:
+        """Whether it may check indices, so that it runs even if nobody reads its results."""
+        return False
+
     def remap(self, function: Remap) -> Self:
         """The same op on other memory."""
         raise NotImplementedError
@@ -191,6 +196,11 @@ class Call(Op):
     @property
     def is_barrier(self) -> bool:
         return self.primitive.is_foreign
+
+    @property
+    def can_fail(self) -> bool:
+        takes_indices = any(ref.dtype in (int32, int64) for ref in self.reads)
+        return takes_indices and self.common is None and not self.name.endswith("backward")
 
     @property
     def devices(self) -> set[Device]:

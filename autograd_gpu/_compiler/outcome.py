@@ -15,7 +15,8 @@ from .._core.record import Record
 from .._core.state import ThreadState
 from .._core.tensor import Tensor
 from .._core.views import Ban, Step, replay
-from .guards.tensors import in_words, looks
+from .guards.inputs import Inputs
+from .guards.tensors import in_words, looks, tags
 from .ir import Remap, frozen
 from .node import DifferentiableGraph
 from .placement import Place, Placement, settle
@@ -91,13 +92,15 @@ class _Survivors:
 
 
 class Outcome:
-    def __init__(self, tracer: Tracer, result: Any, world: list[Any]) -> None:
+    def __init__(self, tracer: Tracer, result: Any, world: list[Any], holders: list[Any]) -> None:
         placement = Placement(tracer)
         survivors = _Survivors(tracer, placement)
         self._count = len(tracer.inputs)
-        writer = _ResultWriter(world, survivors.number)
+        writer = _ResultWriter(world + holders, survivors.number)
         writer.write(result, "its result")
         self._result, self._borrowed = writer.finish(), list(writer.borrowed)
+        if not isinstance(result, Tensor):
+            self._try_result(survivors.tensors, world + holders)
         self.result_looks = [in_words(looks(tensor)) for tensor in writer.tensors]
         self._only = survivors.number(result) if isinstance(result, Tensor) else None
         self._read_inputs(tracer)
@@ -115,6 +118,18 @@ class Outcome:
         self._homes, self.outputs = placement.homes, placement.outputs
         self.needed = self._find_needed(survivors)
         self.new_grads = {number for number, _ in self._grads}
+
+    def _filled_result(self, tensors: list[Tensor], world: list[Any]) -> Any:
+        def fill(kind: str, index: int) -> Any:
+            return tensors[index] if kind == "tensor" else world[self._borrowed[index]]
+
+        return self._result.reader(fill).load()
+
+    def _try_result(self, tensors: list[Tensor], world: list[Any]) -> None:
+        try:
+            self._filled_result(tensors, world)
+        except Exception as error:
+            raise Refusal(f"its result holds an object that cannot be copied: {error!r}") from None
 
     def _find_needed(self, survivors: _Survivors) -> set[int]:
         """The tensors, by number, that ``restore`` looks at."""
@@ -146,6 +161,9 @@ class Outcome:
         before = tracer.inputs[number] if number < self._count else None
         if before is None and (tensor._leaf_hooks or tensor._retains_grad):
             raise Refusal("it registers a hook, or calls retain_grad")
+        old, new = before.tags if before else {}, tags(tensor)
+        if old.keys() != new.keys() or any(old[name] is not new[name] for name in new):
+            raise Refusal("it sets an attribute of a tensor")
         if tensor._grad is not (before and before.grad):
             self._grads.append(
                 (number, None if tensor._grad is None else survivors.number(tensor._grad))
@@ -192,7 +210,7 @@ class Outcome:
         inputs: list[Tensor],
         outputs: list[Tensor],
         edges: list[Edge | None],
-        world: list[Any],
+        given: Inputs,
         state: ThreadState,
         backward: Callable[..., Grads],
         span: Record | None,
@@ -237,16 +255,13 @@ class Outcome:
                 tensors[each] if isinstance(each, int) else each.tensor(homes)
                 for each in self.stencil.held
             ]
+            world = given.objects
             node.keep(held, [world[position] for position in self.stencil.borrowed])
         for number, grad in self._grads:
             tensors[number]._grad = None if grad is None else tensors[grad]
         if self._only is not None:
             return tensors[self._only]
-
-        def fill(kind: str, index: int) -> Any:
-            return tensors[index] if kind == "tensor" else world[self._borrowed[index]]
-
-        return self._result.reader(fill).load()
+        return self._filled_result(tensors, given.objects + given.arguments.holders)
 
 
 def _replayed(parent: Tensor, recipe: _ViewOf, state: ThreadState) -> Tensor:

@@ -59,9 +59,7 @@ class Plan:
             outputs, span = self._run_in_range(starts)
         else:
             outputs, span = self.runner.run(starts), None
-        return self._outcome.restore(
-            tensors, outputs, edges, inputs.world.objects, state, self.backward, span
-        )
+        return self._outcome.restore(tensors, outputs, edges, inputs, state, self.backward, span)
 
     def _run_in_range(self, starts: list[Tensor]) -> tuple[list[Tensor], Range]:
         is_split = any(each.active and KERNEL in each.scopes for each in current_callbacks())

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from typing import Any
 
 from .._core.state import local
 from .guards.inputs import Inputs
+from .guards.randomness import random_states
 from .guards.tensors import has_hooks
-from .guards.world import random_states
 from .ir import Buffer, Graph, Ref, blank
 from .outcome import Outcome
 from .tracer import Refusal, Tracer
@@ -18,7 +18,7 @@ def trace(
     call: Callable[[], Any], inputs: Inputs, on_refusal: Callable[[str], None]
 ) -> tuple[Any, Tracer]:
     tracer, outer = Tracer(inputs.tensors, on_refusal), local.state
-    randomness = random_states(inputs.world)
+    randomness = random_states(inputs.world.generators)
     # On one thread, the ops of backward come in the same order each time.
     local.state = inner = outer.replace(interceptors=(tracer,), tracer=tracer, multithreading=False)
     try:
@@ -31,7 +31,7 @@ def trace(
         )
     if left != inner:
         tracer.refuse("it leaves a mode switched, such as grad mode")
-    if random_states(inputs.world) != randomness:
+    if random_states(inputs.world.generators) != randomness:
         tracer.refuse("it draws random numbers from Python or NumPy")
     hooked = [at for at, each in enumerate(inputs.tensors[: inputs.first_grad]) if has_hooks(each)]
     if tuple(hooked) != inputs.key.hooked:
@@ -51,13 +51,26 @@ def _spent_grads(tracer: Tracer, outcome: Outcome, inputs: Inputs) -> dict[int, 
     }
 
 
+def _check_writes(tracer: Tracer, written: Container[Buffer]) -> None:
+    changed = {
+        each.tensor._storage
+        for each in tracer.inputs
+        if each.tensor._storage.version != each.version
+    }
+    changed.difference_update(
+        each.tensor._storage
+        for each in tracer.inputs
+        if tracer.locate(each.tensor).buffer in written
+    )
+    if changed:
+        raise Refusal("one of its tensors was changed by no op of its own, perhaps by a thread")
+
+
 class Recording:
     """Holds no tensor of the call but its extras."""
 
     def __init__(self, tracer: Tracer, result: Any, inputs: Inputs) -> None:
-        if tracer.refusal is not None:
-            raise Refusal(tracer.refusal)
-        self.outcome = Outcome(tracer, result, inputs.world.objects)
+        self.outcome = Outcome(tracer, result, inputs.objects, inputs.arguments.holders)
         self.spent_grads = _spent_grads(tracer, self.outcome, inputs)
         used = {ref.buffer for call in tracer.calls for ref in call.reads}
         starts = {buffer: at for buffer, at in tracer.starts.items() if buffer in used}
@@ -73,6 +86,7 @@ class Recording:
             for at, tensor in enumerate(inputs.tensors)
             if tracer.locate(tensor).buffer in written
         }
+        _check_writes(tracer, written)
         names = inputs.names
         self.names = [
             names[at] if at < len(names) else f"constant{at - len(names)}" for at in self.starts

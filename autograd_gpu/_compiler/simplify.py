@@ -116,7 +116,7 @@ def drop_unused(graph: Graph) -> Graph:
     live, ops = graph.external, []
     for op in reversed(graph.ops):
         used = [ref.buffer in live for ref in op.writes]
-        if used and not any(used) and not op.is_barrier:
+        if used and not any(used) and not (op.is_barrier or op.can_fail):
             continue
         if isinstance(op, Loop) and not all(used):
             op = op.keeping([store for store in op.stores if store.ref.buffer in live]).normalized()

@@ -134,7 +134,9 @@ class Writer(pickle.Pickler):
     def write(self, value: Any, what: str) -> None:
         try:
             self.dump(value)
-        except (pickle.PicklingError, TypeError, RecursionError) as error:
+        except Refusal:
+            raise
+        except Exception as error:  # an object's own way of being pickled may raise anything
             raise Refusal(f"{what} holds an object that cannot be copied: {error}") from None
 
     def finish(self) -> Template:

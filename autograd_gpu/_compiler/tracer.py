@@ -18,7 +18,7 @@ from .._core.state import local
 from .._core.tensor import Tensor, assemble
 from .._ops.tensors.copies import _clone
 from ..autograd._task import GraphTask
-from .guards.tensors import byte_range, has_hooks, node_has_hooks, windows
+from .guards.tensors import byte_range, has_hooks, node_has_hooks, tags, windows
 from .ir import Buffer, Call, Ref
 from .lowering import pointwise_op
 
@@ -45,6 +45,7 @@ class Before(NamedTuple):
     edge: Edge | None  # where its gradient went, for a leaf too
     base_history: Edge | None
     grad: Tensor | None
+    tags: dict[str, Any]
 
     @staticmethod
     def of(tensor: Tensor) -> Before:
@@ -53,7 +54,7 @@ class Before(NamedTuple):
         edge = None if is_broken else gradient_edge(tensor)
         base_history = None if view is None else view.base._edge
         state = tensor._requires_grad, tensor._edge, edge, base_history, tensor._grad
-        return Before(tensor, tensor._array, version, *state)
+        return Before(tensor, tensor._array, version, *state, tags(tensor))
 
 
 class _Part(NamedTuple):

@@ -95,17 +95,23 @@ class _BoundMethod(Opaque):
         return self.__wrapped__(*args, **kwargs)
 
 
+def _original(twin: Compiled) -> Any:
+    return twin._executor.function
+
+
 def compiled_module(module: Module, options: Options) -> Any:
     """A twin that shares all attributes, so that its ``state_dict`` has the same keys."""
     module = getattr(module, "_orig_mod", module)
     cls = type(module)
+    # Only the garbage collector frees a class, so the module is held by the instance.
     members = {
         "__module__": cls.__module__,
-        "_executor": Executor(module, cls.__name__, options),
-        "_orig_mod": property(lambda self: module),
-        "__wrapped__": property(lambda self: module),
-        "__reduce_ex__": lambda self, protocol: (compiled_module, (module, options)),
+        "__slots__": ("_executor",),
+        "_orig_mod": property(_original),
+        "__wrapped__": property(_original),
+        "__reduce_ex__": lambda self, protocol: (compiled_module, (_original(self), options)),
     }
     twin: Any = object.__new__(type(cls.__name__, (Compiled, cls), members))
     object.__setattr__(twin, "__dict__", vars(module))
+    object.__setattr__(twin, "_executor", Executor(module, cls.__name__, options))
     return twin

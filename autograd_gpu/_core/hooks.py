@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
+from .state import refuse_replay
+
 if TYPE_CHECKING:
     from .tensor import Tensor
 
@@ -45,6 +47,8 @@ class HookList(collections.OrderedDict[int, Callable[..., Any]]):
 
     def snapshot(self) -> list[Callable[..., Any]]:
         """A copy to iterate over, since a hook may add or remove others."""
+        if self:
+            refuse_replay("it runs a hook")
         return list(self.values())
 
 

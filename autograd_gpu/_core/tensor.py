@@ -120,6 +120,8 @@ class Tensor(TensorMethods):
         return self._dtype.itemsize
 
     def storage_offset(self) -> int:
+        if (tracer := local.state.tracer) is not None and not tracer.has_made(self):
+            tracer.refuse("it depends on where an input lies in its storage")
         return self._offset
 
     def data_ptr(self) -> int:

@@ -1,7 +1,9 @@
 """What cannot be replayed runs eagerly, with one warning that says why, or else raises."""
 
 import inspect
+import queue
 import random
+import threading
 import time
 
 import numpy as np
@@ -55,13 +57,53 @@ def with_history():
     return lambda x: (result * x.detach()).sum().backward() or x * 2
 
 
+def with_step_hook():
+    optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=1)
+    optimizer.register_step_post_hook(lambda *_: None)
+    return lambda x: optimizer.step() or x * 2
+
+
+def with_queue():
+    results = queue.Queue()
+    return lambda x: results.put(1) or x * 2
+
+
+def with_thread():
+    total = torch.zeros(())
+
+    def function(x):
+        thread = threading.Thread(target=total.add_, args=(1,))
+        thread.start()
+        thread.join()
+        return x * 2
+
+    return function
+
+
+def tagged(x):
+    y = x * 2
+    y.name = "doubled"
+    return y
+
+
+def with_uninspectable():
+    class Touchy:
+        __slots__ = ("value",)
+
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+    touchy = Touchy()
+    return lambda x: touchy and x * 2
+
+
 # Each doubles its argument.
 CASES = [
     ("reads a tensor's values", lambda: lambda x: x * 2 if x.sum() > 0 else x),
     ("shape depends on values", lambda: lambda x: x[x > 0] * 2),
     ("takes a tensor's address", lambda: lambda x: x.data_ptr() and x * 2),
     ("registers a hook", lambda: hooked),
-    ("holds a hook", with_module_hook),
+    ("hook of the module Identity", with_module_hook),
     ("backward pass meets a hook", with_parameter_hook),
     ("history of an input", with_history),
     ("random numbers", lambda: lambda x: x * (2 if random.random() < 2 else 3)),
@@ -73,6 +115,12 @@ CASES = [
     ("is another tensor", lambda: with_state(lambda s, y: s.update(last=y))),
     ("the iterator factors", with_iterator),
     ("changes Python's state", with_scheduler),
+    ("runs a hook", with_step_hook),
+    ("changes Python's state: results", with_queue),
+    ("perhaps by a thread", with_thread),
+    ("sets an attribute of a tensor", lambda: tagged),
+    ("touchy cannot be inspected", with_uninspectable),
+    ("where an input lies", lambda: lambda x: x.as_strided((3,), (1,), 0) * 2),
     ("shape, strides or .data", lambda: lambda x: setattr(x, "data", x.data * 2) or x),
 ]
 
@@ -148,3 +196,52 @@ def test_replays_resume_when_a_hook_is_removed():
         compiled()
     same(replayed(compiled), [1, 1, 1])
     assert len(seen) == 1
+
+
+class Forwarding:
+    """Unpickling one recurses without end."""
+
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __getattr__(self, name):
+        return getattr(self.tensor, name)
+
+
+def test_a_result_that_cannot_be_copied():
+    compiled = torch.compile(lambda x: Forwarding(x * 2), backend="eager")
+    with pytest.warns(CompileWarning, match="cannot be copied"):
+        for _ in range(4):
+            same(compiled(argument()).tensor, [2, 4, 6])
+
+
+def test_a_fault_of_the_compiler_costs_only_time(monkeypatch):
+    monkeypatch.setitem(torch.compiler._BACKENDS, "eager", lambda graph: 1 / 0)
+    compiled = torch.compile(lambda x: x * 2, backend="eager")
+    with pytest.warns(CompileWarning, match="the compiler failed.*ZeroDivisionError"):
+        for _ in range(4):
+            same(compiled(argument()), [2, 4, 6])
+
+
+def test_replays_start_when_a_side_effect_has_ended():
+    state = {"warm_up": 0}
+
+    def function(x):
+        state["warm_up"] = min(state["warm_up"] + 1, 10)
+        return x * state["warm_up"]
+
+    compiled, x = torch.compile(function, backend="eager"), torch.ones(())
+    with pytest.warns(CompileWarning, match="changes Python's state") as caught:
+        results = [compiled(x).item() for _ in range(260)]
+    assert results == [*range(1, 10), *[10] * 251] and len(caught) == 1
+    same(replayed(compiled, x), 10)
+
+
+@pytest.mark.parametrize("backend", ["eager", "native"])
+def test_a_bad_index_raises_even_if_its_result_is_unused(backend, device):
+    compiled = torch.compile(lambda x, index: (x[index], x)[1], backend=backend, fullgraph=True)
+    x = torch.ones(3, device=device)
+    for _ in range(3):
+        compiled(x, torch.tensor([2], device=device))
+    with raises("out of", IndexError):
+        compiled(x, torch.tensor([3], device=device)).tolist()

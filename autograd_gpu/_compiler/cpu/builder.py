@@ -82,6 +82,10 @@ class Launch(Op):
     def writes(self) -> list[Ref]:
         return [each.ref for each in self.args if isinstance(each, Out)]
 
+    @property
+    def can_fail(self) -> bool:
+        return self.checks is not None
+
     def remap(self, function: Remap) -> Self:
         def moved(value: Argument) -> Argument:
             if isinstance(value, Out):

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import operator
+import types
 from collections.abc import Hashable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..._backends import determinism
 from ..._backends.cuda import blas, runtime, streams
 from ..._core import dtypes
 from ..._core.state import ThreadState
 from ..._core.tensor import Tensor
+from ...nn.parameter import Parameter
 from ..ir import frozen
 from .facts import Fact, Facts
-from .tensors import Residents, has_hooks, in_words, looks, sharing
-from .world import PLAIN, World
+from .surveyor import Surveyor
+from .tensors import OWN_ATTRIBUTES, has_hooks, in_words, looks, sharing, tags
+from .vocabulary import Vocabulary
+from .world import PLAIN
 
+_DICTS = (dict, collections.OrderedDict)
 _get_grad = operator.attrgetter("_grad")
 _MODES = (
     *("grad mode", "inference mode", "view replay", "autocast on the CPU", "autocast on CUDA"),
@@ -34,40 +43,76 @@ def _modes(state: ThreadState) -> tuple[Any, ...]:
     )
 
 
+def _is_batch(value: Any) -> bool:
+    """Whether it is a dataclass, or the like, with nothing but tensors in it."""
+    if not (dataclasses.is_dataclass(type(value)) or type(value) is types.SimpleNamespace):
+        return False
+    fields = getattr(value, "__dict__", None)
+    return bool(fields) and all(
+        each is None or isinstance(each, Tensor) for each in vars(value).values()
+    )
+
+
 class Arguments:
     """A call's arguments, taken apart."""
 
-    __slots__ = ("objects", "structure", "tensors")
+    __slots__ = ("holders", "objects", "structure", "tagged", "tensors")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.tensors: list[Tensor] = []
+        self.tagged: list[int] = []  # the tensors that have attributes from the user
         self.objects: list[Any] = []  # such as modules, which are part of the world
-        self.structure = self._take(args), self._take(kwargs) if kwargs else None
+        self.holders: list[Any] = []  # the lists, dicts and batches
+        self.structure = self._take(args), self._take_items(dict, kwargs) if kwargs else None
 
     def _take(self, value: Any) -> Any:
+        kind = type(value)
         if isinstance(value, Tensor):
+            if not OWN_ATTRIBUTES.issuperset(value.__dict__):
+                self.tagged.append(len(self.tensors))
+            if kind is not Tensor and kind is not Parameter:
+                self.objects.append(kind)
             self.tensors.append(value)
             return "a tensor"
-        kind = type(value)
-        if (
-            kind is tuple
-            or kind is list
-            or (isinstance(value, tuple) and hasattr(value, "_fields"))
-        ):
+        if kind is tuple or kind is list:
+            if kind is list:
+                self.holders.append(value)
             return kind, tuple([self._take(each) for each in value])
-        if kind in PLAIN:
-            return frozen(value)
-        if kind is dict and all(type(key) is str for key in value):
-            return kind, tuple([(key, self._take(each)) for key, each in value.items()])
+        if kind in PLAIN or isinstance(value, np.number | np.bool_):
+            return frozen(value if kind in PLAIN else (value.dtype, value.item()))
+        if kind in _DICTS and all(type(key) in (str, int) for key in value):
+            self.holders.append(value)
+            return self._take_items(kind, value)
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            self.objects.append(kind)  # for its methods
+            return kind, tuple([self._take(each) for each in value])
+        if _is_batch(value):
+            self.holders.append(value)
+            self.objects.append(kind)
+            return self._take_items(kind, vars(value))
         self.objects.append(value)
         return "an object"
+
+    def _take_items(self, kind: type, items: dict[Any, Any]) -> Any:
+        return kind, tuple([self._take(each) for each in items.values()]), tuple(items)
+
+    def tags(self, vocabulary: Vocabulary) -> tuple[tuple[int, str, Hashable], ...]:
+        """Those that the code uses. What is not a plain value is None."""
+        return tuple(
+            (position, name, frozen(value) if type(value) in PLAIN else None)
+            for position in self.tagged
+            for name, value in tags(self.tensors[position]).items()
+            if vocabulary.uses(name, value)
+        )
 
 
 def _structure_facts(path: str, structure: Any) -> list[Fact]:
     if type(structure) is not tuple or structure[0] in PLAIN:
         return [(path, structure)]
-    kind, parts = structure
-    pairs = parts if kind is dict else enumerate(parts)
+    if not isinstance(structure[0], type):  # a NumPy scalar
+        return [(path, structure[1])]
+    kind, parts, *keys = structure
+    pairs = zip(keys[0], parts, strict=True) if keys else enumerate(parts)
     inner = [fact for key, part in pairs for fact in _structure_facts(f"{path}[{key!r}]", part)]
     return [(path, f"a {kind.__name__} of {len(parts)}"), *inner]
 
@@ -81,6 +126,7 @@ class Key(NamedTuple):
     grad_owners: tuple[int, ...]
     hooked: tuple[int, ...]
     sharing: Hashable
+    tags: tuple[tuple[int, str, Hashable], ...]  # of the arguments
 
 
 class Inputs:
@@ -89,13 +135,9 @@ class Inputs:
     __slots__ = ("arguments", "first_grad", "key", "residents", "tensors", "world")
 
     def __init__(
-        self,
-        arguments: Arguments,
-        world: World,
-        residents: Residents,
-        state: ThreadState,
-        bases: bool,
+        self, arguments: Arguments, surveyor: Surveyor, state: ThreadState, bases: bool
     ) -> None:
+        world, residents, _ = surveyor.survey(arguments.objects)
         self.arguments, self.world, self.residents = arguments, world, residents
         self.tensors = tensors = residents.tensors + arguments.tensors
         count = len(residents.tensors)
@@ -116,7 +158,21 @@ class Inputs:
             tuple(owners),
             tuple(hooked),
             self._sharing(count),
+            arguments.tags(surveyor.vocabulary) if arguments.tagged else (),
         )
+
+    @property
+    def objects(self) -> list[Any]:
+        """What the call may hand on. Under one key, a position has one meaning."""
+        return self.world.objects + self.arguments.objects
+
+    @property
+    def problem(self) -> str | None:
+        """Why the key cannot vouch for a recording."""
+        for _, name, value in self.key.tags:
+            if value is None:
+                return f"the attribute {name} of a tensor argument is no plain value"
+        return self.world.problem
 
     def _sharing(self, count: int) -> Hashable:
         buffers = [id(tensor._storage.buffer) for tensor in self.tensors[count:]]
@@ -157,5 +213,6 @@ class Inputs:
             *key.residents.entries,
             *zip(others, map(in_words, key.looks), strict=True),
             *[(f"a hook on {names[position]}", "present") for position in key.hooked],
+            *[(f"{others[position]}.{name}", value) for position, name, value in key.tags],
             ("the memory that arguments share", key.sharing),
         ]

@@ -15,6 +15,13 @@ from ..._core.tensor import Tensor
 from .facts import Fact, Facts
 from .watch import Watch
 
+OWN_ATTRIBUTES = frozenset(vars(Tensor))
+
+
+def tags(tensor: Tensor) -> dict[str, Any]:
+    """The attributes that a user has given it."""
+    return {name: value for name, value in vars(tensor).items() if name not in OWN_ATTRIBUTES}
+
 
 def looks(tensor: Tensor) -> tuple[Any, ...]:
     array, view = tensor._array, tensor._view

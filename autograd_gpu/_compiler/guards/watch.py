@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import itertools
 import operator
+import types
 from collections.abc import Callable, Hashable, Iterable, Sized
 from typing import Any
+
+_GONE = (LookupError, AttributeError, ValueError, RuntimeError, ReferenceError)
+MAPPINGS = (dict, types.MappingProxyType)
 
 
 class Watch:
@@ -18,6 +22,7 @@ class Watch:
         self._names: list[str] = []
         self._iterables: list[Iterable[Any]] = []
         self._containers: list[Sized] = []
+        self._getters: list[Callable[[], Any]] = []
         self._probes: list[Callable[[], Any]] = []
         self._objects: list[Any] = []
         self._values: list[Any] = []
@@ -38,8 +43,11 @@ class Watch:
         if container:
             self._iterables += [
                 container,
-                *([container.values()] if isinstance(container, dict) else []),
+                *([container.values()] if isinstance(container, MAPPINGS) else []),
             ]
+
+    def result(self, getter: Callable[[], Any]) -> None:
+        self._getters.append(getter)
 
     def probe(self, function: Callable[[], Any]) -> None:
         """Its results are compared by value."""
@@ -49,6 +57,7 @@ class Watch:
         return itertools.chain(
             map(operator.getitem, self._mappings, self._keys),
             map(getattr, self._owners, self._names),
+            map(operator.call, self._getters),
             *self._iterables,
         )
 
@@ -63,5 +72,5 @@ class Watch:
             return self._read_values() == self._values and all(
                 map(operator.is_, self._read_objects(), self._objects)
             )
-        except (LookupError, AttributeError, ValueError, RuntimeError):  # something is gone
+        except _GONE:
             return False

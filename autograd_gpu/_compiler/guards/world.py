@@ -7,17 +7,20 @@ that only the training loop uses does not matter. Objects are described by struc
 
 from __future__ import annotations
 
+import array
 import collections
+import contextvars
 import dataclasses
 import enum
 import functools
 import hashlib
+import importlib.util
 import io
 import itertools
+import operator
 import pathlib
-import pickle
-import random
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Hashable, Iterator
@@ -33,28 +36,21 @@ from ..._core.primitive import Primitive
 from ..._core.size import Size
 from ..._core.tensor import Tensor
 from ..._interop.user_ops import Op
+from ..._library import registry
 from ..._ops.tensors.gpu_arrays import is_cupy_array
 from ...optim._first_order import FirstOrder, Settings
 from ..ir import frozen
-from .code import ANY_ATTRIBUTE, Author, author_of, author_of_function, inherited_names, names_in
+from . import code as analysis
+from .code import Author, author_of, author_of_function, inherited_names, names_in
 from .facts import Fact, Facts, Same
-from .watch import Watch
+from .randomness import GENERATORS
+from .settings import free_settings, kinds_of_settings
+from .tensors import OWN_ATTRIBUTES, tags
+from .vocabulary import Vocabulary
+from .watch import MAPPINGS, Watch
 
 PLAIN = frozenset(
-    {
-        type(None),
-        bool,
-        int,
-        float,
-        complex,
-        str,
-        bytes,
-        range,
-        Size,
-        DType,
-        Device,
-        types.EllipsisType,
-    }
+    {type(None), bool, int, float, complex, str, bytes, range, type(...), Size, DType, Device}
 )
 _MOST_FACTS = 200_000
 _LARGEST_ARRAY = 1 << 20  # bytes, which each call compares
@@ -67,8 +63,8 @@ _UNUSED = _CONSTRUCTORS | {
     "__getstate__",
     "__annotate_func__",
 }
-_RANDOM = (random.Random, np.random.Generator, np.random.RandomState)
-_ZERO_MATTERS = ("momentum", "weight_decay")  # see Note [Settings on the device]
+_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_CONTAINERS = (*MAPPINGS, *_VIEWS, list, tuple, set, frozenset, collections.deque)
 # The attributes through which objects of built-in types hold others.
 _HELD: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__self__", "__func__"),
@@ -77,6 +73,7 @@ _HELD: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
     property: ("fget", "fset"),
     functools.cached_property: ("func",),
+    functools.partialmethod: ("func", "args", "keywords"),
     slice: ("start", "stop", "step"),
 }
 
@@ -88,54 +85,102 @@ class Opaque:
 
 
 class World:
-    """``vocabulary`` holds the names in the user's code, and grows as more of it is met."""
+    """Of the objects among the ``arguments`` it keeps only ``held_arguments`` alive."""
 
-    def __init__(self, roots: dict[str, Any], vocabulary: set[str]) -> None:
-        self._roots, self._vocabulary = roots, vocabulary
+    def __init__(self, roots: dict[str, Any], arguments: list[Any], vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        named = [(f"the {type(each).__name__} argument", each) for each in arguments]
         known = -1
-        while known != len(vocabulary):
-            known = len(vocabulary)
-            self._walk()
-        self.facts = Facts(self._facts)
-        self.watch.start()
+        try:
+            while known != len(vocabulary):
+                known = len(vocabulary)
+                self._walk([*roots.items(), *named], {id(each): each for each in arguments})
+            self.watch.start()
+        except Exception as error:  # looking at an object can run its code
+            self.problem: str | None = f"{self._place} cannot be inspected: {error!r}"
+            self.watch = Watch()
+            self.watch.probe(object)  # which is never the same twice
+            self.watch.start()
+        self.facts = Facts([*self._facts, ("the obstacle", self.problem)])
+        held = {*map(id, self.objects), *self._revisited}
+        self.held_arguments = [each for each in arguments if id(each) in held]
+        del self._arguments, self._pending, self._paths, self._facts
 
-    def _walk(self) -> None:
+    def _walk(self, roots: list[tuple[str, Any]], arguments: dict[int, Any]) -> None:
         self.watch = Watch()
         self.tensors: dict[str, Tensor] = {}  # by the first path that leads to each
-        self.objects: list[Any] = []  # all but tensors and plain values
+        self.objects: list[Any] = []  # all but tensors, plain values and arguments not held
         self.optimizers: list[FirstOrder] = []
         self.generators: list[Any] = []
-        self.problem: str | None = None  # why the walk cannot vouch for a recording
+        self.problem = None  # why the walk cannot vouch for a recording
         self._facts: list[Fact] = []
         self._paths: dict[int, str] = {}
+        self._revisited: set[int] = set()
         self._settings: dict[int, set[str]] = {}  # by parameter group, the keys to pass over
-        self._pending = collections.deque(self._roots.items())
+        self._roots, self._arguments = {path for path, _ in roots}, arguments
+        self._pending = collections.deque([*roots, *self._operators()])
+        uses: collections.Counter[str] = collections.Counter()
         while self._pending and len(self._facts) < _MOST_FACTS:
             path, value = self._pending.popleft()
-            self._facts.append((path, self._visit(path, value)))
+            uses[path] += 1  # two variables, or two classes, may have one name
+            self._place = path if uses[path] == 1 else f"{path} ({uses[path]})"
+            self._facts.append((self._place, self._visit(self._place, value)))
         if self._pending:
             self.problem = (
                 f"it can reach over {_MOST_FACTS:,} values, such as {self._pending[0][0]}"
             )
 
+    def _operators(self) -> Iterator[tuple[str, Any]]:
+        """Those that ``ops.namespace.name`` may find, which no attribute leads to."""
+        for qualified in registry._defined:
+            if all(map(self._vocabulary.mentions, qualified.split("::"))):
+                self.watch.item(registry._defined, qualified)
+                yield qualified, registry._defined[qualified]
+
     def _visit(self, path: str, value: Any) -> Hashable:
         """Describe ``value`` without its parts, and queue those."""
+        if type(value) in weakref.ProxyTypes:
+            value = value.__repr__.__self__
         kind = type(value)
         if kind in PLAIN or isinstance(value, np.generic | enum.Enum | pathlib.PurePath):
+            if kind not in PLAIN:
+                self._class(kind, is_called=False)
             return frozen(value.item() if isinstance(value, np.floating) else value)
         if kind in (tuple, frozenset):  # whether two equal ones are identical is chance
             return self._container(path, value)
         if id(value) in self._paths:
+            self._revisited.add(id(value))
+            if id(value) in self._settings:  # the code has a group at hand
+                self._vocabulary.add_attribute("param_groups")
             return f"the same as {self._paths[id(value)]}"
         self._paths[id(value)] = path
         if isinstance(value, Tensor):
-            self.tensors[path] = value
-            for name in vars(value):
-                if not name.startswith("_") and name in self._vocabulary:
-                    self._follow_item(f"{path}.{name}", vars(value), name)
-            return "a tensor"
-        self.objects.append(value)
+            return self._tensor(path, value)
+        if not self._is_held_weakly(value):
+            self.objects.append(value)
         return self._object(path, value)
+
+    def _is_held_weakly(self, value: Any) -> bool:
+        kind = type(value)
+        return (
+            id(value) in self._arguments
+            and bool(kind.__weakrefoffset__)
+            and _is_transparent(kind)
+            and not isinstance(value, (*_CONTAINERS, type))
+        )
+
+    def _owner(self, value: Any) -> Any:
+        return weakref.proxy(value) if self._is_held_weakly(value) else value
+
+    def _tensor(self, path: str, tensor: Tensor) -> Hashable:
+        self.tensors[path] = tensor
+        self._class(type(tensor), is_called=False)
+        if self._vocabulary.reads(analysis.OPTIONAL_ATTRIBUTE):
+            self.watch.probe(functools.partial(operator.sub, vars(tensor).keys(), OWN_ATTRIBUTES))
+        for name, value in tags(tensor).items():
+            if self._vocabulary.uses(name, value):
+                self._follow_item(f"{path}.{name}", vars(tensor), name)
+        return "a tensor"
 
     def _object(self, path: str, value: Any) -> Hashable:
         kind = type(value)
@@ -143,26 +188,34 @@ class World:
             return self._function(path, value)
         if isinstance(value, type):
             self._class(value, is_called=True)
+            self._class(kind, is_called=False)
         elif isinstance(value, types.ModuleType):
             if author_of(value.__name__) is Author.USER:
-                self._attributes(path, vars(value), self._vocabulary)
+                self._attributes(path, vars(value))
         elif isinstance(value, Opaque):
             self._follow_attribute(path, value, "__wrapped__")
-            return Same(kind)
+            return "a compiled function"
         elif isinstance(value, Settings):  # its numbers are written before each replay
             self._follow_attribute(path, value, "vector")
             return Same(kind)
-        elif isinstance(value, np.ndarray) or is_cupy_array(value):
+        elif isinstance(value, HookList):  # a recording that runs one is refused
+            self.watch.length(value)
+            return "some hooks" if value else "no hook"
+        elif isinstance(value, np.ndarray | bytearray | array.array) or is_cupy_array(value):
             return self._array(path, value)
-        elif isinstance(value, _RANDOM):
+        elif isinstance(value, GENERATORS):
             self.generators.append(value)
         elif isinstance(value, weakref.ref):
             self._pending.append((f"{path}()", value()))
-        elif isinstance(value, types.BuiltinMethodType):
+        elif isinstance(value, contextvars.ContextVar):
+            self._follow_result(f"{path}.get()", functools.partial(_value_of, value))
+        elif isinstance(value, types.BuiltinMethodType | types.MethodWrapperType):
             self._pending.append((f"{path}.__self__", value.__self__))
             return value.__qualname__
         elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             self.problem = f"it can reach the iterator {path}. Pass what it yields as an argument"
+        elif isinstance(value, registry.Namespace):
+            self._vocabulary.add_attribute(value._namespace)
         elif not isinstance(value, Primitive | Op | Node):
             return self._instance(path, value)
         return Same(value)
@@ -172,36 +225,33 @@ class World:
         self._pending.append((path, mapping[key]))
 
     def _follow_attribute(self, path: str, owner: object, name: str) -> None:
-        self.watch.attribute(owner, name)
+        self.watch.attribute(self._owner(owner), name)
         self._pending.append((f"{path}.{name}", getattr(owner, name)))
 
-    def _attributes(self, path: str, namespace: Any, *names: set[str] | frozenset[str]) -> None:
+    def _follow_result(self, path: str, getter: Any) -> None:
+        self.watch.result(getter)
+        self._pending.append((path, getter()))
+
+    def _attributes(
+        self, path: str, namespace: Any, inherited: frozenset[str] = frozenset()
+    ) -> None:
         self.watch.length(namespace)
-        for name in list(namespace):
-            if any(name in each for each in names) and not str(name).startswith("__"):
+        for name, value in list(namespace.items()):
+            is_used = name in inherited or self._vocabulary.uses(name, value)
+            if name == "__wrapped__" or (is_used and not str(name).startswith("__")):
                 self._follow_item(f"{path}.{name}", namespace, name)
 
     def _function(self, path: str, function: types.FunctionType) -> Hashable:
-        code = function.__code__
+        code, scope = function.__code__, function.__globals__
         if author_of_function(function) is Author.USER:
-            names, scope = names_in(code), function.__globals__
-            self._vocabulary |= names.attributes
             self.watch.attribute(function, "__code__")
-            if any(name not in scope for name in names.globals):
-                self.watch.length(scope)
-            for name in filter(scope.__contains__, names.globals):
-                self._follow_item(
-                    f"{scope.get('__name__')}.{name}".removeprefix("__main__."), scope, name
-                )
-            if any(name not in sys.modules for name in names.imports):
-                self.watch.length(sys.modules)
-            self._pending += [
-                (name, sys.modules[name]) for name in names.imports if name in sys.modules
-            ]
-            self._attributes(path, vars(function), self._vocabulary)
+            self._attributes(path, vars(function))
+            if not self._vocabulary.admits(code):
+                return "a function that has not run", Same(code)
+            self._globals(names_in(code), scope)
             for name in ("__defaults__", "__kwdefaults__"):
                 self._follow_attribute(path, function, name)
-        elif "<locals>" not in function.__qualname__ and not _wraps_user_code(function):
+        elif "<locals>" not in function.__qualname__ and not analysis.wraps_user_code(function):
             return Same(function)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__" and cell != types.CellType():  # the latter is an empty one
@@ -211,27 +261,43 @@ class World:
                 )
         return Same(code)
 
+    def _globals(self, names: analysis.Names, scope: dict[str, Any]) -> None:
+        self._vocabulary.add(names)
+        used = [*names.globals, *(sorted(names.attributes) if "globals" in names.globals else ())]
+        if any(name not in scope for name in used):
+            self.watch.length(scope)
+        prefix = f"{scope.get('__name__')}.".removeprefix("__main__.")
+        for name in filter(scope.__contains__, used):
+            self._follow_item(prefix + name, scope, name)
+        for name in names.imports:
+            if scope.get("__package__") or not name.startswith("."):
+                name = importlib.util.resolve_name(name, scope.get("__package__"))
+            for each in dict.fromkeys([name, name.partition(".")[0]]):
+                self._follow_result(each, functools.partial(sys.modules.get, each))
+
     def _class(self, cls: type, is_called: bool) -> None:
+        if (-id(cls) - is_called) in self._paths:
+            return
+        self._paths[-id(cls) - is_called] = cls.__name__
         # A dataclass's comparison names all its fields, used or not.
         unused = _UNUSED | {"__eq__", "__hash__"} if dataclasses.is_dataclass(cls) else _UNUSED
-        inherited, is_reflective = (
-            inherited_names(cls),
-            ANY_ATTRIBUTE in self._vocabulary,
-        )
+        unused -= _CONSTRUCTORS if is_called else set()
+        inherited, mentions = inherited_names(cls), self._vocabulary.mentions
         for base in cls.__mro__:
-            mark = -id(base) - is_called
-            if author_of(base.__module__) is not Author.USER or mark in self._paths:
-                continue
-            self._paths[mark] = base.__name__
-            members = vars(base)
-            self.watch.length(members)
-            for name, member in members.items():
-                if name.startswith("__") and name.endswith("__"):
-                    is_used = callable(member) and (
-                        name not in unused or (is_called and name in _CONSTRUCTORS)
+            author, members = author_of(base.__module__), vars(base)
+            if author is Author.USER:
+                self.watch.length(members)
+            for name, member in members.items() if author is not Author.OTHER else ():
+                if author is Author.OURS:  # only a patch can make it matter
+                    is_used = name == "forward" or (
+                        mentions(name) and analysis.is_user_code(member)
+                    )
+                elif name.startswith("__") and name.endswith("__"):
+                    is_used = name not in unused and (
+                        callable(member) or analysis.is_user_code(member)
                     )
                 else:
-                    is_used = is_reflective or name in self._vocabulary or name in inherited
+                    is_used = name in inherited or self._vocabulary.uses(name, member)
                 if is_used and not isinstance(member, types.MemberDescriptorType):
                     self._follow_item(f"{base.__name__}.{name}", members, name)
 
@@ -241,86 +307,79 @@ class World:
             for name in _HELD[kind]:
                 self._follow_attribute(path, value, name)
             return Same(kind)
-        if isinstance(value, HookList) and value:
-            self.problem = f"{path} holds a hook"
         if isinstance(value, FirstOrder):
             self._optimizer(value)
         self._class(kind, is_called=False)
-        is_container = isinstance(value, dict | list | tuple | set | frozenset | collections.deque)
-        slots = [
-            name
-            for base in kind.__mro__
-            if hasattr(base, "__slots__")
-            for name, member in vars(base).items()
-            if isinstance(member, types.MemberDescriptorType) and hasattr(value, name)
-        ]
-        namespace = vars(value) if kind.__dictoffset__ and kind is not HookList else {}
-        is_reflective = ANY_ATTRIBUTE in self._vocabulary
-        used = (
-            [{*namespace, *slots}] if is_reflective else [self._vocabulary, inherited_names(kind)]
-        )
-        if namespace is not value and (namespace or kind.__dictoffset__):
-            self._attributes(path, namespace, *used)
-        if "__wrapped__" in namespace:
-            self._follow_item(f"{path}.__wrapped__", namespace, "__wrapped__")
-        for name in slots:
-            if any(name in each for each in used):
-                self._follow_attribute(path, value, name)
-        if is_container:
+        self._fields(path, value)
+        if isinstance(value, _CONTAINERS):
             return self._container(path, value)
-        is_transparent = (
-            author_of(kind.__module__) is not Author.OTHER or kind is types.SimpleNamespace
-        )
-        return Same(kind if is_transparent and (slots or kind.__dictoffset__) else value)
+        if isinstance(value, int | float | complex | str | bytes):
+            return Same(kind), Same(value)
+        return Same(kind if _is_transparent(kind) else value)
+
+    def _fields(self, path: str, value: Any) -> None:
+        kind, owner = type(value), self._owner(value)
+        inherited = inherited_names(kind)
+        if isinstance(value, threading.local):  # each thread has a namespace of its own
+            self.watch.result(functools.partial(vars, owner))
+        if kind.__dictoffset__ or isinstance(value, threading.local):
+            self.watch.attribute(owner, "__class__")
+            if vars(value) is not value:
+                self._attributes(path, vars(value), inherited)
+        for base in kind.__mro__:
+            for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+                if not isinstance(slot, types.MemberDescriptorType):
+                    continue
+                if not hasattr(value, name):
+                    self.watch.probe(functools.partial(hasattr, owner, name))
+                elif name in inherited or self._vocabulary.uses(name, getattr(value, name)):
+                    self._follow_attribute(path, value, name)
 
     def _container(self, path: str, value: Any) -> Hashable:
         if id(value) in self._settings:
             self.watch.length(value)
-            for key in sorted(value, key=str):
-                if key not in self._settings[id(value)]:
-                    self._follow_item(f"{path}[{key!r}]", value, key)
+            for key in sorted(value.keys() - self._settings[id(value)], key=str):
+                self._follow_item(f"{path}[{key!r}]", value, key)
             return "a group of parameters"
+        if isinstance(value, _VIEWS):
+            self._pending.append((path, value.mapping))
+            return Same(type(value))
         if not isinstance(value, tuple | frozenset):
             self.watch.contents(value)
-        if isinstance(value, dict):
-            owner = (
-                path.removesuffix("._modules")
-                .removesuffix("._parameters")
-                .removesuffix("._buffers")
-            )
+        if isinstance(value, collections.defaultdict):
+            self._follow_attribute(path, value, "default_factory")
+        if isinstance(value, MAPPINGS):
+            owner, _, table = path.rpartition(".")
+            is_table = table in ("_modules", "_parameters", "_buffers")
             for position, (key, item) in enumerate(value.items()):
-                if type(key) in PLAIN:
-                    self._pending.append(
-                        (f"{path}[{key!r}]" if owner == path else f"{owner}.{key}", item)
-                    )
+                if type(key) not in PLAIN:
+                    self._pending.append((f"{path}.key({position})", key))
+                    self._pending.append((f"{path}.value({position})", item))
                 else:
-                    self._pending += [
-                        (f"{path}.key({position})", key),
-                        (f"{path}.value({position})", item),
-                    ]
+                    place = f"{owner}.{key}" if is_table else f"{path}[{key!r}]"
+                    self._pending.append((place, item))
         else:
             items = itertools.islice(value, _MOST_FACTS)
             self._pending += [(f"{path}[{position}]", item) for position, item in enumerate(items)]
         return Same(type(value)), len(value)
 
-    def _array(self, path: str, array: Any) -> Hashable:
-        if is_cupy_array(array) or array.nbytes > _LARGEST_ARRAY or array.dtype.hasobject:
+    def _array(self, path: str, value: Any) -> Hashable:
+        seen = value if is_cupy_array(value) or isinstance(value, np.ndarray) else np.array(value)
+        if is_cupy_array(seen) or seen.nbytes > _LARGEST_ARRAY or seen.dtype.hasobject:
             self.problem = f"it can reach the array {path}. Make a tensor of that outside it"
             return "an array"
-        self.watch.probe(array.tobytes)
-        self.watch.probe(functools.partial(getattr, array, "shape"))
-        digest = hashlib.blake2b(array.tobytes(), digest_size=16).hexdigest()
-        return f"an array of {array.dtype} {array.shape} with the hash {digest}"
+        self.watch.probe(seen.tobytes if seen is value else functools.partial(bytes, value))
+        self.watch.probe(functools.partial(getattr, seen, "shape"))
+        digest = hashlib.blake2b(seen.tobytes(), digest_size=16).hexdigest()
+        return f"an array of {seen.dtype} {seen.shape} with the hash {digest}"
 
     def _optimizer(self, optimizer: FirstOrder) -> None:
-        """Numbers such as the learning rate are inputs of a replay, unless user code reads them."""
-        self.optimizers.append(optimizer)
-        read = self._vocabulary if "param_groups" in self._vocabulary else ()
+        _ = optimizer._settings  # made on first use, which would look like a change
+        self.optimizers.append(self._owner(optimizer))
         for group in optimizer.param_groups:
-            keys = {key for key, value in group.items() if _is_numeric(value) and key not in read}
-            self._settings[id(group)] = keys
+            keys = self._settings[id(group)] = free_settings(group, self._vocabulary)
             probe = functools.partial(
-                _kinds_of_settings, group, sorted(keys & optimizer.defaults.keys())
+                kinds_of_settings, group, sorted(keys & optimizer.defaults.keys())
             )
             self.watch.probe(probe)
             self._facts.append(
@@ -328,40 +387,15 @@ class World:
             )
 
 
-def _wraps_user_code(function: Any) -> bool:
-    inner = getattr(function, "__wrapped__", None)
-    if isinstance(inner, types.FunctionType):
-        return (
-            author_of_function(inner) is Author.USER
-            or "<locals>" in inner.__qualname__
-            or _wraps_user_code(inner)
-        )
-    return inner is not None
+def _is_transparent(kind: type) -> bool:
+    """Whether the attributes of its instances are all that there is to them."""
+    has_fields = bool(kind.__dictoffset__) or hasattr(kind, "__slots__")
+    is_known = author_of(kind.__module__) is not Author.OTHER or kind is types.SimpleNamespace
+    return has_fields and is_known
 
 
-def _is_numeric(value: Any) -> bool:
-    if type(value) is float:
-        return True
-    if isinstance(value, tuple | list):
-        return bool(value) and all(map(_is_numeric, value))
-    return isinstance(value, int | float | np.number) and not isinstance(value, bool)
-
-
-def _kinds_of_settings(group: dict[str, Any], keys: list[str]) -> list[Any]:
-    kinds: list[Any] = [key for key in keys if not _is_numeric(group[key])]
-    return kinds + [(key, bool(group[key])) for key in _ZERO_MATTERS if key in keys]
-
-
-def random_states(world: World) -> list[Any]:
-    """Of the generators of Python and NumPy, whose numbers a replay would not draw again."""
-    states: list[Any] = [random.getstate()]
-    for generator in (np.random, *world.generators):
-        if isinstance(generator, random.Random):
-            states.append(
-                object() if isinstance(generator, random.SystemRandom) else generator.getstate()
-            )
-        elif isinstance(generator, np.random.Generator):
-            states.append(pickle.dumps(generator.bit_generator.state))
-        else:
-            states.append(pickle.dumps(generator.get_state(legacy=False)))
-    return states
+def _value_of(variable: contextvars.ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return LookupError

@@ -77,7 +77,8 @@ def as_strided(
             f"as_strided: sizes {list(shape)}, strides {list(strides)} and storage offset {offset} "
             f"are out of bounds for storage of {available} elements"
         )
-    return _as_strided(input, shape, strides, offset - input._offset)
+    shift = 0 if storage_offset is None else offset - input.storage_offset()
+    return _as_strided(input, shape, strides, shift)
 
 
 @view_primitive

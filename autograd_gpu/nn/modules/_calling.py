@@ -9,6 +9,7 @@ from typing import Any
 
 from ..._core.hooks import HookList, RemovableHandle
 from ..._core.record import current_callbacks
+from ..._core.state import refuse_replay
 from ._backward_hooks import BackwardHooks
 from ._members import Members
 from ._paths import call_in_range
@@ -95,6 +96,7 @@ class Calling(Members):
         return forward(*args, **kwargs)
 
     def _call_with_hooks(self, /, *args: Any, **kwargs: Any) -> Any:
+        refuse_replay(f"it runs a hook of the module {self._get_name()}")
         output, waiting = None, None
         try:
             for hook in _global_forward_pre_hooks.snapshot() + self._forward_pre_hooks.snapshot():
