@@ -33,13 +33,25 @@ namespace scalar {
     return __VA_ARGS__;                      \
   }
 
-BINARY(add, a + b)
-BINARY(subtract, a - b)
-BINARY(multiply, a* b)
+// Integers wrap, as in NumPy. A compiler may assume that signed ones never overflow, and would
+// then turn `x + 1 > x` into true. Narrower ones are promoted, and so cannot overflow.
+template <typename T>
+__device__ auto wrapping(T x) {
+  if constexpr (is_same<T, int>)
+    return unsigned(x);
+  else if constexpr (is_same<T, long long>)
+    return static_cast<unsigned long long>(x);
+  else
+    return x;
+}
+
+BINARY(add, wrapping(a) + wrapping(b))
+BINARY(subtract, wrapping(a) - wrapping(b))
+BINARY(multiply, wrapping(a) * wrapping(b))
 BINARY(divide, a / b)
-UNARY(negative, -x)
+UNARY(negative, -wrapping(x))
 UNARY(positive, x)
-UNARY(square, x* x)
+UNARY(square, multiply(x, x))
 UNARY(reciprocal, T(1) / x)
 UNARY(conjugate, x)
 UNARY(sign, x != x ? x : T((x > 0) - (x < 0)))
@@ -52,7 +64,7 @@ BINARY(bitwise_and, a& b)
 BINARY(bitwise_or, a | b)
 BINARY(bitwise_xor, a ^ b)
 UNARY(invert, (is_same<T, bool> ? !x : ~x))
-BINARY(left_shift, b < 0 || b >= 8 * sizeof(T) ? 0 : a << b)
+BINARY(left_shift, b < 0 || b >= 8 * sizeof(T) ? 0 : wrapping(a) << b)
 BINARY(right_shift, b < 0 || b >= 8 * sizeof(T) ? -(a < 0) : a >> b)
 BINARY(logical_and, a&& b)
 BINARY(logical_or, a || b)
@@ -112,7 +124,12 @@ __device__ bool isnan(T x) {
 }
 template <typename T>
 __device__ bool isfinite(T x) {
-  return x - x == T(0);
+  if constexpr (is_complex<T>)
+    return isfinite(x.real) && isfinite(x.imag);
+  else if constexpr (is_real<T>)  // not x - x, into which a product may be fused
+    return ::fabs(x) < infinity<T>();
+  else
+    return true;
 }
 
 template <typename T>
@@ -138,7 +155,7 @@ __device__ T absolute(T x) {
   else if constexpr (is_real<T>)
     return ::fabs(x);
   else
-    return x < 0 ? -x : x;
+    return x < 0 ? negative(x) : x;
 }
 
 template <typename T>
@@ -273,8 +290,9 @@ __device__ T power(T base, T exponent) {
   } else {
     if (exponent < 0 && base != 1 && base != -1) return 0;
     T result = 1;
-    for (long long left = absolute<long long>(exponent); left; left >>= 1, base *= base)
-      if (left & 1) result *= base;
+    unsigned long long left = exponent < 0 ? exponent & 1 : exponent;
+    for (; left; left >>= 1, base = square(base))
+      if (left & 1) result = multiply(result, base);
     return result;
   }
 }

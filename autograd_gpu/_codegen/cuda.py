@@ -76,13 +76,13 @@ def expression(atom: Atom, c_type: str) -> str:
     if isinstance(atom, str):
         return f"convert<{c_type}>({atom}_)"
     if isinstance(atom, complex):
-        return f"{c_type}({_literal(atom.real)}, {_literal(atom.imag)})"
-    return f"convert<{c_type}>({_literal(atom)})"
+        return f"{c_type}({literal(atom.real)}, {literal(atom.imag)})"
+    return f"convert<{c_type}>({literal(atom)})"
 
 
-def _literal(number: float) -> str:
-    if isinstance(number, int):
-        return f"{number:d}LL"
+def literal(number: float) -> str:
+    if isinstance(number, int):  # the lowest would be the negation of a number that is too large
+        return f"({number + 1}LL - 1)" if number == -(2**63) else f"{number:d}LL"
     if math.isnan(number):
         return "not_a_number<float>()"
     if math.isinf(number):

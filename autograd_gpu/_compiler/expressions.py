@@ -2,20 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 from .._backends.cuda.arguments import C_TYPES
+from .._codegen.cuda import literal
 from .loops import Value
-
-
-def _literal(number: float) -> str:
-    if isinstance(number, int):
-        return f"{number % 2**64:#x}ULL" if number < 0 else f"{number:d}LL"
-    if math.isnan(number):
-        return "not_a_number<float>()"
-    if math.isinf(number):
-        return f"{'-' if number < 0 else ''}infinity<float>()"
-    return repr(number)
 
 
 def expression(value: Value) -> str:
@@ -23,11 +12,8 @@ def expression(value: Value) -> str:
     c_type = C_TYPES[value.dtype._numpy]
     if value.bits:
         number = value.number.item()
-        parts = (number.real, number.imag) if isinstance(number, complex) else (number,)
-        return (
-            f"static_cast<{c_type}>({_literal(number)})"
-            if len(parts) == 1
-            else f"{c_type}({', '.join(map(_literal, parts))})"
-        )
+        if isinstance(number, complex):
+            return f"{c_type}({literal(number.real)}, {literal(number.imag)})"
+        return f"static_cast<{c_type}>({literal(number)})"
     function = f"convert<{c_type}>" if value.function == "convert" else f"scalar::{value.function}"
     return f"{function}({', '.join(f'v{operand}' for operand in value.operands)})"

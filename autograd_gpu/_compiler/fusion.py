@@ -6,6 +6,7 @@ sweep does the same backwards, and so moves each loop down into the first op tha
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
 import operator
@@ -22,6 +23,7 @@ _COSTLY = frozenset(
     {"exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "logistic", "power"}
 )
 _NEIGHBOURS = 8  # how far a loop looks for another that only reads the same memory
+_REMEMBERED = 32  # parts of one buffer. Comparing each with all others would take quadratic time.
 
 
 def cost(loop: Loop) -> int:
@@ -76,23 +78,42 @@ def merge(first: Loop, second: Loop) -> Loop | None:
     return Loop(shape, tuple(body.values), tuple(stores.values()), sources, region=second.region)
 
 
+class _Accesses:
+    """The reads, or the writes, of one buffer."""
+
+    def __init__(self) -> None:
+        self._recent: dict[Ref, int] = {}  # the last position for each Ref
+        self._forgotten = -1  # the last for all others, which count as the whole buffer
+
+    def add(self, ref: Ref, position: int) -> None:
+        self._recent[ref] = max(self._recent.pop(ref, -1), position)
+        if len(self._recent) > _REMEMBERED:
+            self._forgotten = max(self._forgotten, self._recent.pop(next(iter(self._recent))))
+
+    def last(self, ref: Ref, least: int) -> int:
+        """The last position of one that may overlap ``ref``, or ``least`` if that is later."""
+        last = max(least, self._forgotten)
+        for other, position in reversed(self._recent.items()):
+            if position > last and ref.overlaps(other):
+                last = position
+        return last
+
+
 class Schedule:
     """Ops in order, and for each buffer which of them use it."""
 
     def __init__(self) -> None:
         self.ops: list[Op] = []
         self._barrier = -1
-        self._reads: dict[Buffer, dict[Ref, int]] = {}  # the last position for each Ref
-        self._writes: dict[Buffer, dict[Ref, int]] = {}
+        self._reads: dict[Buffer, _Accesses] = collections.defaultdict(_Accesses)
+        self._writes: dict[Buffer, _Accesses] = collections.defaultdict(_Accesses)
 
     def last_conflict(self, op: Op) -> int:
         """The position of the last op that must come before ``op``, or -1."""
         last = self._barrier
-        for refs, uses in ((op.reads + op.writes, self._writes), (op.writes, self._reads)):
+        for refs, accesses in ((op.reads + op.writes, self._writes), (op.writes, self._reads)):
             for ref in refs:
-                for other, position in reversed(uses.get(ref.buffer, {}).items()):
-                    if position > last and ref.overlaps(other):
-                        last = position
+                last = accesses[ref.buffer].last(ref, last)
         return last
 
     def place(self, position: int, op: Op, part: Op) -> None:
@@ -100,10 +121,9 @@ class Schedule:
         self.ops[position : position + 1] = [op]
         if op.is_barrier:
             self._barrier = position
-        for refs, uses in ((part.reads, self._reads), (part.writes, self._writes)):
+        for refs, accesses in ((part.reads, self._reads), (part.writes, self._writes)):
             for ref in refs:
-                own = uses.setdefault(ref.buffer, {})
-                own[ref] = max(own.get(ref, -1), position)
+                accesses[ref.buffer].add(ref, position)
 
 
 def _shares_a_read(first: Loop, second: Loop) -> bool:

@@ -13,6 +13,8 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from .._backends import layout
 from .._backends.types import Shape
 from .._core.devices import CPU, Device
@@ -129,7 +131,7 @@ def frozen(value: Any) -> Any:
     """A key that tells 1 from 1.0, and 0.0 from -0.0, and under which NaN equals itself."""
     if type(value) in (list, tuple):
         return tuple([frozen(each) for each in value])
-    if isinstance(value, float | complex):
+    if isinstance(value, float | complex | np.inexact):
         return type(value), repr(value)
     return type(value), value if isinstance(value, Hashable) else repr(value)
 
@@ -242,4 +244,12 @@ class Graph:
         for position, op in enumerate(self.ops):
             for buffer in {ref.buffer for ref in op.writes}:
                 found.setdefault(buffer, []).append(position)
+        return found
+
+    def alignments(self) -> dict[Buffer, int]:
+        """For each buffer that is used, the bytes of the widest element that it is seen to hold."""
+        found: dict[Buffer, int] = {}
+        for refs in [self.outputs, *(op.reads + op.writes for op in self.ops)]:
+            for ref in refs:
+                found[ref.buffer] = max(found.get(ref.buffer, 1), ref.dtype.itemsize)
         return found

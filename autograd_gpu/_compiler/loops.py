@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -127,6 +127,23 @@ class Loop(Op):
             return viewed
 
         return self if shape == self.shape else self.remap(view)
+
+    def with_partial_sums(self, dims: Collection[int]) -> list[Loop]:
+        """This loop with a sum for each index of ``dims``, and then the loops that add those."""
+        inner = [dim for dim in self.summed if dim not in dims]
+        if len(inner) == len(self.summed):
+            return [self]
+        shape = tuple([1 if dim in inner else size for dim, size in enumerate(self.shape)])
+        stores, finals = [], []
+        for store in self.stores:
+            if store.summed:
+                partial, body = Ref.new(shape, self.values[store.value].dtype, self.device), Body()
+                total = store.ref.restride(shape, store.ref.strides)
+                last = Store(total, body.load(partial), store.divisor)
+                finals.append(body.finish([last], ["sum"], self.region))
+                store = Store(partial.expand(self.shape), store.value)
+            stores.append(store)
+        return [self.keeping(stores), *finals]
 
 
 class Body:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from .._backends import layout
 from .._core.dtypes import bool_
 from .._core.pointwise import Pointwise
 from .._core.primitive import Primitive
@@ -103,8 +104,11 @@ def _as_loops(call: Call) -> list[Loop] | None:
     op = pointwise_op(call.primitive)
     if len(call.devices) != 1 or call.is_barrier or not (op or call.name in _RULES):
         return None
-    if not call.writes[0].size:
+    target = call.writes[0]
+    if not target.size:
         return []
+    if layout.may_overlap(target.shape, target.strides):  # windows that share elements
+        return None
     return _pointwise(call, op) if op else _RULES[call.name](call)
 
 

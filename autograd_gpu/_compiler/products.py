@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import collections
 import dataclasses
 from collections.abc import Iterator
@@ -41,6 +42,7 @@ class _Uses:
 
     def __init__(self, graph: Graph) -> None:
         self.ops, self.external, self.writers = graph.ops, graph.external, graph.writers()
+        self.alignments = graph.alignments()
         self.readers: dict[Buffer, list[int]] = collections.defaultdict(list)
         for position, op in enumerate(graph.ops):
             for buffer in {ref.buffer for ref in op.reads}:
@@ -55,8 +57,8 @@ class _Uses:
         return readers[0] if len(readers) == 1 and self.is_temporary(buffer) else None
 
     def may_change(self, refs: list[Ref], after: int, until: int) -> bool:
-        writers = [at for ref in refs for at in self.writers.get(ref.buffer, ())]
-        return any(after < at <= until for at in writers + self._barriers)
+        changes = [self._barriers, *(self.writers.get(ref.buffer, []) for ref in refs)]
+        return any(bisect.bisect(each, after) < bisect.bisect(each, until) for each in changes)
 
     def products(self) -> Iterator[tuple[int, Call]]:
         for position, op in enumerate(self.ops):
@@ -201,7 +203,7 @@ class _Joiner:
         for position, ref in parts.items():
             place = whole.narrow(0, start, ref.shape[0])
             start += ref.shape[0]
-            if ref.is_contiguous and ref.is_whole and self._can_move(ref.buffer):
+            if ref.is_contiguous and ref.is_whole and self._can_move(ref):
                 self.moves[ref.buffer] = whole.buffer, place.offset
             else:
                 region, are_moved = self._uses.ops[position].region, False
@@ -210,10 +212,12 @@ class _Joiner:
             self._joined[refs] = whole
         return whole
 
-    def _can_move(self, buffer: Buffer) -> bool:
+    def _can_move(self, ref: Ref) -> bool:
         """Only a loop can be told where to write, and nothing may write once it has been read."""
-        uses, readers = self._uses, self._uses.readers[buffer]
+        uses, buffer, readers = self._uses, ref.buffer, self._uses.readers[ref.buffer]
         if buffer in uses.external or buffer in self.moves:
+            return False
+        if uses.alignments[buffer] > ref.dtype.itemsize:
             return False
         return not any(uses.ops[at].is_barrier for at in readers) and all(
             at < readers[0] and isinstance(uses.ops[at], Loop)

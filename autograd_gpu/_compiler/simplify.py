@@ -59,7 +59,7 @@ def _with_fills(loop: Loop, fills: dict[Buffer, Loop]) -> Loop:
 def forward_copies(graph: Graph) -> Graph:
     """Read a copy's source, or a fill's value, in place of a result that never changes."""
     moves, ops, writers = Moves(), [], graph.writers()
-    inputs, external = set(graph.inputs), graph.external
+    inputs, external, alignments = set(graph.inputs), graph.external, graph.alignments()
     fills: dict[Buffer, Loop] = {}
     barrier = max((at for at, op in enumerate(graph.ops) if op.is_barrier), default=-1)
     for position, op in enumerate(graph.ops):
@@ -77,6 +77,8 @@ def forward_copies(graph: Graph) -> Graph:
         elif len(op.values) == 1 and (source := op.reads[0]).strides == target.strides:
             last_change = writers.get(source.buffer, [-1])[-1]
             if max(last_change, barrier if source.buffer in inputs else -1) > position:
+                continue
+            if alignments[target.buffer] > source.dtype.itemsize:  # the source may be misaligned
                 continue
             if target.buffer in external:  # then the source becomes the output
                 if source.buffer in external or not source.is_whole:

@@ -65,10 +65,3 @@ void put(long begin, long end, T* target, const T* values, const long long* plac
     }
   }
 }
-
-// Computed in the type Wide. A task is one element.
-template <typename T, typename Wide>
-void arange(long begin, long end, T* out, Wide start, Wide step) {
-#pragma omp simd
-  for (long at = begin; at < end; ++at) out[at] = start + at * step;
-}

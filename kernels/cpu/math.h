@@ -47,7 +47,7 @@ struct Exponential {
     rest = r + square * (high * square + (0.166665769f * r + 0.5f));
   }
 
-  static INLINE F power_of_two(Int n) { return bits_as<F>((n + 127) * 0x800000); }
+  static INLINE F power_of_two(Int n) { return bits_as<F>((n + 127) << 23); }
 
   static INLINE F exp(F x) {
     // Underflowing arithmetic is slow on many processors, and masked softmax is full of it.

@@ -65,6 +65,35 @@ def test_writes_that_cross_reads(device):
     assert_replays_like_eager(function, torch.rand(4, 4, device=device), is_native=False)
 
 
+def test_a_write_to_windows_that_share_elements():
+    def function(x):
+        x.unfold(0, 3, 1).add_(1)
+        return x * 2
+
+    assert_replays_like_eager(function, torch.rand(40), is_native=False)
+
+
+def test_a_copy_stays_if_it_is_seen_as_a_wider_type(device):
+    def function(x, wide):
+        pairs = torch.view_as_complex(x[1:].clone().view(2, 2))
+        rows = [wide[:, :1] * 2, wide[:, :2] * 3]  # one is stacked below the other
+        products = rows[0].t().flatten()[:, None] @ wide[:1] + rows[1] @ wide[:2]
+        return pairs.exp(), products, rows[1].view(torch.int64).cumsum(0)
+
+    x, wide = torch.rand(5, device=device), torch.rand(9, 9, device=device)
+    assert_replays_like_eager(function, x, wide, is_native=False)
+
+
+def test_more_parts_of_a_buffer_than_fusion_remembers():
+    def function(x):
+        table = torch.zeros(50, 4)
+        for step in range(50):
+            table[step] = x[step].flip(0) + table[step - 45 if step >= 45 else 49]
+        return table
+
+    assert_replays_like_eager(function, torch.rand(50, 4), is_native=False)
+
+
 @pytest.mark.parametrize("shape", [(5, 3, 7), (64, 33, 20), (1, 3, 70_001), (20_011, 1, 2)])
 def test_sums_over_any_dimensions(shape):
     def function(x):
@@ -89,6 +118,18 @@ def test_integers_and_booleans(device):
         return small * 200 + 100, ~x << 2, mask + mask, torch.where(mask, x, -(2**40)), x / 2, x**2
 
     assert_replays_like_eager(function, torch.arange(-20, 20, device=device))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_integers_wrap(dtype, device):
+    lowest, highest = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+
+    def function(x):
+        signs = x + 1 > x, x - 1 < x, x * 4 > 0, -x < 0, x.abs() < 0, x**2 < 0, x == lowest
+        return signs, (x * 65537).double(), x.sign() ** x
+
+    x = torch.tensor([highest, lowest, highest // 2, 5, -3, 3037000500 % highest], dtype=dtype)
+    assert_replays_like_eager(function, x.to(device))
 
 
 def test_the_vectorised_functions_are_accurate_everywhere():

@@ -32,7 +32,7 @@ from typing import Any, Self, TypeAlias
 from ..._backends.cuda.arguments import C_TYPES
 from ..._backends.types import Shape
 from ..._core.devices import CPU
-from ..._core.dtypes import DType, float32, float64
+from ..._core.dtypes import DType, bool_, float32, float64
 from ..ir import Call, Op, Ref, Remap, frozen
 from ..loops import copy_loop
 
@@ -100,8 +100,13 @@ class Launch(Op):
 
 
 def c_type(dtype: DType) -> str:
-    """The element type. ``int64`` is ``long long``."""
+    """``int64`` is ``long long``."""
     return C_TYPES[dtype._numpy]
+
+
+def element_type(dtype: DType) -> str:
+    """The type for an array of ``dtype``. Loops over ``bool`` would not be vectorised."""
+    return "unsigned char" if dtype is bool_ else c_type(dtype)
 
 
 class Builder:

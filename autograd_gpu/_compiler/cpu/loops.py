@@ -10,8 +10,8 @@ from ..._core.dtypes import bool_, float32
 from ..expressions import expression
 from ..fusion import cost
 from ..ir import Ref
-from ..loops import Body, Loop, Store
-from .builder import InOut, Launch, Out, c_type
+from ..loops import Loop, Store
+from .builder import InOut, Launch, Out, c_type, element_type
 
 _RUN = 2048  # the most elements of the innermost dimension in one task, unless they are summed
 _LONGEST_FLOAT_SUM = 1024  # additions in a row; a longer chain is added in double
@@ -32,10 +32,6 @@ def supports(loop: Loop) -> bool:
     )
 
 
-def element_type(ref: Ref) -> str:
-    return "unsigned char" if ref.dtype is bool_ else c_type(ref.dtype)  # bool is not vectorised
-
-
 def _in_two_stages(loop: Loop) -> list[Loop]:
     """Sum parts of the first summed dimension separately, and then add those."""
     dim = loop.summed[0]
@@ -47,20 +43,7 @@ def _in_two_stages(loop: Loop) -> list[Loop]:
         return [loop]
     if parts < size:
         loop = loop.split((*loop.shape[:dim], parts, size // parts, *loop.shape[dim + 1 :]))
-    stores, finals = [], []
-    for store in loop.stores:
-        if store.summed:
-            shape = tuple(
-                [1 if at in store.summed and at != dim else n for at, n in enumerate(loop.shape)]
-            )
-            partial, body = Ref.new(shape, loop.values[store.value].dtype, CPU), Body()
-            total = Store(
-                store.ref.restride(shape, store.ref.strides), body.load(partial), store.divisor
-            )
-            finals.append(body.finish([total], ["sum"], loop.region))
-            store = Store(partial.expand(loop.shape), store.value)
-        stores.append(store)
-    return [loop.keeping(stores), *finals]
+    return loop.with_partial_sums([dim])
 
 
 class _Printer:
@@ -138,7 +121,7 @@ class _Printer:
         """The kernel, from its parameter list on."""
         written = set(self._loop.writes)
         pointers = [
-            f"{'const ' * (ref not in written)}{element_type(ref)}* p{at}"
+            f"{'const ' * (ref not in written)}{element_type(ref.dtype)}* p{at}"
             for at, ref in enumerate(self.refs)
         ]
         head = f"(long begin, long end, {', '.join(pointers)}) {{"

@@ -196,24 +196,6 @@ def _block_rows(product: Product) -> int | None:
     return max(fitting, default=None)
 
 
-def _with_partial_sums(loop: Loop, outer: int) -> list[Loop]:
-    """Give each index of the first ``outer`` dimensions sums of its own, and add those later."""
-    if not loop.summed or loop.summed[0] >= outer:
-        return [loop]
-    inner = [dim for dim in loop.summed if dim >= outer]
-    shape = tuple([1 if dim in inner else size for dim, size in enumerate(loop.shape)])
-    stores, finals = [], []
-    for store in loop.stores:
-        if store.summed:
-            partial, body = Ref.new(shape, loop.values[store.value].dtype, CPU), Body()
-            total = store.ref.restride(shape, store.ref.strides)
-            last = Store(total, body.load(partial), store.divisor)
-            finals.append(body.finish([last], ["sum"], loop.region))
-            store = Store(partial.expand(loop.shape), store.value)
-        stores.append(store)
-    return [loop.keeping(stores), *finals]
-
-
 def _merged(product: Product, loop: Loop, is_only_reader: bool) -> list[Op] | None:
     """``product`` with ``loop`` as its epilogue, and any loops that must follow that."""
     out, height = product.out, _block_rows(product)
@@ -229,7 +211,7 @@ def _merged(product: Product, loop: Loop, is_only_reader: bool) -> list[Op] | No
     if shape is None:
         return None
     outer = list(itertools.accumulate(shape, operator.mul)).index(blocks) + 1
-    epilogue, *finals = _with_partial_sums(loop.split(shape), outer)
+    epilogue, *finals = loop.split(shape).with_partial_sums(range(outer))
 
     def in_blocks(ref: Ref) -> Ref:
         down, across = ref.strides

@@ -1,4 +1,4 @@
-"""Reading and writing at places that tensors of indices give, and ``arange``, which makes some."""
+"""Reading and writing at places that tensors of indices give."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ...._backends.layout import broadcast_shapes
 from ...._backends.types import Shape
 from ...._core.dtypes import bool_, int32, int64
 from ...ir import Call, Ref
-from ..builder import REAL, Builder, InOut, Out, c_type, native
+from ..builder import REAL, Builder, InOut, Out, c_type, element_type, native
 
 _HEADER = "indexing.h"
 _TILE = 256  # as in the header
@@ -72,10 +72,6 @@ def _along(builder: Builder, array: Ref, dim: int, index: Ref) -> _Places:
     return _Places(array, _folded(builder, [index], (size,), False), index.shape, True, size, inner)
 
 
-def _element(array: Ref) -> str:
-    return "unsigned char" if array.dtype is bool_ else c_type(array.dtype)
-
-
 @native("gather", "index_select", "index")
 def take(builder: Builder, call: Call) -> bool:
     (input, dim, index), (result,) = call.args, call.results
@@ -88,7 +84,7 @@ def take(builder: Builder, call: Call) -> bool:
         at = _slices(builder, input, dim, index if wraps else [index], wraps)
     builder.launch(
         _HEADER,
-        f"take<{_element(input)}, {str(at.each).lower()}>",
+        f"take<{element_type(input.dtype)}, {str(at.each).lower()}>",
         Out(result),
         *(builder.contiguous(at.array), at.places, at.size, at.length, at.inner),
         tasks=result.size // at.inner,
@@ -112,21 +108,10 @@ def put(builder: Builder, call: Call) -> bool:
     flags = str(at.each).lower(), str(bool(adds)).lower()
     builder.launch(
         _HEADER,
-        f"put<{', '.join([_element(input), *flags])}>",
+        f"put<{', '.join([element_type(input.dtype), *flags])}>",
         InOut(at.array),
         *(builder.contiguous(values.expand(at.shape)), at.places, at.size, at.length, at.inner),
         tasks=at.array.size // (at.size * at.inner) * -(-at.inner // _TILE),
         work=4 * math.prod(at.shape),
     )
-    return True
-
-
-@native("arange")
-def arange(builder: Builder, call: Call) -> bool:
-    (count, start, step), (result,) = call.args[:3], call.results
-    if result.dtype not in _NUMBERS or max(abs(start), abs(step)) >= 2**63:
-        return False
-    wide = "long long" if isinstance(start, int) and isinstance(step, int) else "double"
-    function = f"arange<{c_type(result.dtype)}, {wide}>"
-    builder.launch(_HEADER, function, Out(result), start, step, tasks=count, work=count)
     return True

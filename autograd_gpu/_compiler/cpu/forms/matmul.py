@@ -10,7 +10,7 @@ from ...._backends.layout import coalesce
 from ...._backends.types import Shape
 from ...ir import Ref
 from .. import loops
-from ..builder import Argument, Builder, Out, c_type, native
+from ..builder import Argument, Builder, Out, c_type, element_type, native
 from ..products import Product, has_contiguous_rows, is_dots, transposed
 
 # As in kernels/cpu/gemm.h.
@@ -91,7 +91,7 @@ def _launch_with_epilogue(builder: Builder, op: Product, args: list[Argument], w
         assert isinstance(ref, Ref)
         passed.append("out" if ref.buffer is op.out.buffer else f"p{at}")
         if ref.buffer is not op.out.buffer:
-            parameters.append(f"{'const ' * (ref is value)}{loops.element_type(ref)}* p{at}")
+            parameters.append(f"{'const ' * (ref is value)}{element_type(ref.dtype)}* p{at}")
             args.append(value)
     local = f"alignas(64) {element} out[{op.out.size // blocks}];"
     if op.out.strides[0]:

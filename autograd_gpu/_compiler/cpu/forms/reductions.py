@@ -7,7 +7,7 @@ import math
 from ...._backends.types import Shape
 from ...._core.dtypes import bool_, int64
 from ...ir import Call, Ref
-from ..builder import REAL, Argument, Builder, Out, c_type, native
+from ..builder import REAL, Argument, Builder, Out, c_type, element_type, native
 
 _COLUMNS = 64  # in a task, as in the header
 
@@ -44,11 +44,10 @@ def extremes(builder: Builder, call: Call) -> bool:
     input, dims = call.args[:2]
     if input.dtype not in ((bool_,) if call.name in ("any", "all") else (*REAL, int64, bool_)):
         return False
-    element = "unsigned char" if input.dtype is bool_ else c_type(input.dtype)
     is_largest = call.name.endswith(("max", "any"))
     results: list[Ref | None] = [*call.results, None]
     outputs = [None, results[0]] if call.name.startswith("arg") else results[:2]
-    function = f"extremes<{element}, {str(is_largest).lower()}>"
+    function = f"extremes<{element_type(input.dtype)}, {str(is_largest).lower()}>"
     return _reduce(builder, function, outputs, input, (dims,) if isinstance(dims, int) else dims)
 
 
