@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 CUDA := $(shell $(PYTHON) -c "import runpy; \
 	print(runpy.run_path('autograd_gpu/_backends/cuda/runtime.py')['matching_extra']() or '')")
 
-.PHONY: train test parity lint format wheel-check bench kernel-report gpu-check reference
+.PHONY: train test parity lint format wheel-check bench profile kernel-report gpu-check reference
 
 train: $(VENV)/with-examples $(if $(CUDA),$(VENV)/with-$(CUDA))
 	$(BIN)/python examples/train_gpt.py $(if $(TEXT),"$(TEXT)") $(ARGS)
@@ -38,6 +38,20 @@ wheel-check: $(VENV)/with-lint
 # The examples extra brings Matplotlib, for the plot of a GPU's results.
 bench: $(VENV)/with-pytorch $(if $(CUDA),$(VENV)/with-$(CUDA) $(VENV)/with-examples)
 	$(BIN)/python -m profiling.bench $(ARGS)
+	$(BIN)/python -m profiling.overhead
+
+# Five steps of the GPT example: under Nsight Systems if it is installed, and otherwise as tables.
+PROFILER := $(BIN)/python -m autograd_gpu.profiler --eager --skip 3 --steps 5
+PROFILED := examples/train_gpt.py --steps 60 --sample 1 --plot out/profile-loss.png $(ARGS)
+
+profile: $(VENV)/with-examples $(if $(CUDA),$(VENV)/with-$(CUDA))
+	@mkdir -p out
+ifneq ($(shell command -v nsys),)
+	nsys profile --trace=cuda,nvtx --force-overwrite=true --output=out/gpt \
+		$(PROFILER) --nvtx --source $(PROFILED)
+else
+	$(PROFILER) --memory --trace out/gpt.trace.json $(PROFILED)
+endif
 
 # Always on the simulator, whose CuPy cannot share an environment with the cuda13 extra.
 kernel-report: $(VENV)/with-simulator

@@ -69,7 +69,7 @@ def _obstacle(state: ThreadState) -> str | None:
         return "anomaly mode" if process.anomaly else "forward-mode AD"
     for callback in process.callbacks + state.callbacks:
         if callback.needs_eager and callback.active:
-            return "a search for NaN and infinity"
+            return "a profiler that must see each op"
     return "the capture of a CUDA graph" if capture.under_way else None
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .._backends.cuda import capture, runtime
-from .._core.origin import OPTIMIZER
+from .._core.origin import COMPILED, OPTIMIZER
 from .._core.record import USER_RANGE, Callback, Range
 from ._callbacks import CallbackHandle, on_all_threads
 from ._nvtx import nvtx_callback
@@ -44,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--source", action="store_true", help="tell ops apart by the line that called them")
     add("--memory", action="store_true", help="measure memory too")
     add("--kernels", action="store_true", help="time compiled plans kernel by kernel")
+    add("--eager", action="store_true", help="run compiled functions op by op, to see their layers")
     add("--trace", type=Path, metavar="FILE", help="write a trace for Perfetto")
     add("--rows", type=_count, default=20, metavar="N", help="of each table (default: 20)")
     add("-m", dest="is_module", action="store_true", help="the script is the name of a module")
@@ -155,6 +156,8 @@ def _report(result: profile, window: _Window, options: argparse.Namespace) -> No
     )
     encoding = sys.stdout.encoding or "ascii"
     print(f"\n{text.encode(encoding, 'backslashreplace').decode(encoding)}")
+    if not options.kernels and any(event.phase is COMPILED for event in result.events()):
+        print("\nTo see inside compiled functions, add --kernels; to see their layers, --eager.")
     if options.trace is not None:
         result.export_chrome_trace(options.trace)
         print(f"\nOpen {options.trace} at https://ui.perfetto.dev")
@@ -174,6 +177,8 @@ def main() -> None:
             options.trace.open("a").close()
         except OSError as error:
             parser.error(f"cannot write {options.trace}: {error.strerror}")
+    if options.eager:
+        on_all_threads(Callback(None, None, scopes=(), is_passive=True, needs_eager=True))
     (_under_nvtx if options.nvtx else _under_profile)(options)
 
 

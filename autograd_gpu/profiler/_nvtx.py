@@ -33,25 +33,35 @@ _attributes: dict[tuple[Any, ...], Any] = {}
 class _Emitter:
     def __init__(self, domain: Any, record_shapes: bool, with_stack: bool) -> None:
         self._domain, self._record_shapes, self._with_stack = domain, record_shapes, with_stack
+        self._has_details = record_shapes or with_stack
         self._push, self._pop = domain.push_range, domain.pop_range
 
     def start(self, span: Range) -> None:
-        shapes = shapes_of(span.inputs or ()) if self._record_shapes else ()
-        source = span.source if self._with_stack else None
-        key = span.name, span.phase, span.scope is USER_RANGE, span.thread_id, shapes, source
-        attributes = _attributes.get(key)
-        if attributes is None:
+        key: tuple[Any, ...] = span.name, span.phase, span.thread_id, span.scope is USER_RANGE
+        if self._has_details:
+            key += self._details(span)
+        try:
+            attributes = _attributes[key]
+        except KeyError:
             if len(_attributes) >= 4 * MOST_NAMES:
                 _attributes.clear()
-            attributes = _attributes[key] = self._describe(span, shapes, source)
-        if span.scope is not USER_RANGE or span.sequence_nr >= 0:
-            attributes.payload = span.sequence_nr if span.sequence_nr >= 0 else None
-        self._push(attributes)
+            attributes = _attributes[key] = self._describe(span)
+        if span.sequence_nr >= 0:
+            attributes.payload = span.sequence_nr
+            self._push(attributes)
+            attributes.payload = None
+        else:
+            self._push(attributes)
+
+    def _details(self, span: Range) -> tuple[tuple[Any, ...], str | None]:
+        shapes = shapes_of(span.inputs or ()) if self._record_shapes else ()
+        return shapes, span.source if self._with_stack else None
 
     def end(self, span: Range) -> None:
         self._pop()
 
-    def _describe(self, span: Range, shapes: tuple[Any, ...], source: str | None) -> Any:
+    def _describe(self, span: Range) -> Any:
+        shapes, source = self._details(span)
         is_users = span.scope is USER_RANGE and span._subject is None
         name, payload = (_user_names if is_users else _own_names).bounded(span.name)
         details = [show_shapes(shapes), source and f"at {short_source(source)}"]

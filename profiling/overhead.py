@@ -1,0 +1,185 @@
+"""What watching costs: no callback, NVTX ranges, and ``profile`` beside PyTorch's profiler.
+
+    python -m profiling.overhead
+
+Times are the process's CPU time on one thread, the least of several turns. Tensors are tiny, so
+that the difference from the unwatched step stands out. NVTX calls go to a tool that does nothing.
+Both libraries' overheads are divided by our number of ranges. No build lacks the checks for a
+callback, so their share is the time of one check, times their number, over the time of the step.
+"""
+
+import argparse
+import contextlib
+import gc
+import importlib
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import autograd_gpu
+from autograd_gpu._core.record import current_callbacks
+from autograd_gpu._core.state import local, process
+
+from .tables import table
+
+IDLE_BUDGET, NVTX_BUDGET = 0.02, 3.0  # a share of the step; microseconds for each range
+_TOOL = Path(__file__).parents[1] / "tests/profiler/nvtx_recorder.c"
+_LINKS = 100
+Step = Callable[[], object]
+Watcher = Callable[[], contextlib.AbstractContextManager[Any]]
+
+
+def steps_of(torch: Any, device: str) -> dict[str, Step]:
+    x = torch.ones(16, device=device, requires_grad=True)
+    scale = torch.full((16,), 0.5, device=device)
+    blocks = [
+        torch.nn.Sequential(torch.nn.LayerNorm(16), torch.nn.Linear(16, 16), torch.nn.ReLU())
+        for _ in range(8)
+    ]
+    model, batch = torch.nn.Sequential(*blocks).to(device), torch.ones(4, 16, device=device)
+
+    def chain() -> Any:
+        y = x
+        for _ in range(_LINKS):
+            y = (y * scale + 1.0).tanh()
+        return y
+
+    return {
+        "chain, forward": chain,
+        "chain, with backward": lambda: torch.autograd.grad(chain(), x, scale),
+        "layers, forward": lambda: model(batch),
+        "layers, with backward": lambda: model(batch).sum().backward(),
+    }
+
+
+def _microseconds(step: Step, watcher: Watcher, repeats: int) -> float:
+    """Of one step. Starting and stopping the watcher is part of it."""
+    gc.collect()
+    start = time.process_time()
+    with watcher():
+        for _ in range(repeats):
+            step()
+    return (time.process_time() - start) / repeats * 1e6
+
+
+def _count_ranges(step: Step) -> tuple[int, int]:
+    """The ops and backward nodes of a step, and its modules."""
+    with autograd_gpu.profiler.profile() as profile:
+        step()
+    scopes = [event.scope for event in profile.events()]
+    modules = scopes.count(autograd_gpu.profiler.RecordScope.MODULE)
+    return len(scopes) - modules, modules
+
+
+def _idle_checks() -> tuple[float, float]:
+    """Microseconds for an op, and for a module, to find that nothing is watching."""
+    names = {"local": local, "process": process, "current_callbacks": current_callbacks}
+
+    def least(statement: str) -> float:
+        timer = timeit.Timer(statement, "state = local.state", time.process_time, names)
+        return min(timer.repeat(7, 100_000)) * 10
+
+    loop = least("pass")
+    on_op = least("if state.general or process.general: pass")
+    return on_op - loop, least("if current_callbacks(): pass") - loop
+
+
+@contextlib.contextmanager
+def _and_read(profile: Any) -> Any:
+    with profile:
+        yield
+    profile.key_averages()
+
+
+def _watchers(torch: Any, device: str) -> dict[str, Watcher]:
+    kinds = torch.profiler.ProfilerActivity
+    activities = [kinds.CPU, *[kinds.CUDA] * (device != "cpu")]
+    return {
+        "none": contextlib.nullcontext,
+        "profile": lambda: torch.profiler.profile(activities=activities),
+        "table": lambda: _and_read(torch.profiler.profile(activities=activities)),
+    }
+
+
+def measure(device: str, rounds: int, repeats: int, pytorch: Any) -> list[dict[str, Any]]:
+    ours = _watchers(autograd_gpu, device) | {"nvtx": autograd_gpu.profiler.emit_nvtx}
+    libraries = {"ours": (steps_of(autograd_gpu, device), ours)}
+    if pytorch is not None:
+        libraries["torch"] = steps_of(pytorch, device), _watchers(pytorch, device)
+    on_op, on_module = _idle_checks()
+    gc.freeze()  # or each collection walks through all of PyTorch
+    rows = []
+    for name, own_step in libraries["ours"][0].items():
+        ops, modules = _count_ranges(own_step)
+        best: dict[tuple[str, str], float] = {}
+        for turn in range(rounds):
+            for library, (steps, watchers) in libraries.items():
+                for kind, watcher in watchers.items():
+                    if kind != "table" or turn < 2:  # PyTorch takes seconds to make one
+                        took = _microseconds(steps[name], watcher, repeats)
+                        best[library, kind] = min(took, best.get((library, kind), took))
+        extra = {key: (took - best[key[0], "none"]) / (ops + modules) for key, took in best.items()}
+        idle = (ops * on_op + modules * on_module) / best["ours", "none"]
+        rows.append({"step": name, "ranges": ops + modules, "idle": idle, "extra": extra})
+    gc.unfreeze()
+    return rows
+
+
+def _shown(row: dict[str, Any]) -> dict[str, object]:
+    titles = {
+        ("ours", "nvtx"): f"NVTX (budget {NVTX_BUDGET:g})",
+        ("ours", "profile"): "profile",
+        ("torch", "profile"): "PyTorch's",
+        ("ours", "table"): "with key_averages",
+        ("torch", "table"): "PyTorch's with it",
+    }
+    return {
+        "step": row["step"],
+        "ranges": row["ranges"],
+        f"no callback (budget {IDLE_BUDGET:.0%})": f"{row['idle']:.1%}",
+        **{
+            title: f"{row['extra'][key]:.1f}"
+            for key, title in titles.items()
+            if key in row["extra"]
+        },
+    }
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--repeats", type=int, default=5, help="steps in a turn")
+    parser.add_argument("--without-pytorch", action="store_true")
+    options = parser.parse_args(arguments)
+    pytorch = None
+    with tempfile.TemporaryDirectory() as folder:
+        tool = os.environ["NVTX_INJECTION64_PATH"] = f"{folder}/tool.so"
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", _TOOL, "-o", tool], check=True)
+        if (
+            importlib.import_module("nvtx").get_domain("autograd_gpu").get_event_attributes()
+            is None
+        ):
+            sys.exit("NVTX did not load the tool, so its ranges cannot be timed")
+        if not options.without_pytorch and importlib.util.find_spec("torch"):
+            os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+            pytorch = importlib.import_module("torch")
+            pytorch.set_num_threads(1)
+        rows = measure(options.device, options.rounds, options.repeats, pytorch)
+    print(
+        "Overhead in microseconds for each op, backward node or module:",
+        table([*map(_shown, rows)]),
+        sep="\n",
+    )
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,80 @@
+"""``python -m autograd_gpu.profiler``, and the benchmark of the overhead."""
+
+import textwrap
+
+import pytest
+
+from support.machine import ROOT, run_python
+from support.profiling import NvtxLog, Trace, named
+
+SCRIPT = """
+    import sys
+    import autograd_gpu as torch
+    from sibling import model
+
+    optimizer = torch.optim.SGD(model.parameters())
+
+    @torch.compile
+    def step(x):
+        optimizer.zero_grad()
+        model(x).backward()
+        optimizer.step()
+
+    if __name__ == "__main__":
+        for _ in range(9):
+            step(torch.ones(2, 4))
+        print("arguments:", *sys.argv[1:])
+        sys.exit(3)
+"""
+
+
+@pytest.fixture
+def profiler(tmp_path):
+    (tmp_path / "train.py").write_text(textwrap.dedent(SCRIPT))
+    (tmp_path / "sibling.py").write_text("from support.profiling import Net\nmodel = Net()")
+    return lambda *args, cwd=tmp_path, **options: run_python(
+        "-m", "autograd_gpu.profiler", *args, cwd=cwd, **options
+    )
+
+
+def calls(table, name):
+    (line,) = [line for line in table.splitlines() if line.startswith(f"{name} ")]
+    return int(line.split()[-1])
+
+
+def test_tables_and_a_trace_of_some_steps(profiler, tmp_path):
+    trace = tmp_path / "new/trace.json"
+    options = "--eager", "--skip", 2, "--steps", 3, "--rows", 99, "--memory", "--trace", trace
+    done = profiler(*options, tmp_path / "train.py", "--steps", "x", cwd=ROOT)
+    assert done.returncode == 3 and "arguments: --steps x" in done.stdout, done.stderr
+    assert "Profile of optimizer steps 3 to 5" in done.stdout
+    assert (calls(done.stdout, "addmm"), calls(done.stdout, "blocks.1.attn")) == (6, 3)
+    assert len(Trace(trace).arrows["backward"]) == 27
+
+
+def test_replays_count_as_steps(profiler):
+    done = profiler("--skip", 6, "--steps", 2, "--kernels", "--rows", 99, "-m", "train")
+    assert calls(done.stdout, "compiled step") == 2, done.stdout + done.stderr
+    assert done.stdout.count("\n") > 12
+
+
+def test_nvtx(profiler, tmp_path):
+    log = NvtxLog(tmp_path)
+    done = profiler("--nvtx", "--eager", "--source", "--skip", 8, "train.py", env=log.env)
+    assert (done.returncode, done.stderr) == (3, "") and "Profile" not in done.stdout
+    nodes = [each for each in log.ranges() if each.name.startswith("TanhBackward0 at profiling.py")]
+    assert [each.inside[-1] for each in nodes] == ["blocks.1.act", "blocks.0.act"]
+    assert not named(log.ranges(), "compiled step")
+
+
+def test_mistakes_are_explained(profiler):
+    assert "there is no script nothing.py" in profiler("nothing.py").stderr
+    assert "cannot write" in profiler("--trace", ".", "train.py").stderr
+    assert "only 9 steps ran" in profiler("--eager", "--skip", 20, "train.py").stdout
+    assert "no tool is listening" in profiler("--eager", "--nvtx", "train.py").stderr
+
+
+def test_the_overhead_benchmark_runs():
+    done = run_python("-m", "profiling.overhead", "--rounds=1", "--repeats=1", "--without-pytorch")
+    assert done.returncode == 0, done.stderr
+    assert "| chain, with backward  | 600 " in done.stdout
