@@ -150,10 +150,9 @@ def _report(result: profile, window: _Window, options: argparse.Namespace) -> No
     if len(modules := result.key_averages(group_by_module=True)) > 1:
         kind = "device" if any(row.device_time_total for row in modules) else "cpu"
         tables.append(modules.table(f"{kind}_time_total", options.rows))
-    which = f"optimizer steps {window.skip + 1} to {window.seen}"
-    text = "\n\n".join(
-        [f"Profile of {which if window.seen > window.skip else options.script}", *tables]
-    )
+    first, last = window.skip + 1, window.seen
+    which = f"optimizer step {last}" if first == last else f"optimizer steps {first} to {last}"
+    text = "\n\n".join([f"Profile of {which if first <= last else options.script}", *tables])
     encoding = sys.stdout.encoding or "ascii"
     print(f"\n{text.encode(encoding, 'backslashreplace').decode(encoding)}")
     if not options.kernels and any(event.phase is COMPILED for event in result.events()):

@@ -15,7 +15,7 @@ from .._backends.cuda import memory
 from .._backends.cuda.runtime import run_on
 from .._core.devices import CPU
 from .._core.primitive import tensors_in
-from .._core.record import MODULE, NODE, Range
+from .._core.record import MODULE, NODE, Range, Record
 
 
 class Sample(NamedTuple):
@@ -27,7 +27,7 @@ class Sample(NamedTuple):
 class MemoryMeter:
     def __init__(self) -> None:
         self.samples: list[Sample] = []  # one for each change
-        self.growth: dict[Range, tuple[int, int]] = {}  # on the CPU, and on all GPUs
+        self.growth: dict[Record, tuple[int, int]] = {}  # on the CPU, and on all GPUs
         self._before: dict[Range, tuple[int, int]] = {}
         self._alive: dict[int, weakref.ref[Any]] = {}
         self._on_cpu = 0

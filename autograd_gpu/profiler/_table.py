@@ -57,8 +57,8 @@ def time_columns(label: str, kind: str, whole: float, by_module: bool) -> list[C
         return [
             _of(f"{label} total %", total, lambda time: _show_share(time, whole)),
             _of(f"{label} total", total, show_time),
-            Column("Forward", lambda row: show_time(getattr(row, total) - getattr(row, backward))),
-            _of("Backward", backward, show_time),
+            Column(f"{label} fwd", lambda row: show_time(getattr(row, total) - getattr(row, backward))),
+            _of(f"{label} bwd", backward, show_time),
         ]
     return [
         _of(f"Self {label} %", own, lambda time: _show_share(time, whole)),

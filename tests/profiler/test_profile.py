@@ -189,7 +189,7 @@ def test_rows_by_module(device):
     total = rows["Net"].cpu_time_total + rows["(no module)"].cpu_time_total
     assert total == pytest.approx(result.events().self_cpu_time_total)
     assert total == pytest.approx(result.key_averages().self_cpu_time_total)
-    assert "Backward" in result.key_averages(group_by_module=True).table()
+    assert "CPU bwd" in result.key_averages(group_by_module=True).table()
 
 
 def test_two_models_keep_their_rows_apart():

@@ -93,7 +93,7 @@ class Conditions:
         )
 
         def run() -> _Result:
-            name, origin = "checkpoint recomputation", self._origin
-            return recorded_phase(RECOMPUTATION, name, (), state.run, function, origin=origin)
+            name, rerun = "checkpoint recomputation", lambda: state.run(function)
+            return recorded_phase(RECOMPUTATION, name, (), rerun, origin=self._origin)
 
         return run() if self._device is None else streams.run_with(self._streams, self._device, run)
