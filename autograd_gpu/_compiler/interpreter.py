@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from .._core.devices import Device
 from .._core.primitive import tensors_in
-from .._core.record import KERNEL, recorded
+from .._core.record import KERNEL, Range, within
+from .._core.size import Size
 from .._core.tensor import Tensor, restride
 from .arena import last_uses
-from .ir import Call, Graph, Ref, map_refs
+from .ir import Call, Graph, Op, Ref, map_refs
 from .simplify import drop_unused, share_repeats
 
 
@@ -26,6 +28,13 @@ class Runner(Protocol):
 
     def run_by_kernel(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The same, with each launch made on its own, in a range for a profiler to time."""
+
+
+def kernel_range(op: Op, *devices: Device) -> Range:
+    """A launch has no tensors, so callbacks get the shapes that it reads and writes as inputs."""
+    return Range(
+        op.name, KERNEL, -1, (*[Size(ref.shape) for ref in op.reads + op.writes], *devices)
+    )
 
 
 def tensor_at(start: Tensor, ref: Ref) -> Tensor:
@@ -60,7 +69,7 @@ class Interpreter:
 
     def run_by_kernel(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         def run_in_range(call: Call, locate: Callable[[Ref], Tensor]) -> list[Tensor]:
-            return recorded(call.name, KERNEL, -1, tuple(call.devices), run_call, call, locate)
+            return within(kernel_range(call, *call.devices), run_call, call, locate)
 
         return self.run(inputs, run_in_range)
 

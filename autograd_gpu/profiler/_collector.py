@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Sequence
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
 from .._core.record import KERNEL, MODULE, OP, USER_RANGE, USUAL_SCOPES, Callback, Range, Record
+from .._core.size import Size
 from ._callbacks import on_all_threads
 from ._device_time import DeviceSpan, DeviceTimer
 from ._flops import FORMULAS
@@ -56,7 +58,9 @@ class Collector:
     def _start(self, span: Range) -> None:
         if self._has_details:
             if self.options.record_shapes:
-                self.shapes[span] = shapes_of(span.inputs or ())
+                self.shapes[span] = (_sizes if span.scope is KERNEL else shapes_of)(
+                    span.inputs or ()
+                )
             if self.memory is not None:
                 self.memory.start(span)
         if self._timer is not None and "cupy" in sys.modules:
@@ -93,6 +97,10 @@ class Collector:
         timer, self._timer = self._timer, None
         if timer is not None and is_wanted:
             self.on_device = timer.read()
+
+
+def _sizes(inputs: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(each for each in inputs if isinstance(each, Size))
 
 
 def _has_failed(span: Range) -> bool:

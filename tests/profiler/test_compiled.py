@@ -40,12 +40,13 @@ def test_one_plan_serves_with_and_without_a_profiler(device):
             assert_alike(compiled(x), eager(x))
     for with_kernels in (False, True, False):
         assert_alike(replayed(compiled, x), eager(x))
-        with profile(with_kernels=with_kernels) as result:
+        with profile(with_kernels=with_kernels, record_shapes=True) as result:
             loss = replayed(compiled, x)
         assert_alike(loss, eager(x))
         (whole,) = named(result.events(), "compiled step")
         kernels = [each for each in result.events() if each.scope is RecordScope.KERNEL]
         assert kernels == whole.cpu_children and (len(kernels) > 5) == with_kernels
+        assert any([2, 4] in each.input_shapes for each in kernels) == with_kernels
         assert all((each.device_time_total > 0) == (device == "cuda") for each in [whole, *kernels])
         assert (whole.self_device_time_total > 0) == (device == "cuda" and not with_kernels)
     assert "1 plan(s)" in compiled.explain()

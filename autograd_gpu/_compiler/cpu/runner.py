@@ -16,11 +16,10 @@ import numpy as np
 from ..._backends.types import Array
 from ..._core.devices import CPU
 from ..._core.dtypes import uint8
-from ..._core.record import KERNEL, Range
 from ..._core.tensor import Tensor, wrap
 from ..arena import plan_arena
 from ..fusion import fuse
-from ..interpreter import run_call, tensor_at
+from ..interpreter import kernel_range, run_call, tensor_at
 from ..ir import Call, Graph, Op, Ref
 from ..loops import Loop
 from ..lowering import lower
@@ -164,9 +163,7 @@ class NativeRunner:
 
     def _each_in_a_range(self) -> Generator[_Segment | Call, None, None]:
         for step in self._single_steps:
-            span = Range(
-                (step if isinstance(step, Call) else step.launches[0]).name, KERNEL, -1, ()
-            )
+            span = kernel_range(step if isinstance(step, Call) else step.launches[0])
             try:
                 yield step
             finally:

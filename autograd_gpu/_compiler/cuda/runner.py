@@ -23,9 +23,10 @@ from ..._backends.layout import contiguous_strides
 from ..._backends.types import Array
 from ..._core.devices import CPU, Device
 from ..._core.primitive import Primitive
-from ..._core.record import KERNEL, recorded
+from ..._core.record import within
 from ..._core.tensor import Tensor, wrap
 from ..arena import plan_arena
+from ..interpreter import kernel_range
 from ..ir import Buffer, Call, Graph, Op
 from .issuing import Issuer, Placement, array_at
 from .launches import Launch
@@ -264,7 +265,7 @@ class GraphRunner:
         copy_all([(home.ptr, given[b].ptr, b.nbytes) for b, home in moved.items()])
         for op in self._final.ops:
             if in_ranges:
-                recorded(op.name, KERNEL, -1, (self._device,), issuer.issue, op, self._is_plain(op))
+                within(kernel_range(op, self._device), issuer.issue, op, self._is_plain(op))
             else:
                 issuer.issue(op, self._is_plain(op))
         copy_all(
