@@ -1,7 +1,6 @@
 """Matrix products through cuBLAS."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,7 @@ _DEFAULT_ALGORITHM = -1
 float32_precision = "highest"  # anything else lets float32 products use TF32, on all threads
 
 
-def _call(routine: Callable[..., None], arrays: tuple[Array, ...], *args: Any) -> None:
+def _call(routine: str, arrays: tuple[Array, ...], *args: Any) -> None:
     library, stream = handle(api.getDevice()), cupy.cuda.get_current_stream()
     # Only the default stream uses cuBLAS's own workspace. Were that shared among streams, results
     # would not repeat, and each captured product would allocate another in a node of its own.
@@ -47,7 +46,7 @@ def _call(routine: Callable[..., None], arrays: tuple[Array, ...], *args: Any) -
         if room is not None:
             cublas.set_workspace(library.pointer, room.ptr, size)
             library.stream = None
-        routine(library.pointer, *args)
+        getattr(cublas, routine)(library.pointer, *args)
 
 
 def _is_aligned(matrices: Operand) -> bool:
@@ -91,16 +90,16 @@ def gemm(out: Array, left: Array, right: Array, alpha: Number, beta: Number) -> 
         [each.array.data.ptr, DATA_TYPES[each.array.dtype], each.leading] for each in operands
     ]
     method = [compute_type(left.dtype, float32_precision != "highest"), _DEFAULT_ALGORITHM]
-    routine = cublas.gemm_ex
+    routine = "gemm_ex"
     if out.ndim > 2:
         batch, strides = coalesce(out.shape[:-2], [each.batch_strides for each in operands])
         method.insert(0, math.prod(batch))
         if len(batch) == 1:
-            routine = cublas.gemm_strided_batched_ex
+            routine = "gemm_strided_batched_ex"
             for described, steps in zip((first, second, third), strides, strict=True):
                 described += steps
         elif all(map(_is_aligned, operands)):
-            routine = cublas.gemm_batched_ex
+            routine = "gemm_batched_ex"
             table = _addresses(batch, strides, a.array, b.array, c.array)
             first[0], second[0], third[0] = (row.data.ptr for row in table)
         else:
