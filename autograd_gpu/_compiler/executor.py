@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 from .._backends.cuda import capture
 from .._core.node import Grads
 from .._core.state import ThreadState, local, process
+from .effects import Effects, SideEffect
 from .guards.facts import Fact, differences
 from .guards.inputs import Arguments, Inputs, Key
 from .guards.surveyor import Surveyor
 from .guards.tensors import looks
-from .guards.world import Opaque
+from .guards.walk import Opaque
 from .interpreter import Runner
 from .ir import Graph
 from .notices import CompileError, warn
@@ -26,7 +27,7 @@ from .outcome import NeedsBases
 from .plan import Plan
 from .recording import Recording, trace
 from .stencil import Stencil
-from .tracer import Refusal, Tracer
+from .tracer import Refusal
 
 _STRIKES = 3  # recordings in a row that lead nowhere, before it is said why
 _MOST_CASES = 64  # that have no plan
@@ -119,7 +120,9 @@ class Executor:
             else:
                 case.replays += 1
                 self._strangers = self._new_worlds = 0
-                self._hopeless = None
+                if self._side_effects:
+                    self._side_effects.clear()
+                    self._hopeless = None
                 return plan.replay(inputs, state)
         self._complain(self._hopeless or reason)
         return self.function(*args, **kwargs)
@@ -177,13 +180,24 @@ class Executor:
             warn(f"compile: {self.name} runs eagerly, because {reason}")
 
     def _record(self, case: Case, inputs: Inputs, call: functools.partial[Any]) -> Any:
+        effects = Effects(inputs)
         with self._surveyor.vocabulary.observing():
             result, tracer = trace(call, inputs, self._on_refusal)
         if self._surveyor.forget_if_too_narrow():
             self.cases = {key: each for key, each in self.cases.items() if each is not case}
             return result
         try:
-            self._judge(case, inputs, call, tracer, result)
+            if tracer.refusal is not None:
+                raise Refusal(tracer.refusal)
+            try:
+                stores = effects.stores(Arguments(call.args, call.keywords), self._surveyor)
+            except SideEffect as effect:
+                self._count_side_effect(case, inputs, str(effect))
+            else:
+                self._side_effects.clear()
+                self._hopeless = None
+                with self._lock:
+                    self._consider(case, Recording(tracer, result, inputs, stores))
         except NeedsBases:
             self._needs_bases = True
         except Refusal as refusal:
@@ -203,17 +217,7 @@ class Executor:
         case.refusal, case.recording = reason, None
         self._complain(reason)
 
-    def _judge(
-        self, case: Case, inputs: Inputs, call: functools.partial[Any], tracer: Tracer, result: Any
-    ) -> None:
-        if tracer.refusal is not None:
-            raise Refusal(tracer.refusal)
-        effect = self._side_effect(inputs, Arguments(call.args, call.keywords))
-        if effect is None:
-            self._side_effects.clear()
-            self._hopeless = None
-            self._consider(case, Recording(tracer, result, inputs))
-            return
+    def _count_side_effect(self, case: Case, inputs: Inputs, effect: str) -> None:
         # The first call with some arguments often sets something up, such as a cache.
         kind = inputs.key.structure, *map(looks, inputs.arguments.tensors)
         self._side_effects[kind] += 1
@@ -222,24 +226,6 @@ class Executor:
             raise Refusal(self._hopeless)
         self._strike(case, f"it changes Python's state: {effect}")
 
-    def _side_effect(self, inputs: Inputs, now: Arguments) -> str | None:
-        before, world = inputs.arguments, inputs.world
-        if now.structure != before.structure or [*map(id, now.tensors)] != [
-            *map(id, before.tensors)
-        ]:
-            return "a list or dict among its arguments"
-        if world.watch.is_unchanged():
-            return None
-        after = self._surveyor.walk(before.objects)
-        if changes := differences(list(world.facts.entries), list(after.facts.entries)):
-            return changes[0]
-        if after.facts is not world.facts:
-            return "the order of a dict"
-        replaced = [
-            path for path, tensor in world.tensors.items() if after.tensors[path] is not tensor
-        ]
-        return f"{replaced[0]} is another tensor" if replaced else None
-
     def _strike(self, case: Case, reason: str) -> None:
         case.strikes += 1
         if case.strikes >= _STRIKES:
@@ -247,7 +233,7 @@ class Executor:
 
     def _consider(self, case: Case, recording: Recording) -> None:
         earlier, case.recording = case.recording, recording
-        if earlier is None:
+        if earlier is None or case.plan is not None:  # another thread may have been first
             return
         if (problem := recording.disagreement(earlier)) is not None:
             self._strike(case, f"{problem}, for a reason that the guards do not see")

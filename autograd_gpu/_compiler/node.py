@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .._core.hooks import NodeHooks
 from .._core.node import Edges, Grads, Node, next_sequence_nr
 from .._core.saved import already_freed
 from .._core.state import local
 from .._core.tensor import Tensor
 from ..autograd._task import running
+from .notices import warn
 from .stencil import Stencil
 
 
@@ -39,6 +41,8 @@ class DifferentiableGraph(Node):
             return [None] * len(edges)
         if held is None or self._running & self._emptied:
             raise already_freed(self)
+        if self._hooks is not None:
+            self._check_hooks(self._hooks)
         is_partial = running.task is not None and running.task.is_partial
         wanted = tuple([edge is not None for edge in edges]) if is_partial else None
         drifts = [
@@ -47,6 +51,13 @@ class DifferentiableGraph(Node):
         if local.state.grad_enabled or any(drifts):
             return stencil.backward(held, self._borrowed, grads, wanted, drifts, self._edges)
         return self._compiled_backward(held, self._borrowed, list(grads), wanted)
+
+    def _check_hooks(self, hooks: NodeHooks) -> None:
+        if any(at in hooks.retained or hooks.tensor.get(at) for at in self._stencil.inner_roots):
+            warn(
+                "compile: a hook or retain_grad on an output misses the gradient that comes "
+                "through other outputs, which were computed from it. Compile the two parts apart."
+            )
 
     def _release(self) -> None:
         self._emptied |= self._running

@@ -12,7 +12,7 @@ class CompileError(RuntimeError):
 
 
 class CompileWarning(UserWarning):
-    """A compiled function runs eagerly, or more slowly than it could. Its results are right."""
+    """A compiled function runs eagerly or more slowly than it could, or a hook misses something."""
 
 
 _given: set[str] = set()

@@ -1,6 +1,6 @@
 """What a recorded call left behind in Python, and how to leave the same behind after a replay.
 
-That is its result, new ``grad``s, version counts, and the histories of the tensors involved. The
+That is its result, new ``grad``s, tensors stored in attributes, version counts, and histories. The
 tensors are numbered: first the inputs, then each other one that outlives the call.
 """
 
@@ -92,7 +92,10 @@ class _Survivors:
 
 
 class Outcome:
-    def __init__(self, tracer: Tracer, result: Any, world: list[Any], holders: list[Any]) -> None:
+    def __init__(
+        self, tracer: Tracer, result: Any, given: Inputs, stores: dict[int, Tensor]
+    ) -> None:
+        world, holders = given.objects, given.arguments.holders
         placement = Placement(tracer)
         survivors = _Survivors(tracer, placement)
         self._count = len(tracer.inputs)
@@ -103,6 +106,8 @@ class Outcome:
             self._try_result(survivors.tensors, world + holders)
         self.result_looks = [in_words(looks(tensor)) for tensor in writer.tensors]
         self._only = survivors.number(result) if isinstance(result, Tensor) else None
+        paths = given.residents.names
+        self._stores = [(paths[at], survivors.number(tensor)) for at, tensor in stores.items()]
         self._read_inputs(tracer)
         self._grads: list[tuple[int, int | None]] = []
         self._leaves: list[tuple[int, bool]] = []
@@ -115,9 +120,18 @@ class Outcome:
         self.stencil = (
             Stencil(roots, tracer, placement, world, survivors.tensors) if roots else None
         )
+        if self.stencil and not tracer.has_spent_graph:
+            self._check_stores(self.stencil, survivors.tensors)
         self._homes, self.outputs = placement.homes, placement.outputs
         self.needed = self._find_needed(survivors)
         self.new_grads = {number for number, _ in self._grads}
+
+    def _check_stores(self, stencil: Stencil, tensors: list[Tensor]) -> None:
+        """An intermediate result is often kept for the sake of its gradient."""
+        inner = {id(tensors[self._roots[at]]) for at in stencil.inner_roots}
+        for path, number in self._stores:
+            if not inner.isdisjoint(map(id, (tensors[number], tensors[number]._base))):
+                raise Refusal(f"it keeps an intermediate result in {path}. Detach that first")
 
     def _filled_result(self, tensors: list[Tensor], world: list[Any]) -> Any:
         def fill(kind: str, index: int) -> Any:
@@ -188,6 +202,7 @@ class Outcome:
         held = self.stencil.held if self.stencil else []
         lists: tuple[list[Any], ...] = (
             self._borrowed,
+            self._stores,
             self._grads,
             self._leaves,
             self._roots,
@@ -259,6 +274,8 @@ class Outcome:
             node.keep(held, [world[position] for position in self.stencil.borrowed])
         for number, grad in self._grads:
             tensors[number]._grad = None if grad is None else tensors[grad]
+        for path, number in self._stores:
+            given.world.setters[path](tensors[number])
         if self._only is not None:
             return tensors[self._only]
         return self._filled_result(tensors, given.objects + given.arguments.holders)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Hashable
 from typing import Any
 
 from .._core.state import local
+from .._core.tensor import Tensor
 from .guards.inputs import Inputs
 from .guards.randomness import random_states
 from .guards.tensors import has_hooks
@@ -69,15 +70,17 @@ def _check_writes(tracer: Tracer, written: Container[Buffer]) -> None:
 class Recording:
     """Holds no tensor of the call but its extras."""
 
-    def __init__(self, tracer: Tracer, result: Any, inputs: Inputs) -> None:
-        self.outcome = Outcome(tracer, result, inputs.objects, inputs.arguments.holders)
+    def __init__(
+        self, tracer: Tracer, result: Any, inputs: Inputs, stores: dict[int, Tensor]
+    ) -> None:
+        self.outcome = Outcome(tracer, result, inputs, stores)
         self.spent_grads = _spent_grads(tracer, self.outcome, inputs)
         used = {ref.buffer for call in tracer.calls for ref in call.reads}
         starts = {buffer: at for buffer, at in tracer.starts.items() if buffer in used}
         self.starts = list(starts.values())
         self.extras = [before.tensor for before in tracer.inputs[len(inputs.tensors) :]]
         self._identities = tracer.extras
-        passing = range(len(inputs.residents.tensors), len(inputs.tensors))
+        passing = {*range(len(inputs.residents.tensors), len(inputs.tensors)), *stores}
         resident = frozenset(buffer for buffer, at in starts.items() if at not in passing)
         self.graph = Graph(list(starts), self.outcome.outputs, list(tracer.calls), resident)
         written = self.graph.writers()

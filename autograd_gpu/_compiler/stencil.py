@@ -171,6 +171,9 @@ class Stencil:
         self.held = list(writer.held)
         self.borrowed = list(writer.borrowed)  # positions among the world's objects
         self.code = self._user_code()
+        used = {(edge.node, edge.index) for node in nodes for edge in filter(None, node._edges)}
+        # The roots from which others were computed. Gradients pass those unseen.
+        self.inner_roots = {at for at, root in enumerate(roots) if (root.node, root.index) in used}
         self.saving = self._saving(roots, writer.nodes)
         self.outline: Hashable = (
             tuple(

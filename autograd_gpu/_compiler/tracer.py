@@ -75,6 +75,7 @@ class Tracer:
         self.calls: list[Call] = []
         self.made: dict[Buffer, Ref] = {}  # how each other buffer looked when it was made
         self.refusal: str | None = None
+        self.has_spent_graph = False  # whether a backward pass has freed what it went through
         self._on_refusal = on_refusal
         self._parts: dict[int, list[_Part]] = {}
         self._regions: dict[object, int] = {None: 0}
@@ -187,6 +188,7 @@ class Tracer:
     def check_backward(self, task: GraphTask) -> None:
         """A replay repeats only the arithmetic of a backward pass."""
         nodes = list(task.waiting)
+        self.has_spent_graph |= not task.keep_graph
         leaves = [node for node in nodes if isinstance(node, AccumulateGrad)]
         if any(node_has_hooks(node) for node in nodes if task.will_reach(node)) or any(
             has_hooks(node.variable) for node in leaves if task.will_reach(node)

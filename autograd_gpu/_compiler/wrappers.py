@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import textwrap
 import types
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 
 from ..nn.modules.module import Module
 from .executor import Executor, Options
-from .guards.world import Opaque
+from .guards.walk import Opaque
 from .notices import CompileError
 
 _WARM_UP = (
@@ -30,6 +31,9 @@ class Compiled(Opaque):
 
     __slots__ = ()
     _executor: Executor
+
+    def __init_subclass__(cls) -> None:
+        """The class of a twin is not announced to its module's, which may keep a registry."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._executor(*args, **kwargs)
@@ -81,7 +85,10 @@ class CompiledFunction(Compiled):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _BoundMethod(self, instance)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Any, ...] | str:
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name  # under which the original can no longer be found
         return CompiledFunction, (self.__wrapped__, self._options)
 
 
@@ -107,6 +114,7 @@ def compiled_module(module: Module, options: Options) -> Any:
     members = {
         "__module__": cls.__module__,
         "__slots__": ("_executor",),
+        "__new__": lambda _, *args, **kwargs: cls(*args, **kwargs),  # as when it is sliced
         "_orig_mod": property(_original),
         "__wrapped__": property(_original),
         "__reduce_ex__": lambda self, protocol: (compiled_module, (_original(self), options)),

@@ -41,6 +41,7 @@ class Settings:
         self._complemented = complemented
         self._given: Sequence[object] = (None,)
         self._written: list[float] = []
+        self.revisions = 0  # the times that the numbers have changed
         with _unrecorded():
             self.vector = empty(SETTINGS, dtype=dtype, device=device)
             self._scalars = self.vector.unbind()
@@ -52,14 +53,17 @@ class Settings:
         self._given = [each if isinstance(each, int | float | Tensor) else None for each in options]
         numbers = [math.nan if isinstance(each, Tensor) else float(each) for each in options]
         for index in self._complemented:
-            numbers[index] = 1 - numbers[index]
+            if numbers[index] is not math.nan:  # which, in a list, equals only itself
+                numbers[index] = 1 - numbers[index]
         numbers += [0.0] * (SETTINGS - len(numbers))
+        if numbers == self._written:
+            return
         if self.vector._device is CPU:
             silent().run(self.vector._array.__setitem__, ..., numbers)
-        elif numbers != self._written:
+        else:
             with _unrecorded():
                 self.vector.copy_(tensor(numbers, dtype=self.vector.dtype))
-            self._written = numbers
+        self._written, self.revisions = numbers, self.revisions + 1
 
     def write_tensors(self, options: Sequence[Any]) -> None:
         for index, option in enumerate(options):

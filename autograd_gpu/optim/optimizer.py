@@ -15,6 +15,7 @@ from .._core.hooks import HookList, RemovableHandle
 from .._core.modes import no_grad
 from .._core.origin import OPTIMIZER
 from .._core.record import recorded_phase
+from .._core.state import refuse_replay
 from .._core.tensor import Tensor
 from .._ops.tensors.creation import tensor
 
@@ -152,6 +153,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with each parameter replaced by its position."""
+        refuse_replay("it reads an optimizer's state_dict")
         for hook in self._hooks["before state_dict"].snapshot():
             hook(self)
         positions: dict[Tensor, int] = {}

@@ -51,6 +51,31 @@ def test_a_compiled_module_is_the_module():
         assert_alike(replayed(twin, x), model(x))
 
 
+def test_a_slice_of_a_compiled_module_is_a_plain_module():
+    compiled = torch.compile(nn.Sequential(nn.ReLU(), nn.Sigmoid()))
+    same(compiled[:1](torch.tensor(-1.0)), 0)
+
+
+def test_compiling_registers_no_subclass():
+    class Registered(nn.Module):
+        def __init_subclass__(cls, name):
+            registry[name] = cls
+
+    registry = {}
+    model = type("Net", (Registered,), {}, name="net")()
+    assert isinstance(torch.compile(model), type(model)) and registry == {"net": type(model)}
+
+
+@torch.compile(backend="eager")
+def decorated(x):
+    return x + 1
+
+
+def test_a_decorated_function_can_be_pickled():
+    assert pickle.loads(pickle.dumps(decorated)) is decorated
+    same(pickle.loads(pickle.dumps(torch.compile(torch.cat)))([torch.ones(1)]), [1])
+
+
 def test_a_compiled_method_serves_each_instance():
     class Scale(nn.Module):
         def __init__(self, factor):

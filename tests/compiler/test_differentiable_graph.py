@@ -133,6 +133,16 @@ def test_hooks_on_inputs_and_outputs_run():
     assert result.grad_fn.name() == "DifferentiableGraph"
 
 
+def test_a_hook_between_two_outputs_is_warned_about():
+    compiled = warmed(lambda x, y: (product := x * y, product.sin()), pair)
+    earlier, later = replayed(compiled, *pair())
+    later.retain_grad()
+    later.sum().backward(retain_graph=True)
+    earlier.retain_grad()
+    with pytest.warns(torch.compiler.CompileWarning, match="misses the gradient"):
+        later.sum().backward()
+
+
 def test_a_leaf_that_is_made_inside():
     def function(x):
         point = (x + 1).requires_grad_()

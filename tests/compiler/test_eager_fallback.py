@@ -63,6 +63,23 @@ def with_step_hook():
     return lambda x: optimizer.step() or x * 2
 
 
+def with_borrowed_rate():
+    weight = torch.ones(1, requires_grad=True)
+    weight.grad, optimizer = torch.ones(1), torch.optim.SGD([weight], lr=1)
+
+    def function(x):
+        for optimizer.param_groups[0]["lr"] in (2, 1):
+            optimizer.step()
+        return x * 2
+
+    return function
+
+
+def with_optimizer_state():
+    optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=2)
+    return lambda x: x * optimizer.state_dict()["param_groups"][0]["lr"]
+
+
 def with_queue():
     results = queue.Queue()
     return lambda x: results.put(1) or x * 2
@@ -112,9 +129,12 @@ CASES = [
     ("different data", lambda: lambda x: x * torch.from_numpy(np.full(3, 2, "f"))),
     (r"\['count'\] was", lambda: with_state(lambda s, y: s.update(count=s["count"] + 1))),
     (r"\['log'\]", lambda: with_state(lambda s, y: s["log"].append(1))),
-    ("is another tensor", lambda: with_state(lambda s, y: s.update(last=y))),
+    ("is another tensor", lambda: with_state(lambda s, y: s.update(last=(y,)))),
     ("the iterator factors", with_iterator),
     ("changes Python's state", with_scheduler),
+    ("settings of an optimizer", with_borrowed_rate),
+    ("optimizer's state_dict", with_optimizer_state),
+    ("is another tensor", lambda: with_state(lambda s, y: s.update(last=[y]))),
     ("runs a hook", with_step_hook),
     ("changes Python's state: results", with_queue),
     ("perhaps by a thread", with_thread),

@@ -311,3 +311,33 @@ def test_no_model_optimizer_or_batch_is_kept_alive():
         references = [weakref.ref(each) for each in (model, model.weight, optimizer, batch.value)]
         del model, optimizer, batch, twin
         assert [each() for each in references] == [None] * 4
+
+
+def test_a_closure_for_lbfgs():
+    def fit(compile):
+        weight = torch.full((3,), 0.5, requires_grad=True)
+        optimizer = torch.optim.LBFGS([weight], max_iter=8)
+
+        @compile
+        def closure():
+            optimizer.zero_grad()
+            loss = (weight - torch.arange(3)).pow(4).sum()
+            loss.backward()
+            return loss
+
+        optimizer.step(closure)
+        return weight, closure
+
+    weight, closure = fit(op_by_op)
+    assert_alike(weight, fit(lambda function: function)[0], 1e-3)
+    replayed(closure)
+
+
+def test_a_step_that_switches_back_to_training():
+    layer, x = nn.Dropout(1.0), torch.ones(())
+    compiled = torch.compile(lambda: layer.train()(x), backend="eager")
+    compiled(), compiled()
+    with pytest.warns(torch.compiler.CompileWarning, match="training was False"):
+        for _ in range(4):
+            layer.eval()
+            same([compiled().item(), replayed(compiled).item()], [0, 0])

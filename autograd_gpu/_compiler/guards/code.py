@@ -91,7 +91,7 @@ def _strings(constants: Iterable[Any]) -> Iterator[str]:
 def names_in(code: types.CodeType) -> Names:
     """Those of nested functions are included."""
     instructions = list(dis.get_instructions(code))
-    attributes, methods, variables, imports = set(_strings(code.co_consts)), set(), [], []
+    attributes, methods, variables, imports = set(_strings(code.co_consts)), set[str](), [], []
     if _computes_names(instructions):
         attributes.add(ANY_ATTRIBUTE)
     for position, instruction in enumerate(instructions):

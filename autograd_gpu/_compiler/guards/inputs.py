@@ -22,7 +22,7 @@ from .facts import Fact, Facts
 from .surveyor import Surveyor
 from .tensors import OWN_ATTRIBUTES, has_hooks, in_words, looks, sharing, tags
 from .vocabulary import Vocabulary
-from .world import PLAIN
+from .walk import PLAIN
 
 _DICTS = (dict, collections.OrderedDict)
 _get_grad = operator.attrgetter("_grad")
@@ -125,7 +125,7 @@ class Key(NamedTuple):
     looks: tuple[Any, ...]  # of the tensors that are not residents
     grad_owners: tuple[int, ...]
     hooked: tuple[int, ...]
-    sharing: Hashable
+    sharing: tuple[tuple[int, ...], Hashable] | None
     tags: tuple[tuple[int, str, Hashable], ...]  # of the arguments
 
 
@@ -174,7 +174,7 @@ class Inputs:
                 return f"the attribute {name} of a tensor argument is no plain value"
         return self.world.problem
 
-    def _sharing(self, count: int) -> Hashable:
+    def _sharing(self, count: int) -> tuple[tuple[int, ...], Hashable] | None:
         buffers = [id(tensor._storage.buffer) for tensor in self.tensors[count:]]
         known = self.residents.by_buffer
         if len(set(buffers)) == len(buffers) and known.keys().isdisjoint(buffers):
@@ -214,5 +214,5 @@ class Inputs:
             *zip(others, map(in_words, key.looks), strict=True),
             *[(f"a hook on {names[position]}", "present") for position in key.hooked],
             *[(f"{others[position]}.{name}", value) for position, name, value in key.tags],
-            ("the memory that arguments share", key.sharing),
+            ("the memory that arguments share", key.sharing and key.sharing[1]),
         ]

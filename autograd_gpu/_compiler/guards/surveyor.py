@@ -59,12 +59,16 @@ class Surveyor:
         """For a call that has these objects among its arguments."""
         ids = tuple(map(id, objects))
         survey = self._surveys.get(ids)
-        if survey is None or not survey.world.watch.is_unchanged():
+        if survey is None:
             return self._survey_afresh(ids, objects)
-        if not survey.residents.watch.is_unchanged():
-            survey = survey._replace(residents=Residents(survey.world.tensors))
-            self._surveys[ids] = survey
-        return survey
+        is_unchanged = survey.world.watch.is_unchanged()
+        if is_unchanged and survey.residents.watch.is_unchanged():
+            return survey
+        with self._lock:
+            if not is_unchanged and not survey.world.follow_swaps():
+                return self._survey_afresh(ids, objects)
+            survey = self._surveys[ids] = survey._replace(residents=Residents(survey.world.tensors))
+            return survey
 
     def _survey_afresh(self, ids: _Ids, objects: list[Any]) -> _Survey:
         world, drop = self.walk(objects), functools.partial(_drop, weakref.ref(self), ids)

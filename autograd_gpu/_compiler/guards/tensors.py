@@ -23,6 +23,10 @@ def tags(tensor: Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(tensor).items() if name not in OWN_ATTRIBUTES}
 
 
+def are_untagged(tensors: Iterable[Tensor]) -> list[bool]:
+    return list(map(OWN_ATTRIBUTES.issuperset, map(vars, tensors)))
+
+
 def looks(tensor: Tensor) -> tuple[Any, ...]:
     array, view = tensor._array, tensor._view
     return (
@@ -32,6 +36,7 @@ def looks(tensor: Tensor) -> tuple[Any, ...]:
     )
 
 
+@functools.lru_cache(maxsize=1024)
 def in_words(seen: tuple[Any, ...]) -> str:
     dtype, shape, in_bytes, device, is_leaf, requires_grad, inference, cls, view = seen
     strides = tuple([stride // dtype.itemsize for stride in in_bytes])
@@ -97,6 +102,16 @@ def windows(tensors: Sequence[Tensor], positions: Iterable[int]) -> list[Window]
     return sorted(found, key=lambda window: window.members[0])
 
 
+class Sharing(NamedTuple):
+    relations: tuple[Any, ...]  # which are one tensor, or have one storage, history or base
+    overlaps: tuple[tuple[int, int, int], ...]  # a tensor, its window, and its offset there
+
+    def __str__(self) -> str:
+        offsets = [offset for *_, offset in self.overlaps]
+        overlaps = f", which overlap at the bytes {offsets}" * bool(offsets)
+        return f"that of {len(self.relations)} tensors{overlaps}"
+
+
 def sharing(tensors: Sequence[Tensor], positions: list[int]) -> Hashable:
     """How the tensors at ``positions``, each of which shares its buffer, are related."""
     first: dict[int, int] = {}
@@ -114,7 +129,7 @@ def sharing(tensors: Sequence[Tensor], positions: list[int]) -> Hashable:
         for window in windows(tensors, positions)
         for position in window.members[1:]
     ]
-    return tuple(relations), tuple(places)
+    return Sharing(tuple(relations), tuple(places))
 
 
 class _Extent(NamedTuple):

@@ -53,6 +53,10 @@ class Vocabulary:
             return False
         return True
 
+    def _note(self, frame: types.FrameType, event: str, _: object) -> None:
+        if event == "call":
+            self._ran.add(frame.f_code)
+
     @contextlib.contextmanager
     def observing(self) -> Iterator[None]:
         """Note which functions run."""
@@ -62,7 +66,7 @@ class Vocabulary:
             self._ran |= self._passed_over
             yield
         else:
-            sys.setprofile(lambda frame, event, _: event == "call" and self._ran.add(frame.f_code))
+            sys.setprofile(self._note)
             try:
                 yield
             finally:

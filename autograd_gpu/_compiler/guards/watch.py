@@ -67,6 +67,18 @@ class Watch:
     def start(self) -> None:
         self._objects, self._values = list(self._read_objects()), self._read_values()
 
+    def changes(self) -> tuple[list[tuple[Any, Any]], list[Any]]:
+        """The old and new object of each place, if only objects changed, and all that is there."""
+        try:
+            seen = list(self._read_objects()) if self._read_values() == self._values else []
+        except _GONE:
+            seen = []
+        pairs = zip(self._objects, seen, strict=False)
+        return list(itertools.compress(pairs, map(operator.is_not, self._objects, seen))), seen
+
+    def accept(self, seen: list[Any]) -> None:
+        self._objects = seen
+
     def is_unchanged(self) -> bool:
         try:
             return self._read_values() == self._values and all(
