@@ -95,15 +95,15 @@ class Outcome:
     def __init__(
         self, tracer: Tracer, result: Any, given: Inputs, stores: dict[int, Tensor]
     ) -> None:
-        world, holders = given.objects, given.arguments.holders
+        world = given.objects
         placement = Placement(tracer)
         survivors = _Survivors(tracer, placement)
         self._count = len(tracer.inputs)
-        writer = _ResultWriter(world + holders, survivors.number)
+        writer = _ResultWriter(world, survivors.number)
         writer.write(result, "its result")
         self._result, self._borrowed = writer.finish(), list(writer.borrowed)
         if not isinstance(result, Tensor):
-            self._try_result(survivors.tensors, world + holders)
+            self._try_result(survivors.tensors, world)
         self.result_looks = [in_words(looks(tensor)) for tensor in writer.tensors]
         self._only = survivors.number(result) if isinstance(result, Tensor) else None
         paths = given.residents.names
@@ -278,7 +278,7 @@ class Outcome:
             given.world.setters[path](tensors[number])
         if self._only is not None:
             return tensors[self._only]
-        return self._filled_result(tensors, given.objects + given.arguments.holders)
+        return self._filled_result(tensors, given.objects)
 
 
 def _replayed(parent: Tensor, recipe: _ViewOf, state: ThreadState) -> Tensor:

@@ -148,7 +148,13 @@ class Tracer:
     def __call__(self, primitive: Primitive[Any], args: tuple[Any, ...], compute: Compute) -> Any:
         if self.refusal is None and not primitive.is_foreign and primitive.name in _NOT_REPLAYABLE:
             self.refuse(_NOT_REPLAYABLE[primitive.name])
-        result = compute(*args)
+        try:
+            result = compute(*args)
+        except Exception as error:  # this matters only if the call goes on to catch it
+            if not primitive.views:
+                caught = f"it catches the {type(error).__name__} of {primitive.name}"
+                self.refusal = self.refusal or caught
+            raise
         if self.refusal is None and not primitive.views:
             try:
                 self._record(primitive, args, result)

@@ -73,7 +73,7 @@ def decorated(x):
 
 def test_a_decorated_function_can_be_pickled():
     assert pickle.loads(pickle.dumps(decorated)) is decorated
-    same(pickle.loads(pickle.dumps(torch.compile(torch.cat)))([torch.ones(1)]), [1])
+    same(pickle.loads(pickle.dumps(torch.compile(abs)))(-torch.ones(1)), [1])
 
 
 def test_a_compiled_method_serves_each_instance():

@@ -143,6 +143,24 @@ def test_a_hook_between_two_outputs_is_warned_about():
         later.sum().backward()
 
 
+def test_backward_has_the_very_dict_that_forward_was_given():
+    class Scaled(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, options):
+            ctx.options = options
+            return x * 1
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.options["scale"], None
+
+    compiled = warmed(lambda *args: Scaled.apply(*args), lambda: (leaf([1.0]), {"scale": 1}))
+    x, options = leaf([1.0]), {"scale": 1}
+    result = replayed(compiled, x, options)
+    options["scale"] = 5
+    same(torch.autograd.grad(result, x)[0], [5])
+
+
 def test_a_leaf_that_is_made_inside():
     def function(x):
         point = (x + 1).requires_grad_()

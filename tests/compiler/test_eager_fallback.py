@@ -97,6 +97,13 @@ def with_thread():
     return function
 
 
+def catching(x):
+    try:
+        return x[torch.tensor([7])]
+    except IndexError:
+        return x * 2
+
+
 def tagged(x):
     y = x * 2
     y.name = "doubled"
@@ -135,6 +142,7 @@ CASES = [
     ("settings of an optimizer", with_borrowed_rate),
     ("optimizer's state_dict", with_optimizer_state),
     ("is another tensor", lambda: with_state(lambda s, y: s.update(last=[y]))),
+    ("catches the IndexError", lambda: catching),
     ("runs a hook", with_step_hook),
     ("changes Python's state: results", with_queue),
     ("perhaps by a thread", with_thread),

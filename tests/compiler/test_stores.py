@@ -90,3 +90,16 @@ def test_an_intermediate_result_that_is_kept_gets_its_gradient():
     with pytest.warns(torch.compiler.CompileWarning, match=r"intermediate result in kept\["):
         for _ in range(5):
             same(torch.autograd.grad(compiled(x), kept["features"])[0], 3)
+
+
+def test_a_list_that_is_both_an_argument_and_stored_into():
+    latest = [torch.zeros(())]
+
+    @torch.compile(backend="eager")
+    def function(given, x):
+        latest[0] = x * 2
+        return given[0] + 1
+
+    for _ in range(3):
+        same(function([latest[0].zero_()], torch.ones(())), 1)
+    same(function(latest, torch.tensor(3.0)), 7)

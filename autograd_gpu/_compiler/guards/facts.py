@@ -43,6 +43,8 @@ class Same:
 def _shown(value: Any) -> str:
     if type(value) is tuple and len(value) == 2 and isinstance(value[0], type):
         return str(value[1]) if value[0] in (float, complex) else reprlib.repr(value[1])
+    if type(value) is tuple and len(value) == 2 and isinstance(value[0], Same):
+        return f"a {value[0]} of {value[1]}"
     return str(value)[:200]
 
 

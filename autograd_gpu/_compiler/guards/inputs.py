@@ -126,6 +126,7 @@ class Key(NamedTuple):
     grad_owners: tuple[int, ...]
     hooked: tuple[int, ...]
     sharing: tuple[tuple[int, ...], Hashable] | None
+    holders: tuple[int, ...]  # for each list or dict among the arguments, where else it is
     tags: tuple[tuple[int, str, Hashable], ...]  # of the arguments
 
 
@@ -158,13 +159,14 @@ class Inputs:
             tuple(owners),
             tuple(hooked),
             self._sharing(count),
+            self._repeated_holders() if arguments.holders else (),
             arguments.tags(surveyor.vocabulary) if arguments.tagged else (),
         )
 
     @property
     def objects(self) -> list[Any]:
         """What the call may hand on. Under one key, a position has one meaning."""
-        return self.world.objects + self.arguments.objects
+        return [*self.world.objects, *self.arguments.objects, *self.arguments.holders]
 
     @property
     def problem(self) -> str | None:
@@ -173,6 +175,11 @@ class Inputs:
             if value is None:
                 return f"the attribute {name} of a tensor argument is no plain value"
         return self.world.problem
+
+    def _repeated_holders(self) -> tuple[int, ...]:
+        in_world, first = self.world.positions, dict[int, int]()
+        ids = enumerate(map(id, self.arguments.holders))
+        return tuple([in_world.get(each, first.setdefault(each, ~at)) for at, each in ids])
 
     def _sharing(self, count: int) -> tuple[tuple[int, ...], Hashable] | None:
         buffers = [id(tensor._storage.buffer) for tensor in self.tensors[count:]]
@@ -214,5 +221,6 @@ class Inputs:
             *zip(others, map(in_words, key.looks), strict=True),
             *[(f"a hook on {names[position]}", "present") for position in key.hooked],
             *[(f"{others[position]}.{name}", value) for position, name, value in key.tags],
+            ("the identity of the lists and dicts among the arguments", key.holders),
             ("the memory that arguments share", key.sharing and key.sharing[1]),
         ]

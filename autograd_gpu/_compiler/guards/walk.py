@@ -68,6 +68,7 @@ _UNUSED = _CONSTRUCTORS | {
 }
 _VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _CONTAINERS = (*MAPPINGS, *_VIEWS, list, tuple, set, frozenset, collections.deque)
+_RECORDS = ("SimpleNamespace", "Namespace", "UserDict", "UserList")  # of the standard library
 # The attributes through which objects of built-in types hold others.
 _HELD: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__self__", "__func__"),
@@ -213,7 +214,7 @@ class Walk:
             self._follow_result(f"{path}.get()", functools.partial(_value_of, value))
         elif isinstance(value, types.BuiltinMethodType | types.MethodWrapperType):
             self._pending.append((f"{path}.__self__", value.__self__))
-            return value.__qualname__
+            return str(value.__qualname__)
         elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             self.problem = f"it can reach the iterator {path}. Pass what it yields as an argument"
         elif isinstance(value, registry.Namespace):
@@ -398,7 +399,7 @@ class Walk:
 def _is_transparent(kind: type) -> bool:
     """Whether the attributes of its instances are all that there is to them."""
     has_fields = bool(kind.__dictoffset__) or hasattr(kind, "__slots__")
-    is_known = author_of(kind.__module__) is not Author.OTHER or kind is types.SimpleNamespace
+    is_known = author_of(kind.__module__) is not Author.OTHER or kind.__name__ in _RECORDS
     return has_fields and is_known
 
 

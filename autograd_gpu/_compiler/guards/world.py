@@ -23,7 +23,8 @@ class World:
         self.facts = Facts([*walk.facts, ("the obstacle", walk.problem)])
         self.tensors, self.objects = walk.tensors, walk.objects
         self.optimizers, self.generators = walk.optimizers, walk.generators
-        held = {*map(id, walk.objects), *walk.revisits}
+        self.positions = {id(each): position for position, each in enumerate(walk.objects)}
+        held = {*self.positions, *walk.revisits}
         self.held_arguments = [each for each in arguments if id(each) in held]
         # For each tensor that is in just one variable, attribute or item: how to put another there.
         self.setters = {
