@@ -12,6 +12,7 @@ SHAPES = {
     "one pixel": (700, 6),
     "short planes": (70, 6, 3),
     "odd planes": (20, 4, 7, 7),
+    "a narrower last strip": (9, 10, 2),
     "few odd planes": (3, 4, 9, 15),
     "a piece to a plane": (5, 4, 4, 8),
     "many pieces to a plane": (3, 4, 1100),
@@ -75,19 +76,19 @@ def test_planes_of_any_size(device, residence, kind, shape):
 
 
 @pytest.mark.parametrize(("dtype", "offset"), [(torch.float32, 1), (torch.bfloat16, 0)])
-@pytest.mark.parametrize("shape", [(40, 8), (3, 4, 40)])
+@pytest.mark.parametrize("shape", [(40, 8), (3, 4, 40), (16, 12, 6, 7)])
 def test_unaligned_and_half_inputs(device, dtype, offset, shape):
     check(device, "batch", shape, dtype, offset)
 
 
-@pytest.mark.parametrize("shape", [(1200, 1), (3, 1, 400)])
+@pytest.mark.parametrize("shape", [(1200, 1), (300, 1, 4), (3, 1, 400)])
 def test_a_large_mean_does_not_swamp_the_variance(device, residence, shape):
     x = torch.tensor([9999.0, 10001.0] * 600, device=device).view(shape)
     same(F.batch_norm(x, None, None, training=True).flatten(), [-1, 1] * 600, 1e-3)
 
 
 def test_frozen_statistics_keep_an_infinity_from_its_neighbours(device):
-    for shape in ((32, 1), (1, 1, 32)):
+    for shape in ((32, 1), (8, 1, 4), (1, 1, 32)):
         x = torch.tensor([np.inf] + [0.0] * 31, device=device).view(shape).requires_grad_()
         F.batch_norm(x, x.new_zeros(1), x.new_ones(1), eps=0).sum().backward()
         same(x.grad, np.ones(shape))

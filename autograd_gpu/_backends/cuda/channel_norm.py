@@ -21,12 +21,15 @@ _backward = Kernel.from_file("channel_norm.cu", "channel_norm_backward")
 _column_sums = Kernel.from_file("batch_norm_columns.cu", "batch_norm_column_sums")
 _channel_sums = Kernel.from_file("batch_norm_columns.cu", "batch_norm_channel_sums")
 _by_columns = Kernel.from_file("batch_norm_columns.cu", "batch_norm_columns")
+_strips_forward = Kernel.from_file("batch_norm_strips.cu", "batch_norm_strips_forward")
+_strips_backward = Kernel.from_file("batch_norm_strips.cu", "batch_norm_strips_backward")
 
 _WHOLE, _MEASURE, _APPLY, _FROZEN = range(4)
 _PACKS = 4  # as in the kernels
 _BLOCKS_PER_PROCESSOR = 4
 # Below this many bytes a second launch costs more than idle processors do.
 _SMALL = 2**18
+_STRIP_STATIC_BYTES = 10 << 10  # the shared memory that those kernels declare
 
 
 def _power_of_two(least: int) -> int:
@@ -73,6 +76,35 @@ def _suits_columns(input: Array) -> bool:
     if size < 4 * VECTOR_BYTES:
         return True
     return bool(size % VECTOR_BYTES) and len(input) >= 16 and pixels <= 2**12
+
+
+class _Strips(NamedTuple):
+    grid: Extent
+    struct: Struct
+    shared_bytes: int
+
+
+def _strips(out: Array, *inputs: Array) -> _Strips | None:
+    """None unless the inputs are aligned, and stay on chip in enough strips to fill the GPU."""
+    (rows, channels), pixels = out.shape[:2], math.prod(out.shape[2:])
+    if not out.size or vector_width(channels * pixels, out, *inputs) == 1:
+        return None
+    processors, shared_bytes = chip(api.getDevice())
+    plane = pixels * out.itemsize
+    # A short run must be whole sectors, and is widened to a cache line if strips are plentiful.
+    unit = VECTOR_BYTES if plane >= 4 * VECTOR_BYTES else 2 * VECTOR_BYTES
+    count = unit // math.gcd(plane, unit)
+    most_channels = (shared_bytes // 2 - _STRIP_STATIC_BYTES) // (rows * plane * len(inputs))
+    while count * plane <= 4 * VECTOR_BYTES and 2 * count <= min(
+        most_channels, channels // processors
+    ):
+        count *= 2
+    blocks = -(-channels // count)
+    is_enough = blocks >= processors or out.nbytes * len(inputs) <= _SMALL
+    if not is_enough or count > most_channels or count * plane > THREADS * VECTOR_BYTES:
+        return None
+    struct = Struct.of("Strips", (rows, channels, pixels, count))
+    return _Strips((blocks,), struct, rows * count * plane * len(inputs))
 
 
 class _Columns(NamedTuple):
@@ -129,8 +161,17 @@ def _normalize(
     shape = (len(input), groups) if groups else input.shape[1:2]
     statistics = mean, rstd, _ = tuple(empty(shape, wide) for _ in range(3))
     if not groups and _suits_columns(input):
-        _sum_columns(statistics, None, input, None, None, eps)
-        _map_columns(out, None, input, mean, rstd, weight, bias, None)
+        if strips := _strips(out, input):
+            _strips_forward[input.dtype](
+                strips.grid,
+                (THREADS,),
+                *(out, *statistics, input, weight, bias),
+                *(strips.struct, eps),
+                shared_bytes=strips.shared_bytes,
+            )
+        else:
+            _sum_columns(statistics, None, input, None, None, eps)
+            _map_columns(out, None, input, mean, rstd, weight, bias, None)
         return out, *statistics
     width = vector_width(math.prod(input.shape[2:]), out, input)
     sets = _sets(input.shape, groups, width, input.itemsize, api.getDevice())
@@ -160,9 +201,18 @@ def _gradients(
     if not groups and _suits_columns(input):
         weight, mean, rstd = vectors
         grad_weight, grad_bias = (empty(input.shape[1:2], wide) for _ in range(2))
-        _sum_columns((grad_bias, grad_weight, None), grad, input, mean, rstd, 0)
-        sums = (None, None) if frozen else (grad_bias, grad_weight)
-        _map_columns(out, grad, None if frozen else input, mean, rstd, weight, *sums)
+        if strips := _strips(out, grad, input):
+            _strips_backward[input.dtype](
+                strips.grid,
+                (THREADS,),
+                *(out, grad_weight, grad_bias, grad, input, *vectors),
+                *(strips.struct, frozen),
+                shared_bytes=strips.shared_bytes,
+            )
+        else:
+            _sum_columns((grad_bias, grad_weight, None), grad, input, mean, rstd, 0)
+            sums = (None, None) if frozen else (grad_bias, grad_weight)
+            _map_columns(out, grad, None if frozen else input, mean, rstd, weight, *sums)
         return out, grad_weight, grad_bias
     width = vector_width(math.prod(input.shape[2:]), out, grad, input)
     sets = _sets(input.shape, groups, width, 2 * input.itemsize, api.getDevice())

@@ -5,7 +5,7 @@ Float16 runs the same code as bfloat16, so it has only one case of each kernel f
 
 from typing import Any
 
-from .. import Maker, Work, case
+from .. import Maker, Miss, Work, case
 from ..cases import Tensor
 
 
@@ -32,7 +32,7 @@ _ON_CHIP: dict[str, Any] = {
     "full": {"shape": (32, 256, 16, 16)},
 }
 _LONG: dict[str, Any] = {"small": {"shape": (24, 2, 56, 56)}, "full": {"shape": (64, 64, 56, 56)}}
-_ODD: dict[str, Any] = {"small": {"shape": (64, 32, 7, 7)}, "full": {"shape": (64, 2048, 7, 7)}}
+_ODD: dict[str, Any] = {"small": {"shape": (64, 16, 7, 7)}, "full": {"shape": (64, 2048, 7, 7)}}
 _GROUPS: dict[str, Any] = {
     "small": {"shape": (1, 32, 32, 32)},
     "full": {"shape": (32, 256, 32, 32)},
@@ -70,15 +70,32 @@ def long_batch_norm_backward(make: Maker, shape: tuple[int, ...]) -> Work:
     return _backward_of_batch_norm(make, shape, on_chip=False)
 
 
-@case(**_ODD, max_launches=3)
+@case(**_ODD, max_launches=1)
 def odd_batch_norm(make: Maker, shape: tuple[int, ...]) -> Work:
-    x, *vectors = _images(make, shape)
-    return Work(lambda: _batch_norm(make, x, *vectors), reads=[x], rereads=[x])
+    return batch_norm(make, shape)
 
 
-@case(**_ODD, max_launches=3)
+@case(small={"shape": (41, 16, 7, 7)}, full=_ODD["full"], dtypes=["float32"], max_launches=1)
+@case(**_ODD, dtypes=["bfloat16"], max_launches=1)
 def odd_batch_norm_backward(make: Maker, shape: tuple[int, ...]) -> Work:
-    return _backward_of_batch_norm(make, shape, on_chip=False)
+    return _backward_of_batch_norm(make, shape, on_chip=True)
+
+
+_FEW_CHANNELS = Miss(
+    "a channel fits on chip, but too few blocks would have one, so they share it and read it twice",
+    bytes=1.65,
+)
+
+
+@case(
+    small={"shape": (64, 48, 7, 7)},
+    full={"shape": (64, 512, 7, 7)},
+    dtypes=["bfloat16"],
+    miss=_FEW_CHANNELS,
+    max_launches=3,
+)
+def batch_norm_of_few_channels(make: Maker, shape: tuple[int, ...]) -> Work:
+    return batch_norm(make, shape)
 
 
 def _group_norm(make: Maker, x: Tensor) -> tuple[list[Tensor], Work]:

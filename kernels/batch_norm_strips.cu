@@ -1,0 +1,159 @@
+// Batch normalization of short or odd planes, read once, in one launch.
+//
+// The contiguous array is seen as a matrix with a row per sample. A block takes a strip of it: a
+// few whole channels, which together are whole packs. Each thread keeps to one pack of columns, and
+// holds its rows in dynamic shared memory, where no other thread touches them.
+#include "moments.cuh"
+#include "stored.cuh"
+
+constexpr int STRIP_THREADS = 256, STRIP_CHANNELS = 64;  // the most
+
+struct Strips {
+  long long rows, channels, pixels, channels_per_strip;
+};
+
+template <typename Real, int WIDTH>
+class Strip {
+ public:
+  using Reals = Pack<Real, WIDTH>;
+  const int first_channel, channels;
+
+  __device__ explicit Strip(const Strips& all)
+      : first_channel(blockIdx.x * all.channels_per_strip),
+        channels(min(all.channels_per_strip, all.channels - first_channel)),
+        all(all),
+        pixels(all.pixels),
+        packs(channels * pixels / WIDTH),
+        down(STRIP_THREADS / packs),
+        column(threadIdx.x % packs * WIDTH) {}
+
+  // Calls visit(offset in the array, slot in shared memory) for each pack of this thread.
+  template <typename Visit>
+  __device__ void for_each_pack(Visit visit) const {
+    if (threadIdx.x >= down * packs) return;
+#pragma unroll 4
+    for (int row = threadIdx.x / packs; row < int(all.rows); row += down)
+      visit((row * all.channels + first_channel) * pixels + column, row * packs + column / WIDTH);
+  }
+
+  // Adds up each channel's terms, for thread `channel` of the strip. A barrier.
+  __device__ Real total(const Reals& terms) const {
+    __shared__ Reals of_thread[STRIP_THREADS];
+    __shared__ Real totals[STRIP_CHANNELS];
+    of_thread[threadIdx.x] = terms;
+    __syncthreads();
+    for (int channel = threadIdx.x / WARP; channel < channels; channel += STRIP_THREADS / WARP) {
+      Real sum = 0;
+      for (int item = threadIdx.x % WARP; item < down * pixels; item += WARP) {
+        const int at = (item / pixels * channels + channel) * pixels + item % pixels;
+        sum += of_thread[at / WIDTH][at % WIDTH];
+      }
+      sum = team_combine(WARP, sum, [](Real a, Real b) { return a + b; });
+      if (threadIdx.x % WARP == 0) totals[channel] = sum;
+    }
+    __syncthreads();
+    return threadIdx.x < channels ? totals[threadIdx.x] : 0;
+  }
+
+  // Gives each of this thread's columns the value of its channel's thread. A barrier.
+  __device__ Reals spread(Real value) const {
+    __shared__ Real of_channel[STRIP_CHANNELS];
+    __syncthreads();  // an earlier call may still be reading
+    if (threadIdx.x < channels) of_channel[threadIdx.x] = value;
+    __syncthreads();
+    return make_pack<Real, WIDTH>([&](int lane) { return of_channel[(column + lane) / pixels]; });
+  }
+
+  // For the thread of each channel, its element of `vector`.
+  __device__ Real own(const Real* vector, Real otherwise = 0) const {
+    return vector && threadIdx.x < channels ? vector[first_channel + threadIdx.x] : otherwise;
+  }
+  __device__ void set(Real* vector, Real value) const {
+    if (threadIdx.x < channels) vector[first_channel + threadIdx.x] = value;
+  }
+
+ private:
+  const Strips& all;
+  const int pixels, packs, down, column;
+};
+
+template <typename T>
+__global__ void __launch_bounds__(STRIP_THREADS)
+    batch_norm_strips_forward(T* __restrict__ result, accumulator_t<T>* means,
+                              accumulator_t<T>* rstds, accumulator_t<T>* variances,
+                              const T* __restrict__ input, const accumulator_t<T>* weight,
+                              const accumulator_t<T>* bias, Strips all, accumulator_t<T> eps) {
+  using Real = accumulator_t<T>;
+  constexpr int WIDTH = 16 / sizeof(T);
+  const Strip<Real, WIDTH> strip(all);
+  const auto held = dynamic_shared<Stored<T, WIDTH>>();
+  const Real count = all.rows * all.pixels;
+  Pack<Real, WIDTH> sums = {}, squares = {};
+  strip.for_each_pack([&](long long at, int slot) {
+    const auto x = held[slot] = *reinterpret_cast<const Stored<T, WIDTH>*>(input + at);
+    sums = sums + widen_pack(x);
+  });
+  const Real estimate = strip.total(sums) / count;
+  const auto origin = strip.spread(estimate);
+  sums = {};
+  strip.for_each_pack([&](long long, int slot) {
+    const auto x = held[slot];
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; ++lane) {
+      const Real distance = widen(x[lane]) - origin[lane];
+      sums[lane] += distance, squares[lane] += distance * distance;
+    }
+  });
+  const Real correction = strip.total(sums);
+  const auto moments = Moments<Real>::around(estimate, count, correction, strip.total(squares));
+  const Real rstd = moments.rstd(eps);
+  strip.set(means, moments.mean), strip.set(rstds, rstd);
+  strip.set(variances, moments.unbiased_variance());
+  const auto mean = strip.spread(moments.mean), shift = strip.spread(strip.own(bias));
+  const auto scale = strip.spread(rstd * strip.own(weight, 1));
+  strip.for_each_pack([&](long long at, int slot) {
+    const auto x = held[slot];
+    const auto normalize = [&](int n) { return (widen(x[n]) - mean[n]) * scale[n] + shift[n]; };
+    store_global(result + at, make_pack<T, WIDTH>(normalize));
+  });
+}
+
+// The formula is that of channel_norm_backward.
+template <typename T>
+__global__ void __launch_bounds__(STRIP_THREADS)
+    batch_norm_strips_backward(T* __restrict__ grad_input, accumulator_t<T>* grad_weight,
+                               accumulator_t<T>* grad_bias, const T* __restrict__ grad,
+                               const T* __restrict__ input, const accumulator_t<T>* weight,
+                               const accumulator_t<T>* means, const accumulator_t<T>* rstds,
+                               Strips all, bool frozen) {
+  using Real = accumulator_t<T>;
+  constexpr int WIDTH = 16 / sizeof(T);
+  using Item = Stored<T, WIDTH>;
+  const Strip<Real, WIDTH> strip(all);
+  Item *held_grad = dynamic_shared<Item>(),
+       *held_input = held_grad + all.rows * all.channels_per_strip * all.pixels / WIDTH;
+  const Real rstd = strip.own(rstds), factor = rstd * strip.own(weight, 1);
+  const auto mean = strip.spread(strip.own(means));
+  Pack<Real, WIDTH> sums = {}, products = {};
+  strip.for_each_pack([&](long long at, int slot) {
+    const auto g = held_grad[slot] = *reinterpret_cast<const Item*>(grad + at);
+    const auto x = held_input[slot] = *reinterpret_cast<const Item*>(input + at);
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; ++lane)
+      sums[lane] += widen(g[lane]),
+          products[lane] += widen(g[lane]) * (widen(x[lane]) - mean[lane]);
+  });
+  const Real sum = strip.total(sums), product = strip.total(products) * rstd;
+  strip.set(grad_weight, product), strip.set(grad_bias, sum);
+  const Real share = factor / Real(all.rows * all.pixels);
+  const auto scale = strip.spread(factor), level = strip.spread(share * sum);
+  const auto along = strip.spread(share * rstd * product);
+  strip.for_each_pack([&](long long at, int slot) {
+    const auto g = held_grad[slot], x = held_input[slot];
+    const auto slope = [&](int n) {
+      const Real through_statistics = frozen ? 0 : level[n] + (widen(x[n]) - mean[n]) * along[n];
+      return widen(g[n]) * scale[n] - through_statistics;
+    };
+    store_global(grad_input + at, make_pack<T, WIDTH>(slope));
+  });
+}
