@@ -138,3 +138,74 @@ void cross_entropy_backward(long begin, long end, T* grad_logits, const T* grad,
     grad_logits[row.start + target] -= (1 - smoothing) * scale;
   }
 }
+
+// The shares of a row's classes: see dense_cross_entropy.cu. A label's own share is left out.
+// `probabilities` is null for labels, and `weight` for ones.
+template <typename T>
+struct Shares {
+  const T *probabilities, *weight;
+  T kept, spread;
+
+  INLINE Vec<T> load(const Row<T>& row, long at, int count) const {
+    Vec<T> shares = broadcast(spread);
+    if (probabilities) shares += load_first(probabilities + at, count) * kept;
+    const T ones[] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    return shares * load_first(weight ? weight + (at - row.start) : ones, count);
+  }
+  INLINE T of_label(long label) const { return weight ? kept * weight[label] : kept; }
+};
+
+// Exactly one of `labels` and `probabilities` is given. False for a bad label.
+template <typename T>
+bool dense_cross_entropy(long begin, long end, T* losses, T* largest, T* log_sum, T* mass,
+                         const T* logits, const long long* labels, const T* probabilities,
+                         const T* weight, long classes, long ignore_index, T smoothing) {
+  const Shares<T> shares{probabilities, weight, 1 - smoothing, smoothing / classes};
+  for (long index = begin; index < end; ++index) {
+    const Row<T> row(index, classes);
+    const T top = largest[index] = largest_of(row, logits)[0];
+    log_sum[index] = log(row.sum([&](long at, int count) INLINE_LAMBDA {
+      return exp_below_one(load_logits(logits + at, count) - top);
+    })[0]);
+    losses[index] = mass[index] = 0;
+    if (labels && labels[index] == ignore_index) continue;
+    T total = 0, below = 0;
+    if (probabilities || smoothing != 0) {
+      total = row.sum([&](long at, int n) INLINE_LAMBDA { return shares.load(row, at, n); })[0];
+      below = row.sum([&](long at, int count) INLINE_LAMBDA {
+        return shares.load(row, at, count) * (top - load_first(logits + at, count, top));
+      })[0];
+    }
+    if (labels) {
+      const long label = labels[index];
+      if (label < 0 || label >= classes) return false;
+      total += shares.of_label(label);
+      below += shares.of_label(label) * (top - logits[row.start + label]);
+    }
+    losses[index] = total * log_sum[index] + below, mass[index] = total;
+  }
+  return true;
+}
+
+template <typename T>
+void dense_cross_entropy_backward(long begin, long end, T* grad_logits, const T* grad,
+                                  const T* largest, const T* log_sum, const T* mass,
+                                  const T* logits, const long long* labels, const T* probabilities,
+                                  const T* weight, long classes, long ignore_index, T smoothing) {
+  const Shares<T> shares{probabilities, weight, 1 - smoothing, smoothing / classes};
+  for (long index = begin; index < end; ++index) {
+    const Row<T> row(index, classes);
+    const long label = labels ? labels[index] : 0;
+    if (labels && (label == ignore_index || label < 0 || label >= classes)) {
+      __builtin_memset(grad_logits + row.start, 0, classes * sizeof(T));
+      continue;
+    }
+    const T scale = grad[index], top = largest[index], normalizer = log_sum[index];
+    const T total = mass[index];
+    row.each([&](long at, int count) INLINE_LAMBDA {
+      const Vec<T> chances = exp_below_one(load_logits(logits + at, count) - top - normalizer);
+      store_first(grad_logits + at, count, (chances * total - shares.load(row, at, count)) * scale);
+    });
+    if (labels) grad_logits[row.start + label] -= shares.of_label(label) * scale;
+  }
+}

@@ -56,6 +56,20 @@ def test_cross_entropy(shape, dtype):
     assert_replays_like_eager(function, x, labels, tolerance=TOLERANCES[dtype])
 
 
+def test_cross_entropy_with_probabilities_weights_or_classes_in_the_middle():
+    def function(x, chances, labels, weight):
+        return (
+            F.cross_entropy(x, chances, label_smoothing=0.1),
+            F.cross_entropy(x, labels, reduction="none"),
+            F.cross_entropy(x[..., 0], labels[:, 0], weight, reduction="sum", label_smoothing=0.2),
+        )
+
+    labels = torch.tensor([[0, 18], [-100, 7], [3, 3]])
+    assert_replays_like_eager(
+        function, drawn(3, 19, 2), torch.rand(3, 19, 2), labels, torch.rand(19)
+    )
+
+
 @pytest.mark.parametrize(("shape", "dtype"), CASES[1:], ids=str)
 def test_layer_norm(shape, dtype):
     def function(x, weight, bias):

@@ -92,6 +92,53 @@ def test_cross_entropy_of_rows(device, shape, dtype):
         assert_close([loss, *torch.autograd.grad(loss, x, grad[..., 0])], expected, dtype)
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        *[(shape, torch.float32) for shape in [(5, 131), (2, 20_004), (2, 70, 12), (3, 5, 7)]],
+        ((3, 264), torch.bfloat16),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_cross_entropy_with_a_share_for_each_class(device, shape, dtype, has_labels):
+    """The logits lie far from zero, which must cost no precision."""
+    (x, values), rng = drawn(device, *shape, dtype=dtype, shift=3000), np.random.default_rng(0)
+    weight = rng.random(shape[1], np.float32).astype(float)
+    given, counted = rng.random(shape, np.float32) / shape[1], 1
+    wanted = np.moveaxis(given, 1, -1)
+    if has_labels:
+        given = rng.integers(0, shape[1], wanted.shape[:-1])
+        given.flat[0] = -100
+        wanted, counted = given[..., None] == np.arange(shape[1]), given[..., None] != -100
+    shares = (wanted * 0.75 + 0.25 / shape[1]) * weight * counted
+    logs = scipy.special.log_softmax(np.moveaxis(values, 1, -1), -1)
+    with torch.autocast(device, torch.bfloat16):
+        target, weights = torch.tensor(given).to(device), torch.tensor(weight).float().to(device)
+        loss = F.cross_entropy(x, target, weights, reduction="none", label_smoothing=0.25)
+    grad, g = drawn(device, *loss.shape, 1)
+    slopes = (np.exp(logs) * shares.sum(-1, keepdims=True) - shares) * g
+    assert_close([loss], [-(shares * logs).sum(-1)])
+    assert_close(torch.autograd.grad(loss, x, grad[..., 0]), [np.moveaxis(slopes, -1, 1)], dtype)
+
+
+def test_classes_that_a_label_leaves_out_may_be_masked(device):
+    x = torch.tensor([[[0, -np.inf], [-np.inf, 5], [0, -np.inf]]], device=device)
+    labels, weight = torch.tensor([[2, 1]], device=device), torch.full((3,), 2.0, device=device)
+    same(F.cross_entropy(x, labels, reduction="none"), [[np.log(2), 0]], 1e-6)
+    same(F.cross_entropy(x[0].T, labels[0], weight, reduction="none"), [np.log(4), 0], 1e-6)
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.25])
+def test_class_weights_may_be_learned(smoothing):
+    x, weight = torch.randn(2, 3, 2).double(), torch.rand(3).double() + 1
+    for target in (torch.tensor([[0, -100], [2, 1]]), torch.rand(2, 3, 2).double()):
+        assert torch.autograd.gradcheck(
+            lambda x, weight, y=target: F.cross_entropy(x, y, weight, label_smoothing=smoothing),
+            (x.requires_grad_(), weight.requires_grad_()),
+        )
+
+
 def test_cross_entropy_with_every_row_ignored(device):
     x = torch.full((3, 4), np.nan, device=device, requires_grad=True)
     labels = torch.full((3,), -100, device=device)
@@ -188,6 +235,19 @@ def test_cross_entropy_keeps_nothing_large_but_its_input(device, smoothing):
     with torch.autocast(device, torch.bfloat16):
         F.cross_entropy(x, labels, label_smoothing=smoothing).backward()
     assert x.grad.dtype is torch.bfloat16
+
+
+def test_no_form_of_cross_entropy_keeps_a_second_tensor_like_its_input(device):
+    x, chances, saved = drawn(device, 2, 9, 4)[0], torch.rand(2, 9, 4).to(device), []
+    labels, weight = torch.ones(2, 4, dtype=torch.int64).to(device), torch.rand(9).to(device)
+    shifted = drawn(device, 2, 5, 9)[0][:, :-1].mT
+    with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each), lambda each: 0):
+        F.cross_entropy(x, chances, weight, label_smoothing=0.1)
+        F.cross_entropy(x, labels, weight, label_smoothing=0.1)
+        F.cross_entropy(x, labels)
+        F.cross_entropy(shifted, labels)
+    large = {each.data_ptr() for each in saved if each.numel() > 9}
+    assert large == {each.data_ptr() for each in (x, chances, shifted)}
 
 
 @pytest.mark.cuda

@@ -162,6 +162,7 @@ RECORDS = [
             *WITH_LABELS,
             Sample(T(4, 3), LABELS, T(3, **FIXED), ignore_index=0, label_smoothing=0.25),
             Sample(T(2, 3, 2), T(2, 3, 2, **PROBABLE), T(3, **FIXED), label_smoothing=0.25),
+            Sample(T(3), T(3, **PROBABLE), reduction="none"),
         ],
         errors=[
             *BAD_LABELS,

@@ -10,7 +10,7 @@ from .rows import WARP, Work, ceil_div, only_map, ragged_width, summarize_and_ma
 _forward = Kernel.from_file("cross_entropy.cu", "cross_entropy_forward")
 _total = Kernel.from_file("cross_entropy.cu", "cross_entropy_total")
 _backward = Kernel.from_file("cross_entropy.cu", "cross_entropy_backward")
-_BAD_TARGET = faults.register("cross_entropy: Target {index} is out of bounds for {size} classes")
+BAD_TARGET = faults.register("cross_entropy: Target {index} is out of bounds for {size} classes")
 _TOTAL_THREADS = 1024
 
 
@@ -29,7 +29,7 @@ def forward(
     kernel, summaries = _forward[(input.dtype, *plan.template)], plan.summaries()
     arguments = loss, tallies, *statistics, input, target, ignore_index, smoothing
     for each in plan.passes:
-        kernel(each.grid, each.block, *arguments, _BAD_TARGET, summaries, each.rows)
+        kernel(each.grid, each.block, *arguments, BAD_TARGET, summaries, each.rows)
     if reduces:
         threads = min(ceil_div(blocks or 1, WARP) * WARP, _TOTAL_THREADS)
         _total[wide]((1,), (threads,), loss, statistics[2], tallies, blocks, reduction == "mean")

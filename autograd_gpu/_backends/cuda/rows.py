@@ -132,6 +132,8 @@ def _pass(work: Work, gpu: Chip, kind: int, team: int, segment: int, parts: int 
     threads = team if stash_bytes else THREADS
     if sum_bytes:
         threads = min(threads, gpu.shared_bytes // _RESIDENT_BLOCKS // sum_bytes * team)
+    else:  # with few rows, fewer to a block, so that each processor gets some
+        threads = min(threads, max(work.rows // gpu.processors * team, 2 * WARP))
     block = _block(work.rows, team, threads - threads % WARP)
     blocks, segments = ceil_div(work.rows, block[1]), max(ceil_div(work.columns, segment or 1), 1)
     if sum_bytes or (stash_bytes and kind != _BOTH):

@@ -10,12 +10,13 @@ from ..._backends.cuda import cross_entropy as kernels
 from ..._backends.cuda import labels as label_kernels
 from ..._backends.types import Array
 from ..._core import autocast
-from ..._core.dtypes import DType, accumulator, int64, uint8
+from ..._core.dtypes import accumulator, float64, int64, promote_types, uint8
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..._core.views import as_own
 from ..checks import check_alike, check_floating, check_tensors
 from ..tensors.creation import arange
+from .dense_cross_entropy import check_labels, dense_cross_entropy
 from .losses import read_reduction, reduce_losses
 
 __all__ = ["cross_entropy", "nll_loss", "one_hot"]
@@ -25,9 +26,7 @@ def _counted(target: Array, classes: int, ignore_index: int) -> tuple[Array, Arr
     """The rows that are not ignored, and their labels."""
     rows = (target != ignore_index).nonzero()[0]
     labels = target if len(rows) == len(target) else target[rows]
-    if len(rows) and np.maximum.reduce(labels.view(np.uint64)) >= classes:
-        bad = labels[(labels < 0) | (labels >= classes)][0]
-        raise IndexError(f"cross_entropy: Target {bad} is out of bounds for {classes} classes")
+    check_labels(labels, classes)
     return rows, labels
 
 
@@ -156,28 +155,18 @@ def _reduce_shares(losses: Tensor, shares: Tensor, reduction: str) -> Tensor:
     return losses.sum() / shares.sum(dtype=losses.dtype)
 
 
-def _against_probabilities(
-    input: Tensor, target: Tensor, weight: Tensor | None, smoothing: float, dtype: DType
+def _dense_losses(
+    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, smoothing: float
 ) -> Tensor:
-    """The losses, with the classes along the last dimension."""
-    if smoothing:
-        target = target * (1 - smoothing) + smoothing / input.shape[-1]
-    terms = input.log_softmax(-1, dtype) * target
-    return -(terms if weight is None else terms * weight).sum(-1)
-
-
-def _against_weighted_labels(
-    input: Tensor, target: Tensor, weight: Tensor, ignore_index: int, smoothing: float
-) -> tuple[Tensor, Tensor]:
-    """The loss of each row of a matrix, and how much it counts in the mean."""
-    losses = _cross_entropy(input, target, ignore_index, 0.0, "none")[0]
-    ignored = target == ignore_index
-    shares = weight[target.masked_fill(ignored, 0)] * ~ignored
-    losses = losses * shares
-    if smoothing:
-        terms = input.log_softmax(1, weight.dtype) * weight
-        losses = losses * (1 - smoothing) - terms.mean(1).masked_fill(ignored, 0) * smoothing
-    return losses, shares
+    """Classes that lie side by side in memory are moved last, which spares a copy."""
+    dim = min(input.ndim - 1, 1)
+    if input.ndim > 2 and input.stride(1) < input.stride(-1):
+        target = target.movedim(1, -1) if target.ndim == input.ndim else target
+        input, dim = input.movedim(1, -1), input.ndim - 1
+    if target.dtype is float64:
+        input = input.to(float64)
+    weight = None if weight is None else weight.to(accumulator(input.dtype))
+    return dense_cross_entropy(input, target, weight, dim, ignore_index, smoothing)[0]
 
 
 def cross_entropy(
@@ -208,22 +197,25 @@ def cross_entropy(
         raise RuntimeError(
             f"{name}: label_smoothing must be between 0.0 and 1.0. Got: {label_smoothing}"
         )
-    logits = input if input.ndim <= 2 else input.movedim(1, -1)
+    smoothing = float(label_smoothing)
     if target.shape == input.shape and target.is_floating_point():
         if ignore_index >= 0:
             raise RuntimeError(f"{name}: ignore_index is not supported for floating point target")
-        losses = _against_probabilities(
-            logits, target.movedim(dim, -1), weight, label_smoothing, dtype
-        )
-        return reduce_losses(losses, reduction)
+        losses = _dense_losses(input, target, weight, ignore_index, smoothing)
+        return reduce_losses(losses, reduction).to(promote_types(dtype, target.dtype))
     labels = _labels(name, input, target)
+    logits = input if input.ndim <= 2 else input.movedim(1, -1)
+    if weight is not None or (logits.ndim > 2 and not logits.is_contiguous()):
+        losses = _dense_losses(input, labels, weight, ignore_index, smoothing)
+        if reduction != "mean":
+            return reduce_losses(losses, reduction).to(dtype)
+        shares = counted = labels != ignore_index
+        if weight is not None:
+            shares = weight[labels.where(counted, 0)] * counted
+        return _reduce_shares(losses, shares, reduction).to(dtype)
     rows = logits if logits.ndim == 2 else logits.reshape(labels.numel(), input.shape[dim])
-    flat, smoothing = labels if labels.ndim == 1 else labels.flatten(), float(label_smoothing)
-    if weight is None:
-        loss = _cross_entropy(rows, flat, ignore_index, smoothing, reduction)[0].to(dtype)
-    else:
-        losses, shares = _against_weighted_labels(rows, flat, weight, ignore_index, smoothing)
-        loss = _reduce_shares(losses, shares, reduction).to(dtype)
+    flat = labels if labels.ndim == 1 else labels.flatten()
+    loss = _cross_entropy(rows, flat, ignore_index, smoothing, reduction)[0].to(dtype)
     return loss if reduction != "none" or flat is labels else as_own(loss.view(labels.shape))
 
 

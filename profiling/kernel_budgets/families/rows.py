@@ -144,6 +144,43 @@ def cross_entropy_short(make: Maker, shape: tuple[int, int]) -> Work:
     return _cross_entropy(make, shape, False)
 
 
+def _dense_cross_entropy(make: Maker, x: Any, target: Any, weight: Any = None) -> Work:
+    def losses() -> Any:
+        return make.F.cross_entropy(x, target, weight, reduction="none", label_smoothing=0.1)
+
+    reads = [x, target, make.normal(x.numel() // x.shape[1], 3, dtype=make.torch.float32)]
+    return make.backward(losses(), [x], reads) if x.requires_grad else Work(losses, reads)
+
+
+@case(**_sizes(1000, 48, 1024), max_launches=2)  # the second rounds the losses of a half type
+def cross_entropy_of_probabilities(make: Maker, shape: tuple[int, int]) -> Work:
+    return _dense_cross_entropy(make, make.normal(*shape), make.normal(*shape).softmax(1))
+
+
+@case(**_sizes(1000, 48, 1024), dtypes=["float32"], max_launches=1)
+def cross_entropy_weighted_backward(make: Maker, shape: tuple[int, int]) -> Work:
+    x, labels = make.normal(*shape, requires_grad=True), make.integers(shape[1], shape[0])
+    return _dense_cross_entropy(make, x, labels, make.normal(shape[1]).abs())
+
+
+_PIXELS: dict[str, Any] = {
+    "small": {"shape": (1, 21, 48, 48)},
+    "full": {"shape": (16, 21, 256, 256)},
+    "dtypes": ["float32"],
+}
+
+
+@case(**_PIXELS, max_launches=1)
+def cross_entropy_of_pixels(make: Maker, shape: tuple[int, ...], backward: bool = False) -> Work:
+    labels = make.integers(shape[1], shape[0], *shape[2:])
+    return _dense_cross_entropy(make, make.normal(*shape, requires_grad=backward), labels)
+
+
+@case(**_PIXELS, max_launches=1)
+def cross_entropy_of_pixels_backward(make: Maker, shape: tuple[int, ...]) -> Work:
+    return cross_entropy_of_pixels(make, shape, backward=True)
+
+
 _TABLES: dict[str, Any] = {
     "small": {"entries": 196, "tokens": 32},  # in the same proportion
     "full": {"entries": VOCABULARY, "tokens": TOKENS},

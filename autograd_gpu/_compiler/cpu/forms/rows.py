@@ -97,6 +97,62 @@ def cross_entropy_backward(builder: Builder, call: Call) -> bool:
     return True
 
 
+def _with_last(ref: Ref, dim: int) -> Ref:
+    order = [*range(dim), *range(dim + 1, len(ref.shape)), dim]
+    shape, strides = (tuple([row[each] for each in order]) for row in (ref.shape, ref.strides))
+    return ref.restride(shape, strides)
+
+
+def _dense_rows(
+    builder: Builder, input: Ref, target: Ref, weight: Ref | None, dim: int
+) -> list[Ref | None]:
+    """The logits, labels, probabilities and weight, with the classes last."""
+    wide, has_labels = accumulator(input.dtype), len(target.shape) < len(input.shape)
+    return [
+        builder.contiguous(_with_last(input, dim), wide),
+        builder.contiguous(target) if has_labels else None,
+        *_dense(builder, wide, None if has_labels else _with_last(target, dim), weight),
+    ]
+
+
+@native("dense_cross_entropy")
+def dense_cross_entropy(builder: Builder, call: Call) -> bool:
+    input, target, weight, dim, *options = call.args
+    if not input.size:
+        return False
+    builder.launch(
+        "softmax.h",
+        f"dense_cross_entropy<{c_type(accumulator(input.dtype))}>",
+        *(*map(Out, call.results), *_dense_rows(builder, input, target, weight, dim)),
+        *(input.shape[dim], *options),
+        tasks=call.results[0].size,
+        work=_EXP_WORK * input.size,
+        may_fail=True,
+    )
+    return True
+
+
+@native("dense_cross_entropy_backward")
+def dense_cross_entropy_backward(builder: Builder, call: Call) -> bool:
+    grad, input, target, weight, largest, log_sum, mass, dim, *options = call.args
+    result, wide = _with_last(call.results[0], dim), grad.dtype
+    if not input.size:
+        return False
+    is_direct = result.dtype is wide and dim == len(input.shape) - 1
+    rows = result if is_direct else builder.scratch(result.shape, wide)
+    builder.launch(
+        "softmax.h",
+        f"dense_cross_entropy_backward<{c_type(wide)}>",
+        *(Out(rows), *_dense(builder, wide, grad, largest, log_sum, mass)),
+        *(*_dense_rows(builder, input, target, weight, dim), input.shape[dim], *options),
+        tasks=grad.size,
+        work=_EXP_WORK * input.size,
+    )
+    if not is_direct:
+        builder.copy(result, rows)
+    return True
+
+
 @native("layer_norm")
 def layer_norm(builder: Builder, call: Call) -> bool:
     input, weight, bias, dims, eps, centered, _ = call.args

@@ -1,0 +1,141 @@
+"""Cross-entropy in which every class has a share: its weight times its smoothed probability.
+
+``target`` holds probabilities in the shape of ``input``, or labels in that shape without ``dim``.
+Backward needs three numbers for each line of classes, and nothing as large as the logits.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..._backends.cpu.arrays import narrow, widen
+from ..._backends.cuda import dense_cross_entropy as kernels
+from ..._backends.types import Array, ArrayType
+from ..._core.structured import primitive
+from ..._core.tensor import Tensor
+from ..tensors.creation import arange
+
+
+def check_labels(labels: Array, classes: int) -> None:
+    if labels.size and np.maximum.reduce(labels.view(np.uint64)) >= classes:
+        bad = labels[(labels < 0) | (labels >= classes)][0]
+        raise IndexError(f"cross_entropy: Target {bad} is out of bounds for {classes} classes")
+
+
+def _along(dim: int, ndim: int) -> tuple[int, ...]:
+    """The shape that lays a vector along ``dim``."""
+    return (-1,) + (1,) * (ndim - dim - 1)
+
+
+def _smoothed(input: Array, target: Array, dim: int, smoothing: float, dtype: ArrayType) -> Array:
+    classes = input.shape[dim]
+    if target.ndim < input.ndim:
+        target = np.expand_dims(target, dim) == np.arange(classes).reshape(_along(dim, input.ndim))
+    target = target.astype(dtype, copy=False)
+    return target * (1 - smoothing) + smoothing / max(classes, 1) if smoothing else target
+
+
+def _weighted(shares: Array, weight: Array | None, dim: int) -> Array:
+    return shares if weight is None else shares * weight.reshape(_along(dim, shares.ndim))
+
+
+@primitive(cuda=kernels.forward, results=("losses", "largest", "log_sum", "mass"))
+def dense_cross_entropy(
+    input: Array, target: Array, weight: Array | None, dim: int, ignore_index: int, smoothing: float
+) -> tuple[Array, ...]:
+    """``weight`` and the results are float32 for half types. ``mass`` is the sum of the shares."""
+    logits, has_labels = widen(input), target.ndim < input.ndim
+    if has_labels:
+        check_labels(target[target != ignore_index], input.shape[dim])
+    largest = logits.max(dim, keepdims=True, initial=-np.inf)
+    shifted = logits - largest
+    log_sum = np.log(np.exp(shifted).sum(dim, keepdims=True))
+    smoothed = _smoothed(input, target, dim, smoothing, logits.dtype)
+    surprises = np.subtract(log_sum, shifted, shifted)
+    if has_labels and not smoothing:  # the other classes may be masked with minus infinity
+        surprises = np.where(smoothed, surprises, 0)
+    shares = _weighted(smoothed, weight, dim)
+    losses = np.multiply(surprises, shares, surprises).sum(dim)
+    if has_labels:
+        losses = np.where(target == ignore_index, 0, losses)
+    return losses, largest.squeeze(dim), log_sum.squeeze(dim), shares.sum(dim)
+
+
+def _smoothed_tensor(grad: Tensor, input: Tensor, target: Tensor, dim: int, share: float) -> Tensor:
+    classes = input.shape[dim]
+    if target.ndim < input.ndim:
+        each = arange(classes, device=input.device).view(_along(dim, input.ndim))
+        target = target.unsqueeze(dim) == each
+    target = target.to(grad.dtype)
+    return target * (1 - share) + share / max(classes, 1) if share else target
+
+
+def _counted(slopes: Tensor, target: Tensor, dim: int, ignore_index: int) -> Tensor:
+    if target.ndim == slopes.ndim:
+        return slopes
+    return slopes.masked_fill(target.unsqueeze(dim) == ignore_index, 0)
+
+
+@dense_cross_entropy.gradient("input")
+def _input_gradient(
+    grad: Tensor,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    dim: int,
+    ignore_index: int,
+    smoothing: float,
+) -> Tensor:
+    shares = _smoothed_tensor(grad, input, target, dim, smoothing)
+    if weight is not None:
+        shares = shares * weight.view(_along(dim, input.ndim))
+    slopes = input.softmax(dim, grad.dtype) * shares.sum(dim, keepdim=True) - shares
+    return _counted(grad.unsqueeze(dim) * slopes, target, dim, ignore_index)
+
+
+@dense_cross_entropy.gradient("target")
+def _target_gradient(
+    grad: Tensor, input: Tensor, weight: Tensor | None, dim: int, smoothing: float
+) -> Tensor:
+    slopes = input.log_softmax(dim, grad.dtype) * (grad.unsqueeze(dim) * (smoothing - 1))
+    return slopes if weight is None else slopes * weight.view(_along(dim, input.ndim))
+
+
+@dense_cross_entropy.gradient("weight")
+def _weight_gradient(
+    grad: Tensor, input: Tensor, target: Tensor, dim: int, ignore_index: int, smoothing: float
+) -> Tensor:
+    smoothed = _smoothed_tensor(grad, input, target, dim, smoothing)
+    logs = input.log_softmax(dim, grad.dtype)
+    if target.ndim < input.ndim and not smoothing:
+        logs = logs.masked_fill(smoothed == 0, 0)
+    slopes = _counted(-grad.unsqueeze(dim) * smoothed * logs, target, dim, ignore_index)
+    others = [each for each in range(input.ndim) if each != dim]
+    return slopes.sum(others) if others else slopes
+
+
+@primitive(cuda=kernels.backward)
+def _dense_cross_entropy_backward(
+    grad: Array,
+    input: Array,
+    target: Array,
+    weight: Array | None,
+    largest: Array,
+    log_sum: Array,
+    mass: Array,
+    dim: int,
+    ignore_index: int,
+    smoothing: float,
+) -> Array:
+    slopes = widen(input) - np.expand_dims(largest, dim)
+    slopes -= np.expand_dims(log_sum, dim)
+    np.exp(slopes, slopes)
+    slopes *= np.expand_dims(mass, dim)
+    slopes -= _weighted(_smoothed(input, target, dim, smoothing, slopes.dtype), weight, dim)
+    slopes *= np.expand_dims(grad, dim)
+    if target.ndim < input.ndim:
+        np.copyto(slopes, 0, where=np.expand_dims(target == ignore_index, dim))
+    return narrow(slopes, input.dtype)
+
+
+dense_cross_entropy.fused_gradient("input", _dense_cross_entropy_backward)

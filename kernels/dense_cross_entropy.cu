@@ -1,0 +1,278 @@
+// loss = -sum(share * log_softmax(logits)) for each line of classes, where a class's share is its
+// weight times its smoothed probability. Target holds probabilities, or is long long for labels.
+// grad_logits = grad * (mass * softmax(logits) - share), where mass is the sum of the shares.
+#include "fault.cuh"
+#include "row_passes.cuh"
+
+template <typename Target>
+constexpr bool IS_LABEL = is_same<Target, long long>;
+
+template <typename Real>
+struct Shares {
+  const Real* __restrict__ weight;  // null for ones
+  Real kept, spread;
+
+  __device__ Shares(const Real* weight, Real smoothing, long long classes)
+      : weight(weight), kept(1 - smoothing), spread(smoothing / classes) {}
+
+  __device__ Real smoothed(Real probability) const { return probability * kept + spread; }
+  __device__ Real weight_of(long long index) const { return weight ? weight[index] : 1; }
+
+  template <int WIDTH, bool RAGGED, typename Row>
+  __device__ Pack<Real, WIDTH> weights_at(const Row& row, int at) const {
+    if (!RAGGED && weight) return load_pack<WIDTH>(weight + row.column(at));
+    return make_pack<Real, WIDTH>(
+        [&](int lane) { return row.holds(at + lane) ? weight_of(row.column(at + lane)) : 0; });
+  }
+};
+
+template <typename Real>
+struct Surprise : Exponentials<Real> {
+  Real mass = 0, below = 0;  // the sums of share, and of share * (largest - logit)
+
+  // Follows a rise of `largest`.
+  __device__ void rise_from(Real old) { below += mass == 0 ? 0 : mass * (this->largest - old); }
+
+  __device__ void rise_to(Real top) {
+    const Real old = this->largest;
+    this->sum *= this->term(old - top), this->largest = top;
+    rise_from(old);
+  }
+
+  template <int WIDTH>
+  __device__ void absorb(const Pack<Real, WIDTH>& x) {
+    const Real old = this->largest;
+    Exponentials<Real>::absorb(x);
+    rise_from(old);
+  }
+
+  // A class that a label leaves out may be masked with minus infinity.
+  template <bool LABEL>
+  __device__ void count(Real x, Real probability, Real weight) {
+    if (LABEL && probability == 0) return;
+    mass += probability * weight, below += probability * weight * (this->largest - x);
+  }
+
+  __device__ void merge() {
+    rise_to(row_combine(this->largest, [](Real a, Real b) { return fmax(a, b); }));
+    this->sum = row_sum(this->sum), mass = row_sum(mass), below = row_sum(below);
+  }
+};
+
+template <typename T, typename Target, int WIDTH>
+struct RowItem {
+  Stored<T, WIDTH> logits;
+  Stored<Target, WIDTH> probabilities;
+
+  template <typename Row>
+  __device__ static RowItem load(const Row& row, const T* logits, const Target* target, int at) {
+    return {row.load(logits, at, -infinity<float>()), row.load(target, at)};
+  }
+  __device__ accumulator_t<T> probability(int lane, bool) const {
+    return convert<accumulator_t<T>>(probabilities[lane]);
+  }
+};
+
+template <typename T, int WIDTH>
+struct RowItem<T, long long, WIDTH> {
+  Stored<T, WIDTH> logits;
+
+  template <typename Row>
+  __device__ static RowItem load(const Row& row, const T* logits, const long long*, int at) {
+    return {row.load(logits, at, -infinity<float>())};
+  }
+  __device__ accumulator_t<T> probability(int, bool is_label) const { return is_label; }
+};
+
+// Along each row. row_passes.cuh gives the launch shape.
+template <typename T, typename Target, int WIDTH, int HELD, bool RAGGED>
+__global__ void __launch_bounds__(256)
+    dense_cross_entropy_forward(accumulator_t<T>* __restrict__ losses,
+                                accumulator_t<T>* __restrict__ largest,
+                                accumulator_t<T>* __restrict__ log_sum,
+                                accumulator_t<T>* __restrict__ mass, const T* __restrict__ logits,
+                                const Target* __restrict__ target,
+                                const accumulator_t<T>* __restrict__ weight, long long ignore_index,
+                                accumulator_t<T> smoothing, Fault fault, void* summaries,
+                                Rows rows) {
+  using Real = accumulator_t<T>;
+  using Item = RowItem<T, Target, WIDTH>;
+  const Shares<Real> shares(weight, smoothing, rows.columns);
+  Row<Item, WIDTH, HELD, RAGGED> row(rows, this_row());
+  long long label = 0;
+  if constexpr (IS_LABEL<Target>) label = row.exists ? target[row.index] : 0;
+  const int label_at = row.position_of(label);
+  const auto read = [&](int at) { return Item::load(row, logits, target, at); };
+  const auto terms = row.template summarize<Surprise<Real>>(
+      summaries, read, [&](auto& terms, const Item& item, int at) {
+        const auto x = widen_pack(item.logits);
+        const auto weights = shares.template weights_at<WIDTH, RAGGED>(row, at);
+        terms.absorb(x);
+#pragma unroll
+        for (int lane = 0; lane < WIDTH; ++lane) {
+          const Real own = item.probability(lane, at + lane == label_at);
+          if (row.holds(at + lane))
+            terms.template count<IS_LABEL<Target>>(x[lane], shares.smoothed(own), weights[lane]);
+        }
+      });
+  if (rows.pass == SUMMARIZE || !row.leads()) return;
+  const bool counts =
+      !IS_LABEL<Target> || (label != ignore_index && fault.admits(label, rows.columns));
+  losses[row.index] = counts ? terms.mass * log(terms.sum) + terms.below : 0,
+  mass[row.index] = terms.mass;
+  largest[row.index] = terms.largest, log_sum[row.index] = log(terms.sum);
+}
+
+// It takes one MAP pass.
+template <typename T, typename Target, int WIDTH, int HELD, bool RAGGED>
+__global__ void __launch_bounds__(256)
+    dense_cross_entropy_backward(T* __restrict__ grad_logits,
+                                 const accumulator_t<T>* __restrict__ grad, long long grad_stride,
+                                 const accumulator_t<T>* __restrict__ largest,
+                                 const accumulator_t<T>* __restrict__ log_sum,
+                                 const accumulator_t<T>* __restrict__ mass,
+                                 const T* __restrict__ logits, const Target* __restrict__ target,
+                                 const accumulator_t<T>* __restrict__ weight,
+                                 long long ignore_index, accumulator_t<T> smoothing, Rows rows) {
+  using Real = accumulator_t<T>;
+  using Item = RowItem<T, Target, WIDTH>;
+  const Shares<Real> shares(weight, smoothing, rows.columns);
+  Row<Item, WIDTH, HELD, RAGGED> row(rows, this_row());
+  if (!row.exists) return;
+  long long label = 0;
+  if constexpr (IS_LABEL<Target>) label = target[row.index];
+  const bool counts = !IS_LABEL<Target> || label != ignore_index;
+  const int label_at = row.position_of(label);
+  const Real scale = grad[row.index * grad_stride], total = mass[row.index];
+  const Real shift = largest[row.index], normalizer = log_sum[row.index];
+  row.map([&](int at) { return Item::load(row, logits, target, at); },
+          [&](const Item& item, int at, int) {
+            const auto weights = shares.template weights_at<WIDTH, RAGGED>(row, at);
+            row.store(grad_logits, at, [&](int lane) {
+              const Real chance = exp_for<T>(widen(item.logits[lane]) - shift - normalizer);
+              const Real own = item.probability(lane, at + lane == label_at);
+              return counts ? scale * (total * chance - shares.smoothed(own) * weights[lane]) : 0;
+            });
+          });
+}
+
+constexpr int MIDDLE_THREADS = 256, IN_FLIGHT = 4;
+
+// Down the middle dimension of (outer, classes, inner) arrays. Each threadIdx.x has WIDTH
+// neighbouring lines, whose classes the threads along y share.
+template <typename T, typename Target, int WIDTH>
+struct Lines {
+  using Real = accumulator_t<T>;
+  using Reals = Pack<Real, WIDTH>;
+  const long long first, inner, start, classes;  // no classes past the last line
+  Pack<long long, WIDTH> labels = {};
+
+  __device__ Lines(const Target* target, long long count, long long all_classes, long long inner)
+      : first(((long long)blockIdx.x * blockDim.x + threadIdx.x) * WIDTH),
+        inner(inner),
+        start(first / inner * inner * all_classes + first % inner),
+        classes(first < count ? all_classes : 0) {
+    if constexpr (IS_LABEL<Target>)
+      if (classes) labels = load_pack<WIDTH>(target + first);
+  }
+
+  // Calls visit(offset, logits, smoothed probabilities, weight) for this thread's classes.
+  template <typename Visit>
+  __device__ void each(const T* logits, const Target* target, const Shares<Real>& shares,
+                       Visit visit) const {
+    for (long long batch = threadIdx.y; batch < classes; batch += IN_FLIGHT * blockDim.y) {
+      Pack<T, WIDTH> x[IN_FLIGHT];
+      Pack<Target, WIDTH> given[IN_FLIGHT];
+#pragma unroll
+      for (int k = 0; k < IN_FLIGHT; ++k) {
+        const long long index = batch + k * blockDim.y;
+        if (index >= classes) continue;
+        x[k] = load_pack<WIDTH>(logits + start + index * inner);
+        if constexpr (!IS_LABEL<Target>)
+          given[k] = load_pack<WIDTH>(target + start + index * inner);
+      }
+#pragma unroll
+      for (int k = 0; k < IN_FLIGHT; ++k) {
+        const long long index = batch + k * blockDim.y;
+        if (index >= classes) continue;
+        const auto smoothed = make_pack<Real, WIDTH>([&](int lane) {
+          return shares.smoothed(IS_LABEL<Target> ? labels[lane] == index
+                                                  : convert<Real>(given[k][lane]));
+        });
+        visit(start + index * inner, widen_pack(x[k]), smoothed, shares.weight_of(index));
+      }
+    }
+  }
+};
+
+template <typename T, typename Target, int WIDTH>
+__global__ void __launch_bounds__(MIDDLE_THREADS) dense_cross_entropy_middle_forward(
+    accumulator_t<T>* __restrict__ losses, accumulator_t<T>* __restrict__ largest,
+    accumulator_t<T>* __restrict__ log_sum, accumulator_t<T>* __restrict__ mass,
+    const T* __restrict__ logits, const Target* __restrict__ target,
+    const accumulator_t<T>* __restrict__ weight, long long ignore_index, accumulator_t<T> smoothing,
+    Fault fault, long long count, long long classes, long long inner) {
+  using Real = accumulator_t<T>;
+  using Reals = Pack<Real, WIDTH>;
+  const Lines<T, Target, WIDTH> lines(target, count, classes, inner);
+  Surprise<Real> terms[WIDTH];
+  lines.each(logits, target, {weight, smoothing, classes},
+             [&](long long, const Reals& x, const Reals& smoothed, Real own_weight) {
+#pragma unroll
+               for (int lane = 0; lane < WIDTH; ++lane) {
+                 terms[lane].absorb(Pack<Real, 1>{x[lane]});
+                 terms[lane].template count<IS_LABEL<Target>>(x[lane], smoothed[lane], own_weight);
+               }
+             });
+  const auto pack = [](auto value) { return make_pack<Real, WIDTH>(value); };
+  const Reals top = column_combine<MIDDLE_THREADS>(
+      pack([&](int lane) { return terms[lane].largest; }), [&](const Reals& a, const Reals& b) {
+        return pack([&](int n) { return fmax(a[n], b[n]); });
+      });
+#pragma unroll
+  for (int lane = 0; lane < WIDTH; ++lane) terms[lane].rise_to(top[lane]);
+  const auto total = [&](auto value) { return column_sum<MIDDLE_THREADS>(pack(value)); };
+  const Reals sums = total([&](int lane) { return terms[lane].sum; });
+  const Reals masses = total([&](int lane) { return terms[lane].mass; });
+  const Reals belows = total([&](int lane) { return terms[lane].below; });
+  if (threadIdx.y || !lines.classes) return;
+  const Reals logs = pack([&](int lane) { return log(sums[lane]); });
+  const Reals own = pack([&](int lane) {
+    const long long label = lines.labels[lane];
+    const bool counts =
+        !IS_LABEL<Target> || (label != ignore_index && fault.admits(label, classes));
+    return counts ? masses[lane] * logs[lane] + belows[lane] : 0;
+  });
+  store_global(losses + lines.first, own);
+  store_global(largest + lines.first, top);
+  store_global(log_sum + lines.first, logs);
+  store_global(mass + lines.first, masses);
+}
+
+template <typename T, typename Target, int WIDTH>
+__global__ void __launch_bounds__(MIDDLE_THREADS) dense_cross_entropy_middle_backward(
+    T* __restrict__ grad_logits, const accumulator_t<T>* __restrict__ grad, long long grad_stride,
+    const accumulator_t<T>* __restrict__ largest, const accumulator_t<T>* __restrict__ log_sum,
+    const accumulator_t<T>* __restrict__ mass, const T* __restrict__ logits,
+    const Target* __restrict__ target, const accumulator_t<T>* __restrict__ weight,
+    long long ignore_index, accumulator_t<T> smoothing, long long count, long long classes,
+    long long inner) {
+  using Real = accumulator_t<T>;
+  using Reals = Pack<Real, WIDTH>;
+  const Lines<T, Target, WIDTH> lines(target, count, classes, inner);
+  if (!lines.classes) return;
+  const Reals scale = grad_stride ? load_pack<WIDTH>(grad + lines.first)
+                                  : make_pack<Real, WIDTH>([&](int) { return *grad; });
+  const Reals shift = load_pack<WIDTH>(largest + lines.first);
+  const Reals normalizer = load_pack<WIDTH>(log_sum + lines.first);
+  const Reals total = load_pack<WIDTH>(mass + lines.first);
+  const auto emit = [&](long long at, const Reals& x, const Reals& smoothed, Real own_weight) {
+    const auto slopes = make_pack<T, WIDTH>([&](int lane) {
+      const Real chance = exp_for<T>(x[lane] - shift[lane] - normalizer[lane]);
+      const bool counts = !IS_LABEL<Target> || lines.labels[lane] != ignore_index;
+      return counts ? scale[lane] * (total[lane] * chance - smoothed[lane] * own_weight) : 0;
+    });
+    store_global(grad_logits + at, slopes);
+  };
+  lines.each(logits, target, {weight, smoothing, classes}, emit);
+}
