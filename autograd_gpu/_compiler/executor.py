@@ -202,9 +202,9 @@ class Executor:
             self._needs_bases = True
         except Refusal as refusal:
             self._refuse(case, str(refusal))
+        except Warning:  # which a filter has turned into an error
+            raise
         except Exception as error:  # the call itself has succeeded, so its result stands
-            if isinstance(error, Warning):
-                raise
             self._refuse(case, f"the compiler failed, which is a bug: {error!r}")
         return result
 

@@ -173,6 +173,8 @@ class Outcome:
         self, number: int, tensor: Tensor, tracer: Tracer, survivors: _Survivors
     ) -> None:
         before = tracer.inputs[number] if number < self._count else None
+        if before is None and tracer.wrapped and tracer.locate(tensor).buffer in tracer.wrapped:
+            raise Refusal("a tensor that shares a NumPy array's memory outlives it. Clone that")
         if before is None and (tensor._leaf_hooks or tensor._retains_grad):
             raise Refusal("it registers a hook, or calls retain_grad")
         old, new = before.tags if before else {}, tags(tensor)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Hashable
 from typing import Any
 
+import numpy as np
+
 from .._core.state import local
 from .._core.tensor import Tensor
 from .guards.inputs import Inputs
@@ -12,7 +14,7 @@ from .guards.randomness import random_states
 from .guards.tensors import has_hooks
 from .ir import Buffer, Graph, Ref, blank
 from .outcome import Outcome
-from .tracer import Refusal, Tracer
+from .tracer import Refusal, Tracer, memory_owner
 
 
 def trace(
@@ -80,6 +82,9 @@ class Recording:
         self.starts = list(starts.values())
         self.extras = [before.tensor for before in tracer.inputs[len(inputs.tensors) :]]
         self._identities = tracer.extras
+        arrays = [each for each in inputs.world.objects if isinstance(each, np.ndarray)]
+        guarded = {id(memory_owner(each)) for each in arrays}
+        self._unguarded = [each for each in tracer.owners if id(each()) not in guarded]
         passing = {*range(len(inputs.residents.tensors), len(inputs.tensors)), *stores}
         resident = frozenset(buffer for buffer, at in starts.items() if at not in passing)
         self.graph = Graph(list(starts), self.outcome.outputs, list(tracer.calls), resident)
@@ -114,4 +119,7 @@ class Recording:
             return "two calls ran different numbers of ops"
         if self._identities != earlier._identities:
             return "two calls took different data from outside their arguments"
+        lasting = {id(each()) for each in earlier._unguarded if each() is not None}
+        if any(id(each()) in lasting for each in self._unguarded):
+            return "two calls wrapped one NumPy array, which may change"
         return None if self._outline == earlier._outline else "two calls had different results"

@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._backends import layout
 from .._backends.cuda import streams
 from .._core import dtypes
@@ -15,7 +17,7 @@ from .._core.node import Edge, Node, next_sequence_nr
 from .._core.origin import user_line
 from .._core.primitive import Compute, InplacePrimitive, Primitive, tensors_in
 from .._core.state import local
-from .._core.tensor import Tensor, assemble
+from .._core.tensor import Tensor, assemble, wrap
 from .._ops.tensors.copies import _clone
 from ..autograd._task import GraphTask
 from .guards.tensors import byte_range, has_hooks, node_has_hooks, tags, windows
@@ -65,6 +67,14 @@ class _Part(NamedTuple):
     buffer: Buffer
 
 
+def memory_owner(array: Any) -> Any:
+    """The last array among the bases of a NumPy array."""
+    owner = array
+    while (array := getattr(array, "base", None)) is not None:
+        owner = array if isinstance(array, np.ndarray) else owner
+    return owner
+
+
 class Tracer:
     """``inputs`` grows by each constant, and each tensor that turns up unannounced: the extras."""
 
@@ -78,6 +88,8 @@ class Tracer:
         self.has_spent_graph = False  # whether a backward pass has freed what it went through
         self._on_refusal = on_refusal
         self._parts: dict[int, list[_Part]] = {}
+        self.wrapped: dict[Buffer, bytes] = {}  # NumPy's memory, and what was in it
+        self.owners: list[weakref.ref[Any]] = []  # of that memory
         self._regions: dict[object, int] = {None: 0}
         self._streams = {index: stream.ptr for index, stream in streams.all_current().items()}
         for window in windows(tensors, range(len(tensors))):
@@ -108,6 +120,27 @@ class Tracer:
         self.starts[self._register(whole, 0, whole._storage.buffer.nbytes)] = len(self.inputs)
         self.inputs.append(Before.of(whole))
         self.extras.append(identity)
+
+    def note_wrapped(self, tensor: Tensor) -> None:
+        """It counts as a constant, for as long as nothing writes to it."""
+        array = tensor._storage.buffer
+        owner = memory_owner(array)
+        if self.refusal is None and owner.flags.owndata and not self._known(tensor):
+            self.owners.append(weakref.ref(owner))
+            contents = array.tobytes()
+            self._add_extra(wrap(array.copy(), tensor._dtype, CPU), (array.dtype, contents))
+            buffer = next(reversed(self.starts))
+            self._parts[id(array)] = [_Part(weakref.ref(array), 0, buffer)]
+            self.wrapped[buffer] = contents
+
+    def _check_wrapped(self, call: Call, args: tuple[Any, ...]) -> None:
+        for tensor in tensors_in(args):
+            buffer = self.locate(tensor).buffer
+            if buffer in self.wrapped and (
+                any(ref.buffer is buffer for ref in call.writes)
+                or tensor._storage.buffer.tobytes() != self.wrapped[buffer]
+            ):
+                raise Refusal("it changes a NumPy array that it has made a tensor around")
 
     def locate(self, tensor: Tensor) -> Ref:
         if not self._known(tensor):
@@ -186,6 +219,8 @@ class Tracer:
             stream = streams.current(device._index).ptr
             if self._streams.setdefault(device._index, stream) != stream:
                 raise Refusal("it switches streams")
+        if self.wrapped:
+            self._check_wrapped(call, args)
         self.calls.append(call)
 
     def is_inner(self, node: Node) -> bool:

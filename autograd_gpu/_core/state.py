@@ -56,6 +56,9 @@ class Tracer(Protocol):
     def has_made(self, tensor: Any) -> bool:
         """Whether the call computed this tensor's memory, so that a replay lays it out alike."""
 
+    def note_wrapped(self, tensor: Any) -> None:
+        """The call has made this tensor around a NumPy array."""
+
     def check_backward(self, task: Any) -> None:
         """The call is about to run this graph task."""
 

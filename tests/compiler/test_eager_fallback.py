@@ -1,5 +1,6 @@
 """What cannot be replayed runs eagerly, with one warning that says why, or else raises."""
 
+import functools
 import inspect
 import queue
 import random
@@ -104,6 +105,18 @@ def catching(x):
         return x * 2
 
 
+def with_hidden_array():
+    factors = functools.cache(lambda: np.full(3, 2, "f"))
+    return lambda x: x * torch.from_numpy(factors())
+
+
+def refilling(x):
+    array = np.ones(3, "f")
+    factor = torch.from_numpy(array)
+    array += 1
+    return x * factor
+
+
 def tagged(x):
     y = x * 2
     y.name = "doubled"
@@ -133,7 +146,12 @@ CASES = [
     ("random numbers", lambda: lambda x: x * (2 if random.random() < 2 else 3)),
     ("random numbers", lambda: lambda x: x * 2 + np.random.rand() * 0),
     ("two calls differed at mul", lambda: lambda x: x * 2 + x * 0 * time.perf_counter()),
-    ("different data", lambda: lambda x: x * torch.from_numpy(np.full(3, 2, "f"))),
+    ("different data", lambda: lambda x: x * 2 + torch.tensor(time.perf_counter_ns()) * 0),
+    ("different data", lambda: lambda x: x * 2 + x * np.full(3, time.perf_counter()) * 0),
+    ("changes a NumPy array", lambda: lambda x: x * torch.from_numpy(np.ones(3, "f")).add_(1)),
+    ("changes a NumPy array", lambda: refilling),
+    ("wrapped one NumPy array", with_hidden_array),
+    ("outlives it", lambda: lambda x: torch.from_numpy(np.array([2.0, 4, 6]))[:]),
     (r"\['count'\] was", lambda: with_state(lambda s, y: s.update(count=s["count"] + 1))),
     (r"\['log'\]", lambda: with_state(lambda s, y: s["log"].append(1))),
     ("is another tensor", lambda: with_state(lambda s, y: s.update(last=(y,)))),

@@ -341,3 +341,18 @@ def test_a_step_that_switches_back_to_training():
         for _ in range(4):
             layer.eval()
             same([compiled().item(), replayed(compiled).item()], [0, 0])
+
+
+def test_numpy_arrays_are_constants(device):
+    table = np.arange(6, dtype="f")
+
+    def function(x):
+        mask = torch.from_numpy(np.triu(np.ones((3, 3), "f")).T).to(x.device)
+        return x * mask * torch.as_tensor(table[::2], device=x.device)
+
+    compiled, x = op_by_op(function), torch.ones(3, 3, device=device, requires_grad=True)
+    for _ in range(2):
+        compiled(x), compiled(x)
+        results = replayed(compiled, x), function(x)
+        assert_alike(*[(each, torch.autograd.grad(each.sum(), x)) for each in results])
+        table += 1

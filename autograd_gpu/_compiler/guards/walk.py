@@ -148,7 +148,8 @@ class Walk:
         if kind in PLAIN or isinstance(value, np.generic | enum.Enum | pathlib.PurePath):
             if kind not in PLAIN:
                 self._class(kind, is_called=False)
-            return frozen(value.item() if isinstance(value, np.floating) else value)
+            plain: Hashable = frozen(value.item() if isinstance(value, np.floating) else value)
+            return plain
         if kind in (tuple, frozenset):  # whether two equal ones are identical is chance
             return self._container(path, value)
         if id(value) in self._paths:

@@ -170,7 +170,10 @@ def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
     # The view guards against a later change of shape; NumPy's would not keep `ndarray` alive.
     array = np.ndarray.view(ndarray, np.ndarray)
     buffer = arrays.spanned_memory(np.asarray(ndarray), layout.element_strides(array))
-    return assemble(array, Storage(buffer, local.state.inference), 0, dtype, CPU)
+    wrapped = assemble(array, Storage(buffer, local.state.inference), 0, dtype, CPU)
+    if local.state.tracer is not None:
+        local.state.tracer.note_wrapped(wrapped)
+    return wrapped
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
