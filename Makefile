@@ -36,9 +36,10 @@ wheel-check: $(VENV)/with-lint
 	.ci/check-install $(BIN)/python $(or $(CUDA),simulator)
 
 # The examples extra brings Matplotlib, for the plot of a GPU's results.
-bench: $(VENV)/with-pytorch $(if $(CUDA),$(VENV)/with-$(CUDA) $(VENV)/with-examples)
+bench: $(VENV)/with-pytorch $(VENV)/with-mpich $(if $(CUDA),$(VENV)/with-$(CUDA) $(VENV)/with-examples)
 	$(BIN)/python -m profiling.bench $(ARGS)
 	$(BIN)/python -m profiling.overhead
+	$(BIN)/python -m profiling.scaling
 
 # Five steps of the GPT example: under Nsight Systems if it is installed, and otherwise as tables.
 PROFILER := $(BIN)/python -m autograd_gpu.profiler --eager --skip 3 --steps 5

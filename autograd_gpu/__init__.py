@@ -63,6 +63,7 @@ if _typing.TYPE_CHECKING:
     from . import backends as backends
     from . import compiler as compiler
     from . import cuda as cuda
+    from . import distributed as distributed
     from . import func as func
     from . import kernels as kernels
     from . import library as library
@@ -82,6 +83,7 @@ else:
         "backends",
         "compiler",
         "cuda",
+        "distributed",
         "func",
         "kernels",
         "library",

@@ -24,6 +24,7 @@ PAGES = {
     ],
     "nn": ["nn", "nn.functional", "nn.init", "nn.utils", "nn.utils.rnn"],
     "training": ["compiler", "optim", "optim.lr_scheduler", "amp", "utils.data"],
+    "distributed": ["distributed", "nn.parallel"],
     "cuda": [
         "cuda",
         "cuda.amp",

@@ -48,6 +48,11 @@ class Block(nn.Module):
         return result
 
 
+def next_token_loss(model: nn.Module, windows: Tensor) -> Tensor:
+    """How badly ``model`` predicts each token of ``windows`` from those before it."""
+    return F.cross_entropy(model(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())
+
+
 class GPT(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -66,8 +71,7 @@ class GPT(nn.Module):
         return F.linear(self.norm(self.blocks(x)), self.tokens.weight)
 
     def loss(self, windows: Tensor) -> Tensor:
-        """How badly it predicts each token of ``windows`` from those before it."""
-        return F.cross_entropy(self(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())
+        return next_token_loss(self, windows)
 
     @torch.no_grad()
     def generate(self, ids: Tensor, count: int, temperature: float = 0.8) -> Tensor:

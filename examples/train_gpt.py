@@ -1,4 +1,7 @@
-"""Train a character-level GPT on a text file, then print a sample and plot the loss."""
+"""Train a character-level GPT on a text file, then print a sample and plot the loss.
+
+Under `mpiexec -n 4`, four ranks train it together, each on a batch of its own.
+"""
 
 import argparse
 import codecs
@@ -12,8 +15,10 @@ from matplotlib.figure import Figure
 from tqdm import trange
 
 import autograd_gpu as torch
+import autograd_gpu.distributed as dist
 from autograd_gpu import Tensor
-from gpt import GPT, Config
+from autograd_gpu.nn.parallel import DistributedDataParallel
+from gpt import GPT, Config, next_token_loss
 
 VALIDATION_SHARE = 10  # one character in ten
 EVALUATIONS = 6
@@ -49,8 +54,9 @@ def read_text(path: Path) -> str:
 
 
 def random_windows(ids: Tensor, count: int, context: int) -> Tensor:
-    starts = torch.randint(len(ids) - context, (count, 1), device=ids.device)
-    return ids[starts + torch.arange(context + 1, device=ids.device)]
+    """All ranks have one seed, so they draw the same places, and each takes its share."""
+    starts = torch.randint(len(ids) - context, (dist.get_world_size(), count, 1), device=ids.device)
+    return ids[starts[dist.get_rank()] + torch.arange(context + 1, device=ids.device)]
 
 
 def learning_rate_factor(step: int, steps: int) -> float:
@@ -64,6 +70,7 @@ def train(
     """The training loss at each step, and the validation loss after some of them."""
     cut = len(ids) - len(ids) // VALIDATION_SHARE
     held_out = [random_windows(ids[cut:], options.batch, options.context) for _ in range(8)]
+    parallel = DistributedDataParallel(model)
     optimizer = torch.optim.AdamW(model.parameters(), options.lr, betas=(0.9, 0.99))
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: learning_rate_factor(step, options.steps)
@@ -74,11 +81,13 @@ def train(
 
     @torch.no_grad()
     def validate() -> float:
-        return float(torch.stack([model.loss(windows) for windows in held_out]).mean())
+        loss = torch.stack([model.loss(windows) for windows in held_out]).mean()
+        dist.all_reduce(loss, dist.ReduceOp.AVG)
+        return float(loss)
 
     @torch.compile(disable=options.eager)
     def train_step(windows: Tensor) -> Tensor:
-        loss = model.loss(windows)
+        loss = next_token_loss(parallel, windows)
         optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -86,13 +95,15 @@ def train(
         return loss.detach()
 
     validation = {0: validate()}
-    for step in (progress := trange(1, options.steps + 1, desc=f"training on {ids.device}")):
+    title, is_quiet = f"training on {ids.device}", dist.get_rank() > 0
+    for step in (progress := trange(1, options.steps + 1, desc=title, disable=is_quiet)):
         with torch.profiler.emit_nvtx(options.nvtx), torch.profiler.record_function("step"):
             losses[step - 1] = train_step(random_windows(ids[:cut], options.batch, options.context))
         schedule.step()  # counts in Python, so it stays outside the compiled step
         if step % math.ceil(options.steps / EVALUATIONS) == 0 or step == options.steps:
             validation[step] = validate()
             progress.set_postfix_str(f"validation loss {validation[step]:.3f}")
+    dist.all_reduce(losses, dist.ReduceOp.AVG)
     return losses.tolist(), validation
 
 
@@ -129,7 +140,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0, help="of all random numbers")
     for name, default, meaning in [
         ("steps", 800, "optimizer steps"),
-        ("batch", 12, "windows per step"),
+        ("batch", 12, "windows per step and rank"),
         ("context", 64, "characters per window"),
         ("layers", 4, "transformer blocks"),
         ("heads", 4, "attention heads"),
@@ -158,25 +169,41 @@ def prepare(options: argparse.Namespace) -> tuple[list[str], Tensor]:
     number = {character: index for index, character in enumerate(alphabet)}
     try:
         device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
+        if device == "cuda" and torch.cuda.is_available():
+            torch.cuda.set_device(dist.get_node_local_rank())
         ids = torch.tensor([number[character] for character in text], device=device)
-        options.plot.parent.mkdir(parents=True, exist_ok=True)
+        if dist.get_rank() == 0:
+            options.plot.parent.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError) as error:
         raise BadInput(error) from None
     return alphabet, ids
 
 
-def main() -> None:
-    options = parse_arguments()
+def prepare_together(options: argparse.Namespace) -> tuple[list[str], Tensor]:
+    """If any rank refuses, all exit, and rank 0 says why."""
+    prepared, problem = None, None
     try:
-        alphabet, ids = prepare(options)
+        prepared = prepare(options)
     except BadInput as error:
-        sys.exit(f"error: {error}")
+        problem = f"error: {error}"
+    problems = [problem] * dist.get_world_size()
+    dist.all_gather_object(problems, problem)
+    if prepared is None or any(problems):
+        sys.exit(next(filter(None, problems)) if dist.get_rank() == 0 else 1)
+    return prepared
+
+
+def run(options: argparse.Namespace) -> None:
+    alphabet, ids = prepare_together(options)
     torch.manual_seed(options.seed)
     config = Config(len(alphabet), options.context, options.layers, options.heads, options.width)
     model = GPT(config).to(ids.device)
     size = sum(parameter.numel() for parameter in model.parameters())
-    print(f"{len(ids):,} characters, {len(alphabet)} distinct; {size:,} parameters")
+    if dist.get_rank() == 0:
+        print(f"{len(ids):,} characters, {len(alphabet)} distinct; {size:,} parameters")
     losses, validation = train(model, ids, options)
+    if dist.get_rank() > 0:
+        return
     print(f"validation loss: {validation[0]:.4f} before, {validation[options.steps]:.4f} after")
     plot(losses, validation, options.plot)
     sample = "".join(
@@ -184,6 +211,15 @@ def main() -> None:
     )
     encoding = sys.stdout.encoding
     print(f"\n{sample.encode(encoding, 'replace').decode(encoding)}\n\nloss plot: {options.plot}")
+
+
+def main() -> None:
+    options = parse_arguments()
+    dist.init_process_group()  # without a launcher, this process is the only rank
+    try:
+        run(options)
+    finally:
+        dist.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 
 from .._backends.cuda import capture
 from .._core.node import Grads
-from .._core.state import ThreadState, local, process
+from .._core.state import Opaque, ThreadState, local, process
 from .effects import Effects, SideEffect
 from .guards.facts import Fact, differences
 from .guards.inputs import Arguments, Inputs, Key
 from .guards.surveyor import Surveyor
 from .guards.tensors import looks
-from .guards.walk import Opaque
 from .interpreter import Runner
 from .ir import Graph
 from .notices import CompileError, warn

@@ -9,9 +9,9 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from .._core.state import Opaque
 from ..nn.modules.module import Module
 from .executor import Executor, Options
-from .guards.walk import Opaque
 from .notices import CompileError
 
 _WARM_UP = (

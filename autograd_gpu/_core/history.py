@@ -114,4 +114,6 @@ class AccumulateGrad(Node):
             for hook in leaf._leaf_hooks.post_accumulate.snapshot():
                 if hook(leaf) is not None:
                     raise RuntimeError("Tensor post accumulate grad hooks should return None.")
+            for observer in list(leaf._leaf_hooks.observers.values()):
+                observer()
         return ()

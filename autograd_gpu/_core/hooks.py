@@ -68,3 +68,4 @@ class LeafHooks:
     def __init__(self) -> None:
         self.tensor = HookList()
         self.post_accumulate = HookList()
+        self.observers = HookList()  # ours, which a compiled call may replay

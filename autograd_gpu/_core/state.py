@@ -63,6 +63,12 @@ class Tracer(Protocol):
         """The call is about to run this graph task."""
 
 
+class Opaque:
+    """A base class for objects of which the compiler's guards see only ``__wrapped__``."""
+
+    __wrapped__: Any
+
+
 @dataclass(frozen=True)
 class ThreadState:
     grad_enabled: bool = True

@@ -45,6 +45,11 @@ def register_post_accumulate_grad_hook(
     return _leaf_hooks(self).post_accumulate.add(hook)
 
 
+def observe_accumulation(leaf: Tensor, observer: Callable[[], None]) -> RemovableHandle:
+    """Call ``observer()`` after the leaf's own hooks. Unlike those, it allows a replay."""
+    return _leaf_hooks(leaf).observers.add(observer)
+
+
 def retain_grad(self: Tensor) -> None:
     """Have backward fill ``grad`` although this is not a leaf."""
     if not self.requires_grad:

@@ -55,6 +55,7 @@ class GraphTask:
         self.accumulate = accumulate
         self.keep_graph = keep_graph
         self.state = state
+        self.outer = running.task  # the pass inside which this one was started
         self.callbacks: list[Callable[[], object]] = []
         self.captured: list[Tensor | None] = [None] * len(targets or ())
         self.streams: dict[tuple[int, int], streams.CupyStream] = {}  # by device and handle

@@ -1,5 +1,8 @@
 """Neural network modules."""
 
+import importlib as _importlib
+import typing as _typing
+
 from . import functional, init, utils
 from .modules.activation import (
     CELU,
@@ -224,3 +227,12 @@ __all__ = [
     "init",
     "utils",
 ]
+
+if _typing.TYPE_CHECKING:
+    from . import parallel as parallel
+else:
+
+    def __getattr__(name):
+        if name == "parallel":  # which would load all of `distributed`
+            return _importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

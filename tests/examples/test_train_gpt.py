@@ -1,8 +1,13 @@
 import codecs
+import os
 import re
 import sys
+from unittest import mock
 
 import pytest
+
+import autograd_gpu.distributed as dist
+from support.ranks import run_ranks
 
 train_gpt = pytest.importorskip("train_gpt")
 
@@ -36,7 +41,8 @@ def run(tmp_path, monkeypatch, capsys):
                 *options,
             ],
         )
-        train_gpt.main()
+        with mock.patch.dict(os.environ):
+            train_gpt.main()
         return capsys.readouterr().out
 
     return run
@@ -93,3 +99,26 @@ def test_bad_input_gets_one_line(run, data, option, phrase):
     with pytest.raises(SystemExit, match=phrase) as caught:
         run(data, option)
     assert "\n" not in caught.value.code
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.two_gpus)])
+def test_two_ranks_match_one_with_twice_the_batch_and_only_one_speaks(run, device, tmp_path):
+    if device == "cuda" and not dist.is_nccl_available():
+        pytest.skip("needs NCCL")
+    alone = run(TEXT.encode(), "--steps=8", "--batch=8", "--eager", "--plot=alone.svg")
+    options = [*TINY, "--steps=8", f"--device={device}", "--plot=together.svg"]
+    done = run_ranks(
+        2, train_gpt.__file__, "my book.txt", *options, gpu=device == "cuda", cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Warning" not in done.stderr
+    assert validation_losses(done.stdout) == pytest.approx(validation_losses(alone), abs=2e-4)
+    assert done.stdout.count("parameters") == done.stdout.count("loss plot") == 1
+    assert done.stderr.count("training on") >= 1 and "cuda:1" not in done.stderr
+    assert (tmp_path / "together.svg").exists()
+
+
+def test_ranks_refuse_bad_input_in_one_line(tmp_path):
+    done = run_ranks(2, train_gpt.__file__, "missing.txt", cwd=tmp_path)
+    assert done.returncode != 0
+    assert done.stderr == "error: cannot read missing.txt: No such file or directory\n"

@@ -15,7 +15,7 @@ LAYERS = [
     {"_core"},
     {"autograd"},
     {"_ops"},
-    {"_library", "_interop", "profiler"},
+    {"_library", "_interop", "profiler", "distributed"},
     {"_methods", "nn"},
     {"optim", "serialization"},
     {"_compiler"},

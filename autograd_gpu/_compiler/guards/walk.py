@@ -34,6 +34,7 @@ from ..._core.hooks import HookList
 from ..._core.node import Node
 from ..._core.primitive import Primitive
 from ..._core.size import Size
+from ..._core.state import Opaque
 from ..._core.tensor import Tensor
 from ..._interop.user_ops import Op
 from ..._library import registry
@@ -80,12 +81,6 @@ _HELD: dict[type, tuple[str, ...]] = {
     functools.partialmethod: ("func", "args", "keywords"),
     slice: ("start", "stop", "step"),
 }
-
-
-class Opaque:
-    """A base class for objects of which the walk sees only ``__wrapped__``."""
-
-    __wrapped__: Any
 
 
 class Walk:

@@ -1,0 +1,136 @@
+"""The gradients of one backward pass, on their way through buckets to the other ranks.
+
+Note [Late gradients]
+A bucket leaves when each of its parameters has had as many gradients as in the last pass. That is
+a guess: every reentrant checkpoint that uses a parameter brings it another. A bucket that turns out
+to have left early, on any rank, is sent again at the end. So a wrong guess only costs time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..._backends.cuda import streams
+from ..._core.tensor import Tensor
+from ...distributed import ProcessGroup, ReduceOp, Work
+from ...distributed._collectives import Communication
+from ._replicas import flattened, in_buckets, pieces
+
+_FIRST_BYTES = 1 << 20  # small, so that communication starts early
+
+
+class Layout:
+    """Which parameters share a bucket. That, and their order, is the same on all ranks."""
+
+    def __init__(self, parameters: Sequence[Tensor], order: Sequence[int], cap: float) -> None:
+        self.order = order
+        self.buckets = in_buckets(parameters, order, min(cap, _FIRST_BYTES), cap)
+        self.home = {index: at for at, bucket in enumerate(self.buckets) for index in bucket}
+        self.arrivals = dict.fromkeys(order, 1)  # how many gradients to expect; this rank's guess
+        self.is_learned = False  # whether ``order`` is that of a real pass
+        self.pattern: Any = None  # of a static graph: who has a gradient here, and who anywhere
+
+
+class Outbox:
+    """The all-reduces that are under way, by the number of their bucket."""
+
+    def __init__(self, group: ProcessGroup) -> None:
+        self.group = group
+        self.works: dict[int, Work] = {}
+
+
+def _start(outbox: Outbox, number: int, flat: Tensor) -> None:
+    if (abandoned := outbox.works.pop(number, None)) is not None:  # by a pass that failed
+        abandoned._join()
+    outbox.works[number] = outbox.group._run(
+        "all_reduce", flat, [flat], ReduceOp.AVG, async_op=True
+    )
+
+
+def _finish(outbox: Outbox, number: int, flat: Tensor) -> None:
+    outbox.works.pop(number)._wait()
+
+
+# Both write `flat`, so that a replay keeps it in one place, and untouched, in between.
+_PARAMETERS = "outbox", "number", "flat"
+_start_bucket = Communication("distributed::start_bucket", _start, _PARAMETERS, writes=("flat",))
+_finish_bucket = Communication("distributed::finish_bucket", _finish, _PARAMETERS, writes=("flat",))
+
+
+def _use_here(tensor: Tensor, origin: streams.CupyStream | None) -> None:
+    """Let the current stream use what ``origin`` has made."""
+    if origin is not None:
+        device = tensor._device._index
+        if (stream := streams.current(device)).ptr != origin.ptr:
+            streams.order(device, origin, stream)
+            tensor._storage.lend(stream)
+
+
+def _stream_of(tensor: Tensor) -> streams.CupyStream | None:
+    return streams.current(tensor._device._index) if tensor.is_cuda else None
+
+
+class Exchange:
+    """With ``as_views``, a gradient moves into its bucket. Otherwise it is copied in and out."""
+
+    def __init__(
+        self, parameters: Sequence[Tensor], layout: Layout, outbox: Outbox, as_views: bool
+    ) -> None:
+        self._parameters, self.layout = parameters, layout
+        self._outbox, self._as_views = outbox, as_views
+        self.arrivals: dict[int, int] = {}  # in the order of each parameter's last gradient
+        self.is_late = [False] * len(layout.buckets)
+        self.with_grad: set[int] = set()
+        self._awaited = [len(bucket) for bucket in layout.buckets]
+        self._origins: dict[int, streams.CupyStream | None] = {}
+        self._sent: list[tuple[Tensor, streams.CupyStream | None]] = []
+
+    def arrive(self, index: int) -> None:
+        parameter, number = self._parameters[index], self.layout.home[index]
+        self.arrivals[index] = count = self.arrivals.pop(index, 0) + 1
+        self._origins[index] = _stream_of(parameter)
+        if number < len(self._sent):
+            self.is_late[number] = True
+            if parameter._grad is not None:
+                self.with_grad.add(index)
+        elif count == self.layout.arrivals[index]:
+            self._awaited[number] -= 1
+            while len(self._sent) < len(self._awaited) and not self._awaited[len(self._sent)]:
+                self._sent.append(self._send(len(self._sent)))
+
+    def send_rest(self) -> None:
+        self._sent += map(self._send, range(len(self._sent), len(self._awaited)))
+
+    def _send(self, number: int) -> tuple[Tensor, streams.CupyStream | None]:
+        grads = []
+        for index in self.layout.buckets[number]:
+            parameter = self._parameters[index]
+            if (grad := parameter._grad) is None:
+                grad = parameter.new_zeros(parameter.shape)
+            else:
+                self.with_grad.add(index)
+                _use_here(grad, self._origins.get(index))
+            grads.append(grad)
+            if self._as_views:
+                parameter._grad = None
+        flat = flattened(grads)
+        _start_bucket(self._outbox, number, flat)
+        return flat, _stream_of(flat)
+
+    def receive(self, is_late: Sequence[int], has_grad: Sequence[int]) -> None:
+        """Set the averages, given what is true on any rank of each bucket and each parameter."""
+        for number, (flat, origin) in enumerate(self._sent):
+            _use_here(flat, origin)
+            _finish_bucket(self._outbox, number, flat)
+            if is_late[number]:
+                again, _ = self._send(number)
+                _finish_bucket(self._outbox, number, again)
+                flat = again.add_(flat) if self._as_views else again
+            bucket = self.layout.buckets[number]
+            members = [self._parameters[index] for index in bucket]
+            for index, parameter, piece in zip(bucket, members, pieces(flat, members), strict=True):
+                if parameter._grad is not None:
+                    parameter._grad.copy_(piece)
+                elif has_grad[index]:
+                    parameter._grad = piece if self._as_views else piece.clone()
