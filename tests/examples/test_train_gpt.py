@@ -105,8 +105,8 @@ def test_bad_input_gets_one_line(run, data, option, phrase):
 def test_two_ranks_match_one_with_twice_the_batch_and_only_one_speaks(run, device, tmp_path):
     if device == "cuda" and not dist.is_nccl_available():
         pytest.skip("needs NCCL")
-    alone = run(TEXT.encode(), "--steps=8", "--batch=8", "--eager", "--plot=alone.svg")
     options = [*TINY, "--steps=8", f"--device={device}", "--plot=together.svg"]
+    alone = run(TEXT.encode(), *options, "--batch=8", "--eager", "--plot=alone.svg")
     done = run_ranks(
         2, train_gpt.__file__, "my book.txt", *options, gpu=device == "cuda", cwd=tmp_path
     )
