@@ -12,9 +12,12 @@ import cudasim
 
 from ..tables import table
 from ..workloads import gpt2
+from .budgets import SM_COUNT
 
 _WARM_UP = 5  # calls: the optimizer's first step, two recordings, a capture, and one to spare
 _COPIES = "copy_many"
+# All lies in one arena, so a launch's arguments do not tell its size. These move under 1 MB.
+_SMALL = {_COPIES, "count_steps", "cross_entropy_total", "finish_norm"}
 
 
 class Figure(NamedTuple):
@@ -33,10 +36,12 @@ def count_step() -> list[Figure]:
     torch.cuda.empty_cache()
     kernels = counts.kernels
     copies = kernels[_COPIES].launches if _COPIES in kernels else 0
+    thin = [at for at in counts.trace if at.blocks < SM_COUNT and at.name not in _SMALL]
     return [
         Figure("kernels, GEMMs included", sum(each.launches for each in kernels.values()), 450),
         Figure("graph launches", counts.graph_launches, 1),
         Figure("other launches, apart from copies of results", counts.launches - copies, 0),
+        Figure(f"large kernels with fewer than {SM_COUNT} blocks", len(thin), 0),
         Figure("host waits", counts.host_syncs, 0),
         Figure("calls of cudaMalloc", counts.mallocs, 0),
         Figure("spills", sum(each.spills for each in kernels.values()), 0),

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from profiling.kernel_budgets import all_cases
+from profiling.kernel_budgets import Case, Work, all_cases
 from profiling.kernel_budgets.budgets import broken_budgets, count
 from support.machine import run_python
 
@@ -13,6 +13,25 @@ pytestmark = pytest.mark.simulator
 
 @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
 def test_the_budgets_are_kept(case):
+    assert broken_budgets(case, count(case)) == []
+
+
+def gate_and_sum(make, rows):
+    x, grad = make.normal(rows, 3072), make.normal(rows, 3072)
+
+    @make.torch.compile(fullgraph=True)
+    def gradients(x, grad):
+        slopes = grad * x.sigmoid()
+        return slopes, slopes.sum(0)
+
+    for _ in range(4):
+        gradients(x, grad)
+    return Work(lambda: gradients(x, grad), [x, grad])
+
+
+def test_a_generated_kernel_that_sums_keeps_the_budgets():
+    sizes = {"rows": 128}, {"rows": 8192}
+    case = Case("compiled", gate_and_sum, "bfloat16", *sizes, True, None, False, None, False)
     assert broken_budgets(case, count(case)) == []
 
 

@@ -91,16 +91,22 @@ def test_heads_that_outgrow_the_cache_run_in_groups(monkeypatch):
 
 
 @pytest.mark.simulator
-def test_on_a_gpu_without_asynchronous_copies():
+@pytest.mark.parametrize(
+    ("capability", "case"),
+    [(75, "40, 36, 128, mask='bool'"), (80, "40, 36, 32")],
+    ids=["without asynchronous copies", "without vector atomics"],
+)
+def test_on_an_older_gpu(capability, case):
     script = (
         "import cudasim; cudasim.install(); import autograd_gpu as torch\n"
+        "from autograd_gpu._backends.cuda import attention; attention._WORTH_SHARING = 1\n"
         "from support.attention import Case\n"
-        "assert torch.cuda.get_device_capability() == (7, 5)\n"
-        "Case(40, 36, 128, causal=True, mask='bool').check(torch.float16, 'cuda')"
+        f"assert torch.cuda.get_device_capability() == {divmod(capability, 10)}\n"
+        f"Case({case}, causal=True).check(torch.float16, 'cuda')"
     )
     tests = Path(__file__).parents[1]
     paths = os.pathsep.join([str(tests), str(tests.parent)])
-    environment = os.environ | {"CUDASIM_CAPABILITY": "75", "PYTHONPATH": paths}
+    environment = os.environ | {"CUDASIM_CAPABILITY": str(capability), "PYTHONPATH": paths}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 

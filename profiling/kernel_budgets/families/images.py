@@ -98,6 +98,16 @@ def batch_norm_of_few_channels(make: Maker, shape: tuple[int, ...]) -> Work:
     return batch_norm(make, shape)
 
 
+_CHANNELS_LAST = Miss("an input that is not contiguous is copied first", bytes=2.05)
+
+
+@case(**_ON_CHIP, dtypes=["float32"], miss=_CHANNELS_LAST, max_launches=2)
+def batch_norm_of_channels_last(make: Maker, shape: tuple[int, ...]) -> Work:
+    x, *vectors = _images(make, shape)
+    x = x.detach().permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+    return Work(lambda: _batch_norm(make, x, *vectors), reads=[x])
+
+
 def _group_norm(make: Maker, x: Tensor) -> tuple[list[Tensor], Work]:
     vectors = [make.normal(x.shape[1], requires_grad=True) for _ in range(2)]
     return vectors, Work(lambda: make.F.group_norm(x, x.shape[1] // 8, *vectors), reads=[x])
