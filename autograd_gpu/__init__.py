@@ -96,9 +96,8 @@ else:
         "testing",
         "utils",
     ]
-    __all__ = sorted(
-        {*_NAMESPACES, "compile", *(name for name in globals() if not name.startswith("_"))}
-    )
+    # Without `compile`, so that a star import leaves Python's own in place.
+    __all__ = sorted({*_NAMESPACES, *(name for name in globals() if not name.startswith("_"))})
 
     def __getattr__(name):
         if name in _NAMESPACES:
@@ -108,4 +107,4 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():
-        return __all__
+        return [*__all__, "compile"]

@@ -28,19 +28,22 @@ def _print_versions() -> None:
 
 
 def _train(device: str) -> tuple[float, float]:
-    """Fit a small network to a sine; return the first loss and the last."""
+    """Fit a small network to a sine, eagerly and then compiled; return the first loss and the last."""
     torch.manual_seed(0)
     x = torch.arange(-2, 2, 0.125, device=device).unsqueeze(1)
-    model = torch.nn.Sequential(torch.nn.Linear(1, 16), torch.nn.GELU(), torch.nn.Linear(16, 1)).to(
-        device
-    )
-    optimizer, losses = torch.optim.AdamW(model.parameters(), lr=0.05), []
-    for _ in range(40):
+    model = torch.nn.Sequential(torch.nn.Linear(1, 16), torch.nn.GELU(), torch.nn.Linear(16, 1))
+    model.to(device)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.05)
+
+    @torch.compile(fullgraph=True)
+    def step() -> torch.Tensor:
         loss = (model(x) - x.sin()).square().mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        losses.append(loss.detach())
+        return loss.detach()
+
+    losses = [step() for _ in range(40)]
     return losses[0].item(), losses[-1].item()
 
 

@@ -50,12 +50,18 @@ def train(steps: int, device: str, batch: int = 128) -> float:
     field = Field().to(device)
     optimizer = torch.optim.Adam(field.parameters(), lr=1e-2)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    for step in range(steps):
+
+    @torch.compile
+    def train_step() -> Tensor:
         points = torch.rand(batch, 2, device=device, requires_grad=True)
         loss = (laplacian(field(points), points) - source(points.detach())).square().mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        return loss
+
+    for step in range(steps):
+        loss = train_step()
         schedule.step()
         if step % 100 == 0:
             print(f"step {step:4}  residual {loss.item():.5f}")
