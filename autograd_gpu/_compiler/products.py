@@ -258,14 +258,15 @@ def accumulate(graph: Graph) -> Graph:
     """A product that is only added to a stored value is accumulated into it."""
     uses, ops, inputs = _Uses(graph), dict(enumerate(graph.ops)), set(graph.inputs)
     moves, totals = Moves(), set()
-    readers = {
-        position: uses.only_reader(call.results[0].buffer) for position, call in uses.products()
-    }
-    for position, call in sorted(
-        uses.products(), key=lambda each: (-(readers[each[0]] or 0), -each[0])
-    ):
-        (product,), at = call.results, readers[position]
-        if at is None or at in totals or not _is_addition(addition := graph.ops[at], product):
+    added = [
+        (reader, position, call)
+        for position, call in uses.products()
+        if (reader := uses.only_reader(call.results[0].buffer)) is not None
+    ]
+    # The last addition first, so that all the terms of a chain know where its total lies.
+    for at, position, call in sorted(added, key=lambda each: each[:2], reverse=True):
+        (product,), addition = call.results, graph.ops[at]
+        if at in totals or not _is_addition(addition, product):
             continue
         (target,) = addition.writes
         (other,) = [ref for ref in addition.reads if ref.buffer is not product.buffer]

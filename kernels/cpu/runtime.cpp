@@ -8,6 +8,7 @@
 namespace {
 
 constexpr long MOST_THREADS = 256;
+constexpr long STACK_BYTES = 8 << 20;  // kernels keep tiles there, and musl would give 128 KB
 constexpr long SPINS_BEFORE_YIELDING = 1 << 10, SPINS_BEFORE_SLEEPING = 1 << 11;
 
 template <typename T>
@@ -79,10 +80,14 @@ long start_threads(long wanted) {
     sigset_t all, before;  // signals are for Python's threads
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     for (pthread_t thread; pool.threads < wanted && pool.threads < MOST_THREADS; ++pool.threads) {
-      if (pthread_create(&thread, nullptr, work, &pool.parts[pool.threads])) break;
+      if (pthread_create(&thread, &attributes, work, &pool.parts[pool.threads])) break;
       pthread_detach(thread);
     }
+    pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
   return pool.threads < wanted ? pool.threads : wanted;

@@ -46,6 +46,12 @@ def _in_two_stages(loop: Loop) -> list[Loop]:
     return loop.with_partial_sums([dim])
 
 
+def _vectorised(lines: list[str], sums: str = "") -> list[str]:
+    """``lines`` for each ``i`` of a task's run. They may add to the variables ``sums``."""
+    pragma = f"#pragma omp simd reduction(+ : {sums})" if sums else "#pragma omp simd"
+    return [pragma, "for (long i = 0; i < count; ++i) {", *lines, "}"]
+
+
 class _Printer:
     """A task has one index of each outer dimension that is kept, and a run of the innermost."""
 
@@ -88,9 +94,8 @@ class _Printer:
         for at, store in enumerate(self._loop.stores):
             target = f"{self._sum(at)} +=" if at in self._sums else f"{self._element(store.ref)} ="
             inside.append(f"{target} v{store.value};")
-        sums = ", ".join(map(self._sum, self._sums))
-        pragma = "#pragma omp simd" + f" reduction(+ : {sums})" * self._sums_inner
-        return [*before, pragma, "for (long i = 0; i < count; ++i) {", *inside, "}"]
+        reduced = map(self._sum, self._sums) if self._sums_inner else ()
+        return [*before, *_vectorised(inside, ", ".join(reduced))]
 
     def _sum(self, at: int) -> str:
         return f"sum{at}" if self._sums_inner else f"sum{at}[i]"
@@ -109,12 +114,8 @@ class _Printer:
         lines += ["{", *self._innermost(), "}"]
         for at, store in self._sums.items():
             total = self._sum(at) + f" / {store.divisor}" * (store.divisor != 1)
-            lines += ["#pragma omp simd", "for (long i = 0; i < count; ++i)"] * (
-                not self._sums_inner
-            )
-            lines.append(
-                f"{self._element(store.ref)} = convert<{c_type(store.ref.dtype)}>({total});"
-            )
+            write = f"{self._element(store.ref)} = convert<{c_type(store.ref.dtype)}>({total});"
+            lines += [write] if self._sums_inner else _vectorised([write])
         return lines
 
     def source(self) -> str:
@@ -140,16 +141,9 @@ def launch(loop: Loop) -> Launch:
     name = f"loop_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     args = [(InOut if ref in reads else Out)(ref) if ref in writes else ref for ref in printer.refs]
     work = math.prod(loop.shape) * (cost(loop) + 4 * len(args))
-    definition = f"static void {name}{source}"
+    code = f"static void {name}{source}"
     return Launch(
-        "scalar.h",
-        name,
-        tuple(args),
-        printer.tasks,
-        work,
-        definition,
-        loop.name,
-        region=loop.region,
+        "scalar.h", name, tuple(args), printer.tasks, work, code, loop.name, region=loop.region
     )
 
 

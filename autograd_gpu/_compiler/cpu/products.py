@@ -132,9 +132,8 @@ class _Lowering:
         addend = call.reads[0].expand(out.shape) if beta else None
         # The transposed product may have less to pack, or waste fewer lanes.
         turned = transposed(right), transposed(left)
-        is_turned = _cycles(*turned, 1) + out.shape[-2] * out.shape[-1] / 2 < _cycles(
-            left, right, uses
-        )
+        turning_back = out.shape[-2] * out.shape[-1] / 2
+        is_turned = _cycles(*turned, 1) + turning_back < _cycles(left, right, uses)
         if is_turned:
             (left, right), uses = turned, 1
             out, addend = transposed(out), addend and transposed(addend)
@@ -144,11 +143,8 @@ class _Lowering:
             self.ops.append(Product(out, left, right, addend, packs, region=call.region))
             return
         sums = Ref.new(out.shape, left.dtype, CPU)
-        if (
-            is_turned
-            and len(out.shape) == 2
-            and min(out.shape) * sums.dtype.itemsize >= VECTOR_BYTES
-        ):
+        is_wide = min(out.shape) * sums.dtype.itemsize >= VECTOR_BYTES
+        if is_turned and is_wide and len(out.shape) == 2:
             sums = transposed(Ref.new(out.shape[::-1], left.dtype, CPU))  # a loop would be slower
         self.ops.append(Product(sums, left, right, None, packs, region=call.region))
         self.ops.append(_scaled_sum(call, out, sums, alpha, addend, beta))
@@ -187,9 +183,8 @@ def _block_rows(product: Product) -> int | None:
         return None
     if out.buffer.nbytes < _CACHED_RESULT or right.size * right.dtype.itemsize > _CACHED_RIGHT:
         return None
-    if not (out.is_whole and out.is_contiguous) or (
-        product.addend and product.addend.buffer is out.buffer
-    ):
+    accumulates = product.addend is not None and product.addend.buffer is out.buffer
+    if accumulates or not (out.is_whole and out.is_contiguous):
         return None
     rows, most = out.shape[0], _BLOCK_BYTES // (out.shape[1] * out.dtype.itemsize)
     fitting = [n for n in _BLOCK_ROWS if not rows % n and n <= min(most, rows // 4)]

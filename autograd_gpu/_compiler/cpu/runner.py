@@ -85,13 +85,8 @@ def _with_forms(graph: Graph) -> Graph:
         is_native = form and all(ref.size for ref in op.reads + op.writes) and form(builder, op)
         ops += builder.ops if is_native else [op]
     graph = drop_unused(share_repeats(graph.with_ops(ops)))
-    return graph.with_ops(
-        [
-            each
-            for op in graph.ops
-            for each in (loops.launches(op) if isinstance(op, Loop) else [op])
-        ]
-    )
+    printed = [loops.launches(op) if isinstance(op, Loop) else [op] for op in graph.ops]
+    return graph.with_ops([op for each in printed for op in each])
 
 
 class _Segment(NamedTuple):

@@ -107,16 +107,8 @@ def _library(compiler: tuple[str, ...], source: str) -> ctypes.CDLL:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             code, built = Path(folder, "kernels.cpp"), Path(folder, cached.name)
             code.write_text(source, encoding="utf-8")
-            _run(
-                *compiler,
-                *_FLAGS,
-                "-pipe",
-                "-shared",
-                f"-I{FOLDER / 'cpu'}",
-                str(code),
-                "-o",
-                str(built),
-            )
+            files = f"-I{FOLDER / 'cpu'}", str(code), "-o", str(built)
+            _run(*compiler, *_FLAGS, "-pipe", "-shared", *files)
             _keep(built.read_bytes(), cached)
             return _load_cached(cached) or ctypes.CDLL(str(built))
     except OSError as error:

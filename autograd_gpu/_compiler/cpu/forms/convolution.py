@@ -90,13 +90,7 @@ def _convolve(
     builder.launch(
         _HEADER,
         f"convolve<{c_type(dtype)}, {rows}>",
-        *(
-            target,
-            Out(scratch),
-            source,
-            packed,
-            bias,
-        ),
+        *(target, Out(scratch), source, packed, bias),
         *(problem.sizes, problem.offsets, lowering.reads, lowering.writes, shares, room),
         tasks=shares,
         work=problem.work,
