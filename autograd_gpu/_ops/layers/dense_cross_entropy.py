@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cuda import dense_cross_entropy as kernels
-from ..._backends.types import Array, ArrayType
+from ..._backends.types import Array
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..tensors.creation import arange
@@ -27,16 +27,23 @@ def _along(dim: int, ndim: int) -> tuple[int, ...]:
     return (-1,) + (1,) * (ndim - dim - 1)
 
 
-def _smoothed(input: Array, target: Array, dim: int, smoothing: float, dtype: ArrayType) -> Array:
-    classes = input.shape[dim]
+def _shares(input: Array, target: Array, weight: Array | None, dim: int, smoothing: float) -> Array:
+    """Those of all classes, in the type of ``input``. A label's own share is left out."""
+    spread = smoothing / max(input.shape[dim], 1)
     if target.ndim < input.ndim:
-        target = np.expand_dims(target, dim) == np.arange(classes).reshape(_along(dim, input.ndim))
-    target = target.astype(dtype, copy=False)
-    return target * (1 - smoothing) + smoothing / max(classes, 1) if smoothing else target
+        shares = np.full(input.shape[dim], spread, input.dtype).reshape(_along(dim, input.ndim))
+    else:
+        shares = target.astype(input.dtype, copy=False)
+        shares = shares * (1 - smoothing) + spread if smoothing else shares
+    return shares if weight is None else shares * weight.reshape(_along(dim, input.ndim))
 
 
-def _weighted(shares: Array, weight: Array | None, dim: int) -> Array:
-    return shares if weight is None else shares * weight.reshape(_along(dim, shares.ndim))
+def _label_shares(
+    target: Array, weight: Array | None, dim: int, ignore_index: int, smoothing: float
+) -> tuple[Array, Array | float]:
+    """The labels as indices along ``dim``, and their own shares."""
+    labels = np.expand_dims(np.where(target == ignore_index, 0, target), dim)
+    return labels, 1 - smoothing if weight is None else weight[labels] * (1 - smoothing)
 
 
 @primitive(cuda=kernels.forward, results=("losses", "largest", "log_sum", "mass"))
@@ -50,18 +57,22 @@ def dense_cross_entropy(
     largest = logits.max(dim, keepdims=True, initial=-np.inf)
     shifted = logits - largest
     log_sum = np.log(np.exp(shifted).sum(dim, keepdims=True))
-    smoothed = _smoothed(input, target, dim, smoothing, logits.dtype)
-    surprises = np.subtract(log_sum, shifted, shifted)
-    if has_labels and not smoothing:  # the other classes may be masked with minus infinity
-        surprises = np.where(smoothed, surprises, 0)
-    shares = _weighted(smoothed, weight, dim)
-    losses = np.multiply(surprises, shares, surprises).sum(dim)
+    losses, mass = np.zeros_like(largest), np.zeros_like(largest)
+    if has_labels and input.size:
+        labels, own = _label_shares(target, weight, dim, ignore_index, smoothing)
+        losses += own * (log_sum - np.take_along_axis(shifted, labels, dim))
+        mass += own
+    if smoothing or not has_labels:  # otherwise a class may be masked with minus infinity
+        shares = _shares(logits, target, weight, dim, smoothing)
+        surprises = np.subtract(log_sum, shifted, shifted)
+        losses += np.multiply(surprises, shares, surprises).sum(dim, keepdims=True)
+        mass += shares.sum(dim - input.ndim, keepdims=True)
     if has_labels:
-        losses = np.where(target == ignore_index, 0, losses)
-    return losses, largest.squeeze(dim), log_sum.squeeze(dim), shares.sum(dim)
+        losses[np.expand_dims(target == ignore_index, dim)] = 0
+    return tuple([each.squeeze(dim) for each in (losses, largest, log_sum, mass)])
 
 
-def _smoothed_tensor(grad: Tensor, input: Tensor, target: Tensor, dim: int, share: float) -> Tensor:
+def _smoothed(grad: Tensor, input: Tensor, target: Tensor, dim: int, share: float) -> Tensor:
     classes = input.shape[dim]
     if target.ndim < input.ndim:
         each = arange(classes, device=input.device).view(_along(dim, input.ndim))
@@ -86,7 +97,7 @@ def _input_gradient(
     ignore_index: int,
     smoothing: float,
 ) -> Tensor:
-    shares = _smoothed_tensor(grad, input, target, dim, smoothing)
+    shares = _smoothed(grad, input, target, dim, smoothing)
     if weight is not None:
         shares = shares * weight.view(_along(dim, input.ndim))
     slopes = input.softmax(dim, grad.dtype) * shares.sum(dim, keepdim=True) - shares
@@ -105,7 +116,7 @@ def _target_gradient(
 def _weight_gradient(
     grad: Tensor, input: Tensor, target: Tensor, dim: int, ignore_index: int, smoothing: float
 ) -> Tensor:
-    smoothed = _smoothed_tensor(grad, input, target, dim, smoothing)
+    smoothed = _smoothed(grad, input, target, dim, smoothing)
     logs = input.log_softmax(dim, grad.dtype)
     if target.ndim < input.ndim and not smoothing:
         logs = logs.masked_fill(smoothed == 0, 0)
@@ -131,10 +142,15 @@ def _dense_cross_entropy_backward(
     slopes -= np.expand_dims(log_sum, dim)
     np.exp(slopes, slopes)
     slopes *= np.expand_dims(mass, dim)
-    slopes -= _weighted(_smoothed(input, target, dim, smoothing, slopes.dtype), weight, dim)
+    has_labels = target.ndim < input.ndim
+    if smoothing or not has_labels:
+        slopes -= _shares(slopes, target, weight, dim, smoothing)
+    if has_labels and input.size:
+        labels, own = _label_shares(target, weight, dim, ignore_index, smoothing)
+        np.put_along_axis(slopes, labels, np.take_along_axis(slopes, labels, dim) - own, dim)
     slopes *= np.expand_dims(grad, dim)
-    if target.ndim < input.ndim:
-        np.copyto(slopes, 0, where=np.expand_dims(target == ignore_index, dim))
+    if has_labels and (ignored := target == ignore_index).any():
+        np.moveaxis(slopes, dim, -1)[ignored] = 0
     return narrow(slopes, input.dtype)
 
 
