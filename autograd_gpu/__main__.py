@@ -28,7 +28,7 @@ def _print_versions() -> None:
 
 
 def _train(device: str) -> tuple[float, float]:
-    """Fit a small network to a sine, eagerly and then compiled; return the first loss and the last."""
+    """Fit a small network to a sine, with a compiled step; return the first loss and the last."""
     torch.manual_seed(0)
     x = torch.arange(-2, 2, 0.125, device=device).unsqueeze(1)
     model = torch.nn.Sequential(torch.nn.Linear(1, 16), torch.nn.GELU(), torch.nn.Linear(16, 1))
@@ -37,7 +37,7 @@ def _train(device: str) -> tuple[float, float]:
 
     @torch.compile(fullgraph=True)
     def step() -> torch.Tensor:
-        loss = (model(x) - x.sin()).square().mean()
+        loss: torch.Tensor = (model(x) - x.sin()).square().mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
