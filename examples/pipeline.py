@@ -96,7 +96,9 @@ class Stage:
     def backward_input(self, number: int, grad: Tensor) -> Tensor | None:
         flight = self.flights[number]
         edges = [edge for _, edge in flight.linears]
-        targets = [*edges, *self.others, *[flight.input] * flight.input.requires_grad]
+        targets: list[Tensor | GradientEdge] = [*edges, *self.others]
+        if flight.input.requires_grad:  # the first stage's are token ids
+            targets.append(flight.input)
         with flight.group:
             grads = torch.autograd.grad(flight.output, targets, grad, retain_graph=True)
         flight.grads = grads[: len(edges)]

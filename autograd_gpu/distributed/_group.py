@@ -183,7 +183,8 @@ class ProcessGroup(Opaque):
         is_root = self._rank == root
 
         def share(tensor: Tensor) -> Any:
-            self._run("broadcast", *((tensor, []) if is_root else (None, [tensor])), None, root)
+            source, targets = (tensor, []) if is_root else (None, [tensor])
+            self._run("broadcast", source, targets, peer=root)
             return tensor._array
 
         data = pickle.dumps(value) if is_root else b""

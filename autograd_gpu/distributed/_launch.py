@@ -37,10 +37,9 @@ def running_mpi() -> Any:
 
 
 def is_launched() -> bool:
+    """Whether there may be other ranks."""
     known = announced()
-    if known is None:
-        return "PMIX_RANK" in os.environ or running_mpi() is not None
-    return known[1] > 1 or "PMI_SIZE" in os.environ or "OMPI_COMM_WORLD_SIZE" in os.environ
+    return running_mpi() is not None or (known[1] > 1 if known else "PMIX_RANK" in os.environ)
 
 
 def is_rank() -> bool:

@@ -60,7 +60,8 @@ class Scope:
     def run_as_range(self, function: Callable[..., _Result], *args: Any) -> _Result:
         """A profile shows it, with the time that it takes on the current stream."""
         shown = COMMUNICATION, self._name, self._tensors
-        return self._state.run(recorded_phase, *shown, self.run, function, *args)
+        result: _Result = self._state.run(recorded_phase, *shown, self.run, function, *args)
+        return result
 
 
 class Work:

@@ -39,7 +39,7 @@ class _World(Opaque):
         self._next_number = itertools.count().__next__
 
     @property
-    def __wrapped__(self) -> ProcessGroup | None:  # type: ignore[override]
+    def __wrapped__(self) -> ProcessGroup | None:
         return self.WORLD
 
 

@@ -18,6 +18,7 @@ stage("before")
 dist.init_process_group(timeout=datetime.timedelta(seconds={init_timeout}))
 group = dist.new_group(timeout=datetime.timedelta(seconds={timeout}))
 tensor = torch.ones(1, device={device})
+dist.barrier()
 dist.all_reduce(tensor, group=group)
 stage("after")
 {call}

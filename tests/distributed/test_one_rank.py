@@ -12,6 +12,7 @@ import autograd_gpu.distributed as dist
 from autograd_gpu import nn
 from autograd_gpu.nn.parallel import DistributedDataParallel
 from autograd_gpu.utils.data import DistributedSampler
+from profiling.scaling import LOCAL_MPI
 from support.checks import raises
 from support.compiling import WARM_UP, replayed
 from support.machine import run_python, run_script
@@ -86,8 +87,16 @@ def test_a_rank_without_mpi4py_is_told_what_to_install():
         "import sys; sys.modules['mpi4py'] = None; import autograd_gpu as torch;"
         " torch.distributed.init_process_group()"
     )
-    done = run_python("-c", program, env={"PMI_RANK": "0", "PMI_SIZE": "1"})
+    done = run_python("-c", program, env={"PMI_RANK": "0", "PMI_SIZE": "2"})
     assert done.returncode and '".[distributed]"' in done.stderr
+
+
+def test_a_launcher_of_another_mpi_is_not_mistaken_for_one_rank():
+    pytest.importorskip("mpi4py")
+    program = "import autograd_gpu as torch; torch.distributed.init_process_group()"
+    foreign = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"}
+    done = run_python("-c", program, env=foreign | LOCAL_MPI)
+    assert done.returncode and "started 2 ranks, but MPI sees 1" in done.stderr
 
 
 @pytest.mark.parametrize(

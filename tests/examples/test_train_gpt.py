@@ -106,6 +106,7 @@ def test_two_ranks_match_one_with_twice_the_batch_and_only_one_speaks(run, devic
     if device == "cuda" and not dist.is_nccl_available():
         pytest.skip("needs NCCL")
     options = [*TINY, "--steps=8", f"--device={device}", "--plot=together.svg"]
+    options += ["--eager"] * (device == "cuda")  # each rank would compile the same kernels
     alone = run(TEXT.encode(), *options, "--batch=8", "--eager", "--plot=alone.svg")
     done = run_ranks(
         2, train_gpt.__file__, "my book.txt", *options, gpu=device == "cuda", cwd=tmp_path

@@ -96,7 +96,7 @@ class DistributedDataParallel(Module):
             with_buffers if forward_sync_buffers is None else bool(forward_sync_buffers)
         )
         self.require_backward_grad_sync = True
-        shared = {
+        shared: dict[str, object] = {
             "bucket_cap_mb": cap,
             "broadcast_buffers": with_buffers,
             "forward_sync_buffers": self.forward_sync_buffers,

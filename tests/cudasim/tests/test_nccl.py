@@ -1,5 +1,12 @@
 """The stand-in for NCCL looks like the binding in CuPy's wheel, which cannot load without NCCL."""
 
+import pytest
+
+import cudasim
+
+if not cudasim.is_installed():
+    pytest.skip("the simulator is not installed", allow_module_level=True)
+
 import inspect
 import re
 from pathlib import Path
