@@ -80,11 +80,13 @@ def test_a_gpu_that_waits_for_a_rank_that_never_comes(tmp_path):
 
 def test_ranks_end_cleanly_at_their_own_pace_and_share_the_cores(tmp_path):
     source = """
-        import os, sys, time
+        import os, threadpoolctl, time
         import autograd_gpu as torch
         import autograd_gpu.distributed as dist
         dist.init_process_group()
-        assert os.environ["OMP_NUM_THREADS"] == str(max(1, len(os.sched_getaffinity(0)) // 2))
+        share = max(1, len(os.sched_getaffinity(0)) // 2)
+        assert os.environ["OMP_NUM_THREADS"] == str(share)
+        assert all(pool["num_threads"] <= share for pool in threadpoolctl.threadpool_info())
         dataset = torch.utils.data.TensorDataset(torch.arange(4))
         sampler = torch.utils.data.DistributedSampler(dataset)
         loader = torch.utils.data.DataLoader(dataset, sampler=sampler, num_workers=1)
@@ -98,5 +100,6 @@ def test_ranks_end_cleanly_at_their_own_pace_and_share_the_cores(tmp_path):
             print(total.item())
     """
     (tmp_path / "program.py").write_text(textwrap.dedent(source))
-    done = run_ranks(2, tmp_path / "program.py", env={"OMP_NUM_THREADS": None}, timeout=100)
+    unset = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"))
+    done = run_ranks(2, tmp_path / "program.py", env=unset, timeout=100)
     assert (done.returncode, done.stdout, done.stderr) == (0, "6\n", "")

@@ -18,13 +18,12 @@ def run_checks(count, device, backend, *modules):
     assert (done.returncode, done.stdout) == (0, f"{expected} checks passed\n"), done.stderr
 
 
-@pytest.mark.parametrize("count", [2, 4])
-def test_on_the_cpu(count):
-    run_checks(count, "cpu", "mpi", "collectives", "data_parallel")
+def test_two_ranks_on_the_cpu():
+    run_checks(2, "cpu", "mpi", "collectives", "data_parallel", "compiled")
 
 
-def test_compiled_on_the_cpu():
-    run_checks(2, "cpu", "mpi", "compiled")
+def test_four_ranks_on_the_cpu():
+    run_checks(4, "cpu", "mpi", "collectives", "data_parallel")
 
 
 @pytest.mark.two_gpus
