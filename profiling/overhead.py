@@ -2,18 +2,21 @@
 
     python -m profiling.overhead
 
-Times are the process's CPU time on one thread, the least of several turns. Tensors are tiny, so
-that the difference from the unwatched step stands out. NVTX calls go to a tool that does nothing.
+Each figure is the CPU time that a watched step takes beyond the unwatched ones around it: the
+median over the fastest fifth of the turns. Tensors are tiny, so that the difference stands out.
+NVTX calls go to a tool that does nothing.
 Both libraries' overheads are divided by our number of ranges. No build lacks the checks for a
 callback, so their share is the time of one check, times their number, over the time of the step.
 """
 
 import argparse
+import collections
 import contextlib
 import gc
 import importlib
 import importlib.util
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -60,8 +63,7 @@ def steps_of(torch: Any, device: str) -> dict[str, Step]:
 
 
 def _microseconds(step: Step, watcher: Watcher, repeats: int) -> float:
-    """Of one step. Starting and stopping the watcher is part of it."""
-    gc.collect()
+    """Of one step, with its share of what the watcher does as it starts and stops."""
     start = time.process_time()
     with watcher():
         for _ in range(repeats):
@@ -102,10 +104,22 @@ def _watchers(torch: Any, device: str) -> dict[str, Watcher]:
     kinds = torch.profiler.ProfilerActivity
     activities = [kinds.CPU, *[kinds.CUDA] * (device != "cpu")]
     return {
-        "none": contextlib.nullcontext,
         "profile": lambda: torch.profiler.profile(activities=activities),
         "table": lambda: _and_read(torch.profiler.profile(activities=activities)),
     }
+
+
+def _extra(step: Step, watcher: Watcher, repeats: int) -> tuple[float, float]:
+    """The time of a turn, and what watching adds to a step beyond the cost of watching nothing."""
+    before = _microseconds(step, contextlib.nullcontext, repeats)
+    watched = _microseconds(step, watcher, repeats)
+    after = _microseconds(step, contextlib.nullcontext, repeats)
+    fixed = _microseconds(lambda: None, watcher, repeats)
+    return before + watched + after, watched - (before + after) / 2 - fixed
+
+
+def _undisturbed(turns: list[tuple[float, float]]) -> float:
+    return statistics.median([extra for _, extra in sorted(turns)[: 1 + len(turns) // 5]])
 
 
 def measure(device: str, rounds: int, repeats: int, pytorch: Any) -> list[dict[str, Any]]:
@@ -114,19 +128,20 @@ def measure(device: str, rounds: int, repeats: int, pytorch: Any) -> list[dict[s
     if pytorch is not None:
         libraries["torch"] = steps_of(pytorch, device), _watchers(pytorch, device)
     on_op, on_module = _idle_checks()
-    gc.freeze()  # or each collection walks through all of PyTorch
     rows = []
     for name, own_step in libraries["ours"][0].items():
-        ops, modules = _count_ranges(own_step)
-        best: dict[tuple[str, str], float] = {}
-        for turn in range(rounds):
+        turns = collections.defaultdict(list)
+        for turn in range(rounds + 1):
             for library, (steps, watchers) in libraries.items():
                 for kind, watcher in watchers.items():
                     if kind != "table" or turn < 2:  # PyTorch takes seconds to make one
-                        took = _microseconds(steps[name], watcher, repeats)
-                        best[library, kind] = min(took, best.get((library, kind), took))
-        extra = {key: (took - best[key[0], "none"]) / (ops + modules) for key, took in best.items()}
-        idle = (ops * on_op + modules * on_module) / best["ours", "none"]
+                        turns[library, kind].append(_extra(steps[name], watcher, repeats))
+            gc.collect()
+            gc.freeze()  # or each collection walks through all of PyTorch
+        ops, modules = _count_ranges(own_step)
+        extra = {key: _undisturbed(each[1:]) / (ops + modules) for key, each in turns.items()}
+        plain = min(_microseconds(own_step, contextlib.nullcontext, repeats) for _ in range(rounds))
+        idle = (ops * on_op + modules * on_module) / plain
         rows.append({"step": name, "ranges": ops + modules, "idle": idle, "extra": extra})
     gc.unfreeze()
     return rows
@@ -155,8 +170,8 @@ def _shown(row: dict[str, Any]) -> dict[str, object]:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, default=25)
-    parser.add_argument("--repeats", type=int, default=5, help="steps in a turn")
+    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--repeats", type=int, default=20, help="steps in a turn")
     parser.add_argument("--without-pytorch", action="store_true")
     options = parser.parse_args(arguments)
     pytorch = None

@@ -68,7 +68,7 @@ def _obstacle(state: ThreadState) -> str | None:
     if process.anomaly or state.duals:
         return "anomaly mode" if process.anomaly else "forward-mode AD"
     for callback in process.callbacks + state.callbacks:
-        if callback.needs_eager and callback.active:
+        if callback.needs_eager:
             return "a profiler that must see each op"
     return "the capture of a CUDA graph" if capture.under_way else None
 

@@ -62,7 +62,7 @@ class Plan:
         return self._outcome.restore(tensors, outputs, edges, inputs, state, self.backward, span)
 
     def _run_in_range(self, starts: list[Tensor]) -> tuple[list[Tensor], Range]:
-        is_split = any(each.active and KERNEL in each.scopes for each in current_callbacks())
+        is_split = any(KERNEL in each.scopes for each in current_callbacks())
         run = self.runner.run_by_kernel if is_split else self.runner.run
         number = next_sequence_nr() if self._outcome.stencil else -1
         phase, here.phase = here.phase, COMPILED if here.phase is FORWARD else here.phase

@@ -127,7 +127,7 @@ class Primitive(Generic[Result]):
 
     def _call_watched(self, args: tuple[Any, ...], state: ThreadState) -> Result:
         compute = self.compute
-        for depth, interceptor in enumerate(state.interceptors):
+        for depth, interceptor in enumerate(state.interceptors) if state.interceptors else ():
             # The innermost interceptor is asked first. The ops that it calls go to the others.
             below = state.replace(
                 interceptors=state.interceptors[:depth], grad_enabled=False, forward_ad=False

@@ -81,14 +81,18 @@ class Record:
 
     @property
     def source(self) -> str | None:
-        """``file:line`` in your code, if a callback asked for it; in backward, the forward's."""
+        """``file:line`` in your code, if the callback asked for it; in backward, the forward's."""
         return self._origin.stack[0] if self._origin.stack else None
+
+
+def ignore(record: Record) -> None:
+    pass
 
 
 @dataclass(eq=False, slots=True)
 class Callback:
-    start: Callable[[Any], object] | None
-    end: Callable[[Any], object] | None
+    start: Callable[[Any], object] = ignore
+    end: Callable[[Any], object] = ignore
     needs_inputs: bool = False
     needs_outputs: bool = False
     needs_source: bool = False
@@ -97,6 +101,11 @@ class Callback:
     is_passive: bool = False  # see Note [Passive callbacks]
     needs_eager: bool = False  # whether compiled functions are to run op by op
     active: bool = True  # snapshots of a thread's state may hold it after its removal
+
+    def retire(self) -> None:
+        """Ranges that have started still end, so what they need of it stays."""
+        self.scopes = ()
+        self.active = self.needs_source = self.needs_eager = False
 
 
 class Range(Record):
@@ -125,26 +134,18 @@ class Range(Record):
         self._subject = subject
         self._open: Any = None  # a callback, its record, and the same for those started before it
         state = local.state
-        if not state.observed:
-            return
-        callbacks = process.callbacks + state.callbacks
-        for callback in callbacks:
-            if callback.needs_source:
+        for callback in process.callbacks + state.callbacks if state.observed else ():
+            if callback.needs_source and self._origin is here.origin:
                 self._origin = _with_source()
-                break
-        for callback in callbacks:
-            if not (callback.active and scope in callback.scopes) or (
-                callback.sampling_prob < 1.0 and _sampler.random() >= callback.sampling_prob
-            ):
+            if scope not in callback.scopes:
                 continue
-            record = None if callback.is_passive else self._record_for(callback)
-            self._open = callback, record, self._open
             try:
-                if callback.start is None:
-                    pass
-                elif record is None:
+                if callback.is_passive:
+                    self._open = callback, None, self._open
                     callback.start(self)
-                else:
+                elif callback.sampling_prob == 1 or _sampler.random() < callback.sampling_prob:
+                    record = self._record_for(callback)
+                    self._open = callback, record, self._open
                     state.for_callbacks.run(callback.start, record)
             except Exception:
                 _report_failure(name)
@@ -163,10 +164,10 @@ class Range(Record):
         while self._open is not None:
             callback, record, self._open = self._open
             try:
-                if record is not None:
-                    _end_record(callback, record, outputs)
-                elif callback.end is not None:
+                if record is None:
                     callback.end(self)
+                else:
+                    _end_record(callback, record, outputs)
             except Exception:
                 _report_failure(self.name)
             except BaseException:
@@ -179,8 +180,7 @@ def _end_record(callback: Callback, record: Record, outputs: Any) -> None:
     if callback.needs_outputs:
         record.outputs = tuple(outputs) if isinstance(outputs, tuple | list) else (outputs,)
     try:
-        if callback.end is not None:
-            local.state.for_callbacks.run(callback.end, record)
+        local.state.for_callbacks.run(callback.end, record)
     finally:
         record._subject = None
 

@@ -2,8 +2,8 @@
 
 It is the other half of ``_core.fastpath``. While nothing is watching, a gradient that goes from
 one node to the next needs no Tensor, no buffer and no lock. The nodes that can run here are the
-shortcut's pointwise ones, and those of ops that declare a ``gradient_on_arrays``. The former also
-run here under a profiler; the latter do not, as it would miss the ops inside them.
+shortcut's pointwise ones, and those of ops that declare a ``gradient_on_arrays``. A profiler that
+needs no tensors lets them, and gets a range for each.
 """
 
 from __future__ import annotations
@@ -42,9 +42,7 @@ def _is_plain(task: GraphTask, node: Node) -> bool:
 
 def can_start(task: GraphTask, node: Node, grads: Grads) -> bool:
     grad = grads[0]
-    if (task.state.general or process.general) and not (
-        isinstance(node, ShortcutNode) and allows_backward_shortcuts(task.state)
-    ):
+    if (task.state.general or process.general) and not allows_backward_shortcuts(task.state):
         return False
     return (
         grad is not None
@@ -61,11 +59,12 @@ def run(task: GraphTask, first: Any, grads: list[Any], floor: int) -> list[Ready
     The engine has a node of that number ready, so the order stays that of the general path. A
     node whose saved tensors are not in order is left to that path too; None if it is ``first``.
     """
-    flows = _Flows(task, grads[0]._dtype, floor)
+    is_reported = task.state.general or process.general
+    flows = (_ReportedFlows if is_reported else _Flows)(task, grads[0]._dtype, floor)
     arrays = [None if grad is None else grad._array for grad in grads]
     flow: _Flow | None = first, arrays if first._takes_all_grads else arrays[0], 1
     ready = flows.ready
-    run_chain, run_rule = (_run_reported,) * 2 if flows.is_reported else (_run_chain, _run_rule)
+    run_chain, run_rule = (_run_reported,) * 2 if is_reported else (_run_chain, _run_rule)
     while flow is not None:
         stuck = (run_chain if isinstance(flow[0], ShortcutNode) else run_rule)(flows, *flow)
         if stuck is not None:
@@ -78,12 +77,11 @@ def run(task: GraphTask, first: Any, grads: list[Any], floor: int) -> list[Ready
 
 
 def _run_reported(flows: _Flows, node: Any, array: Array, count: int) -> _Flow | None:
-    """Run one pointwise node in a range, or return it if it is of another kind or cannot run."""
-    if not isinstance(node, ShortcutNode):
-        return node, array, count
-    span = start_node(node, node._op.node_type.__name__, ())
+    """Run one node in a range, or return it if it cannot be run."""
+    is_pointwise = isinstance(node, ShortcutNode)
+    span = start_node(node, (node._op.node_type if is_pointwise else type(node)).__name__, ())
     try:
-        return _run_chain(flows, node, array, count)
+        return (_run_chain if is_pointwise else _run_rule)(flows, node, array, count)
     finally:
         span.end()
 
@@ -92,7 +90,7 @@ def _run_chain(flows: _Flows, node: Any, array: Array, count: int) -> _Flow | No
     """Run a pointwise node, and those that would come straight after it. Return one that cannot."""
     task, ready, array_type = flows.task, flows.ready, flows.dtype._numpy
     waiting, reached, release = task.waiting, task.reached, not task.keep_graph
-    only_consumer = 0 if flows.is_reported else 1  # no node has none, so each is then run alone
+    only_consumer = flows.only_consumer
     while True:
         a, b, result = node._a, node._b, node._result
         intact = not node._freed
@@ -174,9 +172,10 @@ class _Inbox:
 class _Flows:
     """The gradients that are on their way, as arrays of one dtype."""
 
+    only_consumer = 1  # a node with so many consumers runs straight after the one before it
+
     def __init__(self, task: GraphTask, dtype: DType, floor: int) -> None:
         self.task, self.dtype, self.floor = task, dtype, floor
-        self.is_reported = task.state.general or process.general
         self.ready: list[tuple[int, int, _Flow]] = []  # a heap, by sequence number
         self.leaving: list[_Flow] = []  # for the general path
         self._inboxes: dict[Node, _Inbox] = {}
@@ -244,6 +243,15 @@ class _Flows:
         for edge, grad in misfits:
             ready += self.task.deliver(None, (edge,), (grad,))
         return ready
+
+
+class _ReportedFlows(_Flows):
+    """For a profiler, each node runs alone, and leaves none of its products for later."""
+
+    only_consumer = 0
+
+    def send(self, edge: Any, array: Any, is_new: bool) -> None:
+        _Flows.send(self, edge, array.computed() if type(array) is ThinProduct else array, is_new)
 
 
 def _can_wait(node: Node) -> bool:

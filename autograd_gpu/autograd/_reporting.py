@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,8 @@ from .._core.history import AccumulateGrad
 from .._core.node import Grads, Node
 from .._core.origin import BACKWARD, NOWHERE, Origin, here
 from .._core.record import MODULE, NODE, Range
+
+_inside = functools.lru_cache(maxsize=4096)(Origin)  # found faster than it is made
 
 
 class ModuleRanges:
@@ -26,7 +29,7 @@ class ModuleRanges:
         self.paths = paths
         for path in paths[depth:]:
             depth += 1
-            here.origin = Origin(paths[:depth])
+            here.origin = _inside(paths[:depth])
             self._open.append(Range(path, MODULE, -1, ()))
 
 

@@ -63,7 +63,7 @@ class _Window:
         self._last = skip + steps if steps else None
         self._begin, self._end, self._is_open = begin, end, False
         self._handle = on_all_threads(
-            Callback(None, self._count, scopes=(USER_RANGE,), is_passive=True)
+            Callback(end=self._count, scopes=(USER_RANGE,), is_passive=True)
         )
         self._open_if_due()
 
@@ -177,7 +177,7 @@ def main() -> None:
         except OSError as error:
             parser.error(f"cannot write {options.trace}: {error.strerror}")
     if options.eager:
-        on_all_threads(Callback(None, None, scopes=(), is_passive=True, needs_eager=True))
+        on_all_threads(Callback(scopes=(), is_passive=True, needs_eager=True))
     (_under_nvtx if options.nvtx else _under_profile)(options)
 
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar, cast
 
-from .._core.record import USER_RANGE, USUAL_SCOPES, Callback, Range, Record, RecordScope
+from .._core.record import USER_RANGE, USUAL_SCOPES, Callback, Range, Record, RecordScope, ignore
 from .._core.state import local, process
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -28,7 +28,7 @@ class CallbackHandle:
 
     def remove(self) -> None:
         """No range starts from now on. Those that have started still end."""
-        self._callback.active = False
+        self._callback.retire()
         with _lock:
             process.update(callbacks=_active(process.callbacks))
         local.state = local.state.replace(callbacks=_active(local.state.callbacks))
@@ -74,7 +74,8 @@ def _callback(
     if not 0 <= sampling_prob <= 1:
         raise ValueError(f"sampling_prob must be between 0 and 1, got {sampling_prob}")
     chosen = USUAL_SCOPES if scopes is None else tuple(map(RecordScope, scopes))
-    return Callback(start, end, *needs, chosen, float(sampling_prob))
+    start, end = ignore if start is None else start, ignore if end is None else end
+    return Callback(start, end, *needs, chosen, sampling_prob)
 
 
 def add_global_callback(

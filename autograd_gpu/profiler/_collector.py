@@ -48,7 +48,7 @@ class Collector:
         callback = Callback(
             self._start,
             self._end,
-            needs_inputs=options.record_shapes or options.profile_memory,
+            needs_inputs=self._has_details,
             needs_source=options.with_stack,
             scopes=(*scopes, *[KERNEL] * options.with_kernels),
             is_passive=True,

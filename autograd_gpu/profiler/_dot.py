@@ -21,7 +21,7 @@ _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 @contextlib.contextmanager
 def record_origins() -> Iterator[None]:
     """Let the nodes made in a block remember their module and line, for ``make_dot`` to show."""
-    with on_this_thread(Callback(None, None, needs_source=True, scopes=(MODULE,), is_passive=True)):
+    with on_this_thread(Callback(needs_source=True, scopes=(MODULE,), is_passive=True)):
         yield
 
 

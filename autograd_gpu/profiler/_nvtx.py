@@ -26,7 +26,7 @@ USER_COLOR = 0xFF9D9D9D
 
 # Each has its own room, so that a flood of shapes or of user ranges leaves ops their names.
 _own_names, _user_names, _detailed_names = Names(), Names(), Names()
-# Ready to push. A push sets the payload, so each thread has its own.
+# Ready to push. Of those whose payload changes, each thread has its own.
 _attributes: dict[tuple[Any, ...], Any] = {}
 
 
@@ -37,7 +37,9 @@ class _Emitter:
         self._push, self._pop = domain.push_range, domain.pop_range
 
     def start(self, span: Range) -> None:
-        key: tuple[Any, ...] = span.name, span.phase, span.thread_id, span.scope is USER_RANGE
+        has_number = span.sequence_nr >= 0
+        kind = span.thread_id if has_number else span.scope is USER_RANGE
+        key: tuple[Any, ...] = span.name, span.phase, kind
         if self._has_details:
             key += self._details(span)
         try:
@@ -46,12 +48,9 @@ class _Emitter:
             if len(_attributes) >= 4 * MOST_NAMES:
                 _attributes.clear()
             attributes = _attributes[key] = self._describe(span)
-        if span.sequence_nr >= 0:
+        if has_number:
             attributes.payload = span.sequence_nr
-            self._push(attributes)
-            attributes.payload = None
-        else:
-            self._push(attributes)
+        self._push(attributes)
 
     def _details(self, span: Range) -> tuple[tuple[Any, ...], str | None]:
         shapes = shapes_of(span.inputs or ()) if self._record_shapes else ()

@@ -24,11 +24,7 @@ def profiled(device="cpu", **options):
 def test_events_form_a_tree_whose_times_add_up(device):
     events = profiled(device).events()
     assert ancestors(named(events, "tanh")[1]) == ["step", "Net", "blocks.1", "blocks.1.act"]
-    assert ancestors(named(events, "mm")[-1])[-3:] == [
-        "blocks.0",
-        "blocks.0.attn",
-        "AddmmBackward0",
-    ]
+    assert ancestors(named(events, "AddmmBackward0")[-1])[-2:] == ["blocks.0", "blocks.0.attn"]
     assert [each.time_range.start for each in events] == sorted(e.time_range.start for e in events)
     roots = [each for each in events if each.cpu_parent is None]
     assert events.self_cpu_time_total == pytest.approx(sum(each.cpu_time_total for each in roots))
@@ -53,6 +49,19 @@ def test_profiling_changes_no_gradient(device, options):
     nodes = [each.name for each in result.events() if each.scope is RecordScope.BACKWARD_FUNCTION]
     assert [nodes.count(f"{name}Backward0") for name in ("Mul", "Tanh", "Mm")] == [2, 1, 1]
     assert nodes.count("AccumulateGrad") == 2
+
+
+def test_a_weight_that_is_used_many_times_gets_its_whole_gradient():
+    def gradient():
+        weight, state = torch.eye(256, requires_grad=True), torch.ones(2, 256)
+        for _ in range(4):
+            state = F.linear(state, weight).tanh() + state @ weight
+        return torch.autograd.grad(state.sum(), weight)[0]
+
+    expected = gradient()
+    with profile() as result:
+        same(gradient(), expected, rtol=1e-5)
+    assert len(named(result.events(), "MmBackward0")) == 8
 
 
 def test_errors_of_backward_survive_profiling(device):

@@ -9,14 +9,16 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from ..._core.origin import Origin, here
 from ..._core.record import MODULE, Range
 from ._members import Members, joined
 
 
-class _Place(NamedTuple):
+@dataclass(slots=True)
+class _Place:
     path: str  # what its children's paths begin with
     origin: Origin  # of its ops
     caller: Origin | None  # where the call came from, if ``names`` lead from there to the module
