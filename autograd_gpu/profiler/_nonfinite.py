@@ -70,7 +70,7 @@ class _Search:
     def __init__(self, allow_inf: bool) -> None:
         self.first: NonFiniteError | None = None
         self._allow_inf = allow_inf
-        self._has_allowed_one = False  # an infinity, which a Function may then pass on unasked
+        self._infinity: NonFiniteError | None = None  # the first that was let through
         self._nodes = _Nodes()
         self._given: dict[Record, set[str]] = {}  # to ops that overwrite their inputs
         self._unwritten: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -112,17 +112,24 @@ class _Search:
         inputs = record.inputs or ()
         given = _kinds(inputs) if given is None else given
         node = self._nodes.names[-1] if self._nodes.names else None
-        if _NAN in found:
-            buffers = [id(each._storage.buffer) for each in tensors_in(inputs)]
-            if _NAN not in given or not any(each in self._unwritten for each in buffers):
-                self.first = _error(record, node, _NAN, _NAN in given)
-            else:
-                self._distrust(outputs)
-        elif not (self._allow_inf or _INFINITY in given or record.name == _FROM_OUTSIDE):
-            if record.scope is OP or not self._has_allowed_one:
-                self.first = _error(record, node, _INFINITY, False)
+        if _NAN not in found:
+            self._note_infinity(record, node, _INFINITY in given or record.name == _FROM_OUTSIDE)
+        elif _NAN in given and any(
+            id(t._storage.buffer) in self._unwritten for t in tensors_in(inputs)
+        ):
+            self._distrust(outputs)
         else:
-            self._has_allowed_one = True
+            self.first = _error(record, node, _NAN, _NAN in given)
+            if _INFINITY in given and self._infinity is not None:
+                self.first.add_note(f"It was given an infinity. Earlier, {self._infinity}")
+
+    def _note_infinity(self, record: Record, node: str | None, was_given: bool) -> None:
+        error = _error(record, node, _INFINITY, was_given)
+        # A Function may pass on one that an op inside it was given.
+        if self._allow_inf or was_given or (record.scope is not OP and self._infinity is not None):
+            self._infinity = self._infinity or error
+        else:
+            self.first = error
 
 
 def _written(record: Record) -> list[Tensor]:

@@ -59,6 +59,14 @@ def test_a_nan_from_outside_is_said_to_be_so():
     assert "sin was given the first NaN" in str(first_in(lambda: data[1:].sin()))
 
 
+def test_a_nan_that_comes_of_an_infinite_weight_points_to_its_layer():
+    model = nn.Sequential(nn.Linear(1, 1), nn.Identity(), nn.Softmax(0))
+    model[0].weight.data.fill_(math.inf)
+    error = first_in(lambda: model(torch.ones(2, 1)))
+    assert (error.op, error.module) == ("softmax", "2")
+    assert "addmm was given the first infinity, in module 0" in error.__notes__[0]
+
+
 def test_a_function_that_computes_outside_the_library():
     class Broken(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: bad)
