@@ -49,3 +49,22 @@ __device__ void for_each_element(const Layout<RANK, ARRAYS>& layout, Visit visit
     visit(offsets);
   });
 }
+
+// The aligned pack at element `first` of an array of `count`, with zeros for those past its end.
+template <int WIDTH, typename T>
+__device__ Pack<T, WIDTH> load_below(long long count, const T* data, long long first) {
+  if (first + WIDTH <= count) return load_pack<WIDTH>(data + first);
+  Pack<T, WIDTH> pack = {};
+#pragma unroll
+  for (int lane = 0; lane < WIDTH; ++lane)
+    if (first + lane < count) pack[lane] = data[first + lane];
+  return pack;
+}
+
+template <typename T, int WIDTH>
+__device__ void store_below(long long count, T* out, long long first, const Pack<T, WIDTH>& pack) {
+  if (first + WIDTH <= count) return store_global(out + first, pack);
+#pragma unroll
+  for (int lane = 0; lane < WIDTH; ++lane)
+    if (first + lane < count) out[first + lane] = pack[lane];
+}

@@ -74,14 +74,6 @@ __device__ void for_each_run(long long count, const long long* state, Visit visi
   });
 }
 
-template <typename T, int WIDTH>
-__device__ void store_below(long long count, T* out, long long first, const Pack<T, WIDTH>& pack) {
-  if (first + WIDTH <= count) return store_pack(out + first, pack);
-#pragma unroll
-  for (int lane = 0; lane < WIDTH; ++lane)
-    if (first + lane < count) out[first + lane] = pack[lane];
-}
-
 template <typename T, typename Real, Distribution KIND, int PRECISION>
 __global__ void philox_draw(T* __restrict__ out, long long count,
                             const long long* __restrict__ state, float p,
@@ -98,28 +90,43 @@ __global__ void philox_draw(T* __restrict__ out, long long count,
 }
 
 // Draws the mask that philox_draw would, and applies it. T is at most 4 bytes; all are aligned.
+// A thread draws and stores 16 neighbours of the mask. Its warp then shares them as bits, and takes
+// the values in runs that coalesce. Launch whole warps.
 template <typename T>
 __global__ void philox_dropout(T* __restrict__ out, bool* __restrict__ mask,
                                const T* __restrict__ input, long long count,
                                const long long* __restrict__ state, float p, float scale) {
-  constexpr int WIDTH = 16 / sizeof(T);
-  for_each_run<WIDTH, float>(count, state, [&](long long first, const auto* blocks, int word) {
-    Pack<T, WIDTH> values = {};
-    if (first + WIDTH <= count) {
-      values = load_pack<WIDTH>(input + first);
-    } else {
+  constexpr int DRAWN = 16, WIDTH = 16 / sizeof(T), RUNS = DRAWN / WIDTH;
+  const Bits seed = state[0], offset = state[1];
+  for_each_item((count + 32 * DRAWN - 1) / (32 * DRAWN) * 32, [&](long long item) {
+    const int lane = threadIdx.x % 32;
+    const long long start = (item - lane) * DRAWN;
+    const int left = min(count - start, 32LL * DRAWN);
+    Pack<T, WIDTH> values[RUNS];
 #pragma unroll
-      for (int lane = 0; lane < WIDTH; ++lane)
-        if (first + lane < count) values[lane] = input[first + lane];
-    }
-    Pack<bool, WIDTH> kept;
+    for (int run = 0; run < RUNS; ++run)
+      values[run] = load_below<WIDTH>(left, input + start, (run * 32 + lane) * WIDTH);
+    Pack<bool, DRAWN> kept;
+    unsigned drawn = 0;
 #pragma unroll
-    for (int lane = 0; lane < WIDTH; ++lane) {
-      kept[lane] = uniform<float, 24>(blocks[0], word + lane) < p;
-      values[lane] = convert<T>(widen(values[lane]) * kept[lane] * scale);
+    for (int first = 0; first < DRAWN; first += 8) {
+      const auto block = philox(seed, offset + (item * DRAWN + first) / 8 + 1);
+#pragma unroll
+      for (int word = 0; word < 8; ++word) {
+        kept[first + word] = uniform<float, 24>(block, word) < p;
+        drawn |= kept[first + word] << (first + word);
+      }
     }
-    store_below(count, out, first, values);
-    store_below(count, mask, first, kept);
+    store_below(left, mask + start, lane * DRAWN, kept);
+#pragma unroll
+    for (int run = 0; run < RUNS; ++run) {
+      const unsigned first = (run * 32 + lane) * WIDTH;
+      const unsigned bits = __shfl_sync(0xffffffff, drawn, first / DRAWN) >> first % DRAWN;
+#pragma unroll
+      for (int k = 0; k < WIDTH; ++k)
+        values[run][k] = convert<T>(widen(values[run][k]) * (bits >> k & 1 ? 1.0f : 0.0f) * scale);
+      store_below(left, out + start, first, values[run]);
+    }
   });
 }
 

@@ -1,5 +1,6 @@
 // The loops of pointwise kernels. The formula inside them is generated; results are the first
 // arrays. A loop calls visit(place) once for each pack of neighbouring elements.
+#include "exchange.cuh"
 #include "layout.cuh"
 #include "scalar.cuh"
 
@@ -54,39 +55,90 @@ struct Place {
   }
 };
 
-// Visits item `item` of a row: its whole packs come first, then what is left, one by one.
-template <int WIDTH, typename Index, int ARRAYS, typename Locate, typename Visit>
-__device__ void visit_in_row(Index item, Index columns, Locate locate, Visit visit) {
-  const Index packs = columns / WIDTH;
+// WIDTH elements make 16 bytes of the narrowest array, and RUN of the widest. A team of threads
+// pools its packs and deals them out again in runs, so that it takes the widest array a cache line
+// at a time. Of a narrower one, a thread moves the runs of several neighbours, and they swap them.
+template <int WIDTH, int RUN, typename Index, int ARRAYS>
+struct TeamPlace : Place<WIDTH, Index, ARRAYS> {
+  static constexpr int TEAM = 8;
+  using Words = Pack<unsigned, 4>;
+  template <typename T>
+  static constexpr int RUNS = 16 / (RUN * sizeof(T));  // in one access
+  template <typename T>
+  using Accesses = Pack<Words, WIDTH * sizeof(T) / 16>;
+
+  template <typename T>
+  __device__ T* address(T* data, int array, int access) const {
+    const unsigned member = threadIdx.x % TEAM, turn = member % RUNS<T>;
+    const unsigned run = (access * RUNS<T> + turn) * TEAM + member - turn;
+    return data + (this->offsets[array] - member * WIDTH + run * RUN);
+  }
+
+  template <typename T>
+  __device__ Pack<T, WIDTH> load(const T* data, int array) const {
+    Accesses<T> all;
+#pragma unroll
+    for (int access = 0; access < sizeof all / 16; ++access)
+      all[access] =
+          transposed<RUNS<T>>(*reinterpret_cast<const Words*>(address(data, array, access)));
+    return same_bits<Pack<T, WIDTH>>(all);
+  }
+
+  template <typename T>
+  __device__ void store(T* data, int array, const Pack<T, WIDTH>& pack) const {
+    const auto all = same_bits<Accesses<T>>(pack);
+#pragma unroll
+    for (int access = 0; access < sizeof all / 16; ++access)
+      store_global(reinterpret_cast<unsigned*>(address(data, array, access)),
+                   transposed<RUNS<T>>(all[access]));
+  }
+};
+
+template <int WIDTH, int RUN, typename Index, int ARRAYS>
+__device__ auto whole_place(const Index (&offsets)[ARRAYS]) {
+  const auto filled = [&](auto place) {
+#pragma unroll
+    for (int array = 0; array < ARRAYS; ++array) place.offsets[array] = offsets[array];
+    return place;
+  };
+  if constexpr (RUN == WIDTH)
+    return filled(Place<WIDTH, Index, ARRAYS>{});
+  else
+    return filled(TeamPlace<WIDTH, RUN, Index, ARRAYS>{});
+}
+
+// Visits item `item` of a row: its whole `packs` come first, then what is left, one by one.
+template <int WIDTH, int RUN, typename Index, int ARRAYS, typename Locate, typename Visit>
+__device__ void visit_in_row(Index item, Index packs, Locate locate, Visit visit) {
   const bool is_whole = WIDTH == 1 || item < packs;
   Place<1, Index, ARRAYS> single;
   locate(single.offsets, is_whole ? item * WIDTH : item + packs * (WIDTH - 1));
   if (is_whole) {
-    Place<WIDTH, Index, ARRAYS> whole;
-#pragma unroll
-    for (int array = 0; array < ARRAYS; ++array) whole.offsets[array] = single.offsets[array];
-    visit(whole);
+    visit(whole_place<WIDTH, RUN>(single.offsets));
   } else if constexpr (WIDTH > 1) {
     visit(single);
   }
 }
 
 // Contiguous arrays of `count` elements. Those with their bit set in SCALARS have only one.
-template <int WIDTH, typename Index, int ARRAYS, unsigned long long SCALARS, typename Visit>
+template <int WIDTH, int RUN, typename Index, int ARRAYS, unsigned long long SCALARS,
+          typename Visit>
 __device__ void for_each_flat_pack(Share share, long long count, Visit visit) {
-  const Index columns = count;
-  share.for_each_item<Index>(columns / WIDTH + columns % WIDTH, [&](Index item) {
+  constexpr int TOGETHER = RUN < WIDTH ? 32 : 1;  // threads
+  const Index packs = Index(count) / (TOGETHER * WIDTH) * TOGETHER;
+  share.for_each_item<Index>(Index(count) - packs * (WIDTH - 1), [&](Index item) {
     const auto locate = [&](Index(&offsets)[ARRAYS], Index column) {
 #pragma unroll
       for (int array = 0; array < ARRAYS; ++array)
         offsets[array] = SCALARS >> array & 1 ? 0 : column;
     };
-    visit_in_row<WIDTH, Index, ARRAYS>(item, columns, locate, visit);
+    visit_in_row<WIDTH, RUN, Index, ARRAYS>(item, packs, locate, visit);
   });
 }
 
 // Arrays of any layout. With WIDTH > 1, innermost strides are one or zero, and rows are aligned.
-template <int WIDTH, typename Index, int RANK, int ARRAYS, typename Visit>
+// With RUN < WIDTH, the packs of a row make whole teams, and those of all rows whole warps.
+template <int WIDTH, int RUN, typename Index, int RANK, int ARRAYS, typename Visit>
 __device__ void for_each_pack(Share share, const Layout<RANK, ARRAYS>& layout, Visit visit) {
   const Index columns = layout.size[0], per_row = columns / WIDTH + columns % WIDTH;
   share.for_each_item<Index>(per_row * layout.template count<1>(), [&](Index item) {
@@ -97,19 +149,17 @@ __device__ void for_each_pack(Share share, const Layout<RANK, ARRAYS>& layout, V
         offsets[array] = column * Index(layout.stride[array][0]);
       layout.template advance<1>(offsets, row);
     };
-    visit_in_row<WIDTH, Index, ARRAYS>(item - row * per_row, columns, locate, visit);
+    visit_in_row<WIDTH, RUN, Index, ARRAYS>(item - row * per_row, columns / WIDTH, locate, visit);
   });
 }
 
 // Moves one thread along a further dimension, so that it loads only once what is broadcast there.
-template <int WIDTH, typename Index, int ARRAYS, typename Visit>
-__device__ void for_each_step(const Layout<1, ARRAYS>& sweep, Place<WIDTH, Index, ARRAYS> place,
-                              Visit visit) {
+template <int ARRAYS, typename AnyPlace, typename Visit>
+__device__ void for_each_step(const Layout<1, ARRAYS>& sweep, AnyPlace place, Visit visit) {
 #pragma unroll 1
   for (int step = 0; step < int(sweep.size[0]); ++step) {
     visit(place);
 #pragma unroll
-    for (int array = 0; array < ARRAYS; ++array)
-      place.offsets[array] += Index(sweep.stride[array][0]);
+    for (int array = 0; array < ARRAYS; ++array) place.offsets[array] += sweep.stride[array][0];
   }
 }

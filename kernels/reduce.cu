@@ -5,10 +5,12 @@
 // a team share its outputs. The caller chooses the three so that a warp lies along memory. With few
 // outputs the blocks along the grid's y share them too: each leaves its partial State in memory,
 // and the last one to arrive combines those.
+#include "exchange.cuh"
 #include "layout.cuh"
 #include "reducers.cuh"
 
 constexpr int MAX_THREADS = 256, MAX_STAGED = 2048;
+enum Access { DIRECT, STAGED, SHIFTED };
 
 template <typename State>
 __device__ State from_lane_xor(State state, int bit) {
@@ -52,10 +54,51 @@ struct Team {
   }
 };
 
+// A thread's pack, which is aligned, comes from one load.
+template <int WIDTH>
+struct AlignedReader {
+  template <typename In>
+  __device__ Pack<In, WIDTH> fetch(const In* address) const {
+    return load_pack<WIDTH>(address);
+  }
+  template <typename In>
+  __device__ Pack<In, WIDTH> finish(const Pack<In, WIDTH>& fetched, const In*) const {
+    return fetched;
+  }
+};
+
+// A warp lies along a row that may start anywhere. Each thread loads the aligned pack in which its
+// own begins, and gets the rest from its neighbour. So the last of a warp has no pack of its own.
+template <int WIDTH>
+struct ShiftedReader {
+  static constexpr int PER_WARP = 31 * WIDTH;
+  int before, left;  // the row's elements before the thread's first, and from it on; WIDTH at most
+
+  template <typename In>
+  __device__ static int skipped(const In* address) {
+    return (unsigned long long)address / sizeof(In) % WIDTH;
+  }
+  template <typename In>
+  __device__ Pack<In, WIDTH> fetch(const In* address) const {
+    const int first = -skipped(address);
+    if (first >= -before && first + WIDTH <= left) return load_pack<WIDTH>(address + first);
+    Pack<In, WIDTH> pack = {};
+#pragma unroll
+    for (int k = 0; k < WIDTH; ++k)
+      if (first + k >= -before && first + k < left) pack[k] = address[first + k];
+    return pack;
+  }
+  template <typename In>
+  __device__ Pack<In, WIDTH> finish(const Pack<In, WIDTH>& fetched, const In* address) const {
+    return shifted(fetched, skipped(address));
+  }
+};
+
 // Takes in every `step`-th load of the elements that start at `input`, from number `load`.
 // `reduced` has the strides of the input, and those by which positions are counted.
-template <typename Reducer, int ALONG, int ACROSS, typename In, typename Index, int RANK>
-__device__ void take_in(typename Reducer::State (&states)[ACROSS], const In* input,
+template <typename Reducer, int ALONG, int ACROSS, typename In, typename Index, int RANK,
+          typename Reader>
+__device__ void take_in(typename Reducer::State (&states)[ACROSS], const In* input, Reader reader,
                         const Layout<RANK, 2>& reduced, Index load, Index step) {
   constexpr int WIDTH = ALONG * ACROSS, IN_FLIGHT = WIDTH > 1 ? 4 : 2;
   const auto take = [&](const Pack<In, WIDTH>& pack, Index position) {
@@ -78,19 +121,20 @@ __device__ void take_in(typename Reducer::State (&states)[ACROSS], const In* inp
     const Index stride = reduced.stride[0][0];
 #pragma unroll 1
     for (; load + (IN_FLIGHT - 1) * step < loads; load += IN_FLIGHT * step) {
+      const auto position = [&](int k) { return head + (load + k * step) * ALONG; };
       Pack<In, WIDTH> packs[IN_FLIGHT];
 #pragma unroll
-      for (int k = 0; k < IN_FLIGHT; ++k)
-        packs[k] = load_pack<WIDTH>(input + (head + (load + k * step) * ALONG) * stride);
+      for (int k = 0; k < IN_FLIGHT; ++k) packs[k] = reader.fetch(input + position(k) * stride);
 #pragma unroll
-      for (int k = 0; k < IN_FLIGHT; ++k) take(packs[k], head + (load + k * step) * ALONG);
+      for (int k = 0; k < IN_FLIGHT; ++k)
+        take(reader.finish(packs[k], input + position(k) * stride), position(k));
     }
   }
 #pragma unroll 1
   for (; load < loads; load += step) {
     Index at[2] = {};
     reduced.advance(at, head + load * ALONG);
-    take(load_pack<WIDTH>(input + at[0]), at[1]);
+    take(reader.finish(reader.fetch(input + at[0]), input + at[0]), at[1]);
   }
 }
 
@@ -113,29 +157,43 @@ __device__ const In* staged_row(const In* input, long long rows, int length, con
 
 // One load reads ALONG neighbours that belong to one output, or one element each for ACROSS
 // neighbouring outputs; at most one of the two exceeds 1. Such loads must be aligned, unless an
-// output's elements are one contiguous run. `arrivals` has a zero for each block along x.
+// output's elements are one contiguous run, or they are SHIFTED: then a block has 32 teams.
+// `arrivals` has a zero for each block along x.
 template <typename Reducer, typename Real, typename In, typename Out, typename Index, int RANK,
-          bool STAGED, int ALONG, int ACROSS>
+          Access ACCESS, int ALONG, int ACROSS>
 __global__ void reduce(Out* __restrict__ out, void* partials, unsigned* arrivals,
                        const In* __restrict__ input, Layout<RANK, 1> kept, Layout<RANK, 2> reduced,
                        Real divisor) {
   using State = typename Reducer::State;
   const Team team{};
-  const long long first_output = ((long long)blockIdx.x * blockDim.y + threadIdx.y) * ACROSS;
-  const bool active = first_output < kept.count();
+  long long first_output = ((long long)blockIdx.x * blockDim.y + threadIdx.y) * ACROSS;
+  int outputs = first_output < kept.count() ? ACROSS : 0;
   State states[ACROSS];
 #pragma unroll
   for (State& state : states) state = Reducer::identity();
-  const In* own = input;
+  const Index load = blockIdx.y * team.lanes + team.lane, step = gridDim.y * team.lanes;
   Index start[1] = {};
-  if constexpr (STAGED)
-    own = staged_row(input, kept.count(), reduced.count(), team);
-  else
-    kept.advance(start, Index(first_output));
-  if (active)
-    take_in<Reducer, ALONG>(states, own + start[0], reduced,
-                            Index(blockIdx.y * team.lanes + team.lane),
-                            Index(gridDim.y * team.lanes));
+  if constexpr (ACCESS == SHIFTED) {
+    using Reader = ShiftedReader<ACROSS>;
+    const Index columns = kept.size[0], warps = (columns - 1) / Reader::PER_WARP + 1;
+    const Index row = blockIdx.x / warps;
+    const long long column = (blockIdx.x - row * warps) * Reader::PER_WARP + threadIdx.y * ACROSS;
+    const Reader reader{int(min(column, (long long)ACROSS)),
+                        int(min((long long)columns - column, (long long)ACROSS))};
+    kept.template advance<1>(start, row);
+    take_in<Reducer, ALONG>(states, input + start[0] + column, reader, reduced, load, step);
+    first_output = row * columns + column;
+    outputs = threadIdx.y * ACROSS < Reader::PER_WARP ? reader.left : 0;
+  } else {
+    const In* own = input;
+    if constexpr (ACCESS == STAGED)
+      own = staged_row(input, kept.count(), reduced.count(), team);
+    else
+      kept.advance(start, Index(first_output));
+    if (outputs)
+      take_in<Reducer, ALONG>(states, own + start[0], AlignedReader<ALONG * ACROSS>{}, reduced,
+                              load, step);
+  }
   constexpr int FITTING = sizeof(State) < 16 ? 16 / sizeof(State) : 1;
   constexpr int RUN = ACROSS < FITTING ? ACROSS : FITTING;  // states that one access moves
   const auto partial = [&](int split, int k) {
@@ -168,9 +226,13 @@ __global__ void reduce(Out* __restrict__ out, void* partials, unsigned* arrivals
       }
     }
   }
-  if (!active || team.lane) return;
+  if (outputs <= 0 || team.lane) return;
   Pack<Out, ACROSS> results;
 #pragma unroll
   for (int k = 0; k < ACROSS; ++k) results[k] = convert<Out>(Reducer::finish(states[k], divisor));
-  store_pack(out + first_output, results);
+  if (ACCESS != SHIFTED || (outputs == ACROSS && first_output % ACROSS == 0))
+    return store_pack(out + first_output, results);
+#pragma unroll
+  for (int k = 0; k < ACROSS; ++k)
+    if (k < outputs) out[first_output + k] = results[k];
 }

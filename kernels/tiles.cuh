@@ -1,7 +1,7 @@
 // The loop of a pointwise kernel in which some arrays are transposed.
 //
-// A block takes a tile: a box whose edges are powers of two, and which holds long runs of memory of
-// both layouts. A transposed array passes through a Stage in shared memory, so that neighbouring
+// A block takes a tile: a box that holds long runs of memory of both layouts.
+// A transposed array passes through a Stage in shared memory, so that neighbouring
 // threads touch neighbouring addresses on either side. Launch TILE_THREADS threads in each block.
 #include "pointwise.cuh"
 
@@ -25,23 +25,23 @@ struct Stage {
   __device__ T& operator[](unsigned slot) { return values[slot + slot / ROW * PAD]; }
 };
 
-// A pack in a tile. Its lanes lie STEP slots apart in a Stage.
+// A pack in a tile.
 template <int WIDTH, typename Index, int ARRAYS>
 struct TilePlace : Place<WIDTH, Index, ARRAYS> {
-  unsigned slot, step;
+  unsigned slots[WIDTH];  // of its lanes, in a Stage
 
   template <typename T, int SIZE>
   __device__ Pack<T, WIDTH> load(Stage<T, SIZE>& stage) const {
     Pack<T, WIDTH> pack;
 #pragma unroll
-    for (int lane = 0; lane < WIDTH; ++lane) pack[lane] = stage[slot + lane * step];
+    for (int lane = 0; lane < WIDTH; ++lane) pack[lane] = stage[slots[lane]];
     return pack;
   }
 
   template <typename T, int SIZE>
   __device__ void store(Stage<T, SIZE>& stage, const Pack<T, WIDTH>& pack) const {
 #pragma unroll
-    for (int lane = 0; lane < WIDTH; ++lane) stage[slot + lane * step] = pack[lane];
+    for (int lane = 0; lane < WIDTH; ++lane) stage[slots[lane]] = pack[lane];
   }
 
   using Place<WIDTH, Index, ARRAYS>::load;
@@ -61,18 +61,18 @@ struct Tile {
     return slots;
   }
 
-  // Threads follow the dimensions in Order. WIDTH divides the size of the first.
+  // Threads follow the dimensions in Order. WIDTH divides the size of the first, or else the
+  // tile holds all of that dimension, and a pack goes on into the second.
   template <int WIDTH, typename Order, typename Visit>
   __device__ void for_each_pack(Visit visit) const {
-    constexpr unsigned PACKS = Edges::PRODUCT / WIDTH;
+    constexpr unsigned PACKS = Edges::PRODUCT / WIDTH, EDGE = Edges::at(Order::at(0));
 #pragma unroll
     for (unsigned first = 0; first < PACKS; first += TILE_THREADS) {
       TilePlace<WIDTH, Index, ARRAYS> place;
-      place.slot = 0;
-      place.step = slots_per_step(Order::at(0));
 #pragma unroll
       for (int array = 0; array < ARRAYS; ++array) place.offsets[array] = corner[array];
-      unsigned rest = (first + threadIdx.x) * WIDTH;
+      const unsigned element = (first + threadIdx.x) * WIDTH;
+      unsigned rest = element, slot = 0;
       bool is_inside = rest < Edges::PRODUCT;
 #pragma unroll
       for (int turn = 0; turn < RANK; ++turn) {
@@ -81,10 +81,16 @@ struct Tile {
         const unsigned position = rest % Edges::at(dim);
         rest /= Edges::at(dim);
         is_inside &= position < room[dim];
-        place.slot += position * slots_per_step(dim);
+        if (turn) slot += position * slots_per_step(dim);
 #pragma unroll
         for (int array = 0; array < ARRAYS; ++array)
           place.offsets[array] += position * Index(layout.stride[array][dim]);
+      }
+#pragma unroll
+      for (int lane = 0; lane < WIDTH; ++lane) {
+        const unsigned along = element % EDGE + lane, wraps = EDGE % WIDTH ? along / EDGE : 0;
+        place.slots[lane] = slot + (along - wraps * EDGE) * slots_per_step(Order::at(0)) +
+                            wraps * slots_per_step(Order::at(1));
       }
       if (is_inside) visit(place);
     }

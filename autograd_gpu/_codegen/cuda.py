@@ -25,12 +25,13 @@ class Tile(NamedTuple):
 class Loop(NamedTuple):
     """All that a kernel's text depends on in the layouts of its arrays, of which results lead."""
 
-    width: int  # elements per memory access
+    width: int  # elements in a pack, which one thread takes
     index_type: str
     rank: int  # of the Layout; 0 for contiguous arrays, which need only a count
     accesses: tuple[Access, ...]
     hoisted: frozenset[int] = frozenset()  # the arrays that stay the same along a sweep
     tile: Tile | None = None
+    run: int | None = None  # elements per access to the widest array, if not the whole pack
 
     @property
     def header(self) -> str:
@@ -174,7 +175,7 @@ def loop_lines(body: Body, loop: Loop) -> list[str]:
     if loop.hoisted:
         once = [load(body.arrays[at].name, at, loop.accesses[at]) for at in sorted(loop.hoisted)]
         lines = [*once, *visit("for_each_step(sweep, place, ", lines)]
-    packs = f"pack<{loop.width}, {loop.index_type}"
+    packs = f"pack<{loop.width}, {loop.run or loop.width}, {loop.index_type}"
     if loop.rank:
         return visit(f"for_each_{packs}>(share, layout, ", lines)
     scalars = sum(1 << at for at, each in enumerate(loop.accesses) if each is Access.REPEATED)

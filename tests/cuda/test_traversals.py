@@ -27,6 +27,10 @@ def same(tensor, array):
         ((70, 90), (1, 0), np.uint8),
         ((50, 50), (1, 0), np.complex128),
         ((5, 3, 300), (0, 2, 1), np.float32),
+        ((2, 600, 3), (0, 2, 1), np.float32),
+        ((2, 601, 3), (0, 2, 1), np.float32),
+        ((2, 3, 1400), (0, 2, 1), np.float16),
+        ((3, 1400, 5), (0, 2, 1), np.uint8),
         ((40, 30, 2), (1, 0, 2), np.float32),
         ((3, 4, 5, 6, 7, 2), (5, 3, 1, 4, 2, 0), np.int64),
     ],
@@ -54,6 +58,33 @@ def test_a_large_operand_that_is_broadcast():
     (a, x), (b, y) = numbered(6, 17, 1024), numbered(17, 1024)
     same(x - y, a - b)
     same(x[:, :, :-1] - y[:, :-1], a[:, :, :-1] - b[:, :-1])
+
+
+@pytest.mark.parametrize(
+    ("wide", "narrow"), [(np.float32, np.float16), (np.float32, np.int8), (np.float64, np.int16)]
+)
+def test_elements_of_several_sizes(wide, narrow):
+    (a, x), (b, y) = numbered(33333, dtype=wide), numbered(33333, dtype=narrow)
+    same(x + y.flip(0), a + b[::-1])
+    same(y.copy_(x.flip(0)), a[::-1].astype(narrow))
+
+
+def test_elements_of_several_sizes_in_rows():
+    (a, x), (b, y) = numbered(6, 48, 768), numbered(48, 768, dtype=np.float16)
+    same(x - y, a - b)
+    same(x[0, :, :704] - y[:, 64:], a[0, :, :704] - b[:, 64:])
+    same(x[0, :, :700] - y[:, 4:704], a[0, :, :700] - b[:, 4:704])
+    same(torch.addcmul(y, y, x[0, :, :1]), b + b * a[0, :, :1])
+    same(torch.where(x[1] > 60, x[0, 0], y), np.where(a[1] > 60, a[0, 0], b))
+
+
+@pytest.mark.parametrize(
+    ("lengths", "dtype"), [((1, 1), np.float32), ((3, 1, 2), np.float16), ((1,) * 9, np.uint8)]
+)
+def test_cat_of_many_short_rows(lengths, dtype):
+    parts = [numbered(9001, length, dtype=dtype) for length in lengths]
+    arrays, tensors = zip(*[(a + n, x + n) for n, (a, x) in enumerate(parts)], strict=True)
+    same(torch.cat(tensors, 1), np.concatenate(arrays, 1))
 
 
 @pytest.mark.parametrize("dim", [0, 1, 2])

@@ -228,7 +228,7 @@ def test_a_generator_serves_only_its_device():
 def test_dropout_is_the_same_on_both_devices_and_leaves_the_same_state(dtype, start):
     def outcomes(device):
         torch.manual_seed(3)
-        leaf = torch.arange(1.0, 302.0, device=device).to(dtype).requires_grad_()
+        leaf = torch.arange(1.0, 1302.0, device=device).to(dtype).requires_grad_()
         result = torch.nn.functional.dropout(leaf[start:], 0.25)
         result.backward(result.detach())
         after = torch.empty(37, device=device, dtype=torch.bool).bernoulli_(0.5)

@@ -12,11 +12,17 @@ from .arguments import VECTOR_BYTES, Struct
 from .launcher import Kernel, cover
 from .memory import empty, view
 from .pointwise import assign
+from .traversal import TILE_THREADS
 
 _arange = Kernel.from_file("sequence.cu", "arange")
 _concatenate = Kernel.from_file("cat.cu", "concatenate")
+_interleave = Kernel.from_file("cat.cu", "interleave")
 _CAPACITY = 32  # pieces per launch
 _UNITS = {1: ("char", 1), 2: ("short", 1), 4: ("int", 1), 8: ("int", 2), 16: ("int", 4)}
+_UNIT_TYPES = {1: "char", 2: "short", 4: "int", 8: "long long"}
+_TILE_BYTES = TILE_THREADS * VECTOR_BYTES
+_TILE_ROWS = 32  # a tile has a multiple of this, so that each piece's run is whole sectors
+_WORTH_TILES = 1 << 16  # bytes; fewer do not repay compiling another kernel
 
 
 def arange(count: int, start: float, step: float, dtype: ArrayType) -> Array:
@@ -45,6 +51,17 @@ def _row_stride(shape: Shape, in_bytes: Shape, itemsize: int, dim: int) -> int |
     return found[0] if rows > 1 else 0
 
 
+def _tile_rows(out: Array, rows: int, pieces: Sequence[_Piece]) -> int:
+    """How many rows a block of ``interleave`` takes; zero if it cannot join these pieces."""
+    row_bytes = out.nbytes // rows
+    are_runs = all(each.row_stride == each.length for each in pieces)
+    is_aligned = math.gcd(out.data.ptr, *(each.address for each in pieces)) % VECTOR_BYTES == 0
+    is_whole = sum(each.length for each in pieces) == row_bytes
+    if are_runs and is_aligned and is_whole and out.nbytes >= _WORTH_TILES:
+        return int(_TILE_BYTES // row_bytes // _TILE_ROWS * _TILE_ROWS)
+    return 0
+
+
 def _join(out: Array, rows: int, pieces: Sequence[_Piece]) -> None:
     """Copy pieces that lie side by side in ``out``, with one launch."""
     if not pieces:
@@ -56,11 +73,16 @@ def _join(out: Array, rows: int, pieces: Sequence[_Piece]) -> None:
         words += address, row_stride // unit, (start - first) // unit
     words += [0] * 3 * (_CAPACITY - len(pieces))
     columns = sum(piece.length for piece in pieces) // unit
+    table = Struct.of(f"Pieces<{_CAPACITY}>", words)
+    if unit < VECTOR_BYTES and (tile_rows := _tile_rows(out, rows, pieces)):
+        extents = (-(-rows // tile_rows),), (TILE_THREADS,)
+        _interleave[_UNIT_TYPES[unit], _CAPACITY](*extents, out, rows, columns, tile_rows, table)
+        return
     index = "unsigned" if rows * columns < 2**31 else "long long"
     target = view(out, out.dtype, ((1,), (1,), first // out.itemsize))
     _concatenate[(*_UNITS[unit], index, _CAPACITY)](
         *cover(rows * columns),
-        *(target, row_bytes // unit, rows, columns, Struct.of(f"Pieces<{_CAPACITY}>", words)),
+        *(target, row_bytes // unit, rows, columns, table),
     )
 
 

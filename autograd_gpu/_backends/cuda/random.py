@@ -27,6 +27,6 @@ def native_dropout(input: Array, state: Array, p: float, scale: float) -> tuple[
     input = copy(input) if input.data.ptr % VECTOR_BYTES else contiguous(input)
     out, mask = empty(input.shape, input.dtype), empty(input.shape, BOOL)
     blocks = blocks_for(input.size, BOOL)
-    _dropout[input.dtype](*cover(blocks), out, mask, input, input.size, state, p, scale)
+    _dropout[input.dtype](*cover(-(-blocks // 2)), out, mask, input, input.size, state, p, scale)
     _advance((1,), (1,), state, blocks)
     return out, mask

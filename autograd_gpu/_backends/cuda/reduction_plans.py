@@ -14,6 +14,7 @@ _WARP = 32
 _LINE_BYTES = 128  # of the cache; neighbouring threads should cover one
 _SECTOR_BYTES = 32  # the least that memory moves
 _MAX_OUTER_LANES = 64  # CUDA's limit for a block's z
+_SHORTEST_SHIFTED = 2 * _WARP  # packs in a row; those at its ends are read one element at a time
 _LOADS_PER_THREAD = 8  # with fewer, combining costs more than reading
 _WORTH_SPLITTING = 1 << 16  # bytes; below it, blocks that wait for each other are slower than one
 _SPLIT_BYTES = 4096  # the least that a block reads when it shares its outputs
@@ -21,7 +22,7 @@ _BYTES_PER_PARTIAL = 24  # read for each byte of partial results, to keep those 
 
 
 class Plan(NamedTuple):
-    template: tuple[str, int, bool, int, int]  # Index, RANK, STAGED, ALONG, ACROSS
+    template: tuple[str, int, str, int, int]  # Index, RANK, ACCESS, ALONG, ACROSS
     grid: Extent
     block: Extent
     layouts: tuple[Struct, Struct]  # kept, reduced
@@ -82,7 +83,8 @@ def plan(
     is_ragged = is_one_run and count >= _WARP * width
     is_staged = is_one_run and not is_ragged and aligned and kept[1] == [(count,)]
     is_staged = is_staged and width > 1 and itemsize > 1
-    width = width if in_packs or is_ragged else 1
+    is_shifted = not (in_packs or is_along) and step == 1 and 1 < width <= run // _SHORTEST_SHIFTED
+    width = width if in_packs or is_ragged or is_shifted else 1
     along, across = (width, 1) if is_along else (1, width)
     teams, loads = outputs // across, count // along
     # A warp that starts in the middle of a sector wastes less if it stays in one row.
@@ -95,13 +97,17 @@ def plan(
         lanes = power_of_two(-(-count // _LOADS_PER_THREAD), _WARP)
         block = lanes, THREADS // lanes, 1
     blocks, splits = -(-teams // block[1]), 1
+    if is_shifted:  # a warp of teams, of which the last only loads
+        block = 1, _WARP, min(block[2], THREADS // _WARP)
+        blocks = outputs // run * -(-run // ((_WARP - 1) * width))
     if not is_staged and outputs * count * itemsize >= _WORTH_SPLITTING:
         partial = max(state_bytes, _SECTOR_BYTES // block[1])
         least = max(_SPLIT_BYTES // (block[1] * across), _BYTES_PER_PARTIAL * partial)
         splits = max(1, min(BUSY_BLOCKS // blocks, count * itemsize // least))
+    access = "STAGED" if is_staged else "SHIFTED" if is_shifted else "DIRECT"
     rank = rank_class(kept[0], reduced[0])
     return Plan(
-        (index_type(tuple(size or 1 for size in shape), [strides]), rank, is_staged, along, across),
+        (index_type(tuple(size or 1 for size in shape), [strides]), rank, access, along, across),
         (blocks, splits),
         block,
         (layout_struct(*kept, rank), layout_struct(*reduced, rank)),

@@ -17,6 +17,11 @@ _STAGE_BYTES = 44 << 10  # with their padding, the stages fit in 48 KB
 _CACHED_BYTES = 64 << 10  # rereading less than this costs nothing
 _LONGEST_SWEEP = 16
 _MOST_FLAT_ARRAYS = 64  # the bits of SCALARS
+_WARP, _TEAM = 32, 8  # threads; the second as in kernels/pointwise.cuh
+_SMALLEST_FOR_TEAMS = 1 << 15  # elements; fewer are better spread over more threads
+_MOST_RUNS = 4  # in a pack, since threads swap whole words
+_MOST_PACK_BYTES = 192  # of all arrays; more would take too many registers
+_SHORT = 16  # elements; a tile takes a dimension shorter than this exactly
 
 
 class Strided(NamedTuple):
@@ -59,6 +64,27 @@ def pack_width(arrays: Sequence[Strided], dim: int, results: int) -> int:
     return width
 
 
+def _is_flat(arrays: Sequence[Strided]) -> bool:
+    return len(arrays) <= _MOST_FLAT_ARRAYS and all(each.strides in ((0,), (1,)) for each in arrays)
+
+
+def _team_width(shape: Shape, arrays: Sequence[Strided], run: int) -> int:
+    """The pack that is a vector of the narrowest array, or ``run`` if teams cannot take that."""
+    packed = [each for each in arrays if each.strides[-1]]
+    sizes, count = {each.itemsize for each in packed}, math.prod(shape)
+    if run == 1 or len(sizes) < 2 or run * max(sizes) < VECTOR_BYTES or count < _SMALLEST_FOR_TEAMS:
+        return run
+    width = VECTOR_BYTES // min(sizes)
+    is_aligned = not any(
+        math.gcd(address, *(stride * itemsize for stride in strides[:-1])) % VECTOR_BYTES
+        for itemsize, strides, address in packed
+    )
+    is_even = shape[-1] % (_TEAM * width) == 0 and count % (_WARP * width) == 0
+    is_light = width * sum(each.itemsize for each in packed) <= _MOST_PACK_BYTES
+    is_possible = is_aligned and width <= _MOST_RUNS * run and (is_even or _is_flat(arrays))
+    return width if is_possible and is_light else run
+
+
 def direct_access(array: Strided, width: int) -> Access:
     return Access.REPEATED if width > 1 and array.strides[-1] == 0 else Access.PACKED
 
@@ -73,15 +99,19 @@ def traverse(
     shape, arrays = in_memory_order(shape, arrays)
     if (tiled := _tiled(shape, arrays, results)) is not None:
         return tiled
-    width = pack_width(arrays, -1, results) if packs else 1
+    run = pack_width(arrays, -1, results) if packs else 1
+    width = _team_width(shape, arrays, run)
     accesses = tuple([direct_access(each, width) for each in arrays])
     strides = [each.strides for each in arrays]
     index, per_row = index_type(shape, strides), sum(divmod(shape[-1], width))
-    if all(own in ((0,), (1,)) for own in strides) and len(arrays) <= _MOST_FLAT_ARRAYS:
+    if _is_flat(arrays):
         accesses = tuple([Access.PACKED if own[0] else Access.REPEATED for own in strides])
-        return Traversal(Loop(width, index, 0, accesses), per_row, shape)
+        if run < width:  # only whole warps take packs
+            per_row = shape[0] - shape[0] // (_WARP * width) * _WARP * (width - 1)
+        return Traversal(Loop(width, index, 0, accesses, run=run), per_row, shape)
     hoisted, sweep = frozenset[int](), []
-    if (found := _sweep(shape, arrays, per_row * math.prod(shape[:-1]))) is not None:
+    items = per_row * math.prod(shape[:-1])
+    if (found := _sweep(shape, arrays, items, _WARP if run < width else 1)) is not None:
         dim, steps = found
         hoisted = frozenset(at for at, own in enumerate(strides) if not own[dim] and at >= results)
         sweep = [layout_struct((steps,), [(own[dim],) for own in strides], 1)]
@@ -89,7 +119,7 @@ def traverse(
         strides = [(*own[:dim], own[dim] * steps, *own[dim + 1 :]) for own in strides]
     rank = rank_class(shape)
     return Traversal(
-        Loop(width, index, rank, accesses, hoisted),
+        Loop(width, index, rank, accesses, hoisted, run=run),
         per_row * math.prod(shape[:-1]),
         (layout_struct(shape, strides, rank), *sweep),
     )
@@ -99,12 +129,19 @@ def _distinct(shape: Shape, array: Strided) -> int:
     return math.prod([size for size, stride in zip(shape, array.strides, strict=True) if stride])
 
 
-def _sweep(shape: Shape, arrays: Sequence[Strided], items: int) -> tuple[int, int] | None:
-    """A dimension along which a large array is broadcast, and how much of it one thread takes."""
+def _sweep(
+    shape: Shape, arrays: Sequence[Strided], items: int, together: int
+) -> tuple[int, int] | None:
+    """A dimension along which a large array is broadcast, and how much of it one thread takes.
+
+    The threads that are left must be a multiple of ``together``.
+    """
     large = [each for each in arrays if _distinct(shape, each) * each.itemsize >= _CACHED_BYTES]
     most = min(_LONGEST_SWEEP, max(items // ENOUGH_THREADS, 1))
     for dim, size in enumerate(shape[:-1]):
-        steps = max(each for each in range(1, most + 1) if size % each == 0)
+        steps = max(
+            each for each in range(1, most + 1) if math.gcd(size, items // together) % each == 0
+        )
         if steps > 1 and any(each.strides[dim] == 0 for each in large):
             return dim, steps
     return None
@@ -138,8 +175,16 @@ def _edges(sizes: Shape, order: Sequence[int], run: int) -> list[int]:
             others = math.prod(edges) // edges[dim] if wanted > run else covered
             while others * edges[dim] < wanted and edges[dim] < sizes[dim]:
                 edges[dim] *= 2
+            if sizes[dim] < _SHORT:
+                edges[dim] = min(edges[dim], sizes[dim])
             covered *= edges[dim]
     return edges
+
+
+def _without(array: Strided, dim: int) -> Strided:
+    strides = list(array.strides)
+    strides[dim] = 0
+    return array._replace(strides=tuple(strides))
 
 
 def _tiled(shape: Shape, arrays: Sequence[Strided], results: int) -> Traversal | None:
@@ -159,17 +204,25 @@ def _tiled(shape: Shape, arrays: Sequence[Strided], results: int) -> Traversal |
     if not staged:
         return None
 
-    def width_along(dim: int, chosen: list[int]) -> int:
-        written = sum(at < results for at in chosen)
-        width = pack_width([arrays[at] for at in chosen], -1 - dim, written)
-        return width if sizes[dim] % width == 0 and edges[dim] >= width else 1
+    def width_along(dims: Sequence[int], chosen: list[int]) -> int:
+        """Packs lie along the first of ``dims``, and may go on from a short one into the next."""
+        dim, following = dims[:2]
+        own, written = [arrays[at] for at in chosen], sum(at < results for at in chosen)
+        size, edge = sizes[dim], edges[dim]
+        if size == edge < _SHORT and all(
+            each.strides[-1 - following] == size * each.strides[-1 - dim] for each in own
+        ):
+            own = [_without(each, -1 - following) for each in own]
+            size, edge = size * sizes[following], edge * edges[following]
+        width = pack_width(own, -1 - dim, written)
+        return 1 if size % width or edge % width else width
 
-    width = width_along(0, [at for at in range(len(arrays)) if at not in staged])
+    width = width_along((0, 1), [at for at in range(len(arrays)) if at not in staged])
     strides, rank = [each.strides for each in arrays], rank_class(shape)
     tile = Tile(
         (*edges, *[1] * (rank - len(shape))),
         (*order, *range(len(shape), rank)),
-        width_along(order[0], staged),
+        width_along(order, staged),
     )
     accesses = tuple(
         Access.STAGED if at in staged else direct_access(each, width)

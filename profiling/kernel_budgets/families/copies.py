@@ -1,9 +1,6 @@
 """Copies that change the layout, and joins."""
 
-from .. import Maker, Miss, Work, case
-
-_PIXELS = Miss("a pixel of three floats is shorter than 16 bytes", wide=0.5)
-_SINGLES = Miss("each piece gives the result one element at a time", wide=0)
+from .. import Maker, Work, case
 
 
 @case(small={"rows": 64}, full={"rows": 3072}, max_launches=1)
@@ -30,7 +27,7 @@ def to_channels_last(make: Maker, batch: int) -> Work:
     return Work(x.permute(0, 2, 3, 1).contiguous, reads=[x])
 
 
-@case(small={"batch": 8}, full={"batch": 512}, dtypes=["float32"], miss=_PIXELS, max_launches=1)
+@case(small={"batch": 8}, full={"batch": 512}, dtypes=["float32"], max_launches=1)
 def from_rgb_pixels(make: Maker, batch: int) -> Work:
     x = make.normal(batch, 32, 32, 3)
     return Work(x.permute(0, 3, 1, 2).contiguous, reads=[x])
@@ -42,7 +39,7 @@ def cat_columns(make: Maker, rows: int) -> Work:
     return Work(lambda: make.torch.cat(parts, -1), reads=parts)
 
 
-@case(small={"rows": 24}, full={"rows": 8192}, dtypes=["float32"], miss=_SINGLES, max_launches=1)
+@case(small={"rows": 24}, full={"rows": 8192}, dtypes=["float32"], max_launches=1)
 def interleave(make: Maker, rows: int) -> Work:
     parts = [make.normal(rows, 768) for _ in range(2)]
     return Work(lambda: make.torch.stack(parts, -1), reads=parts)

@@ -1,6 +1,6 @@
 """Pointwise kernels, at the widths of GPT-2's residual stream and MLP."""
 
-from .. import Maker, Work, case, mixed_widths
+from .. import Maker, Work, case
 
 
 @case(small={"rows": 48}, full={"rows": 8192}, max_launches=1)
@@ -39,13 +39,7 @@ def scale_rows(make: Maker, rows: int) -> Work:
     return Work(lambda: x * scales, reads=[x, scales])
 
 
-@case(
-    small={"rows": 48},
-    full={"rows": 768},
-    dtypes=["float32"],
-    miss=mixed_widths(0.66),
-    max_launches=1,
-)
+@case(small={"rows": 48}, full={"rows": 768}, dtypes=["float32"], max_launches=1)
 def cast(make: Maker, rows: int) -> Work:
     weight = make.normal(rows, 768)
     return Work(weight.bfloat16, reads=[weight])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .. import Maker, Work, case, mixed_widths
+from .. import Maker, Work, case
 
 _SIZES: dict[str, Any] = {"small": {"rows": 96}, "full": {"rows": 8192}, "random": True}
 
@@ -19,7 +19,7 @@ def normal(make: Maker, rows: int) -> Work:
     return Work(lambda: make.torch.randn(rows, 768, dtype=make.dtype, device=make.device), [])
 
 
-@case(**_SIZES, miss=mixed_widths(0.8), max_launches=2)
+@case(**_SIZES, max_launches=2)
 def dropout(make: Maker, rows: int) -> Work:
     make.torch.rand(1, device=make.device)
     x = make.normal(rows, 768, requires_grad=True)
@@ -29,7 +29,7 @@ def dropout(make: Maker, rows: int) -> Work:
     return Work(lambda: [make.F.dropout(x, 0.1), mask], [x])
 
 
-@case(**_SIZES, miss=mixed_widths(0.8), max_launches=1)
+@case(**_SIZES, max_launches=1)
 def dropout_backward(make: Maker, rows: int) -> Work:
     x = make.normal(rows, 768, requires_grad=True)
     mask = make.torch.empty(rows, 768, dtype=make.torch.bool, device=make.device)

@@ -1,6 +1,6 @@
 """Reductions over each kind of axis, and in several layouts."""
 
-from .. import Maker, Miss, Work, case
+from .. import Maker, Work, case
 
 _rows = case(small={"rows": 96}, full={"rows": 8192}, max_launches=1)
 
@@ -101,14 +101,7 @@ def sum_of_odd_rows_in_a_batch(make: Maker, batch: int) -> Work:
     return Work(lambda: x.sum(1), [x])
 
 
-_FEW_ROWS = Miss(
-    "each row starts elsewhere in a sector, and there are too few to take them in aligned groups",
-    coalescing=0.6,
-    wide=0,
-)
-
-
-@case(small={"rows": 8}, full={"rows": 24}, miss=_FEW_ROWS, max_launches=1)
+@case(small={"rows": 8}, full={"rows": 24}, max_launches=1)
 def sum_of_a_few_odd_rows(make: Maker, rows: int) -> Work:
     x = make.normal(rows, 50257)
     return Work(lambda: x.sum(0), [x])

@@ -1,0 +1,50 @@
+// Aligned 16-byte accesses for threads whose own elements are fewer, or start elsewhere: the
+// threads of a warp pass them on in registers. All 32 must make each of these calls together.
+#include "types.cuh"
+
+template <typename To, typename From>
+__device__ To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// Among PIECES neighbouring threads, piece j of thread i changes places with piece i of thread j.
+template <int PIECES>
+__device__ Pack<unsigned, 4> transposed(Pack<unsigned, 4> words) {
+#pragma unroll
+  for (int bit = 1; bit < PIECES; bit *= 2) {
+    const int gap = bit * 4 / PIECES;
+    const bool is_upper = threadIdx.x & bit;
+#pragma unroll
+    for (int word = 0; word < 4; ++word) {
+      if (word & gap) continue;
+      const unsigned low = words[word], high = words[word | gap];
+      const unsigned received = __shfl_xor_sync(0xffffffff, is_upper ? low : high, bit);
+      words[word] = is_upper ? received : low, words[word | gap] = is_upper ? high : received;
+    }
+  }
+  return words;
+}
+
+// The pack that starts `skipped` elements into this thread's, and ends in that of the next thread.
+template <typename T, int WIDTH>
+__device__ Pack<T, WIDTH> shifted(const Pack<T, WIDTH>& pack, unsigned skipped) {
+  constexpr int WORDS = sizeof pack / 4;
+  auto own = same_bits<Pack<unsigned, WORDS>>(pack);
+  const unsigned bytes = skipped * sizeof(T);
+  unsigned both[2 * WORDS];
+#pragma unroll
+  for (int word = 0; word < WORDS; ++word)
+    both[word] = own[word], both[WORDS + word] = __shfl_down_sync(0xffffffff, own[word], 1);
+#pragma unroll
+  for (int gap = 1; gap < WORDS; gap *= 2)  // registers cannot be indexed by a variable
+#pragma unroll
+    for (int word = 0; word + gap < 2 * WORDS; ++word)
+      both[word] = bytes / 4 & gap ? both[word + gap] : both[word];
+#pragma unroll
+  for (int word = 0; word < WORDS; ++word)
+    own[word] = __funnelshift_r(both[word], both[word + 1], bytes % 4 * 8);
+  return same_bits<Pack<T, WIDTH>>(own);
+}
