@@ -1,7 +1,7 @@
 """Fine-tune the published GPT-2 on a text file, starting from its safetensors file.
 
 The weights and the tokenizer are downloaded from openai-community/gpt2 on huggingface.co, unless
-you give their paths. It needs tokenizers 1.0 or later, and huggingface_hub to download.
+you give their paths. It needs the gpt2 extra: tokenizers, and huggingface_hub to download.
 """
 
 import argparse
@@ -11,6 +11,7 @@ from pathlib import Path
 import autograd_gpu as torch
 from autograd_gpu import Tensor, nn
 from autograd_gpu.nn import functional as F
+from text_files import BadInput, read_text
 
 REPOSITORY = "openai-community/gpt2"
 HEAD_SIZE = 64  # in every size of GPT-2
@@ -94,9 +95,9 @@ def download(name: str) -> Path:
     return Path(importlib.import_module("huggingface_hub").hf_hub_download(REPOSITORY, name))
 
 
-def tokenize(text: Path, tokenizer: Path) -> Tensor:
+def tokenize(text: str, tokenizer: Path) -> Tensor:
     encoder = importlib.import_module("tokenizers").Tokenizer.from_file(str(tokenizer)).compile()
-    return torch.tensor(encoder.encode(text.read_text("utf-8")).ids)
+    return torch.tensor(encoder.encode(text).ids)
 
 
 def main() -> None:
@@ -111,7 +112,12 @@ def main() -> None:
     parser.add_argument("--context", type=int, default=64, help="tokens per window")
     parser.add_argument("--lr", type=float, default=5e-5)
     options = parser.parse_args()
-    ids = tokenize(options.text, options.tokenizer or download("tokenizer.json"))
+    try:
+        ids = tokenize(read_text(options.text), options.tokenizer or download("tokenizer.json"))
+    except BadInput as error:
+        parser.error(str(error))
+    except ModuleNotFoundError as error:
+        parser.error(f'{error}: run `pip install -e ".[gpt2]"`')
     if len(ids) <= options.context:
         parser.error(f"the text has {len(ids)} tokens, too few for --context {options.context}")
     model = load_gpt2(options.weights or download("model.safetensors")).to(options.device)

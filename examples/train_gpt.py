@@ -4,10 +4,8 @@ Under `mpiexec -n 4`, four ranks train it together, each on a batch of its own.
 """
 
 import argparse
-import codecs
 import math
 import sys
-import unicodedata
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -19,38 +17,10 @@ import autograd_gpu.distributed as dist
 from autograd_gpu import Tensor
 from autograd_gpu.nn.parallel import DistributedDataParallel
 from gpt import GPT, Config, next_token_loss
+from text_files import BadInput, read_text
 
 VALIDATION_SHARE = 10  # one character in ten
 EVALUATIONS = 6
-BYTE_ORDER_MARKS = {  # the mark of UTF-32 starts like that of UTF-16, so it comes first
-    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
-}
-
-
-class BadInput(Exception):
-    """Something that the user can put right, said in one line."""
-
-
-def read_text(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    encoding = next(
-        (name for marks, name in BYTE_ORDER_MARKS.items() if data.startswith(marks)), "utf-8-sig"
-    )
-    advice = "it is binary, or in another encoding; save it as UTF-8"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{path} is not valid text at byte {error.start}: {advice}") from None
-    if "\0" in text:
-        raise BadInput(f"{path} holds NUL bytes: {advice}")
-    if not text.strip():
-        raise BadInput(f"{path} is empty")
-    # An accented letter is one character, however the file spells it.
-    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def random_windows(ids: Tensor, count: int, context: int) -> Tensor:
@@ -70,14 +40,13 @@ def train(
     """The training loss at each step, and the validation loss after some of them."""
     cut = len(ids) - len(ids) // VALIDATION_SHARE
     held_out = [random_windows(ids[cut:], options.batch, options.context) for _ in range(8)]
-    parallel = DistributedDataParallel(model)
+    parallel = DistributedDataParallel(model) if dist.get_world_size() > 1 else model
     optimizer = torch.optim.AdamW(model.parameters(), options.lr, betas=(0.9, 0.99))
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: learning_rate_factor(step, options.steps)
     )
-    losses = torch.empty(
-        options.steps, device=ids.device
-    )  # read at the end: no step waits for a GPU
+    # Read at the end, so that no step waits for a GPU.
+    losses = torch.empty(options.steps, device=ids.device)
 
     @torch.no_grad()
     def validate() -> float:

@@ -17,11 +17,25 @@ def test_a_tiny_model_is_loaded_tuned_and_saved(tmp_path, monkeypatch):
     torch.save(published, tmp_path / "start")
     assert load_gpt2(tmp_path / "start").loss(ids[None, :9]) == model.loss(ids[None, :9]) > 1
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(finetune_gpt2, "tokenize", lambda text, tokenizer: ids)
+    (tmp_path / "text").write_bytes("café\r\n".encode("utf-16"))
+    monkeypatch.setattr(finetune_gpt2, "tokenize", lambda text, tokenizer: {"café\n": ids}[text])
     options = "--weights start --tokenizer any --save end --context 8 --lr 0.003 --device cpu"
     monkeypatch.setattr(sys, "argv", ["finetune_gpt2.py", "text", *options.split()])
     finetune_gpt2.main()
     assert load_gpt2(tmp_path / "end").loss(ids[None, :9]) < 0.3
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [("missing.txt", "cannot read missing.txt"), (__file__, ".[gpt2]")],
+    ids=["text", "extra"],
+)
+def test_what_is_missing_is_named_before_any_download(text, phrase, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    monkeypatch.setattr(sys, "argv", ["finetune_gpt2.py", text])
+    with pytest.raises(SystemExit):
+        finetune_gpt2.main()
+    assert phrase in capsys.readouterr().err
 
 
 @pytest.mark.skipif("GPT2_WEIGHTS" not in os.environ, reason="set GPT2_WEIGHTS=model.safetensors")

@@ -79,6 +79,12 @@ def test_encodings_and_line_ends_give_the_same_result(run):
     assert [run(form, "--steps=2", "--plot=loss.svg") for form in forms] == [expected] * len(forms)
 
 
+def test_a_tilde_that_the_shell_left_is_the_home_folder(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "book.txt").write_text(TEXT, "utf-8")
+    assert run(None, "~/book.txt", "--steps=1").startswith(f"{len(TEXT)} characters")
+
+
 @pytest.mark.parametrize(
     ("data", "option", "phrase"),
     [
