@@ -1,8 +1,10 @@
 """``python -m autograd_gpu``: report versions and devices, and train a tiny model on each."""
 
+import argparse
 import importlib.metadata
 import platform
 import sys
+import warnings
 
 import autograd_gpu as torch
 
@@ -17,6 +19,9 @@ _PACKAGES = (
     "cupy-cuda13x",
     "cupy",
     "nvmath-python",
+    "mpi4py",
+    "nvidia-nccl-cu12",
+    "nvidia-nccl-cu13",
 )
 
 
@@ -50,7 +55,8 @@ def _train(device: str) -> tuple[float, float]:
 def _check(device: str) -> bool:
     try:
         name = platform.machine() if device == "cpu" else torch.cuda.get_device_name(device)
-        first, last = _train(device)
+        with warnings.catch_warnings(record=True) as notices:
+            first, last = _train(device)
     except Exception as error:
         print(
             f"{device}: FAILED: {type(error).__name__}: {error}",
@@ -60,10 +66,16 @@ def _check(device: str) -> bool:
         return False
     learned = last < first / 2
     print(f"{device} ({name}): {'ok' if learned else 'FAILED'}, loss {first:.4f} -> {last:.4f}")
+    for notice in notices:  # such as that there is no C++ compiler
+        print(f"  {notice.message}")
     return learned
 
 
 def main() -> int:
+    argparse.ArgumentParser(
+        prog="python -m autograd_gpu",
+        description="Report versions and devices, and train a tiny model on each device.",
+    ).parse_args()
     _print_versions()
     results = [_check("cpu")]
     try:

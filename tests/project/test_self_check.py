@@ -50,6 +50,16 @@ def test_without_cuda_it_says_why_and_what_to_install(tmp_path, change, reason):
     assert re.search(r"raised CUDA is not available: .*pip install", printed)
 
 
+def test_without_a_cpp_compiler_it_passes_and_says_what_to_install(tmp_path):
+    done = run_python("-m", "autograd_gpu", env={"PATH": str(tmp_path), "CXX": ""})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert re.search(r"^cpu .*: ok.*\n  compile: .*Install GCC or Clang", done.stdout, re.MULTILINE)
+
+
+def test_it_has_help():
+    assert run_python("-m", "autograd_gpu", "--help").stdout.startswith("usage: python -m")
+
+
 @pytest.mark.cuda
 def test_a_missing_library_fails_the_check_and_is_named(tmp_path):
     printed = run_script(

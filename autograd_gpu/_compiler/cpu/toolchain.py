@@ -50,7 +50,9 @@ def _compiler() -> tuple[str, ...]:
     for command, *options in [named] if named else [["c++"], ["g++"], ["clang++"]]:
         if path := shutil.which(command):
             return path, *options
-    raise BuildError(f"CXX={named[0]} was not found" if named else "no C++ compiler was found")
+    if named:
+        raise BuildError(f"CXX={named[0]} was not found")
+    raise BuildError("no C++ compiler was found. Install GCC or Clang, or set CXX")
 
 
 def _run(*command: str) -> str:
