@@ -9,8 +9,10 @@ CUDA := $(shell $(PYTHON) -c "import runpy; \
 
 .PHONY: train test parity lint format wheel-check bench profile kernel-report gpu-check reference
 
-train: $(VENV)/with-examples $(if $(CUDA),$(VENV)/with-$(CUDA))
-	$(BIN)/python examples/train_gpt.py $(if $(TEXT),"$(TEXT)") $(ARGS)
+LAUNCHER := $(if $(RANKS),$(BIN)/mpiexec -n $(RANKS) )
+
+train: $(VENV)/with-examples $(if $(CUDA),$(VENV)/with-$(CUDA)) $(if $(RANKS),$(VENV)/with-mpich)
+	$(LAUNCHER)$(BIN)/python examples/train_gpt.py $(if $(TEXT),"$(TEXT)") $(ARGS)
 
 TESTING := $(VENV)/with-test $(VENV)/with-$(or $(CUDA),simulator)
 
