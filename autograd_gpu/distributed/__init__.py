@@ -4,6 +4,7 @@ from ._collectives import (
     all_gather,
     all_gather_into_tensor,
     all_gather_object,
+    all_gather_single,
     all_reduce,
     barrier,
     broadcast,
@@ -12,6 +13,7 @@ from ._collectives import (
     isend,
     recv,
     reduce,
+    reduce_scatter_single,
     reduce_scatter_tensor,
     send,
 )
@@ -41,6 +43,7 @@ __all__ = [
     "all_gather",
     "all_gather_into_tensor",
     "all_gather_object",
+    "all_gather_single",
     "all_reduce",
     "barrier",
     "broadcast",
@@ -61,6 +64,7 @@ __all__ = [
     "new_group",
     "recv",
     "reduce",
+    "reduce_scatter_single",
     "reduce_scatter_tensor",
     "send",
 ]

@@ -193,6 +193,10 @@ def all_gather_into_tensor(
     return _call("all_gather", group, async_op, input_tensor, [output_tensor])
 
 
+# PyTorch's newer names.
+all_gather_single, reduce_scatter_single = all_gather_into_tensor, reduce_scatter_tensor
+
+
 def _send(
     tensor: Tensor, dst: int, group: ProcessGroup | None, tag: int, async_op: bool
 ) -> Work | None:

@@ -6,6 +6,7 @@ import functools
 import pickle
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,8 @@ class ProcessGroup(Opaque):
         # By device, and for a lane between two ranks also by the sender and the receiver.
         self._lanes: dict[tuple[int, ...], _nccl.Lane] = {}
         self._is_destroyed = False
+        if _job is not None:  # which also keeps the lanes alive. See Note [Where NCCL blocks].
+            _job.at_exit.append(self._close_lanes)
 
     def rank(self) -> int:
         """This process's rank in the group, or -1 if it is not a member."""
@@ -154,10 +157,15 @@ class ProcessGroup(Opaque):
     def _connect(self, device: int) -> _nccl.Lane:
         if (device,) not in self._lanes:
             nccl = _nccl.library()
-            # Unlike a broadcast, this returns only once all have come. NCCL would not time out.
+            # Unlike a broadcast, this waits for all, so that a missing rank is an exception.
             unique_id = self._gather_objects(None if self._rank else nccl.get_unique_id())[0]
-            self._lanes[device,] = _nccl.Lane(device, self.size(), unique_id, self._rank)
+            with self._connecting():
+                self._lanes[device,] = _nccl.Lane(device, self.size(), unique_id, self._rank)
         return self._lanes[device,]
+
+    def _connecting(self) -> AbstractContextManager[None]:
+        assert self._job is not None
+        return self._job.time_limit("connecting through NCCL", self._timeout)
 
     def _connect_pair(self, device: int, peer: int) -> None:
         """A lane each way, so that two ranks can send to each other at once."""
@@ -168,7 +176,10 @@ class ProcessGroup(Opaque):
         sending._join()
         for sender, receiver in (sorted(ids), sorted(ids, reverse=True)):
             unique_id, rank = ids[sender]._array.tobytes(), int(receiver == self._rank)
-            self._lanes[device, sender, receiver] = _nccl.Lane(device, 2, unique_id, rank)
+            with self._connecting():
+                lane = _nccl.Lane(device, 2, unique_id, rank)
+                self._lanes[device, sender, receiver] = lane
+                lane.greet()
 
     def _gather_objects(self, value: object) -> list[Any]:
         data = pickle.dumps(value)
@@ -207,7 +218,10 @@ class ProcessGroup(Opaque):
         if sys.exc_info()[0] is not None:
             return  # in a `finally` block: waiting for other ranks could hold up the error
         self._drain(lambda pending: True)
-        while self._lanes:
-            self._lanes.pop(next(iter(self._lanes))).close()
+        self._close_lanes()
         if self._communicator:
             self._communicator.Free()
+
+    def _close_lanes(self) -> None:
+        while self._lanes:
+            self._lanes.pop(next(iter(self._lanes))).close()

@@ -11,10 +11,11 @@ from __future__ import annotations
 
 import atexit
 import collections
+import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from . import _launch
@@ -74,6 +75,7 @@ class Job:
         self._monitor: threading.Thread | None = None
         self._is_leaving = False
         self._farewells: Any = None
+        self.at_exit: list[Callable[[], None]] = []  # called once the others know, the last first
         atexit.register(self._leave)
         self._farewells = self.duplicate(mpi.COMM_WORLD, "init_process_group", timeout)
         node = self._farewells.Split_type(mpi.COMM_TYPE_SHARED)
@@ -139,6 +141,17 @@ class Job:
             elif len(self._watched) == 1 or not pending.is_on_gpu:
                 self._changed.notify()
 
+    @contextlib.contextmanager
+    def time_limit(self, name: str, timeout: float) -> Iterator[None]:
+        """End the job if a block that cannot be interrupted takes too long."""
+        pending = Pending(name, lambda: False, timeout)
+        pending.is_on_gpu = True
+        self.watch(pending)
+        try:
+            yield
+        finally:
+            pending.poll = lambda: True
+
     def _run(self) -> None:
         try:
             while not self._is_leaving:
@@ -186,6 +199,8 @@ class Job:
             _launch.end_job(f"ends the job: it is exiting, and {unfinished[0].name} never finished")
         farewell = self.rank, self._started
         requests = [self._farewells.isend(farewell, rank) for rank in range(self.size)]
+        for close in reversed(self.at_exit):
+            close()
         start = time.monotonic()
         # MPI_Finalize would spin while, say, rank 0 saves the model.
         while not (len(self._read_farewells()) == self.size and self.mpi.Request.Testall(requests)):

@@ -12,22 +12,21 @@ import threading
 import time
 from typing import Any, NoReturn
 
-# Each launcher's variables for the number of ranks and for this one: MPICH, Open MPI, Slurm.
+# What MPICH, Open MPI and Slurm call the variables that torchrun sets.
 _VARIABLES = {
-    "PMI_SIZE": "PMI_RANK",
-    "OMPI_COMM_WORLD_SIZE": "OMPI_COMM_WORLD_RANK",
-    "SLURM_STEP_NUM_TASKS": "SLURM_PROCID",
+    "RANK": ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"),
+    "WORLD_SIZE": ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"),
+    "LOCAL_RANK": ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"),
+    "LOCAL_WORLD_SIZE": ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"),
 }
 _FORWARDING = 0.2  # seconds for the launcher to pass on what we printed, before it kills us
 _PROCESS = os.getpid()
 
 
-def announced() -> tuple[int, int] | None:
-    """The rank and the number of ranks, if a launcher has said them."""
-    for size, rank in _VARIABLES.items():
-        if size in os.environ and rank in os.environ:
-            return int(os.environ[rank]), int(os.environ[size])
-    return None
+def announced(variable: str) -> int | None:
+    """The value that a launcher has given to its equivalent of one of torchrun's variables."""
+    given = [os.environ[name] for name in _VARIABLES[variable] if name in os.environ]
+    return int(given[0]) if given else None
 
 
 def running_mpi() -> Any:
@@ -38,8 +37,8 @@ def running_mpi() -> Any:
 
 def is_launched() -> bool:
     """Whether there may be other ranks."""
-    known = announced()
-    return running_mpi() is not None or (known[1] > 1 if known else "PMIX_RANK" in os.environ)
+    size = announced("WORLD_SIZE")
+    return running_mpi() is not None or (size > 1 if size else "PMIX_RANK" in os.environ)
 
 
 def is_rank() -> bool:
@@ -49,7 +48,7 @@ def is_rank() -> bool:
 
 def _say(message: str) -> None:
     mpi = running_mpi()
-    rank = mpi.COMM_WORLD.Get_rank() if mpi else (announced() or "?")[0]
+    rank = mpi.COMM_WORLD.Get_rank() if mpi else os.environ.get("RANK", "?")
     sys.stderr.write(f"[rank {rank}] {message}\n")
 
 
@@ -109,10 +108,10 @@ def start_mpi(timeout: float) -> Any:
             _initialize(mpi)
         finally:
             alarm.cancel()
-    size, known = mpi.COMM_WORLD.Get_size(), announced()
-    if known and known[1] != size:
+    size, known = mpi.COMM_WORLD.Get_size(), announced("WORLD_SIZE")
+    if known and known != size:
         raise RuntimeError(
-            f"init_process_group: the launcher started {known[1]} ranks, but MPI sees {size}. Use"
+            f"init_process_group: the launcher started {known} ranks, but MPI sees {size}. Use"
             " the mpiexec of the MPI library that mpi4py loads, or give srun a --mpi option that"
             " this library supports."
         )
@@ -146,5 +145,14 @@ def share_cores(node: Any) -> None:
                 importlib.import_module("threadpoolctl").threadpool_limits(threads, "blas")
 
 
-if (announced() or (0, 1))[1] > 1:  # or the others would wait for us in init_process_group
-    make_errors_fatal()
+def _prepare_rank(size: int) -> None:
+    """What a script needs already before ``init_process_group``."""
+    if size > 1:  # or the others would wait for us there
+        make_errors_fatal()
+    for variable in _VARIABLES:  # scripts choose their GPU, or whether to call it at all, by these
+        if (value := announced(variable)) is not None:
+            os.environ.setdefault(variable, str(value))
+
+
+if _size := announced("WORLD_SIZE"):
+    _prepare_rank(_size)

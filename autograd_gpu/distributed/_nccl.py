@@ -4,19 +4,25 @@ Note [Side streams]
 Each communicator has a stream of its own, which first waits for the caller's. Waiting for the
 result makes the caller's stream wait in turn, so the host never does. The tensors are held until
 then, as the memory pool knows nothing of their use on another stream.
+
+Note [Where NCCL blocks]
+The host waits for the other ranks, with no timeout, when it makes a communicator, at the first send
+or recv on one, and when it destroys one, as CuPy does on losing the last reference.
 """
 
 from __future__ import annotations
 
 import importlib
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from .._backends.cuda import streams
 from .._backends.cuda.runtime import cupy, matching_extra, run_on
-from .._core import dtypes
+from .._core import devices, dtypes
 from .._core.dtypes import DType
+from .._ops.tensors.creation import empty
 from ._job import DistBackendError, Job, Pending
 from ._messages import Message, Scope, Work
 
@@ -53,6 +59,7 @@ class Lane:
 
     def __init__(self, device: int, size: int, unique_id: bytes, rank: int) -> None:
         self.device, self._rank, self._nccl = device, rank, library()
+        self._lock = threading.Lock()  # a communicator is for one thread at a time
         try:
             self.communicator = run_on(device, self._nccl.NcclCommunicator, size, unique_id, rank)
         except self._nccl.NcclError as error:
@@ -63,7 +70,27 @@ class Lane:
             ) from error
         self.stream = run_on(device, lambda: cupy.cuda.Stream(non_blocking=True))
 
+    def greet(self) -> None:
+        """Send a byte from rank 0 to rank 1, so that no later send blocks the host."""
+        byte = empty(1, dtype=dtypes.uint8, device=devices.resolve(self.device, devices.CPU))
+        message = Message("recv", None, byte) if self._rank else Message("send", byte, None)
+        streams.order(self.device, streams.current(self.device), self.stream)
+        run_on(self.device, self.enqueue, message)
+        run_on(self.device, self.stream.synchronize)
+
+    def check(self) -> None:
+        """Raise if the network has failed. It does not wait for a thread that is inside NCCL."""
+        if self._lock.acquire(blocking=False):
+            try:
+                self.communicator.check_async_error()
+            finally:
+                self._lock.release()
+
     def enqueue(self, message: Message) -> None:
+        with self._lock:
+            self._enqueue(message)
+
+    def _enqueue(self, message: Message) -> None:
         nccl, communicator, stream = self._nccl, self.communicator, self.stream.ptr
         counted = message.target if message.kind == "reduce_scatter" else message.tensor
         assert counted is not None
@@ -124,7 +151,7 @@ class NcclWork(Work):
         def poll() -> bool:
             if run_on(lane.device, lambda: event.done):
                 return True
-            lane.communicator.check_async_error()
+            lane.check()
             return False
 
         pending.poll = poll

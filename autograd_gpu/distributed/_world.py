@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import datetime
 import functools
 import importlib.util
@@ -9,6 +10,7 @@ import itertools
 import operator
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from .._backends.cuda import runtime
 from .._core import devices
@@ -57,10 +59,18 @@ def resolve(name: str, group: ProcessGroup | None) -> ProcessGroup:
     return found
 
 
+def _pickled(group: ProcessGroup) -> tuple[Any, ...]:
+    if group is not _world.WORLD:
+        raise TypeError(f"cannot pickle {group}: only the default group can be found again")
+    return resolve, ("unpickling a ProcessGroup", None)
+
+
+copyreg.pickle(ProcessGroup, _pickled)
+
+
 def _backend(name: str, backend: str) -> str:
-    if str(backend).lower() not in _BACKENDS:
+    if (chosen := _BACKENDS.get(",".join(sorted(str(backend).lower().split(","))))) is None:
         raise ValueError(f"{name}: Invalid backend {backend!r}. Use 'nccl', 'mpi' or None.")
-    chosen = _BACKENDS[backend.lower()]
     if chosen == "nccl":
         runtime.check_device()
     return chosen
@@ -198,9 +208,13 @@ def get_backend(group: ProcessGroup | None = None) -> str:
 def get_node_local_rank(fallback_rank: int | None = None) -> int:
     """This process's number among the ranks on its machine, which is usually its GPU.
 
-    Before ``init_process_group`` it is not known, and the result is ``fallback_rank``.
+    Without a launcher it is ``fallback_rank`` until ``init_process_group``, and then 0.
     """
-    if not is_initialized() and fallback_rank is not None:
-        return fallback_rank
-    job = resolve("get_node_local_rank", None)._job
-    return job.local_rank if job else 0
+    if "LOCAL_RANK" in os.environ:
+        return int(os.environ["LOCAL_RANK"])
+    if fallback_rank is None:
+        raise RuntimeError(
+            "get_node_local_rank: no launcher has set LOCAL_RANK. Call init_process_group first, or"
+            " pass fallback_rank."
+        )
+    return fallback_rank

@@ -2,7 +2,8 @@
 
 A call runs its stream up to that point, exchanges the data over MPI, and queues the copy that
 writes the result. So a missing event on either side gives wrong data, as it could with NCCL.
-Unlike NCCL's, a call blocks the host until its peers have made theirs, and cannot be captured.
+Like NCCL's, the first send and ``destroy`` block the host until the peers have made their calls.
+Unlike NCCL's, so do all collectives, and no call can be captured.
 """
 
 import importlib
@@ -59,6 +60,8 @@ def get_unique_id() -> bytes:
 
 
 class NcclCommunicator:
+    _is_open = False
+
     def __init__(self, ndev: int, commId: bytes, rank: int, config: object = None) -> None:
         if type(commId) is not bytes or len(commId) != _ID_BYTES or config is not None:
             raise TypeError("expected the bytes of get_unique_id(), and no config")
@@ -66,7 +69,7 @@ class NcclCommunicator:
             raise NcclError(_INVALID_ARGUMENT)
         self._rank, self._device = rank, runtime.getDevice()
         self._held: list[Any] = []  # what MPI or a stream has yet to read
-        self._is_open = True
+        self._connected: set[int] = set()  # the peers of earlier sends and receives
         creator, number = map(int, commId.split())
         self._tag = number * _world().Get_size() + creator
         # The id names only its creator, so that one introduces the others.
@@ -80,6 +83,10 @@ class NcclCommunicator:
         ranks, self._processes, devices = zip(*table, strict=True)
         if ranks != tuple(range(ndev)) or len(set(devices)) < ndev:  # all are on one machine
             raise NcclError(_INVALID_USAGE)
+        self._is_open = True
+
+    def __del__(self) -> None:
+        self.destroy()
 
     def _post(self, value: object, process: int) -> Any:
         self._held.append(request := _world().isend(value, process, self._tag))
@@ -169,12 +176,18 @@ class NcclCommunicator:
 
     def send(self, sendbuf: int, count: int, datatype: int, peer: int, stream: int) -> None:
         self._post(self._read("send", sendbuf, count, datatype, stream), self._processes[peer])
+        if peer not in self._connected:
+            self._connected.add(peer)
+            self._take(self._processes[peer])
 
     def recv(self, recvbuf: int, count: int, datatype: int, peer: int, stream: int) -> None:
         room, data = (
             self._read("recv", 0, count, datatype, stream),
             self._take(self._processes[peer]),
         )
+        if peer not in self._connected:
+            self._connected.add(peer)
+            self._post("connected", self._processes[peer])
         if room.size != data.size:
             raise NcclError(_INVALID_USAGE)
         self._write(recvbuf, data, stream)
@@ -187,4 +200,10 @@ class NcclCommunicator:
         return len(self._processes)
 
     def destroy(self) -> None:
-        self._is_open = False
+        if self._is_open:
+            self._is_open = False
+            requests = [self._post("destroy", each) for each in self._processes]
+            for each in self._processes:
+                while not isinstance(self._take(each), str):  # a call that this rank never joined
+                    pass
+            self._flush(requests)

@@ -28,9 +28,9 @@ ALL_REDUCE = "dist.all_reduce(tensor, group=group); tensor.item()"
 SLEEP = "time.sleep(1000)"
 
 
-def failure(folder, stage, fault, call=ALL_REDUCE, timeout=1000, gpu=False):
+def failure(folder, stage, fault, call=ALL_REDUCE, timeout=1000, init_timeout=1000, gpu=False):
     """What the job printed. Unless ``timeout`` is given, running into it would fail the test."""
-    values = {"init_timeout": timeout if stage == "before" else 1000, "timeout": timeout}
+    values = {"init_timeout": init_timeout, "timeout": timeout}
     device = "dist.get_rank()" if gpu else "'cpu'"
     script = folder / "program.py"
     script.write_text(PROGRAM.format(stage=stage, fault=fault, call=call, device=device, **values))
@@ -63,7 +63,7 @@ def test_a_rank_that_exits(tmp_path, call):
 
 
 def test_a_rank_that_never_starts(tmp_path):
-    printed = failure(tmp_path, "before", SLEEP, timeout=0.3)
+    printed = failure(tmp_path, "before", SLEEP, init_timeout=0.3)
     assert "init_process_group timed out after 0.3 s" in printed
 
 
@@ -78,12 +78,30 @@ def test_a_gpu_that_waits_for_a_rank_that_never_comes(tmp_path):
     assert "[rank 0] ends the job: all_reduce timed out after 3 s" in printed
 
 
+@pytest.mark.simulator
+def test_freeing_nccl_does_not_hold_up_an_error(tmp_path):
+    call = "del group\ntry: 1 / 0\nfinally: dist.destroy_process_group()"
+    assert "ZeroDivisionError" in failure(tmp_path, "after", SLEEP, call, gpu=True)
+
+
+@pytest.mark.simulator
+def test_nccl_that_never_connects(tmp_path):
+    fault = f"import cupy; cupy.cuda.nccl.NcclCommunicator = lambda *args: {SLEEP}"
+    printed = failure(tmp_path, "before", fault, timeout=1, gpu=True)
+    assert "connecting through NCCL timed out after 1 s" in printed
+
+
 def test_ranks_end_cleanly_at_their_own_pace_and_share_the_cores(tmp_path):
     source = """
         import os, threadpoolctl, time
         import autograd_gpu as torch
         import autograd_gpu.distributed as dist
+        def place():
+            names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
+            return [dist.get_node_local_rank(9), *(int(os.environ[name]) for name in names)]
+        before = place()
         dist.init_process_group()
+        assert before == place() == [dist.get_rank(), *[dist.get_rank(), 2] * 2]
         share = max(1, len(os.sched_getaffinity(0)) // 2)
         assert os.environ["OMP_NUM_THREADS"] == str(share)
         assert all(pool["num_threads"] <= share for pool in threadpoolctl.threadpool_info())

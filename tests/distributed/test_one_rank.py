@@ -30,15 +30,16 @@ def test_collectives_keep_or_copy(device):
     dist.init_process_group()
     assert (dist.get_rank(), dist.get_world_size(), dist.get_node_local_rank()) == (0, 1, 0)
     x = torch.arange(4.0, device=device).view(2, 2).t()
-    outputs, objects = [torch.empty(2, 2, device=device) for _ in range(3)], [None]
+    outputs, objects = [torch.empty(2, 2, device=device) for _ in range(4)], [None]
     dist.all_reduce(x, dist.ReduceOp.AVG)
     dist.broadcast(x, 0)
     assert dist.all_gather(outputs[:1], x, async_op=True).is_completed()
     dist.all_gather_into_tensor(outputs[1], x)
     dist.reduce_scatter_tensor(outputs[2], x)
+    dist.all_gather_single(outputs[3], x)
     dist.all_gather_object(objects, "own")
     dist.barrier()
-    assert [each.tolist() for each in (x, *outputs)] == [[[0, 2], [1, 3]]] * 4
+    assert [each.tolist() for each in (x, *outputs)] == [[[0, 2], [1, 3]]] * 5
     assert objects == ["own"]
 
 
@@ -115,6 +116,13 @@ def test_bad_ways_to_start(options, phrase):
     with raises("has not been initialized", ValueError):
         dist.get_rank()
     assert dist.get_node_local_rank(3) == 3
+    with raises("no launcher has set LOCAL_RANK"):
+        dist.get_node_local_rank()
+
+
+def test_a_backend_for_each_device_in_any_order():
+    dist.init_process_group("cuda:nccl,cpu:gloo")
+    assert dist.get_backend() == "cpu:mpi,cuda:nccl"
 
 
 def test_torchrun_is_not_mistaken_for_one_rank():

@@ -14,6 +14,7 @@ def run_ranks(count, *args, gpu=False, env=None, cwd=None, timeout=240):
     search = [ROOT, ROOT / "tests", os.environ.get("PYTHONPATH")]
     settings = os.environ | LOCAL_MPI | {"OMP_NUM_THREADS": "1", "CUDASIM_DEVICES": str(count)}
     settings |= {"PYTHONPATH": os.pathsep.join(str(each) for each in search if each)} | (env or {})
+    settings["PYTHONDONTWRITEBYTECODE"] = None  # compiling the package is most of a rank's start
     # mpiexec kills the ranks when its time is up; killing mpiexec could leave them behind.
     settings["MPIEXEC_TIMEOUT"] = str(timeout)
     if (launcher := mpiexec(count)) is None:

@@ -4,20 +4,35 @@ Note [Late gradients]
 A bucket leaves when each of its parameters has had as many gradients as in the last pass. That is
 a guess: every reentrant checkpoint that uses a parameter brings it another. A bucket that turns out
 to have left early, on any rank, is sent again at the end. So a wrong guess only costs time.
+
+Note [One order on all ranks]
+Collectives are matched by their order alone, while a bucket fills at different times on ranks that
+use different parameters. So a wrapper's buckets leave in a fixed order, and only after all those of
+any wrapper that the pass reached earlier.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import collections
+import threading
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from ..._backends.cuda import streams
+from ..._core.modes import no_grad
 from ..._core.tensor import Tensor
 from ...distributed import ProcessGroup, ReduceOp, Work
 from ...distributed._collectives import Communication
 from ._replicas import flattened, in_buckets, pieces
 
 _FIRST_BYTES = 1 << 20  # small, so that communication starts early
+
+
+class Pattern(NamedTuple):
+    """For each parameter of a static graph, whether it gets a gradient."""
+
+    here: tuple[int, ...]
+    anywhere: tuple[int, ...]
 
 
 class Layout:
@@ -28,8 +43,9 @@ class Layout:
         self.buckets = in_buckets(parameters, order, min(cap, _FIRST_BYTES), cap)
         self.home = {index: at for at, bucket in enumerate(self.buckets) for index in bucket}
         self.arrivals = dict.fromkeys(order, 1)  # how many gradients to expect; this rank's guess
+        self.hidden: set[int] = set()  # those that a backward inside backward has reached
         self.is_learned = False  # whether ``order`` is that of a real pass
-        self.pattern: Any = None  # of a static graph: who has a gradient here, and who anywhere
+        self.pattern: Pattern | None = None
 
 
 class Outbox:
@@ -72,17 +88,25 @@ def _stream_of(tensor: Tensor) -> streams.CupyStream | None:
 
 
 class Exchange:
-    """With ``as_views``, a gradient moves into its bucket. Otherwise it is copied in and out."""
+    """One wrapper's part in a pass. No bucket waits for the parameters that are ``unused``.
+
+    With ``as_views``, a gradient moves into its bucket. Otherwise it is copied in and out.
+    """
 
     def __init__(
-        self, parameters: Sequence[Tensor], layout: Layout, outbox: Outbox, as_views: bool
+        self,
+        parameters: Sequence[Tensor],
+        layout: Layout,
+        unused: Collection[int],
+        outbox: Outbox,
+        as_views: bool,
     ) -> None:
         self._parameters, self.layout = parameters, layout
         self._outbox, self._as_views = outbox, as_views
         self.arrivals: dict[int, int] = {}  # in the order of each parameter's last gradient
         self.is_late = [False] * len(layout.buckets)
         self.with_grad: set[int] = set()
-        self._awaited = [len(bucket) for bucket in layout.buckets]
+        self._awaited = [set(bucket).difference(unused) for bucket in layout.buckets]
         self._origins: dict[int, streams.CupyStream | None] = {}
         self._sent: list[tuple[Tensor, streams.CupyStream | None]] = []
 
@@ -95,12 +119,16 @@ class Exchange:
             if parameter._grad is not None:
                 self.with_grad.add(index)
         elif count == self.layout.arrivals[index]:
-            self._awaited[number] -= 1
-            while len(self._sent) < len(self._awaited) and not self._awaited[len(self._sent)]:
-                self._sent.append(self._send(len(self._sent)))
+            self._awaited[number].discard(index)
 
-    def send_rest(self) -> None:
-        self._sent += map(self._send, range(len(self._sent), len(self._awaited)))
+    def advance(self, is_over: bool) -> bool:
+        """Send the next buckets while they are full, or the pass is over. Have all left?"""
+        for number in range(len(self._sent), len(self._awaited)):
+            if self._awaited[number] and not is_over:
+                return False
+            with no_grad():
+                self._sent.append(self._send(number))
+        return True
 
     def _send(self, number: int) -> tuple[Tensor, streams.CupyStream | None]:
         grads = []
@@ -134,3 +162,15 @@ class Exchange:
                     parameter._grad.copy_(piece)
                 elif has_grad[index]:
                     parameter._grad = piece if self._as_views else piece.clone()
+
+
+class Convoy:
+    """The exchanges of one pass in one group. See Note [One order on all ranks]."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()  # a model may span devices, each with its thread
+        self.waiting: collections.deque[Exchange] = collections.deque()
+
+    def advance(self, is_over: bool = False) -> None:
+        while self.waiting and self.waiting[0].advance(is_over):
+            self.waiting.popleft()

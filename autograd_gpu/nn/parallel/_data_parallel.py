@@ -54,7 +54,7 @@ class DistributedDataParallel(Module):
 
     Each rank starts from the parameters and buffers of rank 0, unless ``init_sync`` is off, and
     gets its buffers again before each training forward, unless ``forward_sync_buffers`` is off.
-    ``broadcast_buffers=False`` leaves the buffers alone at both times.
+    Without that argument, ``broadcast_buffers=False`` leaves the buffers alone at both times.
 
     Gradients travel in buckets of about ``bucket_cap_mb``, by default 25. With
     ``gradient_as_bucket_view`` they stay there, which saves a copy and its memory. A parameter
@@ -91,10 +91,11 @@ class DistributedDataParallel(Module):
         self.module = module
         self._input_device = _input_device(module, device_ids)
         self._output_device = None if output_device is None else devices.resolve(output_device, CPU)
-        with_buffers = broadcast_buffers is None or bool(broadcast_buffers)
-        self.forward_sync_buffers = (
-            with_buffers if forward_sync_buffers is None else bool(forward_sync_buffers)
-        )
+        if forward_sync_buffers is None:
+            with_buffers = broadcast_buffers is None or bool(broadcast_buffers)
+            self.forward_sync_buffers = with_buffers
+        else:
+            with_buffers, self.forward_sync_buffers = True, bool(forward_sync_buffers)
         self.require_backward_grad_sync = True
         shared: dict[str, object] = {
             "bucket_cap_mb": cap,
@@ -103,25 +104,24 @@ class DistributedDataParallel(Module):
             "init_sync": bool(init_sync),
             "static_graph": bool(static_graph),
         }
-        check_alike(module, with_buffers or self.forward_sync_buffers, shared, group)
+        check_alike(module, with_buffers, shared, group)
         if not any(parameter.requires_grad for parameter in module.parameters()):
             raise RuntimeError(
                 f"{_NAME} is not needed when a module doesn't have any parameter that requires a"
                 " gradient."
             )
         if init_sync and group.size() > 1:
+            buffers = module.buffers() if with_buffers else ()
             with no_grad():
-                broadcast_all([*module.parameters(), *self._shared_buffers(with_buffers)], group)
+                broadcast_all([*module.parameters(), *buffers], group)
         allows_unused = find_unused_parameters or static_graph
         settings = Settings(cap * 2**20, allows_unused, gradient_as_bucket_view, static_graph)
         self._reducer = Reducer(dict(module.named_parameters()), group, settings)
-        self._has_buffers = bool(self._shared_buffers(True))  # spares most models a walk each step
-
-    def _shared_buffers(self, is_enabled: bool) -> list[Tensor]:
-        return list(self.module.buffers()) if is_enabled else []
+        self._has_buffers = bool(list(module.buffers()))  # spares most models a walk each step
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        buffers = self._shared_buffers(self._has_buffers and self.forward_sync_buffers)
+        shares_buffers = self._has_buffers and self.forward_sync_buffers
+        buffers = list(self.module.buffers()) if shares_buffers else []
         self._reducer.before_forward(buffers, bool(self.require_backward_grad_sync))
         args, kwargs = _moved((args, kwargs), self._input_device)
         return _moved(self.module(*args, **kwargs), self._output_device)

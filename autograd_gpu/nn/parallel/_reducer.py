@@ -9,7 +9,6 @@ else have no bearing on a pass that begins with a forward.
 
 from __future__ import annotations
 
-import copy
 import functools
 import itertools
 import threading
@@ -21,6 +20,7 @@ import numpy as np
 
 from ..._core import dtypes
 from ..._core.devices import CPU
+from ..._core.history import AccumulateGrad
 from ..._core.hooks import RemovableHandle
 from ..._core.modes import no_grad
 from ..._core.node import next_sequence_nr
@@ -30,10 +30,11 @@ from ...autograd._hooks import observe_accumulation
 from ...autograd._task import GraphTask, running
 from ...distributed import ProcessGroup, ReduceOp
 from ...distributed._collectives import Communication
-from ._buckets import Exchange, Layout, Outbox
+from ._buckets import Convoy, Exchange, Layout, Outbox, Pattern
 from ._replicas import broadcast_all
 
 _serial_number = itertools.count().__next__
+_convoys = weakref.WeakKeyDictionary[GraphTask, dict[ProcessGroup, Convoy]]()
 
 
 class Settings(NamedTuple):
@@ -69,12 +70,12 @@ class Reducer(Opaque):
         self._is_alone = group._job is None
         self._layouts: dict[tuple[Any, ...], Layout] = {}
         self._lock = threading.RLock()  # a model may span devices, each with its thread
-        self._is_wanted = False  # whether the last forward was outside no_sync
-        self._finished_at: int | None = None  # a sequence number, if no forward has come since
+        self._closed_at: int | None = -1  # a sequence number. See `_takes_part`.
         self._buffers_are_due = True
         self._recording: Callable[[], object] = lambda: None  # the tracer of the last forward
         self._task: Callable[[], GraphTask | None] = lambda: None
         self._exchange: Exchange | None = None
+        self._convoy = Convoy()
         self._agreed = _Report((), (), ())
         handles = [
             observe_accumulation(each, functools.partial(_notify, weakref.ref(self), index))
@@ -82,9 +83,9 @@ class Reducer(Opaque):
         ]
         weakref.finalize(self, _remove, handles).atexit = False
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Reducer:
-        named = dict(zip(self._names, copy.deepcopy(self._parameters, memo), strict=True))
-        return Reducer(named, self._group, self._settings)
+    def __reduce__(self) -> tuple[Any, ...]:
+        named = dict(zip(self._names, self._parameters, strict=True))
+        return Reducer, (named, self._group, self._settings)
 
     def before_forward(self, buffers: list[Tensor], is_wanted: bool) -> None:
         state = local.state
@@ -100,8 +101,14 @@ class Reducer(Opaque):
             with no_grad():
                 broadcast_all(buffers, self._group)
         self._buffers_are_due = is_wanted and is_recorded
-        if is_recorded:
-            self._is_wanted, self._finished_at = is_wanted, None
+        if is_recorded and is_wanted:
+            self._closed_at = None
+        elif is_recorded:
+            self._close()
+
+    def _close(self) -> None:
+        if self._closed_at is None:
+            self._closed_at = next_sequence_nr()
 
     def _arrive(self, index: int) -> None:
         task = running.task
@@ -114,17 +121,21 @@ class Reducer(Opaque):
                 if self._takes_part(task):
                     self._begin(task)
             if self._exchange is not None and not self._is_alone:
-                with no_grad():
+                if task is not running.task:
+                    self._exchange.layout.hidden.add(index)
+                with self._convoy.lock:
                     self._exchange.arrive(index)
+                    self._convoy.advance()
 
     def _takes_part(self, task: GraphTask) -> bool:
-        """A graph that is newer than our last pass, with no forward since, bypassed the wrapper."""
+        """A forward opens the reducer, and the end of a pass or a forward under no_sync closes it.
+
+        A graph that is all newer than that was made under no_sync, or bypassed the wrapper.
+        """
         if local.state.tracer is not self._recording() and not self._is_alone:
             refuse_replay("its backward reaches a DistributedDataParallel that it did not call")
-        last = self._finished_at
-        return self._is_wanted and (
-            last is None or any(node._sequence < last for node in list(task.waiting))
-        )
+        closed_at = self._closed_at
+        return closed_at is None or any(node._sequence < closed_at for node in list(task.waiting))
 
     def _key(self) -> tuple[Any, ...]:
         return tuple(
@@ -137,19 +148,29 @@ class Reducer(Opaque):
             cap = self._settings.bucket_bytes
             self._layouts[key] = Layout(self._parameters, trained[::-1], cap)
         layout = self._layouts[key]
-        self._exchange = Exchange(self._parameters, layout, self._outbox, self._settings.as_views)
-        task.callbacks.append(self._finish)
+        unused = self._out_of_reach(task) - layout.hidden if self._settings.allows_unused else ()
+        as_views = self._settings.as_views
+        self._exchange = Exchange(self._parameters, layout, unused, self._outbox, as_views)
+        self._convoy = _convoys.setdefault(task, {}).setdefault(self._group, Convoy())
+        with self._convoy.lock:
+            self._convoy.waiting.append(self._exchange)
+            task.callbacks.append(self._finish)
+
+    def _out_of_reach(self, task: GraphTask) -> set[int]:
+        leaves = [node for node in list(task.waiting) if type(node) is AccumulateGrad]
+        reached = {id(node.variable) for node in leaves if task.will_reach(node)}
+        return {at for at, each in enumerate(self._parameters) if id(each) not in reached}
 
     def _finish(self) -> None:
         exchange, self._exchange = self._exchange, None
         assert exchange is not None
         trained = sorted(exchange.layout.order)
         if self._is_alone:
-            self._finished_at = next_sequence_nr()
+            self._close()
             unused = [index for index in trained if self._parameters[index]._grad is None]
         else:
+            self._convoy.advance(is_over=True)
             with no_grad():
-                exchange.send_rest()
                 self._settle(exchange)
             unused = [index for index in trained if index not in exchange.with_grad]
         if unused and not self._settings.allows_unused:
@@ -168,16 +189,16 @@ class Reducer(Opaque):
             tuple([int(index in exchange.with_grad) for index in range(count)]),
             () if layout.is_learned else tuple([turns.get(index, count) for index in range(count)]),
         )
-        is_known = layout.pattern is not None
-        _agree(self, tuple(own), is_known)
-        agreed = own._replace(has_grad=layout.pattern[1]) if is_known else self._agreed
-        if is_known and (any(own.is_late) or own.has_grad != layout.pattern[0]):
+        pattern = layout.pattern
+        _agree(self, tuple(own), pattern is not None)
+        agreed = own._replace(has_grad=pattern.anywhere) if pattern else self._agreed
+        if pattern and (any(own.is_late) or own.has_grad != pattern.here):
             raise RuntimeError(
                 "DistributedDataParallel: the graph has changed since the first backward pass,"
                 " which static_graph=True promised that it would not."
             )
         is_complete = len(exchange.with_grad) == len(layout.order) and agreed == own
-        if layout.is_learned and not (is_known or is_complete):
+        if layout.is_learned and not (pattern or is_complete):
             refuse_replay(
                 "it leaves a parameter without a gradient, which another rank may give one."
                 " DistributedDataParallel(static_graph=True) promises that this never changes"
@@ -187,11 +208,13 @@ class Reducer(Opaque):
             order = sorted(layout.order, key=agreed.turn.__getitem__)
             layout = Layout(self._parameters, order, self._settings.bucket_bytes)
             layout.is_learned, self._layouts[self._key()] = True, layout
-            layout.pattern = (own.has_grad, agreed.has_grad) if self._settings.is_static else None
+            layout.hidden = exchange.layout.hidden
+            if self._settings.is_static:
+                layout.pattern = Pattern(own.has_grad, agreed.has_grad)
         layout.arrivals.update(exchange.arrivals)
 
     def _agree(self, report: Sequence[tuple[int, ...]], is_known: bool) -> None:
-        self._finished_at = next_sequence_nr()
+        self._close()
         if is_known:
             return
         numbers = wrap(np.array([*itertools.chain(*report)], np.int32), dtypes.int32, CPU)

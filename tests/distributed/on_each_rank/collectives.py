@@ -78,7 +78,7 @@ def check_gathering_and_scattering(rank, size, device):
     dist.reduce_scatter_tensor(whole[rank], whole)
     assert whole[rank].tolist() == (size * expected[rank]).tolist()
     part = torch.empty(2, 2, device=device, dtype=torch.bfloat16)
-    dist.reduce_scatter_tensor(part, expected.bfloat16(), ReduceOp.AVG)
+    dist.reduce_scatter_single(part, expected.bfloat16(), ReduceOp.AVG)
     assert part.tolist() == expected[rank].tolist()
     own = torch.tensor([rank + 1.0], device=device)
     dist.reduce(own, 1, ReduceOp.PRODUCT)
@@ -117,15 +117,15 @@ def check_a_collective_goes_on_while_its_rank_does_other_things(rank, size, devi
 
 def check_point_to_point(rank, size, device):
     own, got = torch.full((3,), float(rank), device=device), torch.empty(3, device=device)
+    sending = dist.isend(own, rank ^ 1)  # the first that either has sent to the other
+    dist.irecv(got, rank ^ 1).wait()
+    sending.wait()
+    assert got.tolist() == [rank ^ 1] * 3
     if rank == 0:  # while the other ranks do nothing
         dist.send(own + 7, size - 1)
     elif rank == size - 1:
         assert dist.recv(got, 0) == 0
         assert got.tolist() == [7] * 3
-    sending = dist.isend(own, rank ^ 1)
-    dist.irecv(got, rank ^ 1).wait()
-    sending.wait()
-    assert got.tolist() == [rank ^ 1] * 3
     if uses_nccl(device):
         with pytest.raises(ValueError, match="NCCL has no tags"):
             dist.recv(got)

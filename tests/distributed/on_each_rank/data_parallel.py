@@ -2,6 +2,7 @@ import copy
 import functools
 import gc
 import itertools
+import pickle
 import weakref
 
 import pytest
@@ -71,6 +72,19 @@ def check_which_passes_synchronise(rank, size, device):
         torch.autograd.grad(wrapped(batches).sum(), list(wrapped.parameters()))
 
 
+def check_a_forward_under_no_sync_does_not_cancel_an_earlier_one(rank, size, device):
+    batches = torch.randn(size, 2, 3, device=device)
+    for is_one_pass in (True, False):
+        wrapped, plain = pair(device)
+        wanted = wrapped(batches[rank]).sum()
+        with wrapped.no_sync():
+            quiet = wrapped(batches[rank]).sum()
+        for loss in [quiet + wanted] if is_one_pass else [quiet, wanted]:
+            loss.backward()
+        (2 * plain(batches).sum() / size).backward()
+        assert_same_grads(wrapped, plain)
+
+
 def check_the_wrapper_inside_a_checkpoint(rank, size, device):
     for reentrant in (False, True):
         wrapped, plain = pair(device)
@@ -81,14 +95,15 @@ def check_the_wrapper_inside_a_checkpoint(rank, size, device):
 
 
 class Branches(nn.Module):
-    def __init__(self):
+    def __init__(self, reentrant=True):
         super().__init__()
         self.heads = nn.ModuleList([nn.Linear(3, 3) for _ in range(3)])
+        self.reentrant = reentrant
 
     def forward(self, x, route):
         for head in route:
-            x = checkpoint(self.heads[head], x.requires_grad_(), use_reentrant=True)
-        return x.sum()
+            x = checkpoint(self.heads[head], x.requires_grad_(), use_reentrant=self.reentrant)
+        return x
 
 
 def check_ranks_that_use_different_parameters(rank, size, device):
@@ -99,21 +114,50 @@ def check_ranks_that_use_different_parameters(rank, size, device):
         for routes in ([[0], [1]], [[0], [0]], [[0, 0], [0]], [[2], [0, 1]]):
             wrapped.zero_grad(), plain.zero_grad()
             batches = torch.randn(size, 2, 3, device=device)
-            wrapped(batches[rank].clone(), routes[rank % 2]).backward()
+            wrapped(batches[rank].clone(), routes[rank % 2]).sum().backward()
             for each in range(size):
-                (plain(batches[each].clone(), routes[each % 2]) / size).backward()
+                (plain(batches[each].clone(), routes[each % 2]).sum() / size).backward()
             assert_same_grads(wrapped, plain)
+
+
+def check_two_wrappers_whose_buckets_fill_at_other_times_on_each_rank(rank, size, device):
+    def loss(lower, upper, x, route):
+        return upper(lower(x.clone(), [0, 1, 2]), route).sum()
+
+    for reentrant in (False, True):
+        make, options = functools.partial(Branches, reentrant), {"find_unused_parameters": True}
+        pairs = [pair(device, make, **options) for _ in range(2)]
+        wrapped, plain = map(nn.ModuleList, zip(*pairs, strict=True))
+        for routes in ([[0, 1, 2], [0, 1, 2]], [[0, 1, 2], [0, 1]], [[1], [0, 1, 2]]):
+            wrapped.zero_grad(), plain.zero_grad()
+            batches = torch.randn(size, 2, 3, device=device)
+            loss(*wrapped, batches[rank], routes[rank % 2]).backward()
+            for each in range(size):
+                (loss(*plain, batches[each], routes[each % 2]) / size).backward()
+            assert_same_grads(wrapped, plain)
+
+
+def check_an_unused_parameter_holds_up_no_bucket(rank, size, device):
+    """Or a collective further down, such as this hook's, would meet another rank's bucket."""
+    make = functools.partial(Branches, reentrant=False)
+    wrapped, _ = pair(device, make, bucket_cap_mb=0, find_unused_parameters=True)
+    for routes in ([[0, 1, 2], [0, 1]], [[0, 2], [0, 1, 2]]):
+        wrapped.zero_grad()
+        x, count = torch.ones(2, 3, device=device, requires_grad=True) * 1, torch.ones(3).to(device)
+        x.register_hook(lambda grad, count=count: dist.all_reduce(count))
+        wrapped(x, routes[rank % 2]).sum().backward()
+        assert count.tolist() == [size] * 3
 
 
 def check_unused_parameters_are_named(rank, size, device):
     x = torch.randn(2, 3, device=device)
     wrapped, _ = pair(device, Branches)
     with pytest.raises(RuntimeError, match=rf"rank {rank}: heads.2.weight, heads.2.bias\. .*find_"):
-        wrapped(x, [0, 1]).backward()
+        wrapped(x, [0, 1]).sum().backward()
     wrapped, _ = pair(device, Branches, static_graph=True)
-    wrapped(x, [0]).backward()
+    wrapped(x, [0]).sum().backward()
     with pytest.raises(RuntimeError, match="static_graph=True"):
-        wrapped(x, [1]).backward()
+        wrapped(x, [1]).sum().backward()
 
 
 def check_freezing_after_wrapping(rank, size, device):
@@ -175,6 +219,8 @@ def check_buffers(rank, size, device):
     apart = DistributedDataParallel(make(), broadcast_buffers=False).eval()
     apart(x)
     assert apart.module.running_mean.tolist() == [rank] * 3
+    once = DistributedDataParallel(make(), broadcast_buffers=False, forward_sync_buffers=False)
+    assert once.module.running_mean.tolist() == [0] * 3  # as in PyTorch, the newer argument decides
     assert DistributedDataParallel(make(), init_sync=False).module.running_mean[0] == rank
 
 
@@ -212,6 +258,8 @@ def check_a_group_of_some_ranks(rank, size, device):
     assert result.is_cpu and result.item() == rank * (rank % 2)
     result.backward()
     assert model.weight.grad.item() == rank % 2 + size / 2 - 1
+    with pytest.raises(TypeError, match="only the default group"):
+        pickle.dumps(wrapped)
 
 
 def check_copies_and_lifetimes(rank, size, device):
@@ -219,6 +267,8 @@ def check_copies_and_lifetimes(rank, size, device):
     before, twin = copy.deepcopy(plain), copy.deepcopy(wrapped)
     assert_trains_alike(stepper(twin), twin, plain, steps=1)
     torch.testing.assert_close(*on_cpu(wrapped.parameters(), before.parameters()))
+    loaded = pickle.loads(pickle.dumps(twin))
+    assert_trains_alike(stepper(loaded), loaded, plain, steps=1)
     gc.disable()
     weight = weakref.ref(twin.module.first.weight)
     del twin
