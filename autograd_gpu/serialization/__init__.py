@@ -1,4 +1,4 @@
-"""Saving and loading nested state. ``docs/saving.md`` describes the file format.
+"""Saving and loading nested state. ``docs/file-format.md`` describes the file format.
 
 Every program imports this module, so it leaves the others until they are needed.
 """

@@ -1,4 +1,4 @@
-"""Nested state as JSON and arrays. ``docs/saving.md`` is the specification.
+"""Nested state as JSON and arrays. ``docs/file-format.md`` is the specification.
 
 Files last for ever: a change to what any of this means needs a new VERSION, and a reader for both.
 """

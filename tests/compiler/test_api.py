@@ -162,3 +162,34 @@ def test_a_gpt_trains_as_in_eager_mode(device, autocast, tolerance):
     assert_alike(results, run(lambda function: function)[1], tolerance)
     with raises("out of", IndexError):
         step(torch.full((2, 9), 11, device=device)).item()
+
+
+def test_a_run_that_is_loaded_after_warming_up_resumes_bit_for_bit(tmp_path):
+    def build():
+        model = nn.Sequential(nn.Linear(4, 8), nn.GELU(), nn.Dropout(0.1), nn.Linear(8, 1))
+        optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+
+        @torch.compile(fullgraph=True)
+        def step():
+            optimizer.zero_grad()
+            loss = model(torch.randn(16, 4)).square().mean()
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        for _ in range(4):
+            step()
+        return model, optimizer, step
+
+    model, optimizer, step = build()
+    step()
+    torch.save([model.state_dict(), optimizer.state_dict(), torch.get_rng_state()], tmp_path / "a")
+    uninterrupted = [step().item() for _ in range(5)]
+
+    model, optimizer, step = build()
+    weights, moments, random = torch.load(tmp_path / "a")
+    model.load_state_dict(weights)
+    optimizer.load_state_dict(moments)
+    torch.set_rng_state(random)
+    assert [step().item() for _ in range(5)] == uninterrupted
+    assert "9 calls, 6 replayed, 1 plan(s)" in step.explain()
