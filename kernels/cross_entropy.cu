@@ -18,19 +18,21 @@ struct Logits : Exponentials<Real> {
 
 // Writes each row's loss and a divisor of 1; or, given `tallies`, each block's sum of losses and
 // count of rows that are not ignored.
-template <typename T, int WIDTH, int HELD, bool RAGGED>
+template <typename T, int WIDTH, int HELD, int FIT>
 __global__ void __launch_bounds__(256)
     cross_entropy_forward(accumulator_t<T>* __restrict__ losses,
                           accumulator_t<T>* __restrict__ tallies,
                           accumulator_t<T>* __restrict__ largest,
                           accumulator_t<T>* __restrict__ log_sum,
                           accumulator_t<T>* __restrict__ divisor, const T* __restrict__ logits,
-                          const long long* __restrict__ targets, long long ignore_index,
-                          accumulator_t<T> smoothing, Fault fault, void* summaries, Rows rows) {
+                          Starts starts, const long long* __restrict__ targets,
+                          long long ignore_index, accumulator_t<T> smoothing, Fault fault,
+                          void* summaries, Rows rows) {
   using Real = accumulator_t<T>;
-  Row<Stored<T, WIDTH>, WIDTH, HELD, RAGGED> row(rows, this_row());
+  Row<Stored<T, WIDTH>, WIDTH, HELD, FIT> row(rows, this_row());
   const long long target = row.exists ? targets[row.index] : ignore_index;
   const int target_at = row.position_of(target);
+  logits = row.in(logits, starts);
   const Real of_each = smoothing / rows.columns;
   const auto terms = row.template summarize<Logits<Real>>(
       summaries, [&](int at) { return row.load(logits, at, -infinity<float>()); },
@@ -75,15 +77,16 @@ __global__ void __launch_bounds__(1024)
 
 // grad_logits = grad / divisor * (softmax(logits) - smoothed one_hot(target)); zero for rows that
 // do not count. It takes one MAP pass.
-template <typename T, int WIDTH, int HELD, bool RAGGED>
+template <typename T, int WIDTH, int HELD, int FIT>
 __global__ void __launch_bounds__(256)
     cross_entropy_backward(T* __restrict__ grad_logits, const accumulator_t<T>* __restrict__ grad,
                            long long grad_stride, const accumulator_t<T>* __restrict__ divisor,
-                           const T* __restrict__ logits, const long long* __restrict__ targets,
+                           const T* __restrict__ logits, Starts starts,
+                           const long long* __restrict__ targets,
                            const accumulator_t<T>* __restrict__ largest,
                            const accumulator_t<T>* __restrict__ log_sum, long long ignore_index,
                            accumulator_t<T> smoothing, Rows rows) {
-  Row<Stored<T, WIDTH>, WIDTH, HELD, RAGGED> row(rows, this_row());
+  Row<Stored<T, WIDTH>, WIDTH, HELD, FIT> row(rows, this_row());
   if (!row.exists) return;
   const long long target = targets[row.index];
   const bool counts = target != ignore_index && target >= 0 && target < rows.columns;
@@ -91,7 +94,8 @@ __global__ void __launch_bounds__(256)
   const auto shift = largest[row.index], normalizer = log_sum[row.index];
   const auto of_others = smoothing / rows.columns, of_target = 1 - smoothing + of_others;
   const int target_at = row.position_of(target);
-  row.map([&](int at) { return counts ? row.load(logits, at) : Stored<T, WIDTH>{}; },
+  logits = row.in(logits, starts);
+  row.map([&](int at) { return counts ? row.load(logits, at) : decltype(row.load(logits, at)){}; },
           [&](const auto& x, int at, int) {
             row.store(grad_logits, at, [&](int lane) {
               const auto chance = exp_for<T>(widen(x[lane]) - shift - normalizer);

@@ -18,9 +18,9 @@ struct Shares {
   __device__ Real smoothed(Real probability) const { return probability * kept + spread; }
   __device__ Real weight_of(long long index) const { return weight ? weight[index] : 1; }
 
-  template <int WIDTH, bool RAGGED, typename Row>
+  template <int WIDTH, int FIT, typename Row>
   __device__ Pack<Real, WIDTH> weights_at(const Row& row, int at) const {
-    if (!RAGGED && weight) return load_pack<WIDTH>(weight + row.column(at));
+    if (FIT == WHOLE && weight) return load_pack<WIDTH>(weight + row.column(at));
     return make_pack<Real, WIDTH>(
         [&](int lane) { return row.holds(at + lane) ? weight_of(row.column(at + lane)) : 0; });
   }
@@ -59,33 +59,35 @@ struct Surprise : Exponentials<Real> {
   }
 };
 
+// A pack of logits with its probabilities. Labels have none.
 template <typename T, typename Target, int WIDTH>
-struct RowItem {
-  Stored<T, WIDTH> logits;
-  Stored<Target, WIDTH> probabilities;
+struct Operands {
+  using Item = Pair<Stored<T, WIDTH>, Stored<Target, WIDTH>>;
 
   template <typename Row>
-  __device__ static RowItem load(const Row& row, const T* logits, const Target* target, int at) {
-    return {row.load(logits, at, -infinity<float>()), row.load(target, at)};
+  __device__ static auto load(const Row& row, const T* logits, const Target* target, int at) {
+    return pair(row.load(logits, at, -infinity<float>()), row.load(target, at));
   }
-  __device__ accumulator_t<T> probability(int lane, bool) const {
-    return convert<accumulator_t<T>>(probabilities[lane]);
+  __device__ static accumulator_t<T> probability(const Item& item, int lane, bool) {
+    return convert<accumulator_t<T>>(item.second[lane]);
   }
 };
 
 template <typename T, int WIDTH>
-struct RowItem<T, long long, WIDTH> {
-  Stored<T, WIDTH> logits;
+struct Operands<T, long long, WIDTH> {
+  using Item = Pair<Stored<T, WIDTH>, bool>;
 
   template <typename Row>
-  __device__ static RowItem load(const Row& row, const T* logits, const long long*, int at) {
-    return {row.load(logits, at, -infinity<float>())};
+  __device__ static auto load(const Row& row, const T* logits, const long long*, int at) {
+    return pair(row.load(logits, at, -infinity<float>()), false);
   }
-  __device__ accumulator_t<T> probability(int, bool is_label) const { return is_label; }
+  __device__ static accumulator_t<T> probability(const Item&, int, bool is_label) {
+    return is_label;
+  }
 };
 
 // Along each row. row_passes.cuh gives the launch shape.
-template <typename T, typename Target, int WIDTH, int HELD, bool RAGGED>
+template <typename T, typename Target, int WIDTH, int HELD, int FIT>
 __global__ void __launch_bounds__(256)
     dense_cross_entropy_forward(accumulator_t<T>* __restrict__ losses,
                                 accumulator_t<T>* __restrict__ largest,
@@ -93,24 +95,27 @@ __global__ void __launch_bounds__(256)
                                 accumulator_t<T>* __restrict__ mass, const T* __restrict__ logits,
                                 const Target* __restrict__ target,
                                 const accumulator_t<T>* __restrict__ weight, long long ignore_index,
-                                accumulator_t<T> smoothing, Fault fault, void* summaries,
-                                Rows rows) {
+                                accumulator_t<T> smoothing, Fault fault, Starts logits_starts,
+                                Starts target_starts, void* summaries, Rows rows) {
   using Real = accumulator_t<T>;
-  using Item = RowItem<T, Target, WIDTH>;
+  using Given = Operands<T, Target, WIDTH>;
+  using Item = typename Given::Item;
   const Shares<Real> shares(weight, smoothing, rows.columns);
-  Row<Item, WIDTH, HELD, RAGGED> row(rows, this_row());
+  Row<Item, WIDTH, HELD, FIT> row(rows, this_row());
   long long label = 0;
   if constexpr (IS_LABEL<Target>) label = row.exists ? target[row.index] : 0;
   const int label_at = row.position_of(label);
-  const auto read = [&](int at) { return Item::load(row, logits, target, at); };
+  logits = row.in(logits, logits_starts);
+  if constexpr (!IS_LABEL<Target>) target = row.in(target, target_starts);
+  const auto read = [&](int at) { return Given::load(row, logits, target, at); };
   const auto terms = row.template summarize<Surprise<Real>>(
       summaries, read, [&](auto& terms, const Item& item, int at) {
-        const auto x = widen_pack(item.logits);
-        const auto weights = shares.template weights_at<WIDTH, RAGGED>(row, at);
+        const auto x = widen_pack(item.first);
+        const auto weights = shares.template weights_at<WIDTH, FIT>(row, at);
         terms.absorb(x);
 #pragma unroll
         for (int lane = 0; lane < WIDTH; ++lane) {
-          const Real own = item.probability(lane, at + lane == label_at);
+          const Real own = Given::probability(item, lane, at + lane == label_at);
           if (row.holds(at + lane))
             terms.template count<IS_LABEL<Target>>(x[lane], shares.smoothed(own), weights[lane]);
         }
@@ -124,7 +129,7 @@ __global__ void __launch_bounds__(256)
 }
 
 // It takes one MAP pass.
-template <typename T, typename Target, int WIDTH, int HELD, bool RAGGED>
+template <typename T, typename Target, int WIDTH, int HELD, int FIT>
 __global__ void __launch_bounds__(256)
     dense_cross_entropy_backward(T* __restrict__ grad_logits,
                                  const accumulator_t<T>* __restrict__ grad, long long grad_stride,
@@ -133,24 +138,28 @@ __global__ void __launch_bounds__(256)
                                  const accumulator_t<T>* __restrict__ mass,
                                  const T* __restrict__ logits, const Target* __restrict__ target,
                                  const accumulator_t<T>* __restrict__ weight,
-                                 long long ignore_index, accumulator_t<T> smoothing, Rows rows) {
+                                 long long ignore_index, accumulator_t<T> smoothing,
+                                 Starts logits_starts, Starts target_starts, Rows rows) {
   using Real = accumulator_t<T>;
-  using Item = RowItem<T, Target, WIDTH>;
+  using Given = Operands<T, Target, WIDTH>;
+  using Item = typename Given::Item;
   const Shares<Real> shares(weight, smoothing, rows.columns);
-  Row<Item, WIDTH, HELD, RAGGED> row(rows, this_row());
+  Row<Item, WIDTH, HELD, FIT> row(rows, this_row());
   if (!row.exists) return;
   long long label = 0;
   if constexpr (IS_LABEL<Target>) label = target[row.index];
   const bool counts = !IS_LABEL<Target> || label != ignore_index;
   const int label_at = row.position_of(label);
+  logits = row.in(logits, logits_starts);
+  if constexpr (!IS_LABEL<Target>) target = row.in(target, target_starts);
   const Real scale = grad[row.index * grad_stride], total = mass[row.index];
   const Real shift = largest[row.index], normalizer = log_sum[row.index];
-  row.map([&](int at) { return Item::load(row, logits, target, at); },
+  row.map([&](int at) { return Given::load(row, logits, target, at); },
           [&](const Item& item, int at, int) {
-            const auto weights = shares.template weights_at<WIDTH, RAGGED>(row, at);
+            const auto weights = shares.template weights_at<WIDTH, FIT>(row, at);
             row.store(grad_logits, at, [&](int lane) {
-              const Real chance = exp_for<T>(widen(item.logits[lane]) - shift - normalizer);
-              const Real own = item.probability(lane, at + lane == label_at);
+              const Real chance = exp_for<T>(widen(item.first[lane]) - shift - normalizer);
+              const Real own = Given::probability(item, lane, at + lane == label_at);
               return counts ? scale * (total * chance - shares.smoothed(own) * weights[lane]) : 0;
             });
           });

@@ -6,7 +6,7 @@
 
 // The weight or the bias. A block that has only a segment of each row may have room to keep its
 // part in shared memory from one row to the next, at `rows.stash`; `which` of `count` says where.
-template <typename T, int WIDTH, bool LONG>
+template <typename T, int WIDTH, int FIT, bool LONG>
 struct Affine {
   const T* __restrict__ values;
   int otherwise, which, count;
@@ -14,6 +14,15 @@ struct Affine {
   template <typename Row>
   __device__ Pack<accumulator_t<T>, WIDTH> load(const Rows& rows, const Row& row, int at) const {
     if (!values) return make_pack<accumulator_t<T>, WIDTH>([&](int) { return otherwise; });
+    if constexpr (FIT != WHOLE) {
+      const int shift = row.column(at) & (WIDTH - 1);
+      const long long column = row.column(at) - shift, columns = rows.columns;
+      const auto from = [&](long long column) {
+        return column < 0 || column >= columns ? Stored<T, WIDTH>{}
+                                               : load_within<WIDTH>(values, column, 0LL, columns);
+      };
+      return widen_pack(spliced<T, WIDTH>(from(column), from(column + WIDTH), shift));
+    }
     if (!LONG || rows.stash < 0) return load_wide<WIDTH>(values + row.column(at));
     auto& kept = dynamic_shared<Pack<T, WIDTH>>(rows.stash)[at / WIDTH * count + which];
     if (row.index == this_row()) kept = load_pack<WIDTH>(values + row.column(at));
@@ -35,15 +44,18 @@ template <typename Real>
 struct Moments {
   Real count = 0, pivot = 0, sum = 0, squares = 0;
 
-  template <int WIDTH>
-  __device__ void absorb(const Pack<Real, WIDTH>& x, bool centered) {
-    if (centered && count == 0) pivot = x[0];
-    count += WIDTH;
+  template <int WIDTH, typename Holds>
+  __device__ void absorb(const Pack<Real, WIDTH>& x, bool centered, Holds holds) {
+#pragma unroll
+    for (int lane = WIDTH - 1; lane >= 0; --lane)
+      if (centered && count == 0 && holds(lane)) pivot = x[lane];
+    int held = 0;
 #pragma unroll
     for (int lane = 0; lane < WIDTH; ++lane) {
-      const Real deviation = x[lane] - pivot;
-      sum += deviation, squares += deviation * deviation;
+      const Real deviation = holds(lane) ? x[lane] - pivot : 0;
+      held += holds(lane), sum += deviation, squares += deviation * deviation;
     }
+    count += held;
     if (!centered) sum = 0;
   }
 
@@ -55,20 +67,23 @@ struct Moments {
   }
 };
 
-template <typename T, typename Parameter, typename Result, int WIDTH, int HELD, bool LONG>
+template <typename T, typename Parameter, typename Result, int WIDTH, int HELD, int FIT, bool LONG>
 __global__ void __launch_bounds__(512)
     layer_norm_forward(Result* __restrict__ result, accumulator_t<T>* __restrict__ means,
                        accumulator_t<T>* __restrict__ rstds, const T* __restrict__ input,
                        const Parameter* __restrict__ weight, const Parameter* __restrict__ bias,
-                       accumulator_t<T> eps, bool centered, void* summaries, Rows rows) {
+                       accumulator_t<T> eps, bool centered, Starts starts, void* summaries,
+                       Rows rows) {
   using Real = accumulator_t<T>;
-  const Affine<Parameter, WIDTH, LONG> weights{weight, 1, 0, 2}, biases{bias, 0, 1, 2};
+  const Affine<Parameter, WIDTH, FIT, LONG> weights{weight, 1, 0, 2}, biases{bias, 0, 1, 2};
   for_each_row<LONG>(rows, [&](long long index) {
-    Row<Stored<T, WIDTH>, WIDTH, HELD, false> row(rows, index);
-    const auto read = [&](int at) { return row.load(input, at); };
+    Row<Stored<T, WIDTH>, WIDTH, HELD, FIT> row(rows, index);
+    const T* const given = row.in(input, starts);
+    const auto read = [&](int at) { return row.load(given, at); };
     const auto moments = row.template summarize<Moments<Real>>(
-        summaries, read,
-        [&](auto& moments, const auto& x, int) { moments.absorb(widen_pack(x), centered); });
+        summaries, read, [&](auto& moments, const auto& x, int at) {
+          moments.absorb(widen_pack(x), centered, [&](int lane) { return row.holds(at + lane); });
+        });
     if (rows.pass == SUMMARIZE) return;
     const Real mean = moments.pivot, rstd = 1 / sqrt(moments.squares / moments.count + eps);
     if (row.leads()) means[row.index] = mean, rstds[row.index] = rstd;
@@ -81,13 +96,22 @@ __global__ void __launch_bounds__(512)
   });
 }
 
+// Like store_each at `array + at`, for the elements before `end`.
+template <int WIDTH, typename T, typename Value>
+__device__ void store_before(T* array, long long at, long long end, Value value) {
+  if (at + WIDTH <= end) return store_global(array + at, make_pack<T, WIDTH>(value));
+#pragma unroll
+  for (int lane = 0; lane < WIDTH; ++lane)
+    if (at + lane < end) array[at + lane] = convert<T>(value(lane));
+}
+
 // grad_input = rstd * (g - mean(g) - n * mean(g * n)), where g = grad * weight and n is the
 // normalized input. Unless `centered`, mean(g) is left out. Each result may be null.
 //
-// On the way each thread adds grad * n and grad, which
-// make grad_weight and grad_bias, to its own `slots` packs at the start of dynamic shared memory.
-// Given `partials`, of shape (gridDim.x, 2, columns), a block leaves its share of those there.
-template <typename T, typename Parameter, typename Result, int WIDTH, int HELD, bool LONG>
+// On the way each team adds up grad * n and grad, which make grad_weight and grad_bias, in `slots`
+// packs for each thread at the start of dynamic shared memory. Given `partials`, of shape
+// (gridDim.x, 2, columns rounded up to whole packs), a block leaves its share of those there.
+template <typename T, typename Parameter, typename Result, int WIDTH, int HELD, int FIT, bool LONG>
 __global__ void __launch_bounds__(512)
     layer_norm_backward(T* __restrict__ grad_input, Parameter* __restrict__ grad_weight,
                         Parameter* __restrict__ grad_bias, accumulator_t<T>* __restrict__ partials,
@@ -95,7 +119,7 @@ __global__ void __launch_bounds__(512)
                         const Parameter* __restrict__ weight,
                         const accumulator_t<T>* __restrict__ means,
                         const accumulator_t<T>* __restrict__ rstds, bool centered, int slots,
-                        void* summaries, Rows rows) {
+                        Starts grad_starts, Starts input_starts, void* summaries, Rows rows) {
   using Real = accumulator_t<T>;
   using Item = Pair<Stored<Result, WIDTH>, Stored<T, WIDTH>>;
   using Shares = Pack<Real, 2>;
@@ -103,14 +127,23 @@ __global__ void __launch_bounds__(512)
   const auto shares = [&](int slot, int lane) -> Shares& {
     return dynamic_shared<Shares>()[(slot * WIDTH + lane) * threads + thread_in_block()];
   };
+  // Where the sums are for the column of this thread's pack, in a row with this margin.
+  const auto shares_before = [&](int margin, int slot, int lane) -> Shares& {
+    if (FIT == WHOLE) return shares(slot, lane);
+    const int back = (margin - lane + WIDTH - 1) / WIDTH, wraps = int(threadIdx.x) < back;
+    return (&shares(slot - wraps, (lane - margin) & (WIDTH - 1)))[wraps * int(blockDim.x) - back];
+  };
   if (rows.pass == SUMMARIZE) slots = 0;
   for (int plane = 0; plane < slots * WIDTH; ++plane) shares(0, plane) = {};
 
-  const Affine<Parameter, WIDTH, LONG> weights{weight, 1, 0, 1};
+  const Affine<Parameter, WIDTH, FIT, LONG> weights{weight, 1, 0, 1};
   for_each_row<true>(rows, [&](long long index) {
-    Row<Item, WIDTH, HELD, false> row(rows, index);
+    Row<Item, WIDTH, HELD, FIT> row(rows, index);
     const Real mean = row.exists ? means[row.index] : 0, rstd = row.exists ? rstds[row.index] : 0;
-    const auto read = [&](int at) { return Item{row.load(grad, at), row.load(input, at)}; };
+    const auto given = pair(row.in(grad, grad_starts), row.in(input, input_starts));
+    const auto read = [&](int at) {
+      return pair(row.load(given.first, at), row.load(given.second, at));
+    };
     const auto normalized = [&](const Item& item, int lane) {
       return (widen(item.second[lane]) - mean) * rstd;
     };
@@ -119,6 +152,7 @@ __global__ void __launch_bounds__(512)
           const auto w = weights.load(rows, row, at);
 #pragma unroll
           for (int lane = 0; lane < WIDTH; ++lane) {
+            if (!row.holds(at + lane)) continue;
             const Real g = widen(item.first[lane]) * w[lane];
             sums.values[0] += g, sums.values[1] += g * normalized(item, lane);
           }
@@ -126,6 +160,8 @@ __global__ void __launch_bounds__(512)
     if (rows.pass == SUMMARIZE) return;
     const Real shift = centered ? sums.values[0] / rows.columns : 0;
     const Real slope = sums.values[1] / rows.columns;
+    // Other threads had these columns in the last row. A larger team has just met at a barrier.
+    if (FIT != WHOLE) __syncwarp();
     row.map(read, [&](const Item& item, int at, int slot) {
       const auto g = widen_pack(item.first);
       if (grad_input) {
@@ -136,27 +172,35 @@ __global__ void __launch_bounds__(512)
       }
       if (!slots) return;
 #pragma unroll
-      for (int lane = 0; lane < WIDTH; ++lane)
-        shares(slot, lane) = shares(slot, lane) + Shares{g[lane] * normalized(item, lane), g[lane]};
+      for (int lane = 0; lane < WIDTH; ++lane) {
+        if (!row.holds(at + lane)) continue;
+        Shares& own = shares_before(row.margin(), slot, lane);
+        own = own + Shares{g[lane] * normalized(item, lane), g[lane]};
+      }
     });
   });
 
   if (!slots) return;
   combine_teams(dynamic_shared<Shares>(), slots * WIDTH, [](Shares a, Shares b) { return a + b; });
-  if (threadIdx.y) return;
   const long long start = blockIdx.y * rows.segment, end = min(start + rows.segment, rows.columns);
-  const auto write = [&](auto* totals, int which) {
-    long long column = start + threadIdx.x * WIDTH;
-    for (int slot = 0; column < end; ++slot, column += blockDim.x * WIDTH)
-      store_each<WIDTH>(totals + column, [&](int lane) { return shares(slot, lane)[which]; });
+  const long long padded = (rows.columns + WIDTH - 1) / WIDTH * WIDTH;
+  const auto write = [&](auto* totals, long long length, int which) {
+    constexpr int RUN = WIDTH * sizeof(*totals) > 16 ? 16 / sizeof(*totals) : WIDTH;
+    for (int at = thread_in_block() * RUN; start + at < end; at += threads * RUN) {
+      const int slot = at / WIDTH / blockDim.x, thread = at / WIDTH % blockDim.x;
+      const Shares* sums =
+          dynamic_shared<Shares>() + (slot * WIDTH + at % WIDTH) * threads + thread;
+      store_before<RUN>(totals, start + at, length,
+                        [&](int lane) { return sums[lane * threads][which]; });
+    }
   };
   for (int which = 0; which < 2; ++which) {
     Parameter* const totals = which ? grad_bias : grad_weight;
     if (!totals) continue;
     if (partials)
-      write(partials + (2LL * blockIdx.x + which) * rows.columns, which);
+      write(partials + (2LL * blockIdx.x + which) * padded, padded, which);
     else
-      write(totals, which);
+      write(totals, rows.columns, which);
   }
 }
 
@@ -167,15 +211,15 @@ __global__ void __launch_bounds__(256)
     layer_norm_backward_totals(Parameter* __restrict__ grad_weight,
                                Parameter* __restrict__ grad_bias,
                                const accumulator_t<Parameter>* __restrict__ partials, int count,
-                               long long columns) {
+                               long long columns, long long padded) {
   Parameter* const totals = blockIdx.y ? grad_bias : grad_weight;
   if (!totals) return;
   const long long column = ((long long)blockIdx.x * blockDim.x + threadIdx.x) * WIDTH;
   Pack<accumulator_t<Parameter>, WIDTH> sum = {};
   if (column < columns)
     for (int share = threadIdx.y; share < count; share += blockDim.y)
-      sum = sum + load_pack<WIDTH>(partials + (2 * share + blockIdx.y) * columns + column);
+      sum = sum + load_pack<WIDTH>(partials + (2 * share + blockIdx.y) * padded + column);
   sum = column_sum<256>(sum);
   if (column < columns && threadIdx.y == 0)
-    store_each<WIDTH>(totals + column, [&](int lane) { return sum[lane]; });
+    store_before<WIDTH>(totals, column, columns, [&](int lane) { return sum[lane]; });
 }

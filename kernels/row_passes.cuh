@@ -4,9 +4,20 @@
 // and earlier ones wait in shared memory. A row too long for that is cut into segments, one for
 // each block along the grid's y, and takes two launches: SUMMARIZE writes a summary of each
 // segment, and MAP merges those and reads the row again. _backends/cuda/rows.py plans all this.
-#include "stored.cuh"
+#include "layout.cuh"
+#include "shifted.cuh"
 
 enum Pass { BOTH, SUMMARIZE, MAP };
+
+// How rows lie among aligned packs. Results are always contiguous and aligned.
+enum Fit {
+  WHOLE,    // every row is whole packs
+  RAGGED,   // a row may start within a pack, at the same place in every array
+  SHIFTED,  // or at another place in each
+};
+
+// Where an input's rows start. Each is contiguous, but they may be any distance apart.
+struct Starts : Layout<4, 1> {};
 
 struct Rows {
   long long count, columns;
@@ -22,10 +33,21 @@ struct Pair {
   Second second;
 };
 
+template <typename First, typename Second>
+__device__ Pair<First, Second> pair(const First& first, const Second& second) {
+  return {first, second};
+}
+
+template <typename First, typename Second>
+__device__ auto settled(const Pair<First, Second>& loaded) {
+  return pair(settled(loaded.first), settled(loaded.second));
+}
+
 // One team's segment of a row. `Item` is what is loaded for each pack. A position `at` counts
-// elements from an aligned origin, which for a RAGGED row may lie before the row's start; its first
-// and last packs are then moved element by element. The arrays themselves must be aligned.
-template <typename Item, int WIDTH, int HELD, bool RAGGED>
+// elements from an origin that is aligned in the results. Unless rows are WHOLE, that may lie
+// before the row's start: its first and last packs are then moved element by element, and a team
+// must be whole warps.
+template <typename Item, int WIDTH, int HELD, int FIT>
 class Row {
  public:
   const long long index;
@@ -34,13 +56,15 @@ class Row {
   __device__ Row(const Rows& rows, long long index)
       : index(index), exists(index < rows.count), rows(rows) {
     const long long first = blockIdx.y * rows.segment, start = index * rows.columns + first;
-    begin = RAGGED ? start & (2 * WIDTH - 1) : 0;  // two packs make a 32-byte sector
+    begin = FIT != WHOLE ? start & (2 * WIDTH - 1) : 0;  // two packs make a 32-byte sector
     end = exists ? begin + min(rows.segment, rows.columns - first) : 0;
     origin = start - begin, first_column = first - begin;
   }
 
   __device__ long long column(int at) const { return first_column + at; }
-  __device__ bool holds(int at) const { return !RAGGED || (at >= begin && at < end); }
+  __device__ bool holds(int at) const { return FIT == WHOLE || (at >= begin && at < end); }
+  // How many positions lie before the first column.
+  __device__ int margin() const { return begin; }
   // Of a column of the whole row; one that this does not hold, if another block has it.
   __device__ int position_of(long long column) const {
     return max(-1LL, min(column - first_column, (long long)end));
@@ -48,12 +72,29 @@ class Row {
   // Whether this is the one thread that writes what there is one of for each row.
   __device__ bool leads() const { return exists && threadIdx.x == 0 && blockIdx.y == 0; }
 
+  // The address of position 0 in an input, for `load`.
   template <typename T>
-  __device__ Stored<T, WIDTH> load(const T* array, int at, float outside = 0) const {
-    if (is_whole(at)) return *reinterpret_cast<const Stored<T, WIDTH>*>(array + origin + at);
-    return Storage<T, WIDTH>::of(make_pack<T, WIDTH>([&](int lane) {
-      return holds(at + lane) ? array[origin + at + lane] : convert<T>(outside);
-    }));
+  __device__ const T* in(const T* array, const Starts& starts) const {
+    long long offset[1] = {first_column};
+    starts.advance(offset, index);
+    return array + offset[0];
+  }
+
+  // What `read` is to return for position `at`, alone or in a Pair.
+  template <typename T>
+  __device__ auto load(const T* row, int at, float outside = 0) const {
+    if constexpr (FIT == WHOLE) {
+      return *reinterpret_cast<const Stored<T, WIDTH>*>(row + at);
+    } else if constexpr (FIT == RAGGED) {
+      return load_within<WIDTH>(row, at, begin, end, outside);
+    } else {
+      const int shift = (unsigned long long)row / sizeof(T) % WIDTH;
+      const auto own = load_within<WIDTH>(row, at - shift, begin, end, outside);
+      Shifted<T, WIDTH> loaded{own, own, shift};
+      if (shift && threadIdx.x % WARP == WARP - 1)
+        loaded.last = load_within<WIDTH>(row, at - shift + WIDTH, begin, end, outside);
+      return loaded;
+    }
   }
 
   template <typename T, typename Value>
@@ -74,9 +115,9 @@ class Row {
       if (exists && threadIdx.x < rows.parts) summary = parts[threadIdx.x];
     } else {
       for (batch = 0;; batch += HELD) {
-        each([&](Item& item, int at, int) { item = read(at); });
+        fetch(read);
         each([&](Item& item, int at, int) { absorb(summary, item, at); });
-        if (position(batch + HELD) >= end) break;
+        if (is_past(batch + HELD)) break;
         if (rows.pass == BOTH && rows.stash >= 0)
           each([&](Item& item, int, int slot) { stashed(slot) = item; });
       }
@@ -91,9 +132,9 @@ class Row {
   __device__ void map(Read read, Emit emit) {
     const bool reads = rows.pass == MAP;
     for (batch = reads ? 0 : batch;; batch += reads ? HELD : -HELD) {
-      if (reads) each([&](Item& item, int at, int) { item = read(at); });
+      if (reads) fetch(read);
       each(emit);
-      if (reads ? position(batch + HELD) >= end : batch == 0) break;
+      if (reads ? is_past(batch + HELD) : batch == 0) break;
       if (reads) continue;
 #pragma unroll
       for (int k = 0; k < HELD; ++k) held[k] = stashed(batch - HELD + k);
@@ -107,7 +148,29 @@ class Row {
   Item held[HELD];
 
   __device__ static int position(int slot) { return (slot * blockDim.x + threadIdx.x) * WIDTH; }
-  __device__ bool is_whole(int at) const { return !RAGGED || (at >= begin && at + WIDTH <= end); }
+  __device__ bool is_whole(int at) const {
+    return FIT == WHOLE || (at >= begin && at + WIDTH <= end);
+  }
+
+  // The threads of a warp pass SHIFTED packs among them, so they stop together.
+  __device__ bool is_past(int slot) const {
+    return position(slot) - (FIT == SHIFTED ? int(threadIdx.x % WARP) * WIDTH : 0) >= end;
+  }
+
+  template <typename Read>
+  __device__ void fetch(Read read) {
+    if constexpr (FIT == SHIFTED) {
+      decltype(read(0)) loaded[HELD];
+#pragma unroll
+      for (int k = 0; k < HELD; ++k)
+        if (!is_past(batch + k)) loaded[k] = read(position(batch + k));
+#pragma unroll
+      for (int k = 0; k < HELD; ++k)
+        if (!is_past(batch + k)) held[k] = settled(loaded[k]);
+    } else {
+      each([&](Item& item, int at, int) { item = read(at); });
+    }
+  }
 
   // No other thread touches it, so it needs no barrier. A block that stashes has one team.
   __device__ Item& stashed(int slot) const {

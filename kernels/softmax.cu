@@ -14,11 +14,12 @@ __device__ Real softmax_slope(Real grad, Real result, Real sum) {
 }
 
 // Along each row. row_passes.cuh gives the launch shape.
-template <typename T, typename Result, bool LOG, int WIDTH, int HELD, bool RAGGED>
+template <typename T, typename Result, bool LOG, int WIDTH, int HELD, int FIT>
 __global__ void __launch_bounds__(1024)
-    softmax_forward(Result* __restrict__ result, const T* __restrict__ input, void* summaries,
-                    Rows rows) {
-  Row<Stored<T, WIDTH>, WIDTH, HELD, RAGGED> row(rows, this_row());
+    softmax_forward(Result* __restrict__ result, const T* __restrict__ input, Starts starts,
+                    void* summaries, Rows rows) {
+  Row<Stored<T, WIDTH>, WIDTH, HELD, FIT> row(rows, this_row());
+  input = row.in(input, starts);
   const auto read = [&](int at) { return row.load(input, at, -infinity<float>()); };
   const auto terms = row.template summarize<Exponentials<accumulator_t<T>>>(
       summaries, read, [](auto& terms, const auto& x, int) { terms.absorb(widen_pack(x)); });
@@ -31,13 +32,15 @@ __global__ void __launch_bounds__(1024)
   });
 }
 
-template <typename T, typename Result, bool LOG, int WIDTH, int HELD, bool RAGGED>
+template <typename T, typename Result, bool LOG, int WIDTH, int HELD, int FIT>
 __global__ void __launch_bounds__(512)
     softmax_backward(T* __restrict__ grad_input, const Result* __restrict__ grad,
-                     const Result* __restrict__ result, void* summaries, Rows rows) {
+                     const Result* __restrict__ result, Starts grad_starts, Starts result_starts,
+                     void* summaries, Rows rows) {
   using Item = Pair<Stored<Result, WIDTH>, Stored<Result, WIDTH>>;
-  Row<Item, WIDTH, HELD, RAGGED> row(rows, this_row());
-  const auto read = [&](int at) { return Item{row.load(grad, at), row.load(result, at)}; };
+  Row<Item, WIDTH, HELD, FIT> row(rows, this_row());
+  grad = row.in(grad, grad_starts), result = row.in(result, result_starts);
+  const auto read = [&](int at) { return pair(row.load(grad, at), row.load(result, at)); };
   const auto sums = row.template summarize<Sums<accumulator_t<T>, 1>>(
       summaries, read, [](auto& sums, const Item& item, int) {
 #pragma unroll

@@ -193,6 +193,48 @@ def test_layer_norm_gives_any_one_gradient(device, wanted):
     assert_close([inputs[wanted].grad], [layer_norm_by_hand(*arrays)[wanted + 1]])
 
 
+ALONG_ROWS = {
+    "softmax": lambda x, weight: x.softmax(-1),
+    "layer_norm": lambda x, weight: F.layer_norm(x, weight.shape, weight),
+    "cross_entropy": lambda x, weight: F.cross_entropy(
+        x[0], torch.arange(x.shape[1], device=x.device), reduction="none"
+    ),
+    "dense_cross_entropy": lambda x, weight: F.cross_entropy(x.mT, x.mT.detach(), reduction="none"),
+}
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("name", ALONG_ROWS)
+@pytest.mark.parametrize(
+    ("dtype", "columns", "first", "length"),
+    [
+        (torch.float32, 384, 384, 768),  # whole packs
+        (torch.float32, 1283, 0, 1287),  # as ragged as the result
+        (torch.bfloat16, 1283, 3, 1289),
+        (torch.bfloat16, 9000, 1, 9001),
+    ],
+)
+def test_rows_that_lie_apart_are_read_in_place(name, dtype, columns, first, length):
+    def apart():
+        whole = torch.full((2, 4, length), np.nan, dtype=dtype)
+        whole[:, :-1, first : first + columns] = torch.randn(2, 3, columns)
+        return whole.cuda()[:, :-1, first : first + columns]
+
+    def run(x, weight, grad):
+        inputs = x.requires_grad_(), weight.requires_grad_()
+        result = ALONG_ROWS[name](*inputs)
+        grad = grad if result.ndim == 3 else torch.ones_like(result)
+        return result, *torch.autograd.grad(result, inputs[: 1 + (name == "layer_norm")], grad)
+
+    given = apart(), torch.randn(columns).to("cuda", dtype), apart()
+    expected = run(*[each.cpu().double() for each in given])
+    with cudasim.profile() as counts:
+        actual = run(*given)
+    assert counts.trace[name == "cross_entropy"].name == f"{name}_forward"  # after its labels
+    assert name not in ("softmax", "layer_norm") or all(name in at.name for at in counts.trace)
+    assert_close(actual, [to_numpy(each) for each in expected], dtype)
+
+
 def test_an_outlier_at_the_start_of_a_row_costs_no_precision(device):
     x, values = drawn(device, 2, 384)
     x.detach()[:, 0] = values[:, 0] = 3000

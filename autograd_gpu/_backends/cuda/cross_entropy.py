@@ -5,7 +5,7 @@ from . import faults
 from .launcher import THREADS, Kernel
 from .memory import empty
 from .pointwise import contiguous
-from .rows import WARP, Work, ceil_div, only_map, ragged_width, summarize_and_map
+from .rows import WARP, Work, as_rows, ceil_div, only_map, summarize_and_map
 
 _forward = Kernel.from_file("cross_entropy.cu", "cross_entropy_forward")
 _total = Kernel.from_file("cross_entropy.cu", "cross_entropy_total")
@@ -17,9 +17,9 @@ _TOTAL_THREADS = 1024
 def forward(
     input: Array, target: Array, ignore_index: int, smoothing: float, reduction: str
 ) -> tuple[Array, ...]:
-    input, target = contiguous(input), contiguous(target)
+    (input,), starts, width, fit = as_rows([input])
     (count, columns), wide = input.shape, accumulator_type(input.dtype)
-    work = Work(count, columns, ragged_width(columns, input), 0, THREADS)
+    work = Work(count, columns, width, fit, 0, THREADS)
     plan = summarize_and_map(work, input.data.device_id)
     blocks, reduces = plan.passes[-1].grid[0], reduction != "none"
     loss, tallies = empty(() if reduces else (count,), wide), None
@@ -27,7 +27,16 @@ def forward(
         tallies = empty((blocks, 2), wide)
     statistics = empty((count,), wide), empty((count,), wide), empty((), wide)
     kernel, summaries = _forward[(input.dtype, *plan.template)], plan.summaries()
-    arguments = loss, tallies, *statistics, input, target, ignore_index, smoothing
+    arguments = (
+        loss,
+        tallies,
+        *statistics,
+        input,
+        *starts,
+        contiguous(target),
+        ignore_index,
+        smoothing,
+    )
     for each in plan.passes:
         kernel(each.grid, each.block, *arguments, BAD_TARGET, summaries, each.rows)
     if reduces:
@@ -46,10 +55,11 @@ def backward(
     ignore_index: int,
     smoothing: float,
 ) -> Array:
-    arrays = [contiguous(array) for array in (input, target, largest, log_sum)]
     (count, columns), out = input.shape, empty(input.shape, input.dtype)
     if out.size:
-        work = Work(count, columns, ragged_width(columns, out, arrays[0]), 0, THREADS)
+        (input,), starts, width, fit = as_rows([input])
+        arrays = input, *starts, *map(contiguous, (target, largest, log_sum))
+        work = Work(count, columns, width, fit, 0, THREADS)
         plan = only_map(work, out.data.device_id)
         ((grid, block, rows, *_),) = plan.passes
         stride = grad.strides[0] // grad.itemsize if grad.ndim else 0

@@ -1,15 +1,14 @@
 """Cross-entropy in which every class has a share, along any dimension."""
 
 import math
-from typing import Any
 
 from ..types import Array, accumulator_type
-from .arguments import VECTOR_BYTES, vector_width
+from .arguments import VECTOR_BYTES, Struct, vector_width
 from .cross_entropy import BAD_TARGET
 from .launcher import ENOUGH_BLOCKS, THREADS, Extent, Kernel
 from .memory import empty
 from .pointwise import contiguous, copy, full
-from .rows import WARP, Work, ceil_div, only_map, ragged_width, summarize_and_map
+from .rows import WARP, Work, as_rows, ceil_div, only_map, summarize_and_map
 
 _forward, _backward, _middle_forward, _middle_backward = (
     Kernel.from_file("dense_cross_entropy.cu", f"dense_cross_entropy_{name}")
@@ -22,16 +21,19 @@ def _aligned(array: Array) -> Array:
     return copy(array) if array.data.ptr % (2 * VECTOR_BYTES) else contiguous(array)
 
 
-def _operands(input: Array, target: Array, weight: Array | None) -> tuple[Array, Array, Any]:
+def _operands(input: Array, target: Array) -> tuple[Array, Array]:
     """Labels and weights are wider than the logits, so a pack of them may take 32 bytes."""
-    target = contiguous(target) if target.ndim == input.ndim else _aligned(target)
-    return contiguous(input), target, None if weight is None else _aligned(weight)
+    return contiguous(input), contiguous(target) if target.ndim == input.ndim else _aligned(target)
 
 
-def _rows(input: Array, target: Array, dim: int, *more: Array) -> Work:
-    classes = input.shape[dim]
-    width = ragged_width(classes, input, *[target] * (target.ndim == input.ndim), *more)
-    return Work(input.size // classes, classes, width, 0, THREADS)
+def _rows(input: Array, target: Array, dim: int) -> tuple[Work, list[Array], list[Struct]]:
+    """Also the logits and the target, and the ``Starts`` of each."""
+    has_labels, classes = target.ndim < input.ndim, input.shape[dim]
+    given = [input] if has_labels else [input, target]
+    arrays, starts, width, fit = as_rows(given, input.ndim - dim)
+    if has_labels:
+        arrays, starts = [*arrays, contiguous(target)], starts * 2
+    return Work(input.size // classes, classes, width, fit, 0, THREADS), arrays, starts
 
 
 def _middle(
@@ -55,16 +57,18 @@ def forward(
     if not input.size:
         return tuple([full(shape, 0, wide) for _ in range(4)])
     results = tuple([empty(shape, wide) for _ in range(4)])
-    input, target, weight = _operands(input, target, weight)
-    arguments = *results, input, target, weight, ignore_index, smoothing, BAD_TARGET
+    options = None if weight is None else _aligned(weight), ignore_index, smoothing, BAD_TARGET
     if math.prod(shape[dim:]) > 1:
+        input, target = _operands(input, target)
+        arguments = *results, input, target, *options
         width, launch, sizes = _middle(input, target, dim, *results)
         _middle_forward[input.dtype, target.dtype, width](*launch, *arguments, *sizes)
         return results
-    plan = summarize_and_map(_rows(input, target, dim), input.data.device_id)
+    work, arrays, starts = _rows(input, target, dim)
+    plan = summarize_and_map(work, input.data.device_id)
     kernel, summaries = _forward[input.dtype, target.dtype, *plan.template], plan.summaries()
     for each in plan.passes:
-        kernel(each.grid, each.block, *arguments, summaries, each.rows)
+        kernel(each.grid, each.block, *results, *arrays, *options, *starts, summaries, each.rows)
     return results
 
 
@@ -88,13 +92,18 @@ def backward(
         _aligned(grad) if stride else grad,
         [*map(_aligned, (largest, log_sum, mass))],
     )
-    input, target, weight = _operands(input, target, weight)
-    arguments = out, grad, stride, *statistics, input, target, weight, ignore_index, smoothing
+    first = out, grad, stride, *statistics
+    options = None if weight is None else _aligned(weight), ignore_index, smoothing
     if math.prod(input.shape[dim + 1 :]) > 1:
+        input, target = _operands(input, target)
+        arguments = *first, input, target, *options
         width, launch, sizes = _middle(input, target, dim, out, *statistics)
         _middle_backward[input.dtype, target.dtype, width](*launch, *arguments, *sizes)
         return out
-    plan = only_map(_rows(input, target, dim, out), out.data.device_id)
+    work, arrays, starts = _rows(input, target, dim)
+    plan = only_map(work, out.data.device_id)
     ((grid, block, rows, *_),) = plan.passes
-    _backward[input.dtype, target.dtype, *plan.template](grid, block, *arguments, rows)
+    _backward[input.dtype, target.dtype, *plan.template](
+        grid, block, *first, *arrays, *options, *starts, rows
+    )
     return out

@@ -3,11 +3,11 @@
 import math
 
 from ..types import Array, ArrayType, accumulator_type
-from .arguments import VECTOR_BYTES, vector_width
+from .arguments import VECTOR_BYTES
 from .launcher import THREADS, Kernel
 from .memory import empty
-from .pointwise import contiguous, full
-from .rows import Work, ceil_div, summarize_and_map
+from .pointwise import contiguous, copy, full
+from .rows import Work, as_rows, ceil_div, summarize_and_map
 
 _forward = Kernel.from_file("layer_norm.cu", "layer_norm_forward")
 _backward = Kernel.from_file("layer_norm.cu", "layer_norm_backward")
@@ -19,19 +19,16 @@ _SECTOR_BYTES = 32
 _COLUMN_BYTES_PER_BLOCK = 64
 
 
-def _packed(*arrays: Array | None) -> list[Array]:
-    return [None if array is None else contiguous(array) for array in arrays]
-
-
 def _rows_and_columns(input: Array, dims: int) -> tuple[int, int]:
     return math.prod(input.shape[:-dims]), math.prod(input.shape[-dims:])
 
 
-def _width(columns: int, input: Array, other: Array, *parameters: Array | None) -> int:
-    """The rows decide. Wider parameters, which stay in the cache, take two accesses to a pack."""
-    width = math.gcd(columns, VECTOR_BYTES // max(input.itemsize, other.itemsize))
-    present = [each for each in (input, other, *parameters) if each is not None]
-    return math.gcd(width, *[each.data.ptr // each.itemsize for each in present])
+def _aligned(parameter: Array | None, width: int) -> Array | None:
+    """The rows decide the width. Wider parameters, which stay in the cache, take two accesses."""
+    if parameter is None:
+        return None
+    is_aligned = parameter.data.ptr % (width * parameter.itemsize) == 0
+    return contiguous(parameter) if is_aligned else copy(parameter)
 
 
 def forward(
@@ -43,13 +40,13 @@ def forward(
     centered: bool,
     dtype: ArrayType,
 ) -> tuple[Array, ...]:
-    input, weight, bias = _packed(input, weight, bias)
+    (input,), starts, width, fit = as_rows([input], dims, dtype.itemsize)
+    weight, bias = _aligned(weight, width), _aligned(bias, width)
     count, columns = _rows_and_columns(input, dims)
     per_row, wide = input.shape[:-dims] + (1,) * dims, accumulator_type(input.dtype)
     results = empty(input.shape, dtype), empty(per_row, wide), empty(per_row, wide)
-    width = _width(columns, input, results[0], weight, bias)
     parameter = bias if weight is None else weight
-    work = Work(count, columns, width, input.itemsize, _MOST_THREADS)
+    work = Work(count, columns, width, fit, input.itemsize, _MOST_THREADS)
     if parameter is not None:
         work = work._replace(
             parameter_size=parameter.itemsize,
@@ -58,24 +55,22 @@ def forward(
         )
     plan = summarize_and_map(work, input.data.device_id)
     parameter_type = input.dtype if parameter is None else parameter.dtype
-    kernel = _forward[
-        (input.dtype, parameter_type, dtype, *plan.template[:2], len(plan.passes) > 1)
-    ]
-    arguments = *results, input, weight, bias, eps, centered, plan.summaries()
+    kernel = _forward[(input.dtype, parameter_type, dtype, *plan.template, len(plan.passes) > 1)]
+    arguments = *results, input, weight, bias, eps, centered, *starts, plan.summaries()
     for grid, block, rows, shared_bytes, _ in plan.passes:
         kernel(grid, block, *arguments, rows, shared_bytes=shared_bytes)
     return results
 
 
-def _add_up(totals: list[Array | None], partials: Array, dtype: ArrayType) -> None:
-    shares, _, columns = partials.shape
-    width = vector_width(columns, partials)
+def _add_up(totals: list[Array | None], partials: Array, dtype: ArrayType, columns: int) -> None:
+    shares, _, padded = partials.shape
+    width = math.gcd(padded, VECTOR_BYTES // partials.itemsize)
     packs = _SECTOR_BYTES // (width * partials.itemsize)
     lanes = min(shares, THREADS // packs)
     while lanes * packs * 2 <= THREADS:
         packs *= 2
     launch = (ceil_div(columns, packs * width), 2), (packs, lanes)
-    _backward_totals[dtype, width](*launch, *totals, partials, shares, columns)
+    _backward_totals[dtype, width](*launch, *totals, partials, shares, columns, padded)
 
 
 def backward(
@@ -98,15 +93,16 @@ def backward(
     results = tuple([each for each in (grad_input, *totals) if each is not None])
     if not input.size:
         return tuple([full(each.shape, 0, each.dtype) for each in results])
-    arrays = grad, input, weight, mean, rstd = _packed(grad, input, weight, mean, rstd)
+    (grad, input), starts, width, fit = as_rows([grad, input], dims)
+    arrays = grad, input, _aligned(weight, width), contiguous(mean), contiguous(rstd)
     count, columns = _rows_and_columns(input, dims)
     sum_bytes = 2 * mean.itemsize if needs[1] or needs[2] else 0
-    width, kept_bytes = _width(columns, input, grad, weight), grad.itemsize + input.itemsize
     work = Work(
         count,
         columns,
         width,
-        kept_bytes,
+        fit,
+        grad.itemsize + input.itemsize,
         _MOST_THREADS,
         sum_bytes,
         parameter_size=0 if weight is None else weight.itemsize,
@@ -115,12 +111,14 @@ def backward(
     )
     plan = summarize_and_map(work, input.data.device_id)
     shares = plan.passes[-1].grid[0] if sum_bytes else 0
-    partials = empty((shares, 2, columns), mean.dtype) if shares > 1 else None
-    kernel = _backward[(input.dtype, dtype, grad.dtype, *plan.template[:2], len(plan.passes) > 1)]
+    partials = (
+        empty((shares, 2, ceil_div(columns, width) * width), mean.dtype) if shares > 1 else None
+    )
+    kernel = _backward[(input.dtype, dtype, grad.dtype, *plan.template, len(plan.passes) > 1)]
     arguments, summaries = (grad_input, *totals, partials, *arrays, centered), plan.summaries()
     for grid, block, rows, shared_bytes, slots in plan.passes:
         slots = slots if sum_bytes else 0
-        kernel(grid, block, *arguments, slots, summaries, rows, shared_bytes=shared_bytes)
+        kernel(grid, block, *arguments, slots, *starts, summaries, rows, shared_bytes=shared_bytes)
     if partials is not None:
-        _add_up(totals, partials, dtype)
+        _add_up(totals, partials, dtype, columns)
     return results

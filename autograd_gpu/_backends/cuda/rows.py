@@ -1,18 +1,24 @@
 """Launch shapes for kernels that give each row to a team of threads (``kernels/rows.cuh``)."""
 
 import functools
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..types import Array
-from .arguments import VECTOR_BYTES, Struct
+from ..layout import coalesce, contiguous_strides, element_strides
+from ..types import Array, Shape
+from .arguments import VECTOR_BYTES, Struct, layout_struct
 from .launcher import THREADS, Extent
 from .memory import empty
+from .pointwise import copy
 from .runtime import cupy
 
 WARP = 32
 _BOTH, _SUMMARIZE, _MAP = range(3)  # as in row_passes.cuh
+WHOLE, _RAGGED, _SHIFTED = range(3)
+_STARTS_RANK = 4
 _PACKS_PER_THREAD = 4
 _SHORTEST_RAGGED = 128  # columns; in shorter rows the two ends outweigh the whole packs
 _STATIC_SHARED_BYTES = 1024  # at least what the kernels declare
@@ -65,12 +71,47 @@ def over_rows(rows: int, columns: int, width: int) -> tuple[Extent, Extent]:
     return (ceil_div(rows, block[1]),), block
 
 
-def ragged_width(columns: int, *arrays: Array) -> int:
-    """Like ``vector_width``, for kernels whose rows need not start or end with a whole pack."""
-    width: int = VECTOR_BYTES // max([array.itemsize for array in arrays])
-    if columns % width and columns < _SHORTEST_RAGGED:
-        return 1
-    return 1 if any(array.data.ptr % (width * array.itemsize) for array in arrays) else width
+class Inputs(NamedTuple):
+    """Arrays of one shape whose rows are contiguous, and how a kernel is to read them."""
+
+    arrays: list[Array]
+    starts: list[Struct]
+    width: int
+    fit: int
+
+
+@functools.lru_cache(maxsize=1024)
+def _starts(shape: Shape, strides: Shape, dims: int) -> tuple[Struct, int] | None:
+    """A ``Starts``, and what divides the distance of each row from its place without gaps."""
+    lead = len(shape) - dims
+    (columns, *others), (along,) = coalesce(shape[lead:], [strides[lead:]])
+    sizes, (steps,) = coalesce(shape[:lead], [strides[:lead]])
+    if 0 in shape:
+        sizes = steps = (0,)
+    elif others or along != (1,) or len(sizes) > _STARTS_RANK:
+        return None
+    packed = contiguous_strides((*sizes, columns))
+    gaps = [step - own for size, step, own in zip(sizes, steps, packed, strict=False) if size > 1]
+    return Struct("Starts", layout_struct(sizes, [steps], _STARTS_RANK).words), math.gcd(*gaps)
+
+
+def as_rows(given: Sequence[Array], dims: int = 1, result_size: int = 0) -> Inputs:
+    """The last ``dims`` dimensions make a row. Only an array with gaps in its rows is copied.
+
+    ``result_size`` is that of an element of the result, if it may be the widest.
+    """
+    arrays, starts, common = [], [], 0
+    for array in given:
+        while not (found := _starts(array.shape, element_strides(array), dims)):
+            array = copy(array)
+        arrays.append(array)
+        starts.append(found[0])
+        common = math.gcd(common, found[1], array.data.ptr // array.itemsize)
+    width = VECTOR_BYTES // max(result_size, *[array.itemsize for array in arrays])
+    columns = math.prod(given[0].shape[-dims:])
+    if columns < _SHORTEST_RAGGED or (columns % width == 0 == common % width):
+        return Inputs(arrays, starts, math.gcd(width, columns, common), WHOLE)
+    return Inputs(arrays, starts, width, _SHIFTED if common % width else _RAGGED)
 
 
 class Work(NamedTuple):
@@ -79,6 +120,7 @@ class Work(NamedTuple):
     rows: int
     columns: int
     width: int
+    fit: int
     kept_bytes: int  # for each column, between summarizing and mapping; zero if it does not map
     most_threads: int  # its launch bound
     # A kernel with one of these lets a block take rows in turn, and keeps them in shared memory.
@@ -97,7 +139,7 @@ class Pass(NamedTuple):
 
 
 class Plan(NamedTuple):
-    template: tuple[int, int, bool]  # WIDTH, HELD, RAGGED
+    template: tuple[int, int, int]  # WIDTH, HELD, FIT
     passes: tuple[Pass, ...]
     summary_bytes: int
 
@@ -107,13 +149,14 @@ class Plan(NamedTuple):
 
 
 def _packs(work: Work, columns: int) -> int:
-    before_the_row = 2 * work.width - 1 if work.columns % work.width else 0
+    before_the_row = 0 if work.fit == WHOLE else 2 * work.width - 1
     return ceil_div(before_the_row + columns, work.width)
 
 
-def _template(work: Work) -> tuple[int, int, bool]:
-    held = 1 if _packs(work, work.columns) <= WARP else _PACKS_PER_THREAD
-    return work.width, held, work.columns % work.width != 0
+def _template(work: Work) -> tuple[int, int, int]:
+    most = _PACKS_PER_THREAD // (2 if work.fit == _SHIFTED else 1)  # those take twice the registers
+    held = 1 if _packs(work, work.columns) <= WARP else most
+    return work.width, held, work.fit
 
 
 def _stash_bytes(work: Work, gpu: Chip, kind: int, team: int, slots: int) -> int:
@@ -121,6 +164,8 @@ def _stash_bytes(work: Work, gpu: Chip, kind: int, team: int, slots: int) -> int
     if kind == _BOTH:
         held = _template(work)[1]
         return max(slots - 1, 0) // held * held * team * work.width * work.kept_bytes
+    if work.fit != WHOLE:  # a thread has other columns in each row
+        return 0
     wanted = slots * team * work.width * work.parameter_size * work.parameters[kind == _MAP]
     return wanted if wanted <= gpu.shared_bytes // _RESIDENT_BLOCKS else 0
 

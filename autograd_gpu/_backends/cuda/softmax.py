@@ -8,7 +8,7 @@ from .arguments import vector_width
 from .launcher import THREADS, Extent, Kernel
 from .memory import empty
 from .pointwise import assign, contiguous
-from .rows import Work, ceil_div, chip, ragged_width, summarize_and_map
+from .rows import Work, as_rows, ceil_div, chip, summarize_and_map
 
 # For the last dimension, with its launch bound, and for any other.
 _Kernels = tuple[Kernel, int, Kernel]
@@ -31,15 +31,16 @@ _Template = tuple[ArrayType, ArrayType, bool]  # T, Result, LOG
 
 
 def _along_rows(
-    kernels: _Kernels, template: _Template, out: Array, arrays: list[Array], columns: int
+    kernels: _Kernels, template: _Template, out: Array, arrays: list[Array], dims: int
 ) -> None:
     kernel, most_threads, _ = kernels
-    width, kept_bytes = ragged_width(columns, out, *arrays), len(arrays) * arrays[0].itemsize
-    work = Work(out.size // columns, columns, width, kept_bytes, most_threads)
+    arrays, starts, width, fit = as_rows(arrays, dims, out.itemsize)
+    columns, kept_bytes = math.prod(out.shape[-dims:]), len(arrays) * arrays[0].itemsize
+    work = Work(out.size // columns, columns, width, fit, kept_bytes, most_threads)
     plan = summarize_and_map(work, out.data.device_id)
     kernel, summaries = kernel[template + plan.template], plan.summaries()
     for grid, block, rows, shared_bytes, _ in plan.passes:
-        kernel(grid, block, out, *arrays, summaries, rows, shared_bytes=shared_bytes)
+        kernel(grid, block, out, *arrays, *starts, summaries, rows, shared_bytes=shared_bytes)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -82,11 +83,11 @@ def _along(kernels: _Kernels, template: _Template, out: Array, dim: int, *given:
         return out
     length = out.shape[dim]
     if math.prod(out.shape[dim:]) == length:
-        _along_rows(kernels, template, out, [*map(contiguous, given)], length)
+        _along_rows(kernels, template, out, [*given], out.ndim - dim)
     elif not _along_middle(kernels[2], template, out, [*map(contiguous, given)], dim):
         arrays = [contiguous(array.swapaxes(dim, -1)) for array in given]
         rows = empty(arrays[0].shape, out.dtype)
-        _along_rows(kernels, template, rows, arrays, length)
+        _along_rows(kernels, template, rows, arrays, 1)
         assign(out, rows.swapaxes(dim, -1))
     return out
 

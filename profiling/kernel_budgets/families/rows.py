@@ -5,7 +5,7 @@ The statistics that forward leaves for backward count as written and read.
 
 from typing import Any
 
-from .. import Maker, Miss, Work, case, mixed_widths
+from .. import Maker, Work, case, mixed_widths
 
 WIDTH, VOCABULARY, TOKENS = 768, 50_257, 8192
 
@@ -54,16 +54,15 @@ def layer_norm_under_autocast(make: Maker, shape: tuple[int, int]) -> Work:
     return Work(normalize, [x, weight, *_statistics(make, x)])
 
 
-_ODD_ROWS = Miss(
-    "each row starts elsewhere in a sector, so its packs would not line up with the parameters'",
-    coalescing=0.6,
-    wide=0,
-)
-
-
-@case(**_sizes(1001, 64, TOKENS), miss=_ODD_ROWS, max_launches=2)
+@case(**_sizes(1001, 64, TOKENS), max_launches=2)
 def layer_norm_of_odd_rows_backward(make: Maker, shape: tuple[int, int]) -> Work:
     return _norm(make, shape, True)
+
+
+@case(**_sizes(WIDTH, 48, TOKENS), dtypes=["bfloat16"], max_launches=1)
+def layer_norm_of_some_columns(make: Maker, shape: tuple[int, int]) -> Work:
+    x = make.normal(shape[0], 3, shape[1])[:, 1]
+    return Work(lambda: make.F.layer_norm(x, shape[1:]), [x, *_statistics(make, x)])
 
 
 @case(**_sizes(8, 4096, 2**20), dtypes=["float32"], max_launches=2)
@@ -96,6 +95,12 @@ def _softmax(make: Maker, shape: tuple[int, int], backward: bool, dim: int = 1) 
 @case(**_sizes(VOCABULARY, 2, TOKENS), max_launches=1)
 def softmax(make: Maker, shape: tuple[int, int]) -> Work:
     return _softmax(make, shape, False)
+
+
+@case(**_sizes(VOCABULARY, 2, TOKENS), dtypes=["bfloat16"], max_launches=1)
+def softmax_of_a_padded_vocabulary(make: Maker, shape: tuple[int, int]) -> Work:
+    x = make.normal(shape[0], 50_304)[:, : shape[1]]
+    return Work(lambda: x.softmax(1), reads=[x])
 
 
 @case(**_sizes(1024, 32, TOKENS), max_launches=1)
@@ -161,6 +166,17 @@ def cross_entropy_of_probabilities(make: Maker, shape: tuple[int, int]) -> Work:
 def cross_entropy_weighted_backward(make: Maker, shape: tuple[int, int]) -> Work:
     x, labels = make.normal(*shape, requires_grad=True), make.integers(shape[1], shape[0])
     return _dense_cross_entropy(make, x, labels, make.normal(shape[1]).abs())
+
+
+@case(
+    small={"shape": (2, 2, VOCABULARY)},
+    full={"shape": (8, 1024, VOCABULARY)},
+    dtypes=["float32"],
+    max_launches=1,
+)
+def cross_entropy_of_all_but_the_last_backward(make: Maker, shape: tuple[int, ...]) -> Work:
+    x = make.normal(*shape, requires_grad=True)[:, :-1].mT
+    return _dense_cross_entropy(make, x, make.integers(shape[2], shape[0], shape[1] - 1))
 
 
 _PIXELS: dict[str, Any] = {

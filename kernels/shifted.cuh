@@ -1,0 +1,76 @@
+// Reading packs that start anywhere, with aligned accesses: each is cut out of two aligned ones.
+#include "stored.cuh"
+
+// The pack that starts `shift` elements into `first` and goes on into `second`.
+template <typename T, int WIDTH>
+__device__ Stored<T, WIDTH> spliced(const Stored<T, WIDTH>& first, const Stored<T, WIDTH>& second,
+                                    int shift) {
+  constexpr int WORDS = sizeof(first) / 4;
+  const int bytes = shift * sizeof(T);
+  unsigned words[2 * WORDS];
+  memcpy(words, &first, sizeof(first)), memcpy(words + WORDS, &second, sizeof(second));
+  // A step for each bit of the shift. Indexing by it would move the words to local memory.
+#pragma unroll
+  for (int step = WORDS / 2; step; step /= 2)
+#pragma unroll
+    for (int word = 0; word < WORDS + step; ++word)
+      words[word] = bytes & 4 * step ? words[word + step] : words[word];
+  if constexpr (is_half<T>)
+#pragma unroll
+    for (int word = 0; word < WORDS; ++word)
+      words[word] = __funnelshift_r(words[word], words[word + 1], bytes % 4 * 8);
+  Stored<T, WIDTH> pack;
+  memcpy(&pack, words, sizeof(pack));
+  return pack;
+}
+
+// The aligned pack at `array + at`, with `outside` for the elements that are not in [begin, end).
+template <int WIDTH, typename T, typename Index>
+__device__ Stored<T, WIDTH> load_within(const T* array, Index at, Index begin, Index end,
+                                        float outside = 0) {
+  if (at >= begin && at + WIDTH <= end)
+    return *reinterpret_cast<const Stored<T, WIDTH>*>(array + at);
+  // Elements enter at the top, one by one. Unrolled, this rare case would cost every row registers.
+  constexpr int WORDS = sizeof(T) * WIDTH / 4;
+  Stored<T, WIDTH> pack = {};
+#pragma unroll 1
+  for (Index each = at; each < at + WIDTH; ++each) {
+    const T next = each >= begin && each < end ? array[each] : convert<T>(outside);
+    if constexpr (is_half<T>) {
+#pragma unroll
+      for (int word = 0; word < WORDS; ++word) {
+        const unsigned above = word + 1 < WORDS ? pack.words[word + 1] : next.bits;
+        pack.words[word] = __funnelshift_r(pack.words[word], above, 16);
+      }
+    } else {
+      pack =
+          make_pack<T, WIDTH>([&](int lane) { return lane + 1 < WIDTH ? pack[lane + 1] : next; });
+    }
+  }
+  return pack;
+}
+
+// What a warp has loaded for 32 consecutive packs: an aligned one for each thread, and one more for
+// the last. `settled` is a step of its own so that a thread can have several loads in flight.
+template <typename T, int WIDTH>
+struct Shifted {
+  Stored<T, WIDTH> own, last;
+  int shift;
+};
+
+// The whole warp must call this.
+template <typename T, int WIDTH>
+__device__ Stored<T, WIDTH> settled(const Shifted<T, WIDTH>& loaded) {
+  Pack<unsigned, sizeof(loaded.own) / 4> words;
+  Stored<T, WIDTH> next;
+  memcpy(&words, &loaded.own, sizeof(words));
+  words = from_lane(words, threadIdx.x + 1);
+  memcpy(&next, &words, sizeof(words));
+  if (threadIdx.x % WARP == WARP - 1) next = loaded.last;
+  return spliced<T, WIDTH>(loaded.own, next, loaded.shift);
+}
+
+template <typename Item>
+__device__ Item settled(const Item& item) {
+  return item;
+}
