@@ -5,8 +5,8 @@
 Each figure is the CPU time that a watched step takes beyond the unwatched ones around it: the
 median over the fastest fifth of the turns. Tensors are tiny, so that the difference stands out.
 NVTX calls go to a tool that does nothing.
-Both libraries' overheads are divided by our number of ranges. No build lacks the checks for a
-callback, so their share is the time of one check, times their number, over the time of the step.
+Both libraries' overheads are divided by our number of ranges. The share with no callback is the
+median, over many short turns, of a step's time with the checks for one over its time without them.
 """
 
 import argparse
@@ -21,16 +21,14 @@ import subprocess
 import sys
 import tempfile
 import time
-import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import autograd_gpu
-from autograd_gpu._core.record import current_callbacks
-from autograd_gpu._core.state import local, process
 
 from .tables import table
+from .unchecked import Unchecked
 
 IDLE_BUDGET, NVTX_BUDGET = 0.02, 3.0  # a share of the step; microseconds for each range
 _TOOL = Path(__file__).parents[1] / "tests/profiler/nvtx_recorder.c"
@@ -71,26 +69,26 @@ def _microseconds(step: Step, watcher: Watcher, repeats: int) -> float:
     return (time.process_time() - start) / repeats * 1e6
 
 
-def _count_ranges(step: Step) -> tuple[int, int]:
-    """The ops and backward nodes of a step, and its modules."""
+def _count_ranges(step: Step) -> int:
+    """The ops, backward nodes and modules of a step."""
     with autograd_gpu.profiler.profile() as profile:
         step()
-    scopes = [event.scope for event in profile.events()]
-    modules = scopes.count(autograd_gpu.profiler.RecordScope.MODULE)
-    return len(scopes) - modules, modules
+    return len(profile.events())
 
 
-def _idle_checks() -> tuple[float, float]:
-    """Microseconds for an op, and for a module, to find that nothing is watching."""
-    names = {"local": local, "process": process, "current_callbacks": current_callbacks}
+def _idle_share(step: Step, unchecked: Unchecked, turns: int) -> float:
+    """What the checks for a callback add to a step. Each side is timed first as often as last."""
 
-    def least(statement: str) -> float:
-        timer = timeit.Timer(statement, "state = local.state", time.process_time, names)
-        return min(timer.repeat(7, 100_000)) * 10
+    def timed(is_unchecked: bool) -> float:
+        with unchecked.switched(is_unchecked):
+            return min(_microseconds(step, contextlib.nullcontext, 1) for _ in range(3))
 
-    loop = least("pass")
-    on_op = least("if state.general or process.general: pass")
-    return on_op - loop, least("if current_callbacks(): pass") - loop
+    ratios = []
+    for turn in range(turns):
+        order = (True, False) if turn % 2 else (False, True)
+        times = {is_unchecked: timed(is_unchecked) for is_unchecked in order}
+        ratios.append(times[False] / times[True])
+    return statistics.median(ratios) - 1
 
 
 @contextlib.contextmanager
@@ -127,7 +125,9 @@ def measure(device: str, rounds: int, repeats: int, pytorch: Any) -> list[dict[s
     libraries = {"ours": (steps_of(autograd_gpu, device), ours)}
     if pytorch is not None:
         libraries["torch"] = steps_of(pytorch, device), _watchers(pytorch, device)
-    on_op, on_module = _idle_checks()
+    for step in libraries["ours"][0].values():
+        step()
+    unchecked = Unchecked()
     rows = []
     for name, own_step in libraries["ours"][0].items():
         turns = collections.defaultdict(list)
@@ -138,11 +138,10 @@ def measure(device: str, rounds: int, repeats: int, pytorch: Any) -> list[dict[s
                         turns[library, kind].append(_extra(steps[name], watcher, repeats))
             gc.collect()
             gc.freeze()  # or each collection walks through all of PyTorch
-        ops, modules = _count_ranges(own_step)
-        extra = {key: _undisturbed(each[1:]) / (ops + modules) for key, each in turns.items()}
-        plain = min(_microseconds(own_step, contextlib.nullcontext, repeats) for _ in range(rounds))
-        idle = (ops * on_op + modules * on_module) / plain
-        rows.append({"step": name, "ranges": ops + modules, "idle": idle, "extra": extra})
+        ranges = _count_ranges(own_step)
+        extra = {key: _undisturbed(each[1:]) / ranges for key, each in turns.items()}
+        idle = _idle_share(own_step, unchecked, rounds * repeats)
+        rows.append({"step": name, "ranges": ranges, "idle": idle, "extra": extra})
     gc.unfreeze()
     return rows
 

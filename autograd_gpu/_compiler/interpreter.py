@@ -7,8 +7,9 @@ from typing import Protocol
 
 from .._core.devices import Device
 from .._core.primitive import tensors_in
-from .._core.record import KERNEL, Range, within
+from .._core.record import KERNEL, Range, start_range, within
 from .._core.size import Size
+from .._core.state import local
 from .._core.tensor import Tensor, restride
 from .arena import last_uses
 from .ir import Call, Graph, Op, Ref, map_refs
@@ -32,9 +33,8 @@ class Runner(Protocol):
 
 def kernel_range(op: Op, *devices: Device) -> Range:
     """A launch has no tensors, so callbacks get the shapes that it reads and writes as inputs."""
-    return Range(
-        op.name, KERNEL, -1, (*[Size(ref.shape) for ref in op.reads + op.writes], *devices)
-    )
+    shapes = [Size(ref.shape) for ref in op.reads + op.writes]
+    return start_range(local.state, op.name, KERNEL, -1, (*shapes, *devices))
 
 
 def tensor_at(start: Tensor, ref: Ref) -> Tensor:

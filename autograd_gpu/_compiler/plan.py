@@ -8,9 +8,9 @@ from typing import Any
 
 from .._core.devices import CPU
 from .._core.node import next_sequence_nr
-from .._core.origin import COMPILED, FORWARD, here
-from .._core.record import KERNEL, USER_RANGE, Range, current_callbacks, within
-from .._core.state import ThreadState, process
+from .._core.origin import COMPILED, FORWARD
+from .._core.record import KERNEL, USER_RANGE, Range, current_callbacks, start_range, within
+from .._core.state import ThreadState, local, process
 from .._core.tensor import Tensor
 from .cpu.runner import NativeRunner
 from .cpu.toolchain import BuildError
@@ -65,9 +65,10 @@ class Plan:
         is_split = any(KERNEL in each.scopes for each in current_callbacks())
         run = self.runner.run_by_kernel if is_split else self.runner.run
         number = next_sequence_nr() if self._outcome.stencil else -1
+        here = local.here
         phase, here.phase = here.phase, COMPILED if here.phase is FORWARD else here.phase
         try:
-            span = Range(self.name, USER_RANGE, number, starts, self)
+            span = start_range(local.state, self.name, USER_RANGE, number, starts, self)
             return within(span, run, starts), span
         finally:
             here.phase = phase

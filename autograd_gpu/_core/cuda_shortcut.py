@@ -21,7 +21,7 @@ from .history import gradient_edge
 from .node import Edges, Grads, Node, next_sequence_nr
 from .record import OP, allows_backward_shortcuts, recorded
 from .rules import RuleNode
-from .state import local, process
+from .state import local
 from .storage import Storage
 from .tensor import Tensor
 
@@ -86,7 +86,7 @@ class _OnGpu(RuleNode):
 
     def _backward(self: Any, grads: Grads, edges: Edges) -> Grads:
         state, grad, case = local.state, grads[0], self._case
-        is_watched = state.general or process.general
+        is_watched = state.watching.on
         if grad is None or state.grad_enabled or self._freed:
             return RuleNode._backward(self, grads, edges)
         if is_watched and not allows_backward_shortcuts(state):

@@ -25,10 +25,10 @@ from .history import gradient_edge
 from .node import Edge, Edges, Node, next_sequence_nr
 from .pointwise import Pointwise
 from .promotion import OPERAND_TYPES
-from .record import OP, Range
+from .record import OP, start_range
 from .rules import RuleNode
 from .saved import SavedTensor, already_freed
-from .state import local, process
+from .state import ThreadState, local, process
 from .storage import Storage
 from .tensor import Tensor, assemble
 
@@ -191,16 +191,19 @@ def adopt(array: Array, dtype: DType, inference: bool) -> Tensor:
 
 
 def _reported(
-    op: FastPointwise, call: Callable[..., Tensor], general: Callable[..., Tensor], *args: Any
+    state: ThreadState,
+    op: FastPointwise,
+    call: Callable[..., Tensor],
+    general: Callable[..., Tensor],
+    args: tuple[Any, ...],
 ) -> Tensor:
     """A call that something is watching. If that is only callbacks, it keeps the shortcut."""
-    state = local.state
     hidden = state.for_shortcut
     is_usual = isinstance(args[0], _USUAL_OPERANDS) and isinstance(args[-1], _USUAL_OPERANDS)
     if hidden is None or process.dual_level or process.anomaly or not is_usual:
         return general(*args)
-    number = next_sequence_nr()
-    span = Range(op.name, OP, number if state.grad_enabled else -1, args, op)
+    number = next_sequence_nr() if state.grad_enabled else -1
+    span = start_range(state, op.name, OP, number, args, op)
     result: Any = ()
     try:
         local.state = hidden
@@ -221,8 +224,8 @@ def _unary(op: FastPointwise) -> Callable[..., Tensor]:
 
     def call(input: Tensor) -> Tensor:
         state = local.state
-        if (state.general or process.general) and not state.in_shortcut:
-            return _reported(op, call, op, input)
+        if state.watching.on:
+            return _reported(state, op, call, op, (input,))
         if not isinstance(input, Tensor):
             return op(input)
         array, dtype = input._array, input._dtype
@@ -267,8 +270,8 @@ def _binary(op: FastPointwise, general: Callable[..., Tensor]) -> Callable[..., 
 
     def call(input: Any, other: Any) -> Tensor:
         state = local.state
-        if (state.general or process.general) and not state.in_shortcut:
-            return _reported(op, call, general, input, other)
+        if state.watching.on:
+            return _reported(state, op, call, general, (input, other))
         first_is_tensor, second_is_tensor = isinstance(input, Tensor), isinstance(other, Tensor)
         tensor, partner = (input, other) if first_is_tensor else (other, input)
         if not (first_is_tensor or second_is_tensor):

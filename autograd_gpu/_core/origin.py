@@ -8,7 +8,7 @@ import threading
 import traceback
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from ..autograd._reporting import ModuleRanges
@@ -31,16 +31,19 @@ class Origin(NamedTuple):
 NOWHERE = Origin()
 
 
-class _Here(threading.local):
-    """Kept up to date only while there are callbacks."""
+class Here:
+    """Where one thread is, as ``local.here``. Kept up to date only while there are callbacks."""
+
+    __slots__ = ("calls", "module_ranges", "origin", "phase", "thread_id")
 
     def __init__(self) -> None:
+        self.thread_id = threading.get_ident()
         self.origin = NOWHERE
         self.phase = FORWARD
+        self.calls: list[tuple[Any, str]] = []  # each running module and its path, outermost first
         self.module_ranges: ModuleRanges | None = None  # while this thread runs backward nodes
 
 
-here = _Here()
 # By the id of a code object, which is slow to hash, and an instruction. An entry keeps its code.
 _lines: dict[tuple[int, int], tuple[str, CodeType]] = {}
 

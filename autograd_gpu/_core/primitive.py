@@ -17,7 +17,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from .history import gradient_edge
 from .node import Edge, Edges, next_sequence_nr
 from .origin import user_stack
-from .record import OP, Range, current_origin
+from .record import OP, Range, start_range
 from .rules import RuleNode, RuleSet, save_inputs
 from .saved import SavedTensor
 from .state import ThreadState, local, process
@@ -121,33 +121,37 @@ class Primitive(Generic[Result]):
 
     def __call__(self, *args: Any) -> Result:
         state = local.state
-        if state.general or process.general:
+        if state.watching.on:
             return self._call_watched(args, state)
         return self._apply(args, self.compute, state, None)
 
     def _call_watched(self, args: tuple[Any, ...], state: ThreadState) -> Result:
-        compute = self.compute
-        for depth, interceptor in enumerate(state.interceptors) if state.interceptors else ():
-            # The innermost interceptor is asked first. The ops that it calls go to the others.
-            below = state.replace(
-                interceptors=state.interceptors[:depth], grad_enabled=False, forward_ad=False
-            )
-            compute = functools.partial(self._intercept, below, interceptor, compute)
-        sequence_nr = next_sequence_nr()
+        compute = self._intercepted(state) if state.interceptors else self.compute
         span = None
-        result: Any = ()
         if state.callbacks or process.callbacks:
-            span = Range(self.name, OP, sequence_nr if state.grad_enabled else -1, args, self)
+            number = next_sequence_nr() if state.grad_enabled else -1
+            span = start_range(state, self.name, OP, number, args, self)
+        result: Any = ()
         try:
             if process.dual_level is None or state.duals is None:
-                result = self._apply(args, compute, state, sequence_nr)
+                result = self._apply(args, compute, state, span)
             else:
-                run = functools.partial(self._apply, args, compute, state, sequence_nr)
+                run = functools.partial(self._apply, args, compute, state, span)
                 result = state.duals.propagate(self, args, run)
             return result  # type: ignore[no-any-return]
         finally:
             if span is not None:
                 span.end(result)
+
+    def _intercepted(self, state: ThreadState) -> Compute:
+        compute = self.compute
+        for depth, interceptor in enumerate(state.interceptors):
+            # The innermost interceptor is asked first. The ops that it calls go to the others.
+            below = state.replace(
+                interceptors=state.interceptors[:depth], grad_enabled=False, forward_ad=False
+            )
+            compute = functools.partial(self._intercept, below, interceptor, compute)
+        return compute
 
     def _intercept(
         self, state: ThreadState, interceptor: Interceptor, compute: Compute, *args: Any
@@ -155,7 +159,7 @@ class Primitive(Generic[Result]):
         return state.run(interceptor, self, args, compute)
 
     def _apply(
-        self, args: tuple[Any, ...], compute: Compute, state: ThreadState, sequence_nr: int | None
+        self, args: tuple[Any, ...], compute: Compute, state: ThreadState, span: Range | None
     ) -> Result:
         edges = self._edges(args) if state.grad_enabled else None
         early = None
@@ -166,7 +170,7 @@ class Primitive(Generic[Result]):
             for tensor in self._written(args):
                 tensor._storage.version += 1
         if edges is not None:
-            self._record(args, result, edges, state, sequence_nr, early)
+            self._record(args, result, edges, state, span, early)
         return result
 
     def _written(self, args: Sequence[Any]) -> list[Tensor]:
@@ -199,18 +203,18 @@ class Primitive(Generic[Result]):
         result: Any,
         edges: Edges,
         state: ThreadState,
-        sequence_nr: int | None,
+        span: Range | None,
         early: dict[str, SavedTensor] | None = None,
     ) -> None:
         results = (result,) if isinstance(result, Tensor) else result
         outputs = results[: self.differentiable]
         if not (outputs and outputs[0]._dtype._differentiable):
             return
-        if sequence_nr is None:
+        if span is None:
             node = self.node_type(edges, next_sequence_nr(), len(outputs))
         else:
-            node = self.node_type(edges, sequence_nr, len(outputs))
-            node._origin = current_origin()
+            node = self.node_type(edges, span.sequence_nr, len(outputs))
+            node._origin = span._origin
         if len(outputs) == 1:
             outputs[0]._edge = node._declare_output(0, outputs[0])
         else:
@@ -227,9 +231,9 @@ class ViewPrimitive(Primitive[Result]):
     views = True
 
     def _apply(
-        self, args: tuple[Any, ...], compute: Compute, state: ThreadState, sequence_nr: int | None
+        self, args: tuple[Any, ...], compute: Compute, state: ThreadState, span: Range | None
     ) -> Result:
-        result = Primitive._apply(self, args, compute, state, sequence_nr)
+        result = Primitive._apply(self, args, compute, state, span)
         source, rest = args[0], args[1:]
         if self.rules.inputs and not source._storage.inference:
             if isinstance(result, Tensor):
@@ -257,7 +261,7 @@ class InplacePrimitive(Primitive[Tensor]):
             self.rules, self.node_type = like.rules, like.node_type
 
     def _apply(
-        self, args: tuple[Any, ...], compute: Compute, state: ThreadState, sequence_nr: int | None
+        self, args: tuple[Any, ...], compute: Compute, state: ThreadState, span: Range | None
     ) -> Tensor:
         target: Tensor = args[0]
         if state.grad_enabled and target._view is not None and target.requires_grad:
@@ -270,7 +274,7 @@ class InplacePrimitive(Primitive[Tensor]):
         target._storage.version += 1
         if edges is not None:
             written = alias(target)
-            self._record(before, written, edges, state, sequence_nr)
+            self._record(before, written, edges, state, span)
             assert written._edge is not None
             rebase(target, written._edge)
         return target

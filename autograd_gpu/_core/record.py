@@ -8,6 +8,9 @@ The profilers must cost little and change nothing that they measure. Their callb
 call no op and keep no tensor. So they need no state of their own and no copy of the record, and no
 gradient has to be copied for their sake. If they need no inputs either, backward keeps its
 shortcuts.
+
+Filling in a record and passing it round is half the cost of a range. So a callback that wants only
+names, as NVTX does, may offer ``start_alone``, which is tried when no other callback is there.
 """
 
 from __future__ import annotations
@@ -16,12 +19,11 @@ import enum
 import random
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from threading import get_ident
 from typing import Any, TypeVar
 
-from .origin import BACKWARD, Origin, here, user_lines
+from .origin import BACKWARD, Here, Origin, user_lines
 from .state import ThreadState, local, process
 
 _Result = TypeVar("_Result")
@@ -31,8 +33,8 @@ _sampler = random.Random()  # not the global one, which the program may have see
 class RecordScope(enum.Enum):
     """The kind of thing that a record describes.
 
-    ``KERNEL`` is one launch of a compiled plan. A callback gets it only by listing it, and plans
-    then run one launch at a time.
+    A callback gets ``MODULE`` and ``KERNEL`` only by listing them. ``KERNEL`` is one launch of a
+    compiled plan, and plans then run one launch at a time.
     """
 
     FUNCTION = "op"
@@ -42,10 +44,12 @@ class RecordScope(enum.Enum):
     MODULE = "module"
     KERNEL = "kernel"
 
+    __hash__ = object.__hash__  # Enum's is written in Python, and each range looks up its scope
+
 
 # Reading a member from an Enum's class is slow.
 OP, CUSTOM_FUNCTION, NODE, USER_RANGE, MODULE, KERNEL = RecordScope
-USUAL_SCOPES = OP, CUSTOM_FUNCTION, NODE, USER_RANGE, MODULE
+USUAL_SCOPES = frozenset({OP, CUSTOM_FUNCTION, NODE, USER_RANGE})
 
 
 class Record:
@@ -64,10 +68,11 @@ class Record:
     def __init__(
         self, name: str, scope: RecordScope, sequence_nr: int, inputs: Sequence[Any] | None
     ) -> None:
+        here = local.here
         self.name = name
         self.scope = scope
         self.sequence_nr = sequence_nr
-        self.thread_id = get_ident()
+        self.thread_id = here.thread_id
         self.phase = here.phase
         self.inputs = inputs
         self.outputs: Sequence[Any] | None = None
@@ -96,68 +101,28 @@ class Callback:
     needs_inputs: bool = False
     needs_outputs: bool = False
     needs_source: bool = False
-    scopes: tuple[RecordScope, ...] = USUAL_SCOPES
+    scopes: Collection[RecordScope] = USUAL_SCOPES
     sampling_prob: float = 1.0
     is_passive: bool = False  # see Note [Passive callbacks]
     needs_eager: bool = False  # whether compiled functions are to run op by op
+    start_alone: Callable[[str, RecordScope, int], Range | None] | None = None  # None: declined
     active: bool = True  # snapshots of a thread's state may hold it after its removal
 
     def retire(self) -> None:
         """Ranges that have started still end, so what they need of it stays."""
-        self.scopes = ()
+        self.scopes, self.start_alone = (), None
         self.active = self.needs_source = self.needs_eager = False
 
 
 class Range(Record):
-    """Calls the start callbacks when made, and the end callbacks of the same ones on ``end``.
+    """What ``start_range`` returns. Its ``end`` calls the callbacks that were told of the start.
 
     It is itself the record of the passive ones, with ``inputs`` and ``outputs`` as they were given.
     """
 
     __slots__ = ("_open",)
-
-    def __init__(
-        self,
-        name: str,
-        scope: RecordScope,
-        sequence_nr: int,
-        inputs: Sequence[Any],
-        subject: object = None,
-    ) -> None:
-        self.name = name
-        self.scope = scope
-        self.sequence_nr = sequence_nr
-        self.thread_id = get_ident()
-        self.phase = here.phase
-        self.inputs = inputs
-        self._origin = here.origin
-        self._subject = subject
-        self._open: Any = None  # a callback, its record, and the same for those started before it
-        state = local.state
-        for callback in process.callbacks + state.callbacks if state.observed else ():
-            if callback.needs_source and self._origin is here.origin:
-                self._origin = _with_source()
-            if scope not in callback.scopes:
-                continue
-            try:
-                if callback.is_passive:
-                    self._open = callback, None, self._open
-                    callback.start(self)
-                elif callback.sampling_prob == 1 or _sampler.random() < callback.sampling_prob:
-                    record = self._record_for(callback)
-                    self._open = callback, record, self._open
-                    state.for_callbacks.run(callback.start, record)
-            except Exception:
-                _report_failure(name)
-            except BaseException:
-                self.end()
-                raise
-
-    def _record_for(self, callback: Callback) -> Record:
-        inputs = tuple(self.inputs or ()) if callback.needs_inputs else None
-        record = Record(self.name, self.scope, self.sequence_nr, inputs)
-        record._origin, record._subject = self._origin, self._subject
-        return record
+    _open: Any  # a callback, its record, and the same for those that were started before it
+    __init__ = object.__init__  # one in Python would cost a tenth of a range
 
     def end(self, outputs: Any = ()) -> None:
         self.outputs = outputs
@@ -165,7 +130,8 @@ class Range(Record):
             callback, record, self._open = self._open
             try:
                 if record is None:
-                    callback.end(self)
+                    notify = callback.end  # Python is slow to call an attribute like a method
+                    notify(self)
                 else:
                     _end_record(callback, record, outputs)
             except Exception:
@@ -174,6 +140,57 @@ class Range(Record):
                 self.end()
                 raise
         self.inputs = self.outputs = self._subject = None
+
+
+def start_range(
+    state: ThreadState,
+    name: str,
+    scope: RecordScope,
+    sequence_nr: int,
+    inputs: Sequence[Any],
+    subject: object = None,
+) -> Range:
+    """Call the start callbacks. ``state`` is this thread's, which most callers have at hand."""
+    callbacks = process.callbacks + state.callbacks if state.observed else ()
+    start_alone = callbacks[0].start_alone if len(callbacks) == 1 else None
+    if start_alone is not None and (span := start_alone(name, scope, sequence_nr)) is not None:
+        return span
+    here, span = local.here, Range()
+    span.name = name
+    span.scope = scope
+    span.sequence_nr = sequence_nr
+    span.thread_id = here.thread_id
+    span.phase = here.phase
+    span.inputs = inputs
+    span._origin = here.origin
+    span._subject = subject
+    span._open = None
+    for callback in callbacks:
+        if callback.needs_source and span._origin is here.origin:
+            span._origin = _with_source(here)
+        if scope in callback.scopes:
+            try:
+                if callback.is_passive:
+                    span._open = callback, None, span._open
+                    notify = callback.start
+                    notify(span)
+                elif callback.sampling_prob == 1 or _sampler.random() < callback.sampling_prob:
+                    record = _record_for(callback, span)
+                    span._open = callback, record, span._open
+                    state.for_callbacks.run(callback.start, record)
+            except Exception:
+                _report_failure(name)
+            except BaseException:
+                span.end()
+                raise
+    return span
+
+
+def _record_for(callback: Callback, span: Range) -> Record:
+    inputs = tuple(span.inputs or ()) if callback.needs_inputs else None
+    record = Record(span.name, span.scope, span.sequence_nr, inputs)
+    record._origin, record._subject = span._origin, span._subject
+    return record
 
 
 def _end_record(callback: Callback, record: Record, outputs: Any) -> None:
@@ -194,7 +211,7 @@ def _report_failure(name: str) -> None:
         warnings.showwarning(message, RuntimeWarning, __file__, 0)
 
 
-def _with_source() -> Origin:
+def _with_source(here: Here) -> Origin:
     """All that a backward node does keeps the line of its forward."""
     return here.origin if here.phase is BACKWARD else Origin(here.origin.modules, user_lines())
 
@@ -208,8 +225,8 @@ def current_origin() -> Origin | None:
     callbacks = process.callbacks + local.state.callbacks
     for callback in callbacks:
         if callback.needs_source:
-            return _with_source()
-    return here.origin if callbacks else None
+            return _with_source(local.here)
+    return local.here.origin if callbacks else None
 
 
 def allows_backward_shortcuts(state: ThreadState) -> bool:
@@ -229,9 +246,10 @@ def recorded(
     *args: Any,
 ) -> _Result:
     """Call ``run(*args)`` inside a range, which ends even if it raises."""
-    if not (process.callbacks or local.state.callbacks):
+    state = local.state
+    if not (process.callbacks or state.callbacks):
         return run(*args)
-    return within(Range(name, scope, sequence_nr, inputs), run, *args)
+    return within(start_range(state, name, scope, sequence_nr, inputs), run, *args)
 
 
 def within(span: Range, run: Callable[..., _Result], *args: Any) -> _Result:
@@ -253,11 +271,13 @@ def recorded_phase(
     origin: Origin | None = None,
 ) -> _Result:
     """Call ``run(*args)`` inside a user range. It and all in it belong to ``phase``."""
-    if not (process.callbacks or local.state.callbacks):
+    state = local.state
+    if not (process.callbacks or state.callbacks):
         return run(*args)
+    here = local.here
     outer = here.phase, here.origin
     here.phase, here.origin = phase, origin or here.origin
     try:
-        return within(Range(name, USER_RANGE, -1, inputs, phase), run, *args)
+        return within(start_range(state, name, USER_RANGE, -1, inputs, phase), run, *args)
     finally:
         here.phase, here.origin = outer

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from .origin import Here
+
 if TYPE_CHECKING:
     from .dtypes import DType
     from .primitive import Interceptor, Primitive
@@ -69,6 +71,17 @@ class Opaque:
     __wrapped__: Any
 
 
+class _Switch:
+    __slots__ = ("on",)
+
+    def __init__(self, on: bool) -> None:
+        self.on = on
+
+
+# A state points at one of these, so that an op learns from one test whether anything is watching.
+_ALWAYS, _NEVER, _IF_PROCESS_IS_WATCHED = _Switch(True), _Switch(False), _Switch(False)
+
+
 @dataclass(frozen=True)
 class ThreadState:
     grad_enabled: bool = True
@@ -84,11 +97,10 @@ class ThreadState:
     draw_hooks: tuple[DrawHook, ...] = ()  # outermost first
     callbacks: tuple[Callback, ...] = ()
     observed: bool = True  # off inside a callback
-    in_shortcut: bool = False  # on inside a pointwise op whose range is open already
     exec_group: object | None = None
     tracer: Tracer | None = None
     recomputation: object | None = None  # stands for one rerun of a checkpointed region
-    general: bool = False  # derived: whether ops must take the general path
+    watching: _Switch = _IF_PROCESS_IS_WATCHED  # derived: whether ops must take the general path
 
     @property
     def duals(self) -> DualLevel | None:
@@ -101,7 +113,8 @@ class ThreadState:
         object.__setattr__(new, "__dict__", fields)
         fields.pop("for_callbacks", None)
         fields.pop("for_shortcut", None)
-        fields["general"] = bool(new.saved_tensor_hooks or new.interceptors or new.callbacks)
+        is_watched = new.saved_tensor_hooks or new.interceptors or new.callbacks
+        fields["watching"] = _ALWAYS if is_watched else _IF_PROCESS_IS_WATCHED
         return new
 
     def unobserved(self, grad_enabled: bool) -> ThreadState:
@@ -125,7 +138,9 @@ class ThreadState:
         """For a shortcut to run in, once callbacks have been told; None if more is watching."""
         if self.saved_tensor_hooks or self.interceptors:
             return None
-        return self.replace(callbacks=(), observed=False, in_shortcut=True)
+        hidden = self.replace(callbacks=(), observed=False)
+        vars(hidden)["watching"] = _NEVER
+        return hidden
 
     def run(self, function: Callable[..., _Result], *args: Any) -> _Result:
         """Call ``function`` in this state."""
@@ -139,6 +154,7 @@ class ThreadState:
 class _Local(threading.local):
     def __init__(self) -> None:
         self.state = ThreadState().replace()
+        self.here = Here()
 
 
 class _Process:
@@ -149,12 +165,11 @@ class _Process:
         self.dual_level: DualLevel | None = None
         self.anomaly = False
         self.check_nan = True
-        self.general = False
 
     def update(self, **changes: Any) -> None:
         for name, value in changes.items():
             setattr(self, name, value)
-        self.general = bool(self.callbacks or self.dual_level or self.anomaly)
+        _IF_PROCESS_IS_WATCHED.on = bool(self.callbacks or self.dual_level or self.anomaly)
 
 
 local = _Local()

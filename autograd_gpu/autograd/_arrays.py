@@ -26,7 +26,6 @@ from .._core.history import AccumulateGrad
 from .._core.node import Edge, Grads, Node
 from .._core.record import allows_backward_shortcuts
 from .._core.saved import SavedTensor
-from .._core.state import process
 from .._core.tensor import Tensor, assemble
 from ._reporting import start_node
 from ._task import GraphTask, Ready
@@ -42,7 +41,7 @@ def _is_plain(task: GraphTask, node: Node) -> bool:
 
 def can_start(task: GraphTask, node: Node, grads: Grads) -> bool:
     grad = grads[0]
-    if (task.state.general or process.general) and not allows_backward_shortcuts(task.state):
+    if task.state.watching.on and not allows_backward_shortcuts(task.state):
         return False
     return (
         grad is not None
@@ -59,7 +58,7 @@ def run(task: GraphTask, first: Any, grads: list[Any], floor: int) -> list[Ready
     The engine has a node of that number ready, so the order stays that of the general path. A
     node whose saved tensors are not in order is left to that path too; None if it is ``first``.
     """
-    is_reported = task.state.general or process.general
+    is_reported = task.state.watching.on
     flows = (_ReportedFlows if is_reported else _Flows)(task, grads[0]._dtype, floor)
     arrays = [None if grad is None else grad._array for grad in grads]
     flow: _Flow | None = first, arrays if first._takes_all_grads else arrays[0], 1

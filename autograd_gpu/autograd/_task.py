@@ -149,7 +149,7 @@ class GraphTask:
                 if node not in self._needed:
                     return []
                 edges = self.wanted(edges)
-            if self.state.general or process.general or node._hooks is not None:
+            if self.state.watching.on or node._hooks is not None:
                 results = self._call_watched(node, grads, edges)
             else:
                 results = node._backward(grads, edges)

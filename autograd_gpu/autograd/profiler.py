@@ -44,6 +44,18 @@ class profile(_profiler.profile):
         """The same as ``events()``."""
         return self.events()
 
+    @property
+    def self_cpu_time_total(self) -> float:
+        """The same as ``events().self_cpu_time_total``."""
+        return self.events().self_cpu_time_total
+
+    def total_average(self) -> FunctionEventAvg:
+        """The same as ``events().total_average()``."""
+        return self.events().total_average()
+
+    def __str__(self) -> str:
+        return "<unfinished profile>" if self._is_running else self.table()
+
     def table(self, *args: Any, **kwargs: Any) -> str:
         """The same as ``events().table(...)``."""
         return self.events().table(*args, **kwargs)

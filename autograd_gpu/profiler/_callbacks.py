@@ -8,7 +8,16 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar, cast
 
-from .._core.record import USER_RANGE, USUAL_SCOPES, Callback, Range, Record, RecordScope, ignore
+from .._core.record import (
+    USER_RANGE,
+    USUAL_SCOPES,
+    Callback,
+    Range,
+    Record,
+    RecordScope,
+    ignore,
+    start_range,
+)
 from .._core.state import local, process
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -73,7 +82,7 @@ def _callback(
         raise TypeError(f"start and end must be callable or None, got {start!r} and {end!r}")
     if not 0 <= sampling_prob <= 1:
         raise ValueError(f"sampling_prob must be between 0 and 1, got {sampling_prob}")
-    chosen = USUAL_SCOPES if scopes is None else tuple(map(RecordScope, scopes))
+    chosen = USUAL_SCOPES if scopes is None else frozenset(map(RecordScope, scopes))
     start, end = ignore if start is None else start, ignore if end is None else end
     return Callback(start, end, *needs, chosen, sampling_prob)
 
@@ -88,10 +97,11 @@ def add_global_callback(
     scopes: Iterable[RecordScope] | None = None,
     sampling_prob: float = 1.0,
 ) -> CallbackHandle:
-    """Call ``start(record)`` and ``end(record)`` around ops, nodes and modules on all threads.
+    """Call ``start(record)`` and ``end(record)`` around ops, Functions and nodes on all threads.
 
     They run with grad disabled, and the ops that they call are not reported. One that raises
-    gives a warning. ``scopes`` and ``sampling_prob`` narrow down what they see.
+    gives a warning. ``scopes`` and ``sampling_prob`` choose what they see; modules have to be
+    listed in ``scopes``.
 
     >>> x, names = torch.ones(2), []
     >>> with torch.profiler.add_global_callback(lambda record: names.append(record.name)):
@@ -128,14 +138,20 @@ class record_function:
         if callable(name):
             raise TypeError('record_function needs a name: write @record_function("name")')
         self.name, self.args = str(name), args
-        self._open: list[Range] = []
+        self._open: dict[int, list[Range]] = {}  # by thread, since threads may share this object
 
     def __enter__(self) -> Self:
-        self._open.append(_user_range(self.name, self.args))
+        self._open.setdefault(threading.get_ident(), []).append(_user_range(self.name, self.args))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._open.pop().end()
+        thread = threading.get_ident()
+        if thread not in self._open:  # a generator may be finished by another thread
+            thread = next(iter(self._open))
+        span = self._open[thread].pop()
+        if not self._open[thread]:
+            del self._open[thread]
+        span.end()
 
     def __call__(self, function: _Function) -> _Function:
         name, given = self.name, self.args
@@ -152,4 +168,4 @@ class record_function:
 
 
 def _user_range(name: str, args: str | None) -> Range:
-    return Range(name, USER_RANGE, -1, () if args is None else (args,))
+    return start_range(local.state, name, USER_RANGE, -1, () if args is None else (args,))

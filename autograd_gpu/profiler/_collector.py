@@ -28,29 +28,40 @@ class Options(NamedTuple):
     with_kernels: bool
 
 
+Track = tuple[str, dict[Record, int]]  # a thread's name, and when each of its ranges started
+
+
+class _OwnTrack(threading.local):
+    """Ids would not tell threads apart: one that has ended leaves its id to the next."""
+
+    def __init__(self, tracks: list[Track]) -> None:
+        self.starts: dict[Record, int] = {}
+        tracks.append((threading.current_thread().name, self.starts))
+
+
 class Collector:
     """One stretch of recording, from its making to ``stop``. Times are in nanoseconds."""
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.starts: dict[Record, int] = {}
+        self.tracks: list[Track] = []
+        self._track = _OwnTrack(self.tracks)
         self.ends: dict[Record, int] = {}
         self.shapes: dict[Record, tuple[Any, ...]] = {}
         self.flops: dict[Record, int] = {}
         self.on_device: dict[Any, DeviceSpan] = {}
-        self.thread_names: dict[int | None, str] = {}
         self.memory = MemoryMeter() if options.profile_memory else None
         self._timer = DeviceTimer() if options.cuda else None
         self._has_details = options.record_shapes or options.profile_memory or options.with_flops
         self._step: Record | None = None
-        scopes = [each for each in USUAL_SCOPES if options.with_modules or each is not MODULE]
+        optional = {MODULE: options.with_modules, KERNEL: options.with_kernels}
         self.began = self.stopped = perf_counter_ns()
         callback = Callback(
             self._start,
             self._end,
             needs_inputs=self._has_details,
             needs_source=options.with_stack,
-            scopes=(*scopes, *[KERNEL] * options.with_kernels),
+            scopes=USUAL_SCOPES | {scope for scope, is_wanted in optional.items() if is_wanted},
             is_passive=True,
         )
         self._handle = on_all_threads(callback)
@@ -58,19 +69,18 @@ class Collector:
     def _start(self, span: Range) -> None:
         if self._has_details:
             if self.options.record_shapes:
-                self.shapes[span] = (_sizes if span.scope is KERNEL else shapes_of)(
-                    span.inputs or ()
-                )
+                find_shapes = _sizes if span.scope is KERNEL else shapes_of
+                self.shapes[span] = find_shapes(span.inputs or ())
             if self.memory is not None:
                 self.memory.start(span)
-        if self._timer is not None and "cupy" in sys.modules:
-            self._timer.start(span)
-        self.starts[span] = perf_counter_ns()
+        if (timer := self._timer) is not None and "cupy" in sys.modules:
+            timer.start(span)
+        self._track.starts[span] = perf_counter_ns()
 
     def _end(self, span: Range) -> None:
         self.ends[span] = perf_counter_ns()
-        if self._timer is not None and "cupy" in sys.modules:
-            self._timer.end(span)
+        if (timer := self._timer) is not None and "cupy" in sys.modules:
+            timer.end(span)
         if self._has_details:
             if self.memory is not None:
                 self.memory.end(span)
@@ -85,13 +95,12 @@ class Collector:
             self.ends[self._step] = now
         self._step = None if name is None else Record(name, USER_RANGE, -1, None)
         if self._step is not None:
-            self.starts[self._step] = now
+            self._track.starts[self._step] = now
 
     def stop(self, is_wanted: bool) -> None:
         self._handle.remove()
         self.begin_step(None)
         self.stopped = perf_counter_ns()
-        self.thread_names = {each.ident: each.name for each in threading.enumerate()}
         if self.memory is not None:
             self.memory.close()
         timer, self._timer = self._timer, None

@@ -28,7 +28,8 @@ class _Bracket:
     device: int
     stream: streams.CupyStream
     before: streams.CupyEvent
-    after: streams.CupyEvent | None = None
+    after: streams.CupyEvent
+    is_closed: bool = False
 
 
 def _gpu_among(values: Sequence[Any]) -> Device | None:
@@ -50,14 +51,17 @@ def _may_launch(span: Range) -> bool:
     return isinstance(subject, FunctionCtx) if span.scope is NODE else span.scope is not MODULE
 
 
-def _mark(stream: streams.CupyStream) -> streams.CupyEvent:
-    return stream.record(cupy.cuda.Event())
+def _open_bracket(device: int, stream: streams.CupyStream) -> _Bracket:
+    """Both events are made first: on an idle GPU, making one in between would count as the op."""
+    bracket = _Bracket(device, stream, cupy.cuda.Event(), cupy.cuda.Event())
+    stream.record(bracket.before)
+    return bracket
 
 
 def _anchor() -> tuple[streams.CupyEvent, int]:
     """An event on the current device, after all its work, and the host's time when it happened."""
     api.deviceSynchronize()
-    event = _mark(cupy.cuda.get_current_stream())
+    event = cupy.cuda.get_current_stream().record(cupy.cuda.Event())
     event.synchronize()
     return event, time.perf_counter_ns()
 
@@ -72,16 +76,17 @@ class DeviceTimer:
             index = device._index
             stream = streams.current(index)
             if not streams.is_capturing(stream):  # captured work does not run
-                self._brackets[span] = _Bracket(index, stream, run_on(index, _mark, stream))
+                self._brackets[span] = run_on(index, _open_bracket, index, stream)
 
     def end(self, span: Range) -> None:
         bracket = self._brackets.get(span)
         if bracket is not None and not streams.is_capturing(bracket.stream):
-            bracket.after = run_on(bracket.device, _mark, bracket.stream)
+            run_on(bracket.device, bracket.stream.record, bracket.after)
+            bracket.is_closed = True
 
     def read(self) -> dict[Range, DeviceSpan]:
         """Wait for the GPUs, once, and turn all events into times."""
-        brackets = [pair for pair in self._brackets.copy().items() if pair[1].after is not None]
+        brackets = [pair for pair in self._brackets.copy().items() if pair[1].is_closed]
         self._brackets.clear()
         if brackets:
             capture.refuse_wait()

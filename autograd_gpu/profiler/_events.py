@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -66,11 +65,11 @@ class Costs:
 class FunctionEvent(Costs):
     """One op, backward node, module or range.
 
-    It has ``name``, ``scope``, ``phase``, ``sequence_nr``, ``thread``, ``time_range``,
-    ``cpu_parent``, ``cpu_children``, ``input_shapes``, ``stack`` and ``flops``. Its times, in
-    microseconds, are ``cpu_time_total`` and ``device_time_total``; the bytes that it gained are
-    ``cpu_memory_usage`` and ``device_memory_usage``. With ``self_`` in front these four leave out
-    its children. If it queued work on a GPU it has a ``device_index``, ``stream`` and
+    It has ``name``, ``scope``, ``phase``, ``sequence_nr``, ``thread``, ``thread_name``,
+    ``time_range``, ``cpu_parent``, ``cpu_children``, ``input_shapes``, ``stack`` and ``flops``. Its
+    times, in microseconds, are ``cpu_time_total`` and ``device_time_total``; the bytes that it
+    gained are ``cpu_memory_usage`` and ``device_memory_usage``. With ``self_`` in front these four
+    leave out its children. If it queued work on a GPU it has a ``device_index``, ``stream`` and
     ``device_range``.
     """
 
@@ -79,6 +78,7 @@ class FunctionEvent(Costs):
     phase: str
     sequence_nr: int
     thread: int
+    thread_name: str
     modules: tuple[str, ...]
     time_range: Interval
     device_index: int | None = None
@@ -95,22 +95,27 @@ class FunctionEvent(Costs):
 
 def events_of(collector: Collector, zero: int, first_id: int) -> list[FunctionEvent]:
     """In the order of their starts. ``zero`` is the time, in nanoseconds, to count from."""
-    started = sorted(collector.starts.copy().items(), key=lambda pair: pair[1])
-    events = [
-        _event(collector, record, start, zero, number)
-        for number, (record, start) in enumerate(started, first_id)
+    started = [
+        (start, track, record)
+        for track, (_, starts) in enumerate(list(collector.tracks))
+        for record, start in starts.copy().items()
         if start <= collector.stopped
     ]
-    threads: dict[int, list[FunctionEvent]] = collections.defaultdict(list)
-    for event in events:
-        _nest(event, threads[event.thread])
+    started.sort(key=lambda each: each[0])
+    enclosing: list[list[FunctionEvent]] = [[] for _ in collector.tracks]
+    events = []
+    for number, (start, track, record) in enumerate(started, first_id):
+        events.append(_event(collector, record, collector.tracks[track][0], start, zero, number))
+        _nest(events[-1], enclosing[track])
     for event in reversed(events):
         if event.cpu_parent is None:
             _total(event)
     return events
 
 
-def _event(collector: Collector, record: Record, start: int, zero: int, id: int) -> FunctionEvent:
+def _event(
+    collector: Collector, record: Record, thread_name: str, start: int, zero: int, id: int
+) -> FunctionEvent:
     end = min(collector.ends.get(record, collector.stopped), collector.stopped)
     event = FunctionEvent(
         record.name,
@@ -120,6 +125,7 @@ def _event(collector: Collector, record: Record, start: int, zero: int, id: int)
         phase=record.phase,
         sequence_nr=record.sequence_nr,
         thread=record.thread_id,
+        thread_name=thread_name,
         modules=record._origin.modules,
         time_range=Interval((start - zero) / 1e3, (end - zero) / 1e3),
     )

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import nvtx
 
 from .._core import origin
-from .._core.record import USER_RANGE, Callback, Range, current_callbacks
+from .._core.record import (
+    MODULE,
+    USER_RANGE,
+    USUAL_SCOPES,
+    Callback,
+    Range,
+    RecordScope,
+    current_callbacks,
+)
+from .._core.state import local
 from ._callbacks import on_this_thread
 from ._nvtx_names import MOST_NAMES, Names
 from ._text import shapes_of, short_source, show_shapes
@@ -30,27 +39,54 @@ _own_names, _user_names, _detailed_names = Names(), Names(), Names()
 _attributes: dict[tuple[Any, ...], Any] = {}
 
 
+class _Pushed(Range):
+    """A range of which only NVTX was told. It has what a node takes from its op's range."""
+
+    __slots__ = ("pop",)
+    pop: Callable[[], None]
+
+    def end(self, outputs: Any = ()) -> None:
+        pop = self.pop  # Python is slow to call an attribute like a method
+        pop()
+
+
 class _Emitter:
     def __init__(self, domain: Any, record_shapes: bool, with_stack: bool) -> None:
         self._domain, self._record_shapes, self._with_stack = domain, record_shapes, with_stack
-        self._has_details = record_shapes or with_stack
+        self.has_details = record_shapes or with_stack
         self._push, self._pop = domain.push_range, domain.pop_range
+        self._nodeless = span = _Pushed()  # serves all ranges that have no sequence number
+        span.pop, span.sequence_nr, span._origin = self._pop, -1, origin.NOWHERE
 
     def start(self, span: Range) -> None:
         has_number = span.sequence_nr >= 0
-        kind = span.thread_id if has_number else span.scope is USER_RANGE
-        key: tuple[Any, ...] = span.name, span.phase, kind
-        if self._has_details:
-            key += self._details(span)
-        try:
-            attributes = _attributes[key]
-        except KeyError:
+        kind = span.thread_id if has_number else span.scope
+        key = span.name, span.phase, kind, *(self._details(span) if self.has_details else ())
+        attributes = _attributes.get(key)
+        if attributes is None:
             if len(_attributes) >= 4 * MOST_NAMES:
                 _attributes.clear()
             attributes = _attributes[key] = self._describe(span)
         if has_number:
             attributes.payload = span.sequence_nr
         self._push(attributes)
+
+    def start_alone(self, name: str, scope: RecordScope, sequence_nr: int) -> Range | None:
+        """``start``, for a range that it has seen before. See Note [Passive callbacks]."""
+        here, push = local.here, self._push
+        if sequence_nr < 0:
+            attributes, span = _attributes.get((name, here.phase, scope)), self._nodeless
+            if attributes is None:
+                return None
+        else:
+            attributes = _attributes.get((name, here.phase, here.thread_id))
+            if attributes is None:
+                return None
+            attributes.payload = sequence_nr
+            span = _Pushed()
+            span.pop, span.sequence_nr, span._origin = self._pop, sequence_nr, here.origin
+        push(attributes)
+        return span
 
     def _details(self, span: Range) -> tuple[tuple[Any, ...], str | None]:
         shapes = shapes_of(span.inputs or ()) if self._record_shapes else ()
@@ -79,7 +115,15 @@ def nvtx_callback(record_shapes: bool, with_stack: bool) -> Callback | None:
     if domain.get_event_attributes() is None or _Emitter in map(type, observers):
         return None
     emitter = _Emitter(domain, record_shapes, with_stack)
-    return Callback(emitter.start, emitter.end, record_shapes, False, with_stack, is_passive=True)
+    return Callback(
+        emitter.start,
+        emitter.end,
+        needs_inputs=record_shapes,
+        needs_source=with_stack,
+        scopes=USUAL_SCOPES | {MODULE},
+        is_passive=True,
+        start_alone=None if emitter.has_details else emitter.start_alone,
+    )
 
 
 @contextlib.contextmanager

@@ -85,8 +85,14 @@ class profile:
         self.step_num = 0
         self.current_action = ProfilerAction.NONE
         self._options = Options(
-            *(ProfilerActivity.CPU in self.activities, ProfilerActivity.CUDA in self.activities),
-            *(record_shapes, profile_memory, with_stack, with_flops, with_modules, with_kernels),
+            cpu=ProfilerActivity.CPU in self.activities,
+            cuda=ProfilerActivity.CUDA in self.activities,
+            record_shapes=record_shapes,
+            profile_memory=profile_memory,
+            with_stack=with_stack,
+            with_flops=with_flops,
+            with_modules=with_modules,
+            with_kernels=with_kernels,
         )
         self._is_running = False
         self._collector: Collector | None = None
@@ -96,7 +102,7 @@ class profile:
         self._events = self._no_events()
 
     def _no_events(self) -> EventList:
-        return EventList((), self._options, Surroundings({}, [], self._metadata))
+        return EventList((), self._options, Surroundings([], self._metadata))
 
     def __enter__(self) -> Self:
         self.start()
@@ -157,7 +163,6 @@ class profile:
             collector = self._unread.pop(0)
             zero = self._zero = self._zero or collector.began
             events += events_of(collector, zero, len(events))
-            events._surroundings.thread_names.update(collector.thread_names)
             for when, device, nbytes in collector.memory.samples if collector.memory else ():
                 events._surroundings.memory.append(((when - zero) / 1e3, device, nbytes))
         return events
@@ -177,6 +182,12 @@ class profile:
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Write a trace for Perfetto or ``chrome://tracing``; gzipped if it ends in ``.gz``."""
         self.events().export_chrome_trace(path)
+
+    def export_stacks(
+        self, path: str | os.PathLike[str], metric: str = "self_cpu_time_total"
+    ) -> None:
+        """Write the time under each stack of lines, for a flame graph. Needs ``with_stack``."""
+        self.events().export_stacks(path, metric)
 
     def add_metadata(self, key: str, value: str) -> None:
         """Add a string to the trace's top level."""

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import collections
 import os
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
+from .._core.origin import user_frame_depth
 from . import _averages, _table
 from ._averages import FunctionEventAvg
 from ._collector import Options
 from ._events import FunctionEvent
 from ._text import printable, shortened
 from ._trace import Surroundings, write_trace
+
+
+def _warn(message: str) -> None:
+    """An error would lose the results of a long run."""
+    warnings.warn(message, stacklevel=user_frame_depth())
 
 
 class EventList(list[Any]):
@@ -26,8 +34,11 @@ class EventList(list[Any]):
     ) -> None:
         super().__init__(events)
         self._options, self._is_by_module = _options, _is_by_module
-        self._surroundings = _surroundings or Surroundings({}, [], {})
+        self._surroundings = _surroundings or Surroundings([], {})
         self._has_host = _options is None or _options.cpu
+
+    def __str__(self) -> str:
+        return self.table()
 
     @property
     def self_cpu_time_total(self) -> float:
@@ -54,9 +65,9 @@ class EventList(list[Any]):
         if group_by_module and (group_by_input_shape or group_by_stack_n):
             raise ValueError("group_by_module cannot be combined with another grouping")
         if options and group_by_input_shape and not options.record_shapes:
-            raise ValueError("group_by_input_shape needs profile(record_shapes=True)")
+            _warn("group_by_input_shape has no effect without profile(record_shapes=True)")
         if options and group_by_stack_n and not options.with_stack:
-            raise ValueError("group_by_stack_n needs profile(with_stack=True)")
+            _warn("group_by_stack_n has no effect without profile(with_stack=True)")
         if group_by_module:
             return EventList(_averages.by_module(events), options, None, True)
         return EventList(_averages.by_name(events, group_by_input_shape, group_by_stack_n), options)
@@ -107,3 +118,24 @@ class EventList(list[Any]):
         """Write a trace for Perfetto or ``chrome://tracing``; gzipped if it ends in ``.gz``."""
         events = self._single_events("export_chrome_trace")
         write_trace(path, events, self._surroundings, self._has_host)
+
+    def export_stacks(
+        self, path: str | os.PathLike[str], metric: str = "self_cpu_time_total"
+    ) -> None:
+        """Write lines of ``outer;inner;op microseconds``, which flame graph tools read.
+
+        ``metric`` may also be "self_device_time_total". A node is under its forward's lines.
+        """
+        name = metric.replace("cuda", "device")
+        if name not in (metrics := ("self_cpu_time_total", "self_device_time_total")):
+            raise ValueError(f"metric must be {' or '.join(metrics)}, not {metric!r}")
+        if self._options and not self._options.with_stack:
+            raise ValueError("export_stacks needs profile(with_stack=True)")
+        times: dict[tuple[str, ...], float] = collections.defaultdict(float)
+        for event in self._single_events("export_stacks"):
+            times[*reversed(event.stack), event.name] += getattr(event, name)
+        with open(path, "w", encoding="utf-8") as file:
+            for frames, time in times.items():
+                if round(time):
+                    stack = ";".join(printable(each).replace(";", ",") for each in frames)
+                    file.write(f"{stack} {round(time)}\n")

@@ -18,7 +18,6 @@ _FIRST_GPU = 1 << 30  # each GPU is shown as a process, with a number that no re
 
 
 class Surroundings(NamedTuple):
-    thread_names: dict[int | None, str]
     memory: list[tuple[float, str, int]]  # a time, a device and its bytes in use
     metadata: dict[str, Any]
 
@@ -97,15 +96,15 @@ def _entries(
 ) -> Iterator[_Entry]:
     host, arrows = os.getpid(), itertools.count(1)
     yield _label("process", host, 0, "Python")
-    threads: dict[int, int] = {}
+    threads: dict[tuple[int, str], int] = {}
     places: dict[FunctionEvent, _Place] = {}
     forwards: dict[int, _Place] = {}
     for event in events if has_host else ():
-        if event.thread not in threads:
-            tid = threads[event.thread] = host + len(threads)
-            name = surroundings.thread_names.get(event.thread, f"thread {len(threads)}")
-            yield _label("thread", host, tid, printable(name))
-        entry = _slice(event, host, threads[event.thread], event.time_range)
+        thread = event.thread, event.thread_name
+        if thread not in threads:
+            tid = threads[thread] = host + len(threads)
+            yield _label("thread", host, tid, printable(event.thread_name))
+        entry = _slice(event, host, threads[thread], event.time_range)
         yield entry
         place = places[event] = _Place(host, entry["tid"], entry["ts"])
         if event.sequence_nr >= 0 and event.scope is not NODE:

@@ -4,6 +4,8 @@ import textwrap
 
 import pytest
 
+import autograd_gpu as torch
+from profiling.unchecked import Unchecked
 from support.machine import ROOT, run_python
 from support.profiling import NvtxLog, Trace, named
 
@@ -72,6 +74,17 @@ def test_mistakes_are_explained(profiler):
     assert "cannot write" in profiler("--trace", ".", "train.py").stderr
     assert "only 9 steps ran" in profiler("--eager", "--skip", 20, "train.py").stdout
     assert "no tool is listening" in profiler("--eager", "--nvtx", "train.py").stderr
+
+
+def test_the_benchmarks_baseline_really_lacks_the_checks():
+    x, model, seen = torch.ones(1), torch.nn.Identity(), []
+    unchecked = Unchecked()
+    with torch.profiler.add_global_callback(seen.append, scopes=["op", "module"]):
+        with unchecked.switched(True):
+            model(x.sin() + x.sum())
+        assert not seen
+        model(x.sin() + x.sum())
+    assert [each.name for each in seen] == ["sin", "sum", "add", "Identity"]
 
 
 def test_the_overhead_benchmark_runs():

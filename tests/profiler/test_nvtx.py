@@ -103,6 +103,12 @@ ON_THE_CPU = f"""
             compiled(x.detach())
         with record_function("50% {{}} \\\\0\\\\n\\\\ud800 é"):
             pass
+    layers = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Sigmoid())
+    for name in ("first", "again", "in company"):
+        other = torch.profiler.profile() if name == "in company" else emit_nvtx()
+        with other, emit_nvtx(), record_function(name):
+            layers(x).mean().backward()
+        layers.zero_grad()
     with emit_nvtx(record_shapes=True):
         for size in range(1, 2 * {MOST_NAMES} + 99):
             with record_function(f"batch {{size}}"), nvtx.range("item {{}}", size):
@@ -141,6 +147,17 @@ def test_each_phase_has_a_range_and_a_colour(on_the_cpu):
     assert named(ranges, "Optimizer.step#SGD.step")[0].color == COLORS["optimizer"]
     assert named(ranges, "compiled <lambda>")[0].color == COLORS["compiled"]
     assert named(ranges, "50% {} \\x00\\n\\ud800 é")[0].color == USER_COLOR
+
+
+def test_ranges_are_the_same_the_first_time_later_and_beside_another_callback(on_the_cpu):
+    _, ranges, _ = on_the_cpu
+    runs = []
+    for name in ("first", "again", "in company"):
+        own = [each for each in ranges if each.inside[:1] == [name]]
+        zero = named(own, "transpose")[0].payload
+        runs.append([(r.name, r.inside[1:], r.color, max(r.payload - zero, -1)) for r in own])
+    assert runs[0] == runs[1] == runs[2]
+    assert ("SigmoidBackward0", ["Sequential", "1"], COLORS["backward"], 2) in runs[0]
 
 
 def test_registered_strings_stay_bounded_and_ops_keep_their_names(on_the_cpu):

@@ -17,7 +17,7 @@ from support.profiling import Net, named
 
 
 @contextlib.contextmanager
-def recording(**options):
+def recording(scopes=tuple(set(RecordScope) - {RecordScope.KERNEL}), **options):
     """The records, after checking that each thread's ranges nest."""
     records, stacks = [], {}
 
@@ -28,7 +28,7 @@ def recording(**options):
     def end(record):
         assert stacks[threading.get_ident()].pop() is record
 
-    with add_thread_local_callback(start, end, **options):
+    with add_thread_local_callback(start, end, scopes=scopes, **options):
         yield records
     assert not any(stacks.values())
 
@@ -41,6 +41,33 @@ def module_names(run):
 
 def next_line():
     return f"{__file__}:{inspect.currentframe().f_back.f_lineno + 1}"
+
+
+def test_a_callback_is_told_of_modules_only_if_it_lists_them():
+    model, records = nn.Sequential(nn.Tanh()), []
+    with add_thread_local_callback(records.append):
+        model(torch.ones((), requires_grad=True)).backward()
+    assert RecordScope.MODULE not in {each.scope for each in records}
+    assert [each.module for each in records if each.name in ("tanh", "TanhBackward0")] == ["0"] * 2
+
+
+def test_threads_that_share_a_record_function_each_end_their_own_range():
+    shared, ended = torch.profiler.record_function("shared"), []
+    has_entered, may_leave = threading.Event(), threading.Event()
+
+    def overlap():
+        with shared:
+            has_entered.set()
+            may_leave.wait()
+
+    other = threading.Thread(target=overlap)
+    with add_global_callback(None, lambda record: ended.append(record.thread_id)):
+        with shared:
+            other.start()
+            has_entered.wait()
+        may_leave.set()
+        other.join()
+    assert ended == [threading.get_ident(), other.ident]
 
 
 def test_modules_are_named_by_their_paths_forward_and_backward(device):

@@ -267,6 +267,11 @@ def test_the_older_interface():
         torch.ones(1)
     assert [each.name for each in result.function_events] == ["mine", "full"]
     assert "mine" in result.table(row_limit=1)
+    assert str(result) == result.table()
+    assert str(result.key_averages()) == result.key_averages().table()
+    whole = result.function_events[0].cpu_time_total
+    assert result.self_cpu_time_total == pytest.approx(whole)
+    assert result.total_average().cpu_time_total == pytest.approx(whole)
     with profile(enabled=False) as result:
         torch.ones(1)
     assert not result.events()
@@ -280,11 +285,42 @@ def test_a_forked_child_collects_nothing():
     assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.parametrize("grouping", ["group_by_input_shape", "group_by_stack_n"])
+def test_grouping_by_what_was_not_recorded_warns_and_still_gives_the_rows(grouping):
+    result = profiled()
+    with pytest.warns(UserWarning, match=f"{grouping} has no effect") as caught:
+        rows = result.key_averages(**{grouping: 1})
+    assert caught[0].filename == __file__ and str(rows) == str(result.key_averages())
+
+
+def test_stacks_for_a_flame_graph(tmp_path):
+    def inner():
+        with record_function("a;b\n"):
+            return torch.ones(64, 64, requires_grad=True).sin()
+
+    with profile(with_stack=True) as result:
+        inner().sum().backward()
+    result.export_stacks(tmp_path / "stacks")
+    lines = [each.rpartition(" ") for each in (tmp_path / "stacks").read_text().splitlines()]
+    stacks = {text.split(";")[-1]: (text.split(";")[:-1], int(time)) for text, _, time in lines}
+    (sin,) = named(result.events(), "sin")
+    assert stacks["sin"] == (sin.stack[::-1], round(sin.self_cpu_time_total))
+    assert stacks["SinBackward0"][0] == stacks["sin"][0] and "a,b\\n" in stacks
+
+
+def test_the_wait_for_each_batch_is_a_range():
+    loader = torch.utils.data.DataLoader(torch.ones(4, 2), batch_size=2)
+    with profile() as result:
+        assert len(list(loader)) == 2
+    *batches, end = named(result.events(), "enumerate(DataLoader)")
+    assert [bool(each.cpu_children) for each in (*batches, end)] == [True, True, False]
+
+
 def test_misuse_is_explained():
     result = profiled()
     for phrase, attempt in {
-        "record_shapes=True": lambda: result.key_averages(group_by_input_shape=True),
-        "with_stack=True": lambda: result.key_averages(group_by_stack_n=2),
+        "with_stack=True": lambda: result.export_stacks("unused"),
+        "metric must be": lambda: result.export_stacks("unused", "cpu_time_total"),
         "cannot be combined": lambda: result.key_averages(True, group_by_module=True),
         "cannot sort by 'time'": lambda: result.key_averages().table("time"),
         "activities must list": lambda: profile(activities=["cpu"]),

@@ -47,11 +47,11 @@ def test_each_thread_and_each_stream_has_a_track(tmp_path):
         model(x).backward()
         with torch.cuda.stream(side):
             x.sin()
-        loader = threading.Thread(target=x.cos)
+        loader = threading.Thread(target=x.cos, name="loader")
         loader.start()
         loader.join()
     trace = trace_of(result, tmp_path / "trace.json")
-    threads = ["MainThread", "autograd-cuda:0", "autograd-cuda:1", "thread 4"]
+    threads = ["MainThread", "autograd-cuda:0", "autograd-cuda:1", "loader"]
     assert set(trace.tracks) == {
         *(("Python", name) for name in threads),
         *(("cuda:0", "default stream"), ("cuda:0", "stream 1"), ("cuda:1", "default stream")),
@@ -73,6 +73,17 @@ def test_ranges_that_straddle_steps_still_nest(tmp_path):
     still_open.__exit__()
     slices = names(trace_of(result, tmp_path / "trace.json").tracks["Python", "MainThread"])
     assert slices.count('"<b>\\ \\n\\udc80 é') == 3 and {"all", "open"} <= set(slices)
+
+
+def test_threads_that_have_ended_keep_their_names_and_tracks(tmp_path):
+    ops = {"first": torch.ones(1).sin, "second": torch.ones(1).cos}
+    with profile() as result:
+        for name, op in ops.items():
+            thread = threading.Thread(target=op, name=name)
+            thread.start()
+            thread.join()
+    tracks = trace_of(result, tmp_path / "trace.json").tracks
+    assert [names(tracks["Python", name]) for name in ops] == [["sin"], ["cos"]]
 
 
 def test_an_empty_trace_is_valid(tmp_path):

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._core.hooks import HookList, RemovableHandle
-from ..._core.record import current_callbacks
-from ..._core.state import refuse_replay
+from ..._core.state import local, process, refuse_replay
 from ._backward_hooks import BackwardHooks
 from ._members import Members
 from ._paths import call_in_range
@@ -91,8 +90,9 @@ class Calling(Members):
             forward = self._call_with_hooks
         else:
             forward = self.forward
-        if current_callbacks():
-            return call_in_range(self, forward, args, kwargs)
+        state = local.state
+        if state.callbacks or process.callbacks:
+            return call_in_range(state, self, forward, args, kwargs)
         return forward(*args, **kwargs)
 
     def _call_with_hooks(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,14 +6,14 @@ descendants of the calls that it is inside. The outermost is named by its class.
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..._core.origin import Origin, here
-from ..._core.record import MODULE, Range
+from ..._core.origin import Origin
+from ..._core.record import MODULE, start_range
+from ..._core.state import ThreadState, local
 from ._members import Members, joined
 
 
@@ -25,12 +25,6 @@ class _Place:
     names: tuple[str, ...]
 
 
-class _Calls(threading.local):
-    def __init__(self) -> None:
-        self.open: list[tuple[Members, str]] = []  # each module and its path, outermost first
-
-
-_calls = _Calls()
 # By id, where each module was last found. That is checked faster than it is found, and it names a
 # module that is later called alone, as a checkpoint's is in backward.
 _places: dict[int, _Place] = {}
@@ -50,8 +44,8 @@ def _names_leading_to(module: Members, ancestor: Members) -> tuple[str, ...] | N
     return None
 
 
-def _search(module: Members, calls: list[tuple[Members, str]]) -> _Place:
-    caller, known = here.origin, _places.get(id(module))
+def _search(module: Members, calls: list[tuple[Members, str]], caller: Origin) -> _Place:
+    known = _places.get(id(module))
     for ancestor, prefix in reversed(calls):
         if (names := _names_leading_to(module, ancestor)) is not None:
             path, is_direct = joined(prefix, ".".join(names)), ancestor is calls[-1][0]
@@ -72,22 +66,27 @@ def _search(module: Members, calls: list[tuple[Members, str]]) -> _Place:
 
 
 def call_in_range(
-    module: Members, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    state: ThreadState,
+    module: Members,
+    forward: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
 ) -> Any:
-    calls, caller = _calls.open, here.origin
+    here = local.here
+    calls, caller = here.calls, here.origin
     place = _places.get(id(module))
     found: Any = None
-    if calls and place is not None and place.caller is caller:
+    if place is not None and place.caller is caller and calls:
         found = calls[-1][0]
         for name in place.names:
             found = None if found is None else found._modules.get(name)
     if place is None or found is not module:
-        place = _search(module, calls)
+        place = _search(module, calls, caller)
     calls.append((module, place.path))
     here.origin = origin = place.origin
     span, result = None, ()
     try:
-        span = Range(origin.modules[-1], MODULE, -1, args)
+        span = start_range(state, origin.modules[-1], MODULE, -1, args)
         result = forward(*args, **kwargs)
         return result
     finally:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from ..._backends.cuda import runtime, streams
 from ..._core.modes import Mode, switched
-from ..._core.origin import RECOMPUTATION, here
+from ..._core.origin import RECOMPUTATION
 from ..._core.primitive import Compute, Primitive
 from ..._core.record import recorded_phase
 from ..._core.state import local
@@ -69,7 +69,7 @@ class Conditions:
         self._autocast = {"autocast_cpu": state.autocast_cpu, "autocast_cuda": state.autocast_cuda}
         self._streams = streams.all_current()
         self._device = runtime.api.getDevice() if self._streams else None
-        self._origin = here.origin
+        self._origin = local.here.origin
         self._draws = Draws() if preserve_rng_state else None
 
     def forward(self) -> Mode:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from ..._backends.cuda import runtime
+from ..._core.record import USER_RANGE, recorded
 from ..._ops.random.generator import Generator
 from ._collate import default_collate, default_convert, pinned
 from ._fetching import Fetcher
@@ -172,6 +173,9 @@ class _Pass(Iterator[Any]):
     def __next__(self) -> Any:
         if self._finished:  # its workers may be serving another pass by now
             raise StopIteration
+        return recorded("enumerate(DataLoader)", USER_RANGE, -1, (), self._next_batch)
+
+    def _next_batch(self) -> Any:
         try:
             batch = self._take()
         except StopIteration:
