@@ -22,7 +22,7 @@ _CHECKS = "state.watching.on", "state.callbacks", "process.callbacks"
 class _NothingWatches(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         if type(node.ctx) is ast.Load and ast.unparse(node).endswith(_CHECKS):
-            return ast.copy_location(ast.Constant(()), node)
+            return ast.copy_location(ast.Tuple([], ast.Load()), node)
         return self.generic_visit(node)
 
 

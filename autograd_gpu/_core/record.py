@@ -153,9 +153,10 @@ def start_range(
     """Call the start callbacks. ``state`` is this thread's, which most callers have at hand."""
     callbacks = process.callbacks + state.callbacks if state.observed else ()
     start_alone = callbacks[0].start_alone if len(callbacks) == 1 else None
-    if start_alone is not None and (span := start_alone(name, scope, sequence_nr)) is not None:
-        return span
-    here, span = local.here, Range()
+    if start_alone is not None and (lone := start_alone(name, scope, sequence_nr)) is not None:
+        return lone
+    here = local.here
+    span: Range = Range()
     span.name = name
     span.scope = scope
     span.sequence_nr = sequence_nr

@@ -12,21 +12,10 @@ import threading
 import time
 from typing import Any, NoReturn
 
-# What MPICH, Open MPI and Slurm call the variables that torchrun sets.
-_VARIABLES = {
-    "RANK": ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"),
-    "WORLD_SIZE": ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"),
-    "LOCAL_RANK": ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"),
-    "LOCAL_WORLD_SIZE": ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-}
+from .._backends.ranks import VARIABLES, announced
+
 _FORWARDING = 0.2  # seconds for the launcher to pass on what we printed, before it kills us
 _PROCESS = os.getpid()
-
-
-def announced(variable: str) -> int | None:
-    """The value that a launcher has given to its equivalent of one of torchrun's variables."""
-    given = [os.environ[name] for name in _VARIABLES[variable] if name in os.environ]
-    return int(given[0]) if given else None
 
 
 def running_mpi() -> Any:
@@ -149,7 +138,7 @@ def _prepare_rank(size: int) -> None:
     """What a script needs already before ``init_process_group``."""
     if size > 1:  # or the others would wait for us there
         make_errors_fatal()
-    for variable in _VARIABLES:  # scripts choose their GPU, or whether to call it at all, by these
+    for variable in VARIABLES:  # scripts choose their GPU, or whether to call it at all, by these
         if (value := announced(variable)) is not None:
             os.environ.setdefault(variable, str(value))
 

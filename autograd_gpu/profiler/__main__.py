@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .._backends.cuda import capture, runtime
+from .._backends.ranks import announced
 from .._core.origin import COMPILED, OPTIMIZER
 from .._core.record import USER_RANGE, Callback, Range
 from ._callbacks import CallbackHandle, on_all_threads
@@ -19,12 +20,9 @@ _USUAL_STEPS = 50  # for a table; a whole training run would take gigabytes
 
 
 def _count(text: str) -> int:
-    if int(text) < 0:
-        raise ValueError
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number, 0 or more, not {text!r}")
     return int(text)
-
-
-_count.__name__ = "count"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -54,12 +52,20 @@ def _parser() -> argparse.ArgumentParser:
 
 
 class _Window:
-    """Calls ``begin`` after ``skip`` optimizer steps, and ``end`` after ``steps`` more."""
+    """Calls ``begin`` after ``skip`` optimizer steps, and ``end`` after ``steps`` more.
+
+    ``seen`` counts the steps, but unless ``keeps_count`` only while it matters to those two.
+    """
 
     def __init__(
-        self, skip: int, steps: int, begin: Callable[[], None], end: Callable[[], None]
+        self,
+        skip: int,
+        steps: int,
+        begin: Callable[[], None],
+        end: Callable[[], None],
+        keeps_count: bool,
     ) -> None:
-        self.skip, self.seen = skip, 0
+        self.skip, self.seen, self._keeps_count = skip, 0, keeps_count
         self._last = skip + steps if steps else None
         self._begin, self._end, self._is_open = begin, end, False
         self._handle = on_all_threads(
@@ -71,6 +77,8 @@ class _Window:
         if self.seen == self.skip:
             self._is_open = True
             self._begin()
+            if self._last is None and not self._keeps_count:
+                self._handle.remove()  # NVTX costs less on its own
 
     def _count(self, span: Range) -> None:
         is_step = span.phase is OPTIMIZER and span.name.startswith("Optimizer.step")
@@ -118,7 +126,7 @@ def _under_nvtx(options: argparse.Namespace) -> None:
         if signals_cuda and runtime.is_initialized():
             runtime.api.profilerStop()
 
-    window = _Window(options.skip, options.steps or 0, begin, end)
+    window = _Window(options.skip, options.steps or 0, begin, end, keeps_count=False)
     try:
         _run_script(options)
     finally:
@@ -134,12 +142,19 @@ def _under_profile(options: argparse.Namespace) -> None:
         with_flops=True,
     )
     steps = _USUAL_STEPS if options.steps is None else options.steps
-    window = _Window(options.skip, steps, result.start, result.stop)
+    window = _Window(options.skip, steps, result.start, result.stop, keeps_count=True)
     try:
         _run_script(options)
     finally:
         window.close()
         _report(result, window, options)
+
+
+def _what_ran(window: _Window, script: str) -> str:
+    first, last = window.skip + 1, window.seen
+    if first > last:
+        return f"what came after optimizer step {last}, the last one" if last else script
+    return f"optimizer step {last}" if first == last else f"optimizer steps {first} to {last}"
 
 
 def _report(result: profile, window: _Window, options: argparse.Namespace) -> None:
@@ -150,9 +165,7 @@ def _report(result: profile, window: _Window, options: argparse.Namespace) -> No
     if len(modules := result.key_averages(group_by_module=True)) > 1:
         kind = "device" if any(row.device_time_total for row in modules) else "cpu"
         tables.append(modules.table(f"{kind}_time_total", options.rows))
-    first, last = window.skip + 1, window.seen
-    which = f"optimizer step {last}" if first == last else f"optimizer steps {first} to {last}"
-    text = "\n\n".join([f"Profile of {which if first <= last else options.script}", *tables])
+    text = "\n\n".join([f"Profile of {_what_ran(window, options.script)}", *tables])
     encoding = sys.stdout.encoding or "ascii"
     print(f"\n{text.encode(encoding, 'backslashreplace').decode(encoding)}")
     if not options.kernels and any(event.phase is COMPILED for event in result.events()):
@@ -165,12 +178,16 @@ def _report(result: profile, window: _Window, options: argparse.Namespace) -> No
 def main() -> None:
     parser = _parser()
     options = parser.parse_args()
+    if sys.argv[-len(options.args) - 1] == "--":  # which argparse drops, though it is the script's
+        options.args.insert(0, "--")
     if not (options.is_module or Path(options.script).is_file()):
         parser.error(f"there is no script {options.script}")
     if options.nvtx and (options.trace or options.memory or options.kernels):
         parser.error("with --nvtx it is nsys that records: drop --trace, --memory and --kernels")
     if options.trace is not None:
         options.trace = options.trace.absolute()  # the script may change the directory
+        if (announced("WORLD_SIZE") or 1) > 1:  # all ranks are given the same command
+            options.trace = options.trace.parent / f"rank{announced('RANK')}.{options.trace.name}"
         try:
             options.trace.parent.mkdir(parents=True, exist_ok=True)
             options.trace.open("a").close()

@@ -55,8 +55,9 @@ class _Emitter:
         self._domain, self._record_shapes, self._with_stack = domain, record_shapes, with_stack
         self.has_details = record_shapes or with_stack
         self._push, self._pop = domain.push_range, domain.pop_range
-        self._nodeless = span = _Pushed()  # serves all ranges that have no sequence number
+        span: _Pushed = _Pushed()
         span.pop, span.sequence_nr, span._origin = self._pop, -1, origin.NOWHERE
+        self._nodeless = span  # serves all ranges that have no sequence number
 
     def start(self, span: Range) -> None:
         has_number = span.sequence_nr >= 0

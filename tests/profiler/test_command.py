@@ -47,11 +47,18 @@ def calls(table, name):
 def test_tables_and_a_trace_of_some_steps(profiler, tmp_path):
     trace = tmp_path / "new/trace.json"
     options = "--eager", "--skip", 2, "--steps", 3, "--rows", 99, "--memory", "--trace", trace
-    done = profiler(*options, tmp_path / "train.py", "--steps", "x", cwd=ROOT)
-    assert done.returncode == 3 and "arguments: --steps x" in done.stdout, done.stderr
+    done = profiler(*options, tmp_path / "train.py", "--", "--steps", "x", cwd=ROOT)
+    assert done.returncode == 3 and "arguments: -- --steps x" in done.stdout, done.stderr
     assert "Profile of optimizer steps 3 to 5" in done.stdout
     assert (calls(done.stdout, "addmm"), calls(done.stdout, "blocks.1.attn")) == (6, 3)
     assert len(Trace(trace).arrows["backward"]) == 27
+
+
+def test_each_rank_writes_a_trace_of_its_own(profiler, tmp_path):
+    (tmp_path / "tiny.py").write_text("import autograd_gpu as torch\ntorch.ones(1)")
+    done = profiler("--trace", "step.json", "tiny.py", env={"PMI_RANK": "1", "PMI_SIZE": "2"})
+    assert "Profile of tiny.py" in done.stdout, done.stderr
+    assert [each.name for each in tmp_path.glob("*.json")] == ["rank1.step.json"]
 
 
 def test_replays_count_as_steps(profiler):
