@@ -6,16 +6,28 @@
 //
 // A set that fits in shared memory is read once, in one launch: pass WHOLE. Each thread reads
 // back only what it wrote there, so no barrier guards it. Otherwise the blocks along y share the
-// set, and there are two launches: MEASURE writes `partials`, and APPLY merges them.
+// set, and there are two launches: MEASURE writes `partials`, and APPLY merges them. For pass
+// FROZEN the statistics are given.
+#include "channels_last.cuh"
 #include "moments.cuh"
 
-constexpr int WHOLE = 0, MEASURE = 1, APPLY = 2, FROZEN = 3;  // FROZEN: the statistics are given
 constexpr int PACKS = 4;  // that a thread loads from a piece, all in flight together
 
 struct Sets {
   long long planes, pixels, cuts;  // in a set; in a plane; pieces of a plane
   long long channels, groups;      // groups is 0 for batch normalization
+  long long input_is_last;  // whether the input is channels-last: only for groups, and pass WHOLE
 };
+
+// Puts this block's group of a channels-last input where pass WHOLE keeps it. A barrier.
+template <typename T>
+__device__ void stage_group(T* staged, const T* input, const Sets& sets) {
+  const unsigned sample = blockIdx.x / unsigned(sets.groups),
+                 group = blockIdx.x % unsigned(sets.groups);
+  const T* corner = input + sample * sets.pixels * sets.channels + group * sets.planes;
+  stage_planes(staged, sets.pixels, corner, sets.channels, sets.planes, sets.pixels);
+  __syncthreads();
+}
 
 template <int WIDTH>
 struct Piece {
@@ -60,11 +72,16 @@ __global__ void __launch_bounds__(512)
   const int thread = thread_in_block();
   auto* slices = reinterpret_cast<Pack<Real, 4>*>(partials) + (long long)blockIdx.x * gridDim.y;
   Moments<Real> moments{};
+  if (sets.input_is_last) stage_group(dynamic_shared<T>(), input, sets);
   if (pass == WHOLE || pass == MEASURE) {
     for_each_piece<WIDTH>(sets, [&](const Piece<WIDTH>& piece) {
       Pack<T, WIDTH> x[PACKS] = {};
-      piece.for_each_pack(
-          [&](int pack, int at) { x[pack] = load_pack<WIDTH>(input + piece.start + at); });
+      piece.for_each_pack([&](int pack, int at) {
+        if (sets.input_is_last)
+          x[pack] = load_pack<WIDTH>(dynamic_shared<T>() + piece.staged + at);
+        else
+          x[pack] = load_pack<WIDTH>(input + piece.start + at);
+      });
       const Real origin = widen(x[0][0]);
       Real sum = 0, squares = 0;
       piece.for_each_pack([&](int pack, int at) {
@@ -141,6 +158,7 @@ __global__ void __launch_bounds__(512)
   T *staged_grad = dynamic_shared<T>(),
     *staged_input = staged_grad + int(sets.planes * sets.pixels);
   Real along = 0, level = 0;
+  if (sets.input_is_last) stage_group(staged_input, input, sets);
   if (pass == APPLY) {
     for (int slice = thread; slice < gridDim.y; slice += blockDim.x * blockDim.y) {
       const auto sums = slices[slice];
@@ -151,7 +169,10 @@ __global__ void __launch_bounds__(512)
       Pack<T, WIDTH> g[PACKS], x[PACKS];
       piece.for_each_pack([&](int pack, int at) {
         g[pack] = load_pack<WIDTH>(grad + piece.start + at);
-        x[pack] = load_pack<WIDTH>(input + piece.start + at);
+        if (sets.input_is_last)
+          x[pack] = load_pack<WIDTH>(staged_input + piece.staged + at);
+        else
+          x[pack] = load_pack<WIDTH>(input + piece.start + at);
       });
       Real products = 0, sum = 0;
       piece.for_each_pack([&](int pack, int at) {

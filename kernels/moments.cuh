@@ -2,12 +2,19 @@
 // formula. Sums use no atomics, so runs repeat bit for bit.
 #include "rows.cuh"
 
-// Replaces both values by their sums over the block.
+constexpr int WHOLE = 0, MEASURE = 1, APPLY = 2, FROZEN = 3;  // the passes of channel_norm.cu
+
+// Replaces both values by their sums over `team` consecutive threads.
+template <typename Real>
+__device__ void team_sums(int team, Real& first, Real& second) {
+  const auto add = [](const Pack<Real, 2>& a, const Pack<Real, 2>& b) { return a + b; };
+  const auto sums = team_combine(team, Pack<Real, 2>{{first, second}}, add);
+  first = sums[0], second = sums[1];
+}
+
 template <typename Real>
 __device__ void block_sums(Real& first, Real& second) {
-  const auto add = [](const Pack<Real, 2>& a, const Pack<Real, 2>& b) { return a + b; };
-  const auto sums = team_combine(blockDim.x * blockDim.y, Pack<Real, 2>{{first, second}}, add);
-  first = sums[0], second = sums[1];
+  team_sums(blockDim.x * blockDim.y, first, second);
 }
 
 template <typename Real>
@@ -27,16 +34,17 @@ struct Moments {
     mean += distance * share, count += other.count;
   }
 
-  // The moments of the values of all threads of the block.
-  __device__ Moments of_block() const {
+  // The moments of the values of `team` consecutive threads.
+  __device__ Moments of_team(int team) const {
     Real total = count, center = count * mean;
-    block_sums(total, center);
+    team_sums(team, total, center);
     center /= total;
     const Real distance = mean - center;
     Real correction = count * distance, deviations = squares + correction * distance;
-    block_sums(correction, deviations);
+    team_sums(team, correction, deviations);
     return around(center, total, correction, deviations);
   }
+  __device__ Moments of_block() const { return of_team(blockDim.x * blockDim.y); }
 
   __device__ Real rstd(Real eps) const { return 1 / sqrt(squares / count + eps); }
   __device__ Real unbiased_variance() const { return squares / (count - 1); }

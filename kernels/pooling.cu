@@ -1,27 +1,67 @@
 // Pooling over contiguous (planes, pixels) arrays. A block makes a tile of `length` results from at
 // most `capacity` staged elements of each source. Forward has one thread per window. Backward has
 // one per pixel, which gathers from the windows over it, with no atomics.
+#include "channels_last.cuh"
 #include "staging.cuh"
 #include "windows.cuh"
+
+// Given `channels`, forward's input is channels-last. A block then has a few neighbouring planes,
+// one for each threadIdx.y, and its tile is the same whole rows of each. `room` is the bytes for
+// the results of one.
+struct Interleaved {
+  long long channels, room;
+};
+
+// A tile of windows, and the pixels that they read. A barrier must follow.
+template <typename T, typename Index>
+struct Band {
+  Tile<Index> tile;
+  Staging staging;
+  Run<const T, Index> source;
+
+  template <int RANK>
+  __device__ Band(const T* input, Index planes, const Windows<RANK, Index>& windows, int length,
+                  int capacity, const Interleaved& last)
+      : tile(planes * windows.count, length) {
+    if (!last.channels) {
+      const Index first = windows.first_pixel(tile.first);
+      source = staging.read(input, first, windows.end_pixel(tile.end - 1), capacity);
+      return;
+    }
+    // Consecutive blocks read the same pixels, whose cache lines they share.
+    const unsigned across = unsigned(last.channels) / blockDim.y;
+    const unsigned down = (windows.count + length - 1) / length, band = blockIdx.x / across;
+    const Index sample = band / down, channel = blockIdx.x % across * blockDim.y;
+    const Index plane = sample * Index(last.channels) + channel + threadIdx.y;
+    tile.first = plane * windows.count + Index(band % down) * length;
+    tile.end = min(tile.first + length, (plane + 1) * windows.count);
+    const Index first = windows.first_pixel(tile.first);
+    const long long pixel = first + (sample - plane) * windows.pixels;
+    stage_planes(dynamic_shared<T>(), capacity, input + pixel * last.channels + channel,
+                 last.channels, blockDim.y, windows.end_pixel(tile.end - 1) - first);
+    source = {dynamic_shared<T>() + threadIdx.y * capacity, first};
+    staging = Staging(blockDim.y * capacity * sizeof(T) + threadIdx.y * last.room);
+  }
+};
 
 // A tie goes to the first pixel. NaN beats everything, an earlier NaN included.
 template <typename T, int RANK, typename Index, typename Tap>
 __global__ void max_pool_forward(T* __restrict__ result, Tap* __restrict__ taps,
                                  const T* __restrict__ input, Index planes,
-                                 Windows<RANK, Index> windows, int length, int capacity) {
-  const Tile<Index> tile(planes * windows.count, length);
-  Staging staging;
+                                 Windows<RANK, Index> windows, int length, int capacity,
+                                 Interleaved last) {
+  Band<T, Index> band(input, planes, windows, length, capacity, last);
+  const auto& tile = band.tile;
+  Staging& staging = band.staging;
   const auto values = staging.reserve(result, tile.first, tile.end);
   const auto winners = staging.reserve(taps, tile.first, tile.end);
-  const auto source = staging.read(input, windows.first_pixel(tile.first),
-                                   windows.end_pixel(tile.end - 1), capacity);
   __syncthreads();
   tile.for_each([&](Index item) {
     const Index plane = windows.count.into(item);
     accumulator_t<T> largest = 0;
     Index winner = -1;
     windows.for_each_tap(item - plane * windows.count, [&](Index tap, Index pixel) {
-      const auto value = widen(source[plane * windows.pixels + pixel]);
+      const auto value = widen(band.source[plane * windows.pixels + pixel]);
       if (winner < 0 || value > largest || value != value) largest = value, winner = tap;
     });
     values[item] = convert<T>(largest), winners[item] = winner;
@@ -68,18 +108,18 @@ __global__ void max_pool_backward(T* __restrict__ grad_input, const T* __restric
 template <typename T, int RANK, typename Index>
 __global__ void avg_pool_forward(T* __restrict__ result, const T* __restrict__ input, Index planes,
                                  Windows<RANK, Index> windows, int length, int capacity,
-                                 bool with_padding, accumulator_t<T> divisor) {
-  const Tile<Index> tile(planes * windows.count, length);
-  Staging staging;
+                                 Interleaved last, bool with_padding, accumulator_t<T> divisor) {
+  Band<T, Index> band(input, planes, windows, length, capacity, last);
+  const auto& tile = band.tile;
+  Staging& staging = band.staging;
   const auto values = staging.reserve(result, tile.first, tile.end);
-  const auto source = staging.read(input, windows.first_pixel(tile.first),
-                                   windows.end_pixel(tile.end - 1), capacity);
   __syncthreads();
   tile.for_each([&](Index item) {
     const Index plane = windows.count.into(item), window = item - plane * windows.count;
     accumulator_t<T> sum = 0;
-    windows.for_each_tap(
-        window, [&](Index, Index pixel) { sum += widen(source[plane * windows.pixels + pixel]); });
+    windows.for_each_tap(window, [&](Index, Index pixel) {
+      sum += widen(band.source[plane * windows.pixels + pixel]);
+    });
     values[item] = convert<T>(sum / (divisor ? divisor : windows.area(window, with_padding)));
   });
   __syncthreads();

@@ -132,3 +132,119 @@ __global__ void __launch_bounds__(MIDDLE_THREADS)
     });
   });
 }
+
+// Lines too long for shared memory are cut into segments, one for each block along the grid's y,
+// and take the two passes of row_passes.cuh. `summaries` has the shape (gridDim.y, count).
+template <typename Summary, int WIDTH>
+struct LongLines {
+  static constexpr int IN_FLIGHT = 4;
+  using Summaries = Pack<Summary, WIDTH>;
+  const long long first, count, inner, start, top, bottom;  // no steps past the last line
+
+  __device__ LongLines(long long count, long long length, long long inner, long long segment)
+      : first(((long long)blockIdx.x * blockDim.x + threadIdx.x) * WIDTH),
+        count(count),
+        inner(inner),
+        start(first / inner * inner * length + first % inner),
+        top(blockIdx.y * segment),
+        bottom(first < count ? min(top + segment, length) : 0) {}
+
+  // Calls visit(read(offset), offset) for this thread's steps.
+  template <typename Read, typename Visit>
+  __device__ void each(Read read, Visit visit) const {
+    for (long long step = top + threadIdx.y; step < bottom; step += IN_FLIGHT * blockDim.y) {
+      const auto offset = [&](int k) { return start + (step + k * blockDim.y) * inner; };
+      decltype(read(0)) items[IN_FLIGHT];
+#pragma unroll
+      for (int k = 0; k < IN_FLIGHT; ++k)
+        if (step + k * blockDim.y < bottom) items[k] = read(offset(k));
+#pragma unroll
+      for (int k = 0; k < IN_FLIGHT; ++k)
+        if (step + k * blockDim.y < bottom) visit(items[k], offset(k));
+    }
+  }
+
+  // Merges a summary(item, lane) of each element. The whole block must call this, and must go no
+  // further in a SUMMARIZE pass.
+  template <typename Read, typename Summarize, typename Merge>
+  __device__ Summaries summarize(void* summaries, int pass, Summary nothing, Read read,
+                                 Summarize summary, Merge merge) const {
+    const auto merged = [&](const Summaries& a, const Summaries& b) {
+      return make_pack<Summary, WIDTH>([&](int lane) { return merge(a[lane], b[lane]); });
+    };
+    Summary* const parts = static_cast<Summary*>(summaries) + first;
+    Summaries total = make_pack<Summary, WIDTH>([&](int) { return nothing; });
+    if (pass == SUMMARIZE)
+      each(read, [&](const auto& item, long long) {
+        total =
+            merged(total, make_pack<Summary, WIDTH>([&](int lane) { return summary(item, lane); }));
+      });
+    else if (first < count)
+      for (int part = threadIdx.y; part < gridDim.y; part += blockDim.y)
+        total = merged(total, load_pack<WIDTH>(parts + part * count));
+    total = column_combine<MIDDLE_THREADS>(total, merged);
+    if (pass == SUMMARIZE && first < count && threadIdx.y == 0)
+      store_pack(parts + blockIdx.y * count, total);
+    return total;
+  }
+};
+
+template <typename T, typename Result, bool LOG, int WIDTH>
+__global__ void __launch_bounds__(MIDDLE_THREADS)
+    softmax_long_forward(Result* __restrict__ result, const T* __restrict__ input, void* summaries,
+                         long long count, long long length, long long inner, long long segment,
+                         int pass) {
+  using Real = accumulator_t<T>;
+  using Terms = Pair<Real, Real>;  // the largest element, and the sum of exp(x - largest)
+  const LongLines<Terms, WIDTH> lines(count, length, inner, segment);
+  const auto read = [&](long long at) {
+    return *reinterpret_cast<const Stored<T, WIDTH>*>(input + at);
+  };
+  const auto terms = lines.summarize(
+      summaries, pass, Terms{Exponentials<Real>().largest, 0}, read,
+      // Infinity gives NaN, and minus infinity meets a finite `largest`.
+      [](const auto& x, int lane) {
+        return Terms{widen(x[lane]), widen(x[lane]) == infinity<Real>() ? not_a_number<Real>() : 1};
+      },
+      [](Terms a, Terms b) {
+        const Real ratio = Exponentials<Real>::term(-fabs(a.first - b.first));
+        return a.first < b.first ? Terms{b.first, a.second * ratio + b.second}
+                                 : Terms{a.first, b.second * ratio + a.second};
+      });
+  if (pass == SUMMARIZE) return;
+  const auto normalizers = make_pack<Real, WIDTH>(
+      [&](int lane) { return LOG ? log(terms[lane].second) : 1 / terms[lane].second; });
+  lines.each(read, [&](const auto& x, long long at) {
+    store_global(result + at, make_pack<Result, WIDTH>([&](int lane) {
+                   return softmax_of<Result, LOG>(widen(x[lane]), terms[lane].first,
+                                                  normalizers[lane]);
+                 }));
+  });
+}
+
+template <typename T, typename Result, bool LOG, int WIDTH>
+__global__ void __launch_bounds__(MIDDLE_THREADS)
+    softmax_long_backward(T* __restrict__ grad_input, const Result* __restrict__ grad,
+                          const Result* __restrict__ result, void* summaries, long long count,
+                          long long length, long long inner, long long segment, int pass) {
+  using Real = accumulator_t<T>;
+  using Packed = Stored<Result, WIDTH>;
+  const LongLines<Real, WIDTH> lines(count, length, inner, segment);
+  const auto read = [&](long long at) {
+    return pair(*reinterpret_cast<const Packed*>(grad + at),
+                *reinterpret_cast<const Packed*>(result + at));
+  };
+  const auto sums = lines.summarize(
+      summaries, pass, Real(0), read,
+      [](const auto& item, int lane) {
+        return widen(item.first[lane]) * (LOG ? 1 : widen(item.second[lane]));
+      },
+      [](Real a, Real b) { return a + b; });
+  if (pass == SUMMARIZE) return;
+  lines.each(read, [&](const auto& item, long long at) {
+    store_global(grad_input + at, make_pack<T, WIDTH>([&](int lane) {
+                   return softmax_slope<T, LOG>(widen(item.first[lane]), widen(item.second[lane]),
+                                                sums[lane]);
+                 }));
+  });
+}

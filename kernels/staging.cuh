@@ -13,6 +13,8 @@ struct Run {
 // Hands out the dynamic shared memory. Each run takes its bytes and at most 32 more.
 class Staging {
  public:
+  __device__ explicit Staging(int used = 0) : used_(used) {}
+
   // Reads [first, end), or leaves it where it is if it exceeds `capacity`. A barrier must follow.
   template <typename T, typename Index>
   __device__ Run<const T, Index> read(const T* array, Index first, Index end, int capacity) {
@@ -37,7 +39,7 @@ class Staging {
   }
 
  private:
-  int used_ = 0;
+  int used_;
 
   __device__ static int misalignment(const void* address) {
     return (unsigned long long)address % 16;

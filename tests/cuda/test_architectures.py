@@ -40,6 +40,10 @@ def run_what_no_record_reaches():
         torch.nn.functional.embedding(ids, weight).sum().backward()
     finally:
         torch.use_deterministic_algorithms(False)
+    lines = torch.ones(9000, 2, device="cuda", requires_grad=True)
+    lines.log_softmax(0).sum().backward()
+    images = torch.ones(2, 16, 4, device="cuda", requires_grad=True).mT
+    torch.nn.functional.batch_norm(images, None, None, training=True).sum().backward()
     whole = torch.ones(2, 2, dtype=torch.int64, device="cuda")
     torch.mm(whole, whole)
     heads = torch.ones(2, 4, 2, 4, device="cuda").transpose(1, 2)

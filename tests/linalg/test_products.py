@@ -171,6 +171,28 @@ def test_permuted_and_broadcast_batches_are_not_copied():
 
 
 @pytest.mark.simulator
+def test_large_unaligned_batches_take_several_calls_and_no_copy(monkeypatch):
+    monkeypatch.setattr("autograd_gpu._backends.cuda.blas._BYTES_PER_CALL", 100)
+    heads = torch.randn(2, 5, 3, 7).transpose(1, 2)
+    given = heads.transpose(1, 2).cuda().transpose(1, 2)
+    with cudasim.profile() as counts:
+        result = given @ given.mT
+    assert launches(counts) == {"cublas_gemm": 2}
+    same(result, heads @ heads.mT, 1e-5, 1e-5)
+
+
+@pytest.mark.simulator
+def test_the_gradient_of_a_sum_is_multiplied_as_one_row():
+    x, w = (torch.randn(shape).cuda().requires_grad_() for shape in ((6, 4), (4, 5)))
+    total = (x @ w).sum()
+    with cudasim.profile() as counts:
+        total.backward()
+    assert counts.kernels["cublas_gemm"].matrix_flops == 2 * 4 * (5 + 6)
+    same(x.grad, w.cpu().sum(1).expand(6, 4), 1e-5, 1e-5)
+    same(w.grad, x.cpu().sum(0)[:, None].expand(4, 5), 1e-5, 1e-5)
+
+
+@pytest.mark.simulator
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
 def test_a_bias_costs_no_launch(dtype):
     x, w, bias = (torch.randint(-3, 3, shape).to("cuda", dtype) for shape in ((2, 4), (5, 4), (6,)))

@@ -53,17 +53,23 @@ def outcomes(kind, x, weight, bias, running):
     return (unit * weight[:, None] + bias[:, None]).view(x.shape)
 
 
-def check(device, kind, shape, dtype=torch.float32, offset=0):
+def channels_last(images):
+    return images.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def check(device, kind, shape, dtype=torch.float32, offset=0, last=()):
     x, grad = (torch.randn(2, *shape) + 3).to(dtype)
     weight, bias, *statistics = torch.rand(4, shape[1]) + 0.5
     results = []
     for place, own, wide in ((device, dtype, torch.float32), ("cpu", *[torch.float64] * 2)):
         shifted = torch.empty(x.numel() + offset, dtype=own, device=place)[offset:].view(shape)
+        shifted = channels_last(shifted) if "input" in last else shifted
         leaves = [shifted.copy_(x), weight.to(place, wide), bias.to(place, wide)]
         leaves = [each.detach().requires_grad_() for each in leaves]
         running = [each.to(place, wide, copy=True) for each in statistics]
         result = outcomes(kind, *leaves, running)
-        results.append([result, *running, *torch.autograd.grad(result, leaves, grad.to(result))])
+        given = channels_last(grad.to(result)) if "grad" in last else grad.to(result)
+        results.append([result, *running, *torch.autograd.grad(result, leaves, given)])
     tolerance = 1e-4 if dtype is torch.float32 else 8e-3
     for got, want in zip(*results, strict=True):
         same(got, want, 0, tolerance * np.abs(to_numpy(want)).max())
@@ -79,6 +85,13 @@ def test_planes_of_any_size(device, residence, kind, shape):
 @pytest.mark.parametrize("shape", [(40, 8), (3, 4, 40), (16, 12, 6, 7)])
 def test_unaligned_and_half_inputs(device, dtype, offset, shape):
     check(device, "batch", shape, dtype, offset)
+
+
+@pytest.mark.parametrize("kind", ["batch", "frozen", "group"])
+@pytest.mark.parametrize("last", [["input"], ["input", "grad"]], ids=str)
+@pytest.mark.parametrize("shape", [(3, 16, 20, 10), (5, 12, 300)], ids=str)
+def test_channels_last_inputs(device, kind, shape, last):
+    check(device, kind, shape, last=last)
 
 
 @pytest.mark.parametrize("shape", [(1200, 1), (300, 1, 4), (3, 1, 400)])

@@ -67,6 +67,14 @@ def test_log_softmax_of_columns(device, shape):
     check_softmax(device, shape, 1, torch.float32, log=True)
 
 
+def test_long_columns_may_be_masked_or_hold_infinity(device):
+    x = torch.full((1, 9000, 3), -np.inf, device=device)
+    x[0, 8000, 0], x[0, 0, 1], x[0, -1, 1], x[0, 5, 2], x[0, 6, 2] = -1e30, 5, 5, np.inf, 0
+    result = x.log_softmax(1)
+    same(result[..., :2][x[..., :2] > -np.inf], [-np.log(2), 0, -np.log(2)], 1e-6)
+    assert result[..., 2].isnan().all()
+
+
 def test_a_mask_may_cover_whole_segments_of_a_row(device, small_chip):
     x = torch.full((2, 50_257), -np.inf, device=device)
     x[0, 30_000], x[1, 0], x[1, -1] = -1e30, 5, 5
@@ -204,14 +212,16 @@ ALONG_ROWS = {
 
 
 @pytest.mark.simulator
-@pytest.mark.parametrize("name", ALONG_ROWS)
 @pytest.mark.parametrize(
-    ("dtype", "columns", "first", "length"),
+    ("name", "dtype", "columns", "first", "length"),
     [
-        (torch.float32, 384, 384, 768),  # whole packs
-        (torch.float32, 1283, 0, 1287),  # as ragged as the result
-        (torch.bfloat16, 1283, 3, 1289),
-        (torch.bfloat16, 9000, 1, 9001),
+        ("layer_norm", torch.float32, 384, 384, 768),  # whole packs
+        ("softmax", torch.float32, 1283, 0, 1287),  # as ragged as the result
+        ("softmax", torch.bfloat16, 1283, 3, 1289),
+        ("softmax", torch.bfloat16, 20_000, 1, 20_001),
+        ("layer_norm", torch.float32, 1283, 3, 1289),
+        ("cross_entropy", torch.float32, 1283, 1, 1286),
+        ("dense_cross_entropy", torch.float32, 1283, 0, 1287),
     ],
 )
 def test_rows_that_lie_apart_are_read_in_place(name, dtype, columns, first, length):

@@ -191,3 +191,15 @@ def test_resampling_stays_on_the_gpu():
         grid = F.affine_grid(theta, (1, 1, 3, 3), align_corners=False)
         F.adaptive_avg_pool2d(F.grid_sample(resized, grid, align_corners=False), 2).sum().backward()
     assert counts.host_syncs == 0
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("shape", [(2, 16, 41, 50), (1, 12, 9, 70)], ids=str)
+def test_channels_last_images_are_pooled_in_place(shape):
+    x = torch.randn(shape)
+    last = x.cuda().contiguous(memory_format=torch.channels_last)
+    for pool in nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.AvgPool2d(2), nn.MaxPool2d(2, 1, 1, 2):
+        with cudasim.profile() as counts:
+            result = pool(last)
+        assert counts.launches == 1
+        same(result, pool(x), 1e-6, 1e-6)

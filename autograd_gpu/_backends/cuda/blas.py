@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..layout import coalesce, element_strides
+from ..layout import along, coalesce, element_strides
 from ..types import Array, ArrayType, Number, Shape, accumulator_type, as_scalar
 from . import blas_bias
 from .arguments import VECTOR_BYTES, Struct, layout_struct, rank_class
@@ -29,6 +29,7 @@ _integer_product = Kernel.from_file("matmul.cu", "integer_product")
 _matrix_addresses = Kernel.from_file("matmul.cu", "matrix_addresses")
 
 _DEFAULT_ALGORITHM = -1
+_BYTES_PER_CALL = 8 << 20  # of copying that one more call of cuBLAS must spare
 
 float32_precision = "highest"  # anything else lets float32 products use TF32, on all threads
 
@@ -68,6 +69,13 @@ def _addresses(batch: Shape, strides: list[Shape], *arrays: Array) -> Array:
     return table
 
 
+def _dim_to_unroll(left: Array, right: Array) -> int | None:
+    """The shorter of two batch dimensions, if a call for each item costs less than a copy."""
+    (count, dim), *others = sorted((n, dim) for dim, n in enumerate(left.shape[:-2]) if n > 1)
+    copied = sum(each.nbytes for each in (left, right) if not each.flags.c_contiguous)
+    return dim if len(others) == 1 and copied >= count * _BYTES_PER_CALL else None
+
+
 def _check_sizes(left: Array, right: Array) -> None:
     if max(math.prod(left.shape[:-2]), *left.shape[-2:], right.shape[-1]) > LARGEST:
         raise RuntimeError(
@@ -102,6 +110,11 @@ def gemm(out: Array, left: Array, right: Array, alpha: Number, beta: Number) -> 
             routine = "gemm_batched_ex"
             table = _addresses(batch, strides, a.array, b.array, c.array)
             first[0], second[0], third[0] = (row.data.ptr for row in table)
+        elif (dim := _dim_to_unroll(left, right)) is not None:
+            for index in range(out.shape[dim]):
+                part = along(dim, index)
+                gemm(out[part], left[part], right[part], alpha, beta)
+            return
         else:
             gemm(out, contiguous(left), contiguous(right), alpha, beta)
             return
@@ -141,8 +154,13 @@ def product(left: Array, right: Array, dtype: ArrayType | None = None) -> Array:
 
     The ``dtype`` of the result may be float32 for half operands: the sums are then not rounded.
     """
-    out = empty((*left.shape[:-1], right.shape[-1]), left.dtype if dtype is None else dtype)
-    return _multiply_into(out, left, right, 1, 0)
+    shape, dtype = (*left.shape[:-1], right.shape[-1]), left.dtype if dtype is None else dtype
+    # Rows or columns that repeat, as those of a sum's gradient do, are multiplied only once.
+    if left.size and shape[-2] > 1 and not left.strides[-2]:
+        return full(shape, product(left[..., :1, :], right, dtype), dtype)
+    if right.size and shape[-1] > 1 and not right.strides[-1]:
+        return full(shape, product(left, right[..., :1], dtype), dtype)
+    return _multiply_into(empty(shape, dtype), left, right, 1, 0)
 
 
 def _is_bias(input: Array, left: Array, right: Array) -> bool:

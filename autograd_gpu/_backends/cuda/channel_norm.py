@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..types import Array, Shape, accumulator_type
 from .arguments import VECTOR_BYTES, Struct, vector_width
+from .channels_last import channels_per_block
 from .launcher import THREADS, Extent, Kernel
 from .memory import empty
 from .pointwise import cast, contiguous
@@ -23,12 +24,15 @@ _channel_sums = Kernel.from_file("batch_norm_columns.cu", "batch_norm_channel_su
 _by_columns = Kernel.from_file("batch_norm_columns.cu", "batch_norm_columns")
 _strips_forward = Kernel.from_file("batch_norm_strips.cu", "batch_norm_strips_forward")
 _strips_backward = Kernel.from_file("batch_norm_strips.cu", "batch_norm_strips_backward")
+_tiles_forward = Kernel.from_file("batch_norm_tiles.cu", "batch_norm_tiles_forward")
+_tiles_backward = Kernel.from_file("batch_norm_tiles.cu", "batch_norm_tiles_backward")
 
 _WHOLE, _MEASURE, _APPLY, _FROZEN = range(4)
 _PACKS = 4  # as in the kernels
 _BLOCKS_PER_PROCESSOR = 4
 # Below this many bytes a second launch costs more than idle processors do.
 _SMALL = 2**18
+_TILE_BYTES = THREADS * _PACKS * VECTOR_BYTES
 _STRIP_STATIC_BYTES = 10 << 10  # the shared memory that those kernels declare
 
 
@@ -45,7 +49,9 @@ class _Sets(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _sets(shape: Shape, groups: int, width: int, staged_bytes: int, device: int) -> _Sets:
+def _sets(
+    shape: Shape, groups: int, width: int, staged_bytes: int, device: int, is_last: bool = False
+) -> _Sets:
     """``staged_bytes`` is what staying on chip takes for each element, or 0 if it is no gain."""
     (batch, channels), pixels = shape[:2], math.prod(shape[2:])
     count, planes = (batch * groups, channels // groups) if groups else (channels, batch)
@@ -53,8 +59,7 @@ def _sets(shape: Shape, groups: int, width: int, staged_bytes: int, device: int)
     cuts = -(-pixels // (lanes * width * _PACKS))
     pieces, room = planes * cuts, planes * pixels * staged_bytes
     processors, shared_bytes = chip(device)
-    most_room = shared_bytes // 2 - 2048  # so that a processor holds two blocks
-    on_chip = 0 < room <= most_room and (count >= processors or count * room <= _SMALL)
+    on_chip = 0 < room <= shared_bytes and (count >= processors or count * room <= _SMALL)
     threads = min(
         max(_power_of_two(pieces * lanes), WARP),
         2 * THREADS if room > 2**15 and on_chip else THREADS,
@@ -65,8 +70,52 @@ def _sets(shape: Shape, groups: int, width: int, staged_bytes: int, device: int)
             threads //= 2
         rounds = -(-pieces * lanes // threads)
         slices = -(-rounds // -(-rounds * count // (processors * _BLOCKS_PER_PROCESSOR)))
-    struct = Struct.of("Sets", (planes, pixels, cuts, channels, groups))
+    struct = Struct.of("Sets", (planes, pixels, cuts, channels, groups, is_last))
     return _Sets((count, slices), (lanes, threads // lanes), struct, cuts, room * on_chip)
+
+
+def _plan(out: Array, groups: int, input: Array, *grad: Array) -> tuple[Array, int, _Sets]:
+    """The input, which is copied unless the kernel can read it in place, the width and the sets."""
+    pixels, staged_bytes = math.prod(out.shape[2:]), (1 + len(grad)) * out.itemsize
+    is_packed = groups and out.shape[1] // groups * out.itemsize % VECTOR_BYTES == 0
+    if is_packed and channels_per_block(input):
+        width = vector_width(pixels, out, *grad)
+        sets = _sets(out.shape, groups, width, staged_bytes, api.getDevice(), True)
+        if sets.shared_bytes:
+            return input, width, sets
+    input = contiguous(input)
+    width = vector_width(pixels, out, input, *grad)
+    return input, width, _sets(out.shape, groups, width, staged_bytes, api.getDevice())
+
+
+class _Tiles(NamedTuple):
+    grid: Extent
+    block: Extent
+    struct: Struct
+
+
+def _tiles(input: Array) -> _Tiles | None:
+    """None unless the input is channels-last, and its planes are long enough to write singly."""
+    teams, pixels = channels_per_block(input), math.prod(input.shape[2:])
+    if not teams or pixels * input.itemsize < 4 * VECTOR_BYTES or pixels >= 2**31:
+        return None
+    rows, channels, length = (
+        len(input) * pixels,
+        input.shape[1],
+        _TILE_BYTES // (teams * input.itemsize),
+    )
+    wanted = _BLOCKS_PER_PROCESSOR * chip(api.getDevice()).processors * teams // channels
+    rounds = -(-rows // (length * max(wanted, 1)))
+    grid = channels // teams, -(-rows // (length * rounds))
+    return _Tiles(
+        grid, (THREADS // teams, teams), Struct.of("Tiles", (rows, channels, pixels, length))
+    )
+
+
+def _map_tiles(tiles: _Tiles, steps: tuple[int, ...], out: Array, *arguments: Any) -> None:
+    kernel = _tiles_forward[out.dtype, vector_width(math.prod(out.shape[2:]), out)]
+    for step in steps:
+        kernel(tiles.grid, tiles.block, out, *arguments, step, shared_bytes=_TILE_BYTES)
 
 
 def _suits_columns(input: Array) -> bool:
@@ -156,11 +205,17 @@ def _wide(input: Array, *vectors: Array | None) -> list[Array | None]:
 def _normalize(
     input: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
 ) -> tuple[Array, ...]:
-    input, (weight, bias) = contiguous(input), _wide(input, weight, bias)
+    weight, bias = _wide(input, weight, bias)
     out, wide = empty(input.shape, input.dtype), accumulator_type(input.dtype)
     shape = (len(input), groups) if groups else input.shape[1:2]
     statistics = mean, rstd, _ = tuple(empty(shape, wide) for _ in range(3))
+    if not groups and (tiles := _tiles(input)):
+        partials = empty((input.shape[1], tiles.grid[1], 4), wide)
+        arguments = *statistics, partials, input, weight, bias, tiles.struct, eps
+        _map_tiles(tiles, (_MEASURE, _APPLY), out, *arguments)
+        return out, *statistics
     if not groups and _suits_columns(input):
+        input = contiguous(input)
         if strips := _strips(out, input):
             _strips_forward[input.dtype](
                 strips.grid,
@@ -173,8 +228,7 @@ def _normalize(
             _sum_columns(statistics, None, input, None, None, eps)
             _map_columns(out, None, input, mean, rstd, weight, bias, None)
         return out, *statistics
-    width = vector_width(math.prod(input.shape[2:]), out, input)
-    sets = _sets(input.shape, groups, width, input.itemsize, api.getDevice())
+    input, width, sets = _plan(out, groups, input)
     partials = None if sets.shared_bytes else empty((*sets.grid, 4), wide)
     for step in (_WHOLE,) if sets.shared_bytes else (_MEASURE, _APPLY):
         _forward[input.dtype, width](
@@ -187,6 +241,23 @@ def _normalize(
     return out, *statistics
 
 
+def _gradients_in_tiles(
+    tiles: _Tiles, out: Array, grad: Array, input: Array, vectors: list[Array | None], frozen: bool
+) -> tuple[Array, ...]:
+    is_last, wide = bool(channels_per_block(grad)), accumulator_type(out.dtype)
+    grad = grad if is_last else contiguous(grad)
+    totals = [empty(out.shape[1:2], wide) for _ in range(2)]
+    partials = empty((out.shape[1], tiles.grid[1], 2), wide)
+    kernel = _tiles_backward[out.dtype, vector_width(math.prod(out.shape[2:]), out, grad)]
+    for step in (_MEASURE, _APPLY):
+        kernel(
+            *(tiles.grid, tiles.block, out, *totals, partials),
+            *(grad, input, *vectors, tiles.struct, is_last, frozen, step),
+            shared_bytes=(1 + is_last) * _TILE_BYTES,
+        )
+    return out, *totals
+
+
 def _gradients(
     grad: Array,
     input: Array,
@@ -196,10 +267,13 @@ def _gradients(
     groups: int,
     frozen: bool,
 ) -> tuple[Array, ...]:
-    grad, input, vectors = contiguous(grad), contiguous(input), _wide(input, weight, mean, rstd)
+    vectors = _wide(input, weight, mean, rstd)
     out, wide = empty(input.shape, input.dtype), accumulator_type(input.dtype)
+    if not groups and (tiles := _tiles(input)):
+        return _gradients_in_tiles(tiles, out, grad, input, vectors, frozen)
+    grad = contiguous(grad)
     if not groups and _suits_columns(input):
-        weight, mean, rstd = vectors
+        input, (weight, mean, rstd) = contiguous(input), vectors
         grad_weight, grad_bias = (empty(input.shape[1:2], wide) for _ in range(2))
         if strips := _strips(out, grad, input):
             _strips_backward[input.dtype](
@@ -214,8 +288,7 @@ def _gradients(
             sums = (None, None) if frozen else (grad_bias, grad_weight)
             _map_columns(out, grad, None if frozen else input, mean, rstd, weight, *sums)
         return out, grad_weight, grad_bias
-    width = vector_width(math.prod(input.shape[2:]), out, grad, input)
-    sets = _sets(input.shape, groups, width, 2 * input.itemsize, api.getDevice())
+    input, width, sets = _plan(out, groups, input, grad)
     shape = (*input.shape[:2], sets.cuts) if groups else input.shape[1:2]
     totals = [empty(shape, wide) for _ in range(2)]
     partials = None if sets.shared_bytes else empty((*sets.grid, 2), wide)
@@ -247,8 +320,13 @@ def group_forward(
 def frozen_forward(
     input: Array, weight: Array | None, bias: Array | None, mean: Array, rstd: Array
 ) -> Array:
-    input, out = contiguous(input), empty(input.shape, input.dtype)
+    out = empty(input.shape, input.dtype)
     weight, bias, mean, rstd = _wide(input, weight, bias, mean, rstd)
+    if tiles := _tiles(input):
+        arguments = mean, rstd, None, None, input, weight, bias, tiles.struct, 0
+        _map_tiles(tiles, (_FROZEN,), out, *arguments)
+        return out
+    input = contiguous(input)
     if _suits_columns(input):
         _map_columns(out, None, input, mean, rstd, weight, bias, None)
         return out

@@ -1,19 +1,57 @@
 """Max and average pooling over the last ``windows.rank`` dimensions."""
 
 import math
+from typing import Any
 
 from ..types import INT64, Array, Shape
 from ..windows import Windows
-from .launcher import Kernel
+from .arguments import VECTOR_BYTES, Struct
+from .channels_last import channels_per_block
+from .launcher import THREADS, Kernel
 from .memory import empty
 from .pointwise import contiguous
-from .windows import launch, launch_tiles
+from .rows import ceil_div
+from .windows import SHARED_BYTES, SLACK, describe, launch, launch_tiles
 
 _max_forward = Kernel.from_file("pooling.cu", "max_pool_forward")
 _max_indices = Kernel.from_file("pooling.cu", "max_pool_indices")
 _max_backward = Kernel.from_file("pooling.cu", "max_pool_backward")
 _avg_forward = Kernel.from_file("pooling.cu", "avg_pool_forward")
 _avg_backward = Kernel.from_file("pooling.cu", "avg_pool_backward")
+
+
+def _rows_per_band(windows: Windows, teams: int, read: int, written: int) -> int:
+    """How many rows of windows, of each of ``teams`` planes, fit in a block with their pixels."""
+    pixels, results = (math.prod(each[1:]) for each in (windows.input, windows.output))
+    step, halo = windows.stride[0], windows.spans[0] - windows.stride[0]
+    room = SHARED_BYTES // teams - 3 * SLACK - halo * pixels * read
+    rows = min(room // (step * pixels * read + results * written), windows.output[0])
+    # With less, threads would idle, or the rows between bands be read more than a copy reads.
+    return rows if rows * results * teams >= THREADS and rows * step >= halo else 0
+
+
+def _forward(
+    kernel: Kernel, results: tuple[Array, ...], input: Array, windows: Windows, *options: Any
+) -> None:
+    template = tuple([each.dtype for each in results[1:]])
+    dim, written = input.ndim - windows.rank - 1, sum(each.itemsize for each in results)
+    teams = channels_per_block(input, dim) if dim >= 0 and input.itemsize > 1 else 0
+    rows = teams and _rows_per_band(windows, teams, input.itemsize, written)
+    if not rows:
+        last = Struct.of("Interleaved", (0, 0))
+        launch_tiles(kernel, template, results, (contiguous(input),), windows, last, *options)
+        return
+    planes, length = math.prod(input.shape[: dim + 1]), rows * math.prod(windows.output[1:])
+    capacity = ((rows - 1) * windows.stride[0] + windows.spans[0]) * math.prod(windows.input[1:])
+    room = ceil_div(length * written, VECTOR_BYTES) * VECTOR_BYTES + SLACK * len(results)
+    index, struct = describe(windows, (*results, input))
+    kernel[input.dtype, windows.rank, index, *template](
+        (planes // teams * ceil_div(windows.output[0], rows),),
+        (THREADS // teams, teams),
+        *(*results, input, planes, struct, length, capacity),
+        *(Struct.of("Interleaved", (input.shape[dim], room)), *options),
+        shared_bytes=teams * (capacity * input.itemsize + room),
+    )
 
 
 def _resized(source: Array, size: Shape) -> Array:
@@ -23,7 +61,7 @@ def _resized(source: Array, size: Shape) -> Array:
 def max_forward(input: Array, windows: Windows) -> tuple[Array, Array]:
     out = _resized(input, windows.output)
     taps = empty(out.shape, windows.tap_type)
-    launch_tiles(_max_forward, (taps.dtype,), (out, taps), (contiguous(input),), windows)
+    _forward(_max_forward, (out, taps), input, windows)
     return out, taps
 
 
@@ -41,7 +79,7 @@ def max_backward(grad: Array, taps: Array, windows: Windows) -> Array:
 
 def avg_forward(input: Array, windows: Windows, with_padding: bool, divisor: int) -> Array:
     out = _resized(input, windows.output)
-    launch_tiles(_avg_forward, (), (out,), (contiguous(input),), windows, with_padding, divisor)
+    _forward(_avg_forward, (out,), input, windows, with_padding, divisor)
     return out
 
 

@@ -16,7 +16,7 @@ from .pointwise import copy
 from .runtime import cupy
 
 WARP = 32
-_BOTH, _SUMMARIZE, _MAP = range(3)  # as in row_passes.cuh
+_BOTH, SUMMARIZE, MAP = range(3)  # as in row_passes.cuh
 WHOLE, _RAGGED, _SHIFTED = range(3)
 _STARTS_RANK = 4
 _PACKS_PER_THREAD = 4
@@ -166,13 +166,13 @@ def _stash_bytes(work: Work, gpu: Chip, kind: int, team: int, slots: int) -> int
         return max(slots - 1, 0) // held * held * team * work.width * work.kept_bytes
     if work.fit != WHOLE:  # a thread has other columns in each row
         return 0
-    wanted = slots * team * work.width * work.parameter_size * work.parameters[kind == _MAP]
+    wanted = slots * team * work.width * work.parameter_size * work.parameters[kind == MAP]
     return wanted if wanted <= gpu.shared_bytes // _RESIDENT_BLOCKS else 0
 
 
 def _pass(work: Work, gpu: Chip, kind: int, team: int, segment: int, parts: int = 0) -> Pass:
     slots = ceil_div(_packs(work, segment), team)
-    sum_bytes = 0 if kind == _SUMMARIZE else slots * team * work.width * work.sum_bytes
+    sum_bytes = 0 if kind == SUMMARIZE else slots * team * work.width * work.sum_bytes
     stash_bytes = _stash_bytes(work, gpu, kind, team, slots)
     threads = team if stash_bytes else THREADS
     if sum_bytes:
@@ -183,7 +183,7 @@ def _pass(work: Work, gpu: Chip, kind: int, team: int, segment: int, parts: int 
     blocks, segments = ceil_div(work.rows, block[1]), max(ceil_div(work.columns, segment or 1), 1)
     if sum_bytes or (stash_bytes and kind != _BOTH):
         # Mapping a segment moves the parameters too, while summarizing it moves no sums.
-        fewest = work.rows_per_block * {_BOTH: 2, _SUMMARIZE: 1, _MAP: 4}[kind] // 2
+        fewest = work.rows_per_block * {_BOTH: 2, SUMMARIZE: 1, MAP: 4}[kind] // 2
         enough = ceil_div(_RESIDENT_BLOCKS * gpu.processors, segments)
         blocks = min(blocks, ceil_div(work.rows, fewest), enough)
     stash = sum_bytes if stash_bytes else -1
@@ -224,9 +224,9 @@ def summarize_and_map(work: Work, device: int) -> Plan:
         return Plan(template, (whole,), 0)
     segment = ceil_div(work.columns, parts * WARP * work.width) * WARP * work.width
     parts = ceil_div(work.columns, segment)
-    first = _pass(work, gpu, _SUMMARIZE, THREADS, segment, parts)
+    first = _pass(work, gpu, SUMMARIZE, THREADS, segment, parts)
     segment = _mapped_columns(work, gpu) if work.kept_bytes else work.columns
-    second = _pass(work, gpu, _MAP, THREADS, segment, parts)
+    second = _pass(work, gpu, MAP, THREADS, segment, parts)
     return Plan(template, (first, second), work.rows * parts * _SUMMARY_BYTES)
 
 
@@ -236,4 +236,4 @@ def only_map(work: Work, device: int) -> Plan:
     gpu, template = chip(device), _template(work)
     segment = min(work.columns, _mapped_columns(work, gpu))
     team = _team(_packs(work, segment), template[1], THREADS)
-    return Plan(template, (_pass(work, gpu, _MAP, team, segment),), 0)
+    return Plan(template, (_pass(work, gpu, MAP, team, segment),), 0)

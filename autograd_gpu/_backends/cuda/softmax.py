@@ -2,26 +2,33 @@
 
 import functools
 import math
+from typing import NamedTuple
 
-from ..types import Array, ArrayType
+from ..types import Array, ArrayType, accumulator_type
 from .arguments import vector_width
 from .launcher import THREADS, Extent, Kernel
 from .memory import empty
-from .pointwise import assign, contiguous
-from .rows import Work, as_rows, ceil_div, chip, summarize_and_map
+from .pointwise import contiguous
+from .rows import MAP, SUMMARIZE, Work, as_rows, ceil_div, chip, summarize_and_map
 
-# For the last dimension, with its launch bound, and for any other.
-_Kernels = tuple[Kernel, int, Kernel]
-_FORWARD = (
-    Kernel.from_file("softmax.cu", "softmax_forward"),
-    1024,
-    Kernel.from_file("softmax.cu", "softmax_middle_forward"),
-)
-_BACKWARD = (
-    Kernel.from_file("softmax.cu", "softmax_backward"),
-    512,
-    Kernel.from_file("softmax.cu", "softmax_middle_backward"),
-)
+
+class _Kernels(NamedTuple):
+    rows: Kernel
+    middle: Kernel
+    long: Kernel
+    most_threads: int  # the launch bound of the first
+
+
+def _kernels(direction: str, most_threads: int) -> _Kernels:
+    rows, middle, long = (
+        Kernel.from_file("softmax.cu", f"softmax_{kind}{direction}")
+        for kind in ("", "middle_", "long_")
+    )
+    return _Kernels(rows, middle, long, most_threads)
+
+
+_FORWARD, _BACKWARD = _kernels("forward", 1024), _kernels("backward", 512)
+_BLOCKS_PER_PROCESSOR = 4
 _RUN_BYTES = (32, 64, 128)  # that neighbouring threads read together; the longer the better
 _STEPS_PER_THREAD = 16
 _COMBINING_BYTES = 2 * 32 * THREADS  # the static shared memory of column_combine, twice
@@ -33,12 +40,11 @@ _Template = tuple[ArrayType, ArrayType, bool]  # T, Result, LOG
 def _along_rows(
     kernels: _Kernels, template: _Template, out: Array, arrays: list[Array], dims: int
 ) -> None:
-    kernel, most_threads, _ = kernels
     arrays, starts, width, fit = as_rows(arrays, dims, out.itemsize)
     columns, kept_bytes = math.prod(out.shape[-dims:]), len(arrays) * arrays[0].itemsize
-    work = Work(out.size // columns, columns, width, fit, kept_bytes, most_threads)
+    work = Work(out.size // columns, columns, width, fit, kept_bytes, kernels.most_threads)
     plan = summarize_and_map(work, out.data.device_id)
-    kernel, summaries = kernel[template + plan.template], plan.summaries()
+    kernel, summaries = kernels.rows[template + plan.template], plan.summaries()
     for grid, block, rows, shared_bytes, _ in plan.passes:
         kernel(grid, block, out, *arrays, *starts, summaries, rows, shared_bytes=shared_bytes)
 
@@ -62,33 +68,46 @@ def _middle_launch(
     return launch
 
 
+def _along_long_lines(
+    kernel: Kernel, out: Array, arrays: list[Array], sizes: tuple[int, int, int], width: int
+) -> None:
+    lines, length, _ = sizes
+    packs = min(1 << (lines // width - 1).bit_length(), _RUN_BYTES[-1] // (width * out.itemsize))
+    blocks, lanes = ceil_div(lines, packs * width), THREADS // packs
+    wanted = ceil_div(_BLOCKS_PER_PROCESSOR * chip(out.data.device_id).processors, blocks)
+    # Each block merges the summaries of all segments, which must stay small beside its own.
+    parts = min(wanted, math.isqrt(length * out.itemsize // 32), ceil_div(length, 4 * lanes))
+    segment = ceil_div(length, parts)
+    grid = blocks, ceil_div(length, segment)
+    summaries = empty((grid[1], lines, 2), accumulator_type(out.dtype))
+    for step in (SUMMARIZE, MAP):
+        kernel(grid, (packs, lanes), out, *arrays, summaries, *sizes, segment, step)
+
+
 def _along_middle(
-    kernel: Kernel, template: _Template, out: Array, arrays: list[Array], dim: int
-) -> bool:
-    """Launch and return true, unless the lines are too long."""
+    kernels: _Kernels, template: _Template, out: Array, arrays: list[Array], dim: int
+) -> None:
     length, inner = out.shape[dim], math.prod(out.shape[dim + 1 :])
     lines, width = out.size // length, vector_width(inner, out, *arrays)
     sizes = min(out.itemsize, arrays[0].itemsize), len(arrays) * arrays[0].itemsize
     launch = _middle_launch(lines, length, width, *sizes, out.data.device_id)
-    if launch is not None:
-        grid, block, shared_bytes = launch
-        kernel[(*template, width)](
-            grid, block, out, *arrays, lines, length, inner, shared_bytes=shared_bytes
-        )
-    return launch is not None
+    if launch is None:
+        kernel = kernels.long[(*template, width)]
+        _along_long_lines(kernel, out, arrays, (lines, length, inner), width)
+        return
+    grid, block, shared_bytes = launch
+    kernels.middle[(*template, width)](
+        grid, block, out, *arrays, lines, length, inner, shared_bytes=shared_bytes
+    )
 
 
 def _along(kernels: _Kernels, template: _Template, out: Array, dim: int, *given: Array) -> Array:
     if not out.size:
         return out
-    length = out.shape[dim]
-    if math.prod(out.shape[dim:]) == length:
+    if math.prod(out.shape[dim + 1 :]) == 1:
         _along_rows(kernels, template, out, [*given], out.ndim - dim)
-    elif not _along_middle(kernels[2], template, out, [*map(contiguous, given)], dim):
-        arrays = [contiguous(array.swapaxes(dim, -1)) for array in given]
-        rows = empty(arrays[0].shape, out.dtype)
-        _along_rows(kernels, template, rows, arrays, 1)
-        assign(out, rows.swapaxes(dim, -1))
+    else:
+        _along_middle(kernels, template, out, [*map(contiguous, given)], dim)
     return out
 
 

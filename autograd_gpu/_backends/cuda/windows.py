@@ -13,11 +13,11 @@ from .launcher import THREADS, Kernel, TemplateArgument, cover
 
 # Below this, sums of two sizes fit in 32 bits, where division is several times faster.
 _SMALL = 2**30
-_SHARED_BYTES = 44 * 1024
+SHARED_BYTES = 44 * 1024
 _LONGEST_TILE = 4096
 _ENOUGH_BLOCKS = 256
 # What ``Staging`` may add to each run, for alignment.
-_SLACK = 32
+SLACK = 32
 
 
 def _size(value: int) -> tuple[int, int, int]:
@@ -77,7 +77,7 @@ def _tile(
         units = math.lcm(row, 32), math.lcm(row, width), width
         length = next(wanted // unit * unit for unit in units if unit <= wanted)
         capacity = _reach(windows, length, backward)
-        if length * written + capacity * read <= _SHARED_BYTES:
+        if length * written + capacity * read <= SHARED_BYTES:
             return length, capacity
         wanted //= 2
     return THREADS * width, 0
@@ -113,5 +113,5 @@ def launch_tiles(
         shared_bytes=length * written
         + capacity * read
         + more_bytes
-        + _SLACK * (len(results + sources) + 1),
+        + SLACK * (len(results + sources) + 1),
     )

@@ -70,6 +70,16 @@ def long_batch_norm_backward(make: Maker, shape: tuple[int, ...]) -> Work:
     return _backward_of_batch_norm(make, shape, on_chip=False)
 
 
+@case(
+    small={"shape": (48, 1, 32, 32)},
+    full={"shape": (48, 256, 32, 32)},
+    dtypes=["float32"],
+    max_launches=1,
+)
+def batch_norm_of_a_channel_to_an_sm(make: Maker, shape: tuple[int, ...]) -> Work:
+    return batch_norm(make, shape)
+
+
 @case(**_ODD, max_launches=1)
 def odd_batch_norm(make: Maker, shape: tuple[int, ...]) -> Work:
     return batch_norm(make, shape)
@@ -98,13 +108,20 @@ def batch_norm_of_few_channels(make: Maker, shape: tuple[int, ...]) -> Work:
     return batch_norm(make, shape)
 
 
-_CHANNELS_LAST = Miss("an input that is not contiguous is copied first", bytes=2.05)
+_CHANNELS_LAST = Miss(
+    "a channel fits on chip, but the channels that share its sectors do not, so it is read twice",
+    bytes=1.55,
+)
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    return x.detach().permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
 
 
 @case(**_ON_CHIP, dtypes=["float32"], miss=_CHANNELS_LAST, max_launches=2)
 def batch_norm_of_channels_last(make: Maker, shape: tuple[int, ...]) -> Work:
     x, *vectors = _images(make, shape)
-    x = x.detach().permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+    x = _channels_last(x)
     return Work(lambda: _batch_norm(make, x, *vectors), reads=[x])
 
 
@@ -125,6 +142,11 @@ def group_norm_backward(make: Maker, shape: tuple[int, ...]) -> Work:
     return make.backward(forward.run(), [x, *vectors], reads=[x])
 
 
+@case(**_GROUPS, dtypes=["float32"], max_launches=1)
+def group_norm_of_channels_last(make: Maker, shape: tuple[int, ...]) -> Work:
+    return _group_norm(make, _channels_last(make.normal(*shape)))[1]
+
+
 def _winners(make: Maker, pooled: Tensor) -> Tensor:
     """Stands for what max pooling saves for backward: a byte per window."""
     return make.torch.empty_like(pooled, dtype=make.torch.uint8)
@@ -135,6 +157,12 @@ def max_pool(make: Maker, shape: tuple[int, ...]) -> Work:
     x = make.normal(*shape)
     winners = _winners(make, x[..., ::2, ::2])
     return Work(lambda: make.F.max_pool2d(x, 3, 2, 1), reads=[x, winners])
+
+
+@case(small={"shape": (1, 8, 112, 112)}, full=_POOLED["full"], dtypes=["float32"], max_launches=1)
+def max_pool_of_channels_last(make: Maker, shape: tuple[int, ...]) -> Work:
+    x = _channels_last(make.normal(*shape))
+    return Work(lambda: make.F.max_pool2d(x, 3, 2, 1), reads=[x, _winners(make, x[..., ::2, ::2])])
 
 
 @case(**_POOLED, max_launches=1)

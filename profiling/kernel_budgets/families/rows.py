@@ -123,6 +123,11 @@ def softmax_of_columns(make: Maker, shape: tuple[int, int]) -> Work:
     return _softmax(make, shape, False, dim=0)
 
 
+@case(small={"shape": (8192, 8)}, full={"shape": (2**15, 512)}, dtypes=["float32"], max_launches=2)
+def softmax_of_long_columns(make: Maker, shape: tuple[int, int]) -> Work:
+    return _rereading(_softmax(make, shape, False, dim=0), 1)
+
+
 def _cross_entropy(make: Maker, shape: tuple[int, int], backward: bool) -> Work:
     logits, targets = make.normal(*shape, requires_grad=backward), make.integers(shape[1], shape[0])
 
