@@ -60,12 +60,13 @@ def stepper(model, parts=1, set_to_none=True):
 
 
 def assert_trains_alike(step, wrapped, plain, steps=3, ranks_are_identical=True):
-    reference, weight = stepper(plain), next(plain.parameters())
+    """``plain`` moves to the CPU, which is much faster than a simulated GPU."""
+    reference, device = stepper(plain.cpu()), next(wrapped.parameters()).device
     for _ in range(steps):
-        batch = torch.randn(dist.get_world_size(), 4, 3).to(weight.device)
-        loss = step(batch[dist.get_rank()].clone())
+        batch = torch.randn(dist.get_world_size(), 4, 3)
+        loss = step(batch[dist.get_rank()].to(device, copy=True))
         dist.all_reduce(loss, dist.ReduceOp.AVG)
-        torch.testing.assert_close(loss.cpu(), reference(batch.flatten(0, 1)).cpu())
+        torch.testing.assert_close(loss.cpu(), reference(batch.flatten(0, 1)))
     torch.testing.assert_close(*on_cpu(wrapped.parameters(), plain.parameters()))
     if ranks_are_identical:
         everyone = [None] * dist.get_world_size()
