@@ -39,6 +39,7 @@ def _calls(length: int) -> dict[tuple[str, str], Callable[[], Any]]:
     array = cupy.ones((8, _SIZE), cupy.float32)
     y, bias = torch.from_cupy(array), torch.ones(_SIZE, device="cuda")
     leaf, weight = y.clone().requires_grad_(), y.clone().requires_grad_()
+    strided, half = y.repeat(1, 2)[:, ::2], y.bfloat16()
     links: dict[str, Link] = {
         "x + y": lambda x: x + y,
         "x + bias": lambda x: x + bias,
@@ -46,6 +47,8 @@ def _calls(length: int) -> dict[tuple[str, str], Callable[[], Any]]:
         "x * 2": lambda x: x * 2.0,
         "x.tanh()": lambda x: x.tanh(),
         "x * w: two gradients and an addition": lambda x: x * weight,
+        "x * y, strided": lambda x: x * strided,
+        "x * y, bfloat16": lambda x: x * half,
     }
 
     def with_backward(link: Link) -> None:
@@ -55,13 +58,19 @@ def _calls(length: int) -> dict[tuple[str, str], Callable[[], Any]]:
         for _ in range(length):
             leaf + weight
 
+    def in_place() -> None:
+        for _ in range(length):
+            half.add_(y)
+
     calls: dict[tuple[str, str], Callable[[], Any]] = {
         _UNIT: functools.partial(_chain, lambda x: cupy.add(x, array), array, length)
     }
     for name, link in links.items():
         calls[name, "forward"] = functools.partial(_chain, link, leaf, length)
         calls[name, "both"] = functools.partial(with_backward, link)
-    return calls | {("two leaves, each new to the graph", "forward"): on_leaves}
+    calls["two leaves, each new to the graph", "forward"] = on_leaves
+    calls["x.add_(y), without grad", "forward"] = in_place
+    return calls
 
 
 def measure(length: int, rounds: int) -> dict[tuple[str, str], float]:

@@ -103,10 +103,23 @@ def statements(formula: Formula) -> list[str]:
     return lines
 
 
-def formula_body(formula: Formula, inputs: Sequence[Operand], compute: str, result: str) -> Body:
-    lines = f"using T = {compute};", *statements(formula)
-    value = expression(formula.program.result, result)
-    return Body((Operand("_out", result),), tuple(inputs), lines, (value,))
+def total_name(position: int) -> str:
+    """If an input has this name, the formula at ``position`` is added to it."""
+    return f"_total{position}"
+
+
+def formulas_body(
+    formulas: Sequence[Formula], inputs: Sequence[Operand], compute: str, result: str
+) -> Body:
+    """One result for each formula. Each has a scope of its own, since their steps share names."""
+    lines, names = [f"using T = {compute};"], [f"_out{at}" for at in range(len(formulas))]
+    for at, (name, formula) in enumerate(zip(names, formulas, strict=True)):
+        value = expression(formula.program.result, result)
+        if any(each.name == total_name(at) for each in inputs):
+            value = f"add_unfused({total_name(at)}_, {value})"
+        lines += f"{result} {name}_;", *block("{", [*statements(formula), f"{name}_ = {value};"])
+    results = tuple([Operand(name, result) for name in names])
+    return Body(results, tuple(inputs), tuple(lines), tuple([f"{name}_" for name in names]))
 
 
 def block(head: str, lines: Sequence[str], tail: str = "}") -> list[str]:

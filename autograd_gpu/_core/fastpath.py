@@ -9,7 +9,7 @@ goes to the Pointwise primitive, which gives the same results.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from .dtypes import DType, float32, float64
 from .history import gradient_edge
 from .node import Edge, Edges, Node, next_sequence_nr
 from .pointwise import Pointwise
-from .promotion import OPERAND_TYPES
+from .promotion import OPERAND_TYPES, Operand
 from .record import OP, start_range
 from .rules import RuleNode
 from .saved import SavedTensor, already_freed
@@ -123,6 +123,13 @@ class ShortcutNode(RuleNode):
 class FastPointwise(Pointwise):
     shortcut_type: type[ShortcutNode]
     slopes: tuple[Slope, Slope]
+    _in_place_on_gpu: Callable[..., Tensor] | None = None
+
+    def inplace(self, input: Tensor, *others: Operand) -> Tensor:
+        state, on_gpu = local.state, self._in_place_on_gpu
+        if input._device is CPU or on_gpu is None or state.watching.on:
+            return Pointwise.inplace(self, input, *others)
+        return on_gpu((input, *others), state)
 
     def shortcut(self, as_operator: bool = False) -> Callable[..., Tensor]:
         """A plain function that computes this op. Ask for it once the derivatives are declared."""
@@ -136,14 +143,19 @@ class FastPointwise(Pointwise):
         if not hasattr(self, "slopes"):
             self.slopes = self._slope(0), self._slope(arity - 1)
             self.shortcut_type = type(self.node_type.__name__, (ShortcutNode, self.node_type), {})
+            self._in_place_on_gpu = cuda_shortcut.in_place(self)
         return _unary(self) if arity == 1 else _binary(self, general)
 
     def _slope(self, position: int) -> Slope:
         derivative = self.derivatives[position]
+        function = None if derivative.passes_through else derivative.formula.function
+        return function, self.picker(derivative.names)
+
+    def picker(self, names: Sequence[str]) -> Any:
+        """What picks ``grad`` and the values called ``names`` out of (grad, a, b, result)."""
         places = {"result": 3} | {name: place for place, name in enumerate(self.parameters, 1)}
-        picked = [0, *(places[name] for name in derivative.names)]
-        pick: Any = operator.itemgetter(*picked) if picked[1:] else operator.itemgetter(slice(1))
-        return None if derivative.passes_through else derivative.formula.function, pick
+        picked = [0, *(places[name] for name in names)]
+        return operator.itemgetter(*picked) if names else operator.itemgetter(slice(1))
 
     def is_long(self) -> bool:
         """Whether large arrays are better left to the primitive, which takes them in pieces."""

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 Grads: TypeAlias = Sequence["Tensor | None"]
 Edges: TypeAlias = Sequence["Edge | None"]
+# take(node, edge) hands ``node`` the gradient that has so far gone down ``edge``, if that is like
+# its own result, contiguous, aligned and free to be added to. The node returns the sum instead.
+TakeTotal: TypeAlias = Callable[[Any, "Edge"], "Tensor | None"]
 
 next_sequence_nr = itertools.count().__next__
 
@@ -33,6 +36,7 @@ class Node:
     _takes_all_grads = False  # whether its rules get a list, with a gradient or None per output
     _runs_on_arrays = False  # whether ``autograd._arrays`` can run it
     _takes_products = False  # whether it may there be given a ThinProduct
+    _adds_to_totals = False  # whether ``_backward`` takes a TakeTotal as well
     _streams: dict[int, streams.CupyStream] | None = None  # the forward's, by device
     _hooks: NodeHooks | None = None
     _origin: Origin | None = None  # of the forward, if a callback was watching it

@@ -42,7 +42,7 @@ class Returns(enum.Enum):
     FIRST = enum.auto()  # the dtype of the first operand
 
 
-class _Outcome(NamedTuple):
+class Outcome(NamedTuple):
     common: DType  # of the operands
     dtype: DType  # of the result, as are the next three
     shape: Shape
@@ -67,7 +67,7 @@ class Pointwise(Primitive[Tensor]):
         self.formula, self.returns, self.kinds = formula, returns, kinds
         self.derivatives: dict[int, Derivative] = {}
         self._inplace = InplacePrimitive(f"{self.name}_", self._write, self.parameters, like=self)
-        self._outcomes: dict[tuple[Any, ...], _Outcome] = {}
+        self._outcomes: dict[tuple[Any, ...], Outcome] = {}
         self.call: Callable[..., Tensor] = self  # or the same with a shortcut in front
         self.instances.append(self)
 
@@ -91,7 +91,7 @@ class Pointwise(Primitive[Tensor]):
         check_fits(self._inplace.name, input, result._dtype, result._array.shape, result._device)
         return input.copy_(result)
 
-    def _prepare(self, args: Sequence[Any]) -> tuple[list[Any], _Outcome]:
+    def _prepare(self, args: Sequence[Any]) -> tuple[list[Any], Outcome]:
         """The operands for a backend, and what they give. A loop meets the same few cases."""
         raw: list[Any] = []
         key: list[Any] = [dtypes.get_default_dtype()]
@@ -112,7 +112,7 @@ class Pointwise(Primitive[Tensor]):
             raw[position] = self._as_number(args[position], outcome.common)
         return raw, outcome
 
-    def _analyse(self, args: Sequence[Any]) -> _Outcome:
+    def _analyse(self, args: Sequence[Any]) -> Outcome:
         name = self.name
         operands = [as_operand(name, each) for each in args]
         tensors = [each for each in operands if isinstance(each, Tensor)]
@@ -127,7 +127,7 @@ class Pointwise(Primitive[Tensor]):
             if not (isinstance(each, Tensor) and each._device is device)
         ]
         dtype = dtypes.bool_ if self.returns is Returns.BOOL else common
-        return _Outcome(common, dtype, shape, strides, device, tuple(numbers))
+        return Outcome(common, dtype, shape, strides, device, tuple(numbers))
 
     def _as_number(self, value: Any, common: DType) -> Any:
         if isinstance(value, Tensor):

@@ -26,7 +26,7 @@ from typing import Any
 from .._backends.cpu.arrays import silent
 from .._backends.cuda import runtime, streams
 from .._core.node import Grads, Node
-from .._core.state import process
+from .._core.state import local, process
 from .._core.tensor import Tensor
 from . import _arrays
 from ._reporting import run_nodes
@@ -172,21 +172,26 @@ class _Job:
         task, queue = self._task, self._queue_of(node)
         mine: list[_Entry] = []
         while True:
-            others = []
-            for each in task.state.run(task.run, node, grads):
+            local.state, own_streams = task.state, node._streams  # a hook may have left another
+            ready, others = task.run(node, grads), []
+            may_go_on = not (self._failed or _workers.stopping) and queue.is_empty()
+            if may_go_on and len(ready) == 1 and not mine and ready[0][0]._streams == own_streams:
+                node, grads = ready[0]
+                continue
+            for each in ready:
                 if self._queue_of(each[0]) is queue:
                     heapq.heappush(mine, (-each[0]._sequence, _tie_breaker(), *each))
                 else:
                     others.append(each)
             if others:
                 self._submit(others)
-            if not mine or self._failed or _workers.stopping or not queue.is_empty():
+            if not (mine and may_go_on):
                 break
             _, _, node, grads = heapq.heappop(mine)
         self._submit([entry[2:] for entry in sorted(mine, reverse=True)])
 
     def run(self, node: Node, grads: list[Tensor | None]) -> None:
-        outer, thread = running.task, threading.get_ident()
+        outer, state, thread = running.task, local.state, threading.get_ident()
         self._running.append(thread)
         try:
             if not self._failed:
@@ -202,7 +207,7 @@ class _Job:
             if isinstance(error, KeyboardInterrupt) and _serving.queue is None:
                 raise self._errors.pop() from None
         finally:
-            running.task = outer
+            running.task, local.state = outer, state
             self._running.remove(thread)
 
     def node_done(self) -> None:

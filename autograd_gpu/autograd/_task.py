@@ -15,6 +15,8 @@ from typing import Any
 
 from .._backends import layout
 from .._backends.cuda import capture, streams
+from .._backends.cuda.arguments import VECTOR_BYTES
+from .._backends.cuda.runtime import cupy
 from .._core.devices import CPU
 from .._core.fastpath import ShortcutNode
 from .._core.history import is_disposable
@@ -151,6 +153,8 @@ class GraphTask:
                 edges = self.wanted(edges)
             if self.state.watching.on or node._hooks is not None:
                 results = self._call_watched(node, grads, edges)
+            elif node._adds_to_totals and self.buffers:
+                results = node._backward(grads, edges, self._take_total)  # type: ignore[call-arg]
             else:
                 results = node._backward(grads, edges)
             if not self.keep_graph:
@@ -161,6 +165,23 @@ class GraphTask:
             raise
         finally:
             grads.clear()  # whoever handed them over may hold the list for a while
+
+    def _take_total(self, source: Any, edge: Edge) -> Tensor | None:
+        """A ``TakeTotal``. What other threads deliver meanwhile is added to the sum later."""
+        node = edge.node
+        if node not in self.buffers or node._streams != source._streams:
+            return None
+        if edge.shape != source.shape or edge.dtype is not source.dtype:
+            return None
+        with self._lock:
+            buffer = self.buffers[node]  # still there, since it waits for ``source``
+            total = buffer[edge.index]
+            if total is None or not (total._array._c_contiguous and is_disposable(total)):
+                return None
+            if total._array.data.ptr % VECTOR_BYTES:
+                return None
+            buffer[edge.index] = None
+        return total
 
     def _call_watched(self, node: Node, grads: Grads, edges: Edges) -> Grads:
         callbacks = current_callbacks()
@@ -247,9 +268,9 @@ def _add(old: Tensor, new: Tensor) -> Tensor:
 def _hand_over(old: Tensor | None, grad: Tensor, node: Node) -> Tensor:
     """Bring ``grad`` from the current stream to the stream of ``node``, and add it to ``old``."""
     device = grad._device._index
-    producer = streams.current(device)
-    consumer: Any = (node._streams or {}).get(device, producer)
-    if producer.ptr == consumer.ptr:
+    producer = cupy.cuda.get_current_stream(device)
+    consumer: Any = node._streams.get(device, producer) if node._streams else producer
+    if producer is consumer or producer.ptr == consumer.ptr:
         return grad if old is None else _add(old, grad)
     streams.order(device, producer, consumer)
     grad._storage.lend(consumer)
@@ -271,7 +292,9 @@ def _fit_all(source: Node | None, edges: Edges, grads: Grads) -> Grads:
     fitted: list[Tensor | None] = [None] * len(edges)
     for position, edge in enumerate(edges):
         if edge is not None and (grad := grads[position]) is not None:
-            fitted[position] = _fit(source, position, grad, edge)
+            is_alike = grad._dtype is edge.dtype and grad._device is edge.device
+            fits = is_alike and grad._array.shape == edge.shape
+            fitted[position] = grad if fits else _fit(source, position, grad, edge)
     return fitted
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 import autograd_gpu as torch
+import cudasim
 from autograd_gpu._core.modes import switched
 from autograd_gpu.testing import assert_close
 from profiling import host_time
@@ -33,6 +34,66 @@ def test_values_gradients_and_node_names(dtype):
         expected_name, expected = run()
     assert name == expected_name
     assert_close(values, expected, rtol=0, atol=0)
+
+
+def agree(run):
+    values = run()
+    with watched():
+        assert_close(values, run(), rtol=0, atol=0, check_stride=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_gradients_that_are_added_up(dtype):
+    inputs = x, w, bias = leaf(3, 8, dtype=dtype), leaf(3, 8, dtype=dtype), leaf(8, dtype=dtype)
+    grad = torch.rand(3, 8, device="cuda").to(dtype)
+    kept = grad.clone()
+
+    def run():
+        hidden = x * w * bias
+        return torch.autograd.grad(hidden * hidden * w * bias * hidden + x, inputs, grad)
+
+    agree(run)
+    assert torch.equal(grad, kept)
+
+
+@pytest.mark.simulator
+def test_one_launch_computes_both_gradients_and_adds_them():
+    x, w = leaf(8), leaf(8)
+    out, grad = x * w * w * w, torch.ones(8, device="cuda")
+    with cudasim.profile() as counts:
+        torch.autograd.grad(out, (x, w), grad)
+    assert counts.launches == 3
+
+
+def test_operands_of_any_layout_and_dtype():
+    inputs = x, half = leaf(8, 4), leaf(4, 9, dtype=torch.bfloat16)
+    grad = torch.rand(4, 8, device="cuda")
+
+    def run():
+        out = (x.T * half[:, 1:]).tanh()
+        return out, torch.autograd.grad(out, inputs, grad)
+
+    agree(run)
+
+
+def test_in_place():
+    x, values = leaf(8), torch.rand(9, device="cuda")
+
+    def run():
+        own, half = values.clone(), values.bfloat16()
+        with torch.no_grad():
+            own[1:].add_(own[:-1]).mul_(0.1).tanh_()
+            half.add_(own)
+        out = (x * 2).mul_(x)
+        return own, own._version, half, torch.autograd.grad(out, x, own[1:])
+
+    agree(run)
+    with torch.no_grad(), pytest.raises(RuntimeError, match="doesn't match the broadcast shape"):
+        values[:1].add_(values)
+    with torch.no_grad(), pytest.raises(RuntimeError, match="can't be cast"):
+        values.long().add_(values)
+    with pytest.raises(RuntimeError, match="a leaf Variable"):
+        x.add_(x)
 
 
 def test_a_gradient_that_is_strided_or_unaligned():

@@ -150,7 +150,11 @@ def empty(shape: Shape, dtype: ArrayType, strides: Shape | None = None) -> Array
 
 
 def note_peaks(device: int) -> None:
-    used, held = usage()
+    allocator, owner = _last_seen
+    if _private or cupy.cuda.get_allocator() is not allocator:
+        used, held = usage()
+    else:  # the same, for each allocation's sake without a call
+        used, held = owner.used_bytes(), owner.total_bytes()
     if used > peak_allocated[device]:
         peak_allocated[device] = used
     if held > peak_reserved[device]:

@@ -1,12 +1,13 @@
 """Evaluates a scalar formula on CuPy arrays, as one generated kernel."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..._codegen import cuda as printer
 from ..._codegen.formula import IDENTITY, Formula
-from ..layout import broadcast_strides, contiguous_strides
+from ..layout import broadcast_strides, contiguous_strides, span
 from ..types import BOOL, Array, ArrayType, Number, Shape, accumulator_type, as_scalar
 from .arguments import C_TYPES, VECTOR_BYTES
 from .launcher import Extent, Kernel
@@ -16,10 +17,11 @@ from .traversal import Strided, traverse
 
 # All that decides how an array is read: dtype, shape, strides in bytes, address modulo 16.
 Signature = tuple[ArrayType, Shape, Shape, int]
+Formulas = tuple[Formula, ...]  # of one kernel; their results are laid out alike
 
 
 class Plan(NamedTuple):
-    """The kernel takes the result, the operands and then ``rest``."""
+    """The kernel takes the results, the operands and then ``rest``."""
 
     kernel: Kernel
     grid: Extent
@@ -31,66 +33,117 @@ def signature(array: Array) -> Signature:
     return array.dtype, array.shape, array.strides, array.data.ptr % VECTOR_BYTES
 
 
+def parameters_of(formulas: Formulas) -> dict[str, bool]:
+    """The names of the operands that they share, and whether each holds booleans."""
+    pairs = (zip(each.parameters, each.booleans, strict=True) for each in formulas)
+    return dict(itertools.chain(*pairs))
+
+
 @functools.cache
 def _kernel(
-    formula: Formula,
+    formulas: Formulas,
     operands: tuple[printer.Operand, ...],
     compute: str,
     result: str,
     loop: printer.Loop,
 ) -> Kernel:
-    name, body = (
-        f"pointwise_{formula.name}",
-        printer.formula_body(formula, operands, compute, result),
-    )
+    name = f"pointwise_{'_and_'.join(each.name for each in formulas)}"
+    body = printer.formulas_body(formulas, operands, compute, result)
     return Kernel(printer.kernel_source(name, body, loop), name)
 
 
 @functools.lru_cache(maxsize=4096)
 def plan_for(
-    formula: Formula, compute: ArrayType, out: Signature, *operands: Signature | None
+    formulas: Formulas,
+    compute: ArrayType,
+    out: Signature,
+    *operands: Signature | None,
+    added: tuple[int, ...] = (),
 ) -> Plan:
-    """How to evaluate ``formula`` on arrays like these. None stands for a number."""
+    """How to evaluate ``formulas`` on arrays like these. None stands for a number.
+
+    The formulas whose positions are in ``added`` add to their results, which are then operands too.
+    """
+    parameters = parameters_of(formulas) | {printer.total_name(at): False for at in added}
+    operands += (out,) * len(added)
     result_type, shape, _, _ = out
     arrays = []
-    for dtype, own_shape, in_bytes, address in (out, *filter(None, operands)):
+    for dtype, own_shape, in_bytes, address in (*[out] * len(formulas), *filter(None, operands)):
         strides = [step // dtype.itemsize for step in broadcast_strides(own_shape, in_bytes, shape)]
         arrays.append(Strided(dtype.itemsize, tuple(strides), address))
-    walk = traverse(shape, arrays)
+    walk = traverse(shape, arrays, len(formulas))
     declared = tuple(
         printer.Operand(
             name, C_TYPES[each[0] if each else BOOL if boolean else compute], bool(each)
         )
-        for name, each, boolean in zip(formula.parameters, operands, formula.booleans, strict=True)
+        for (name, boolean), each in zip(parameters.items(), operands, strict=True)
     )
-    kernel = _kernel(formula, declared, C_TYPES[compute], C_TYPES[result_type], walk.loop)
+    kernel = _kernel(formulas, declared, C_TYPES[compute], C_TYPES[result_type], walk.loop)
     return Plan(kernel, *walk.extents, walk.arguments)
 
 
+def signature_of_new(dtype: ArrayType, shape: Shape, strides: Shape | None = None) -> Signature:
+    steps = contiguous_strides(shape) if strides is None else strides
+    return dtype, shape, tuple([step * dtype.itemsize for step in steps]), 0
+
+
 def prepare(
-    formula: Formula, dtype: ArrayType, shape: Shape, operands: Sequence[Shape | None]
+    formula: Formula,
+    dtype: ArrayType,
+    shape: Shape,
+    strides: Shape | None,
+    operands: Sequence[Signature | None],
 ) -> Callable[..., Array]:
     """The quickest way to evaluate ``formula`` often, on the current device. It checks nothing.
 
-    Its arguments are aligned, contiguous arrays of ``dtype`` and of the shapes ``operands``, or
-    for None, NumPy scalars of the type in which ``dtype`` is computed.
+    Its arguments are arrays like ``operands``, or for None, NumPy scalars of the type in which
+    ``dtype`` is computed.
     """
-
-    def contiguous_signature(own: Shape) -> Signature:
-        return dtype, own, tuple([step * dtype.itemsize for step in contiguous_strides(own)]), 0
-
-    signatures = [None if each is None else contiguous_signature(each) for each in operands]
-    out_signature = contiguous_signature(shape)
-    plan = plan_for(formula, accumulator_type(dtype), out_signature, *signatures)
-    launch, rest = plan.kernel.unchecked(plan.rest)
-    grid, block = plan.grid, plan.block
+    out_signature = signature_of_new(dtype, shape, strides)
+    kernel, grid, block, last = plan_for(
+        (formula,), accumulator_type(dtype), out_signature, *operands
+    )
+    launch, rest = kernel.unchecked(last)
 
     def evaluate_prepared(*values: Any) -> Array:
-        out = empty(shape, dtype)
+        out = empty(shape, dtype, strides)
         launch(grid, block, (out, *values, *rest))
         return out
 
     return evaluate_prepared
+
+
+def prepare_several(
+    formulas: Formulas, added: tuple[int, ...], out: Signature, operands: Sequence[Signature | None]
+) -> Callable[[tuple[Any, ...]], None]:
+    """Like ``prepare``. It is given one tuple: the results, the operands, and the added results."""
+    compute = accumulator_type(out[0])
+    kernel, grid, block, last = plan_for(formulas, compute, out, *operands, added=added)
+    launch, rest = kernel.unchecked(last)
+    return lambda arrays: launch(grid, block, arrays + rest)
+
+
+def prepare_in_place(
+    formula: Formula, compute: ArrayType, target: Signature, other: Sequence[Signature | None]
+) -> Callable[..., None]:
+    """Like ``prepare``, but it overwrites the first operand. At most one ``other`` follows."""
+    kernel, grid, block, last = plan_for((formula,), compute, target, target, *other)
+    launch, rest = kernel.unchecked(last)
+    above, below = _extent(target), sum(map(_extent, filter(None, other)))
+
+    def write_prepared(out: Array, *values: Any) -> None:
+        if below and -below < values[0].data.ptr - out.data.ptr < above:
+            evaluate_into(out, formula, (out, *values), compute)
+        else:
+            launch(grid, block, (out, out, *values, *rest))
+
+    return write_prepared
+
+
+def _extent(array: Signature) -> int:
+    """The bytes from its first element to the end of its last."""
+    dtype, shape, in_bytes, _ = array
+    return span(shape, in_bytes) - 1 + dtype.itemsize
 
 
 def _launch(
@@ -103,7 +156,7 @@ def _launch(
         is_array = isinstance(operand, array_type)
         values.append(operand if is_array else as_scalar(operand, BOOL if boolean else compute))
         signatures.append(signature(operand) if is_array else None)
-    kernel, grid, block, rest = plan_for(formula, compute, signature(out), *signatures)
+    kernel, grid, block, rest = plan_for((formula,), compute, signature(out), *signatures)
     kernel(grid, block, out, *values, *rest)
 
 

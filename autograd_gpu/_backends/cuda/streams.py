@@ -40,6 +40,13 @@ def run_with(
     chosen: dict[int, CupyStream], device: int, function: Callable[..., _Result], *args: Any
 ) -> _Result:
     """Call ``function`` with these streams, and ``device``, current."""
+    get_current = cupy.cuda.get_current_stream
+    if len(chosen) == 1 and (stream := get_current(device)) is chosen.get(device):  # as is usual
+        try:
+            return run_on(device, function, *args)
+        finally:
+            if get_current(device) is not stream:
+                swap(device, stream)
     previous = [(index, swap(index, stream)) for index, stream in chosen.items()]
     try:
         return run_on(device, function, *args)
