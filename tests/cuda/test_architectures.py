@@ -26,6 +26,7 @@ def run_what_no_record_reaches():
         scaler = torch.amp.GradScaler()
         scaler.scale(weight.sum()).backward()
         scaler.step(torch.optim.AdamW([weight]))
+    torch.stack([torch.rand(1 << 13, device="cuda")] * 2, -1)
     torch.rand(2, device="cuda")
     heads = torch.ones(2, 130, device="cuda")  # too wide for the fused kernels
     torch.nn.functional.scaled_dot_product_attention(heads, heads, heads, dropout_p=0.5)
