@@ -80,7 +80,8 @@ def test_a_gpu_that_waits_for_a_rank_that_never_comes(tmp_path):
 
 @pytest.mark.simulator
 def test_freeing_nccl_does_not_hold_up_an_error(tmp_path):
-    call = "del group\ntry: 1 / 0\nfinally: dist.destroy_process_group()"
+    forget = "tensor.item(); time.sleep(0.2); del group"  # and the monitor forgets the all-reduce
+    call = f"{forget}\ntry: 1 / 0\nfinally: dist.destroy_process_group()"
     assert "ZeroDivisionError" in failure(tmp_path, "after", SLEEP, call, gpu=True)
 
 
