@@ -54,10 +54,14 @@ def time_columns(label: str, kind: str, whole: float, by_module: bool) -> list[C
     total, own = f"{kind}_time_total", f"self_{kind}_time_total"
     if by_module:
         backward = f"backward_{total}"
+
+        def show_forward(row: Costs) -> str:
+            return show_time(getattr(row, total) - getattr(row, backward))
+
         return [
             _of(f"{label} total %", total, lambda time: _show_share(time, whole)),
             _of(f"{label} total", total, show_time),
-            Column(f"{label} fwd", lambda row: show_time(getattr(row, total) - getattr(row, backward))),
+            Column(f"{label} fwd", show_forward),
             _of(f"{label} bwd", backward, show_time),
         ]
     return [
