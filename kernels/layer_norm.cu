@@ -14,7 +14,7 @@ struct Affine {
   template <typename Row>
   __device__ Pack<accumulator_t<T>, WIDTH> load(const Rows& rows, const Row& row, int at) const {
     if (!values) return make_pack<accumulator_t<T>, WIDTH>([&](int) { return otherwise; });
-    if constexpr (FIT != WHOLE) {
+    if constexpr (Row::HAS_ENDS) {
       const int shift = row.column(at) & (WIDTH - 1);
       const long long column = row.column(at) - shift, columns = rows.columns;
       const auto from = [&](long long column) {
@@ -23,9 +23,15 @@ struct Affine {
       };
       return widen_pack(spliced<T, WIDTH>(from(column), from(column + WIDTH), shift));
     }
-    if (!LONG || rows.stash < 0) return load_wide<WIDTH>(values + row.column(at));
-    auto& kept = dynamic_shared<Pack<T, WIDTH>>(rows.stash)[at / WIDTH * count + which];
-    if (row.index == this_row()) kept = load_pack<WIDTH>(values + row.column(at));
+    const auto read = [&] {
+      if constexpr (FIT == SPLIT)
+        return settled(load_split(values + row.column(at)));
+      else
+        return *reinterpret_cast<const Stored<T, WIDTH>*>(values + row.column(at));
+    };
+    if (!LONG || rows.stash < 0) return widen_pack(read());
+    auto& kept = dynamic_shared<Stored<T, WIDTH>>(rows.stash)[at / WIDTH * count + which];
+    if (row.index == this_row()) kept = read();
     return widen_pack(kept);
   }
 };
@@ -129,7 +135,7 @@ __global__ void __launch_bounds__(512)
   };
   // Where the sums are for the column of this thread's pack, in a row with this margin.
   const auto shares_before = [&](int margin, int slot, int lane) -> Shares& {
-    if (FIT == WHOLE) return shares(slot, lane);
+    if (FIT == WHOLE || FIT == SPLIT) return shares(slot, lane);
     const int back = (margin - lane + WIDTH - 1) / WIDTH, wraps = int(threadIdx.x) < back;
     return (&shares(slot - wraps, (lane - margin) & (WIDTH - 1)))[wraps * int(blockDim.x) - back];
   };
@@ -161,7 +167,7 @@ __global__ void __launch_bounds__(512)
     const Real shift = centered ? sums.values[0] / rows.columns : 0;
     const Real slope = sums.values[1] / rows.columns;
     // Other threads had these columns in the last row. A larger team has just met at a barrier.
-    if (FIT != WHOLE) __syncwarp();
+    if (row.HAS_ENDS) __syncwarp();
     row.map(read, [&](const Item& item, int at, int slot) {
       const auto g = widen_pack(item.first);
       if (grad_input) {
@@ -185,11 +191,13 @@ __global__ void __launch_bounds__(512)
   const long long start = blockIdx.y * rows.segment, end = min(start + rows.segment, rows.columns);
   const long long padded = (rows.columns + WIDTH - 1) / WIDTH * WIDTH;
   const auto write = [&](auto* totals, long long length, int which) {
-    constexpr int RUN = WIDTH * sizeof(*totals) > 16 ? 16 / sizeof(*totals) : WIDTH;
+    constexpr int MOST = FIT == SPLIT ? SPLIT_RUN : 16 / sizeof(*totals);
+    constexpr int RUN = WIDTH < MOST ? WIDTH : MOST;
     for (int at = thread_in_block() * RUN; start + at < end; at += threads * RUN) {
-      const int slot = at / WIDTH / blockDim.x, thread = at / WIDTH % blockDim.x;
+      const int place = FIT == SPLIT ? unsplit(at) : at;
+      const int slot = place / WIDTH / blockDim.x, thread = place / WIDTH % blockDim.x;
       const Shares* sums =
-          dynamic_shared<Shares>() + (slot * WIDTH + at % WIDTH) * threads + thread;
+          dynamic_shared<Shares>() + (slot * WIDTH + place % WIDTH) * threads + thread;
       store_before<RUN>(totals, start + at, length,
                         [&](int lane) { return sums[lane * threads][which]; });
     }

@@ -6,6 +6,7 @@
 // segment, and MAP merges those and reads the row again. _backends/cuda/rows.py plans all this.
 #include "layout.cuh"
 #include "shifted.cuh"
+#include "split.cuh"
 
 enum Pass { BOTH, SUMMARIZE, MAP };
 
@@ -14,6 +15,7 @@ enum Fit {
   WHOLE,    // every row is whole packs
   RAGGED,   // a row may start within a pack, at the same place in every array
   SHIFTED,  // or at another place in each
+  SPLIT,    // every row is whole warps of the packs of split.cuh, whose lanes are not in order
 };
 
 // Where an input's rows start. Each is contiguous, but they may be any distance apart.
@@ -44,25 +46,26 @@ __device__ auto settled(const Pair<First, Second>& loaded) {
 }
 
 // One team's segment of a row. `Item` is what is loaded for each pack. A position `at` counts
-// elements from an origin that is aligned in the results. Unless rows are WHOLE, that may lie
+// elements from an origin that is aligned in the results. For a RAGGED or SHIFTED row that may lie
 // before the row's start: its first and last packs are then moved element by element, and a team
 // must be whole warps.
 template <typename Item, int WIDTH, int HELD, int FIT>
 class Row {
  public:
+  static constexpr bool HAS_ENDS = FIT == RAGGED || FIT == SHIFTED;
   const long long index;
   const bool exists;  // teams past the last row still take part in shuffles and barriers
 
   __device__ Row(const Rows& rows, long long index)
       : index(index), exists(index < rows.count), rows(rows) {
     const long long first = blockIdx.y * rows.segment, start = index * rows.columns + first;
-    begin = FIT != WHOLE ? start & (2 * WIDTH - 1) : 0;  // two packs make a 32-byte sector
+    begin = HAS_ENDS ? start & (2 * WIDTH - 1) : 0;  // two packs make a 32-byte sector
     end = exists ? begin + min(rows.segment, rows.columns - first) : 0;
     origin = start - begin, first_column = first - begin;
   }
 
   __device__ long long column(int at) const { return first_column + at; }
-  __device__ bool holds(int at) const { return FIT == WHOLE || (at >= begin && at < end); }
+  __device__ bool holds(int at) const { return !HAS_ENDS || (at >= begin && at < end); }
   // How many positions lie before the first column.
   __device__ int margin() const { return begin; }
   // Of a column of the whole row; one that this does not hold, if another block has it.
@@ -85,6 +88,8 @@ class Row {
   __device__ auto load(const T* row, int at, float outside = 0) const {
     if constexpr (FIT == WHOLE) {
       return *reinterpret_cast<const Stored<T, WIDTH>*>(row + at);
+    } else if constexpr (FIT == SPLIT) {
+      return load_split(row + at);
     } else if constexpr (FIT == RAGGED) {
       return load_within<WIDTH>(row, at, begin, end, outside);
     } else {
@@ -100,6 +105,7 @@ class Row {
   template <typename T, typename Value>
   __device__ void store(T* array, int at, Value value) const {
     const auto pack = make_pack<T, WIDTH>(value);
+    if constexpr (FIT == SPLIT) return store_split(array + origin + at, pack);
     if (is_whole(at)) return store_global(array + origin + at, pack);
 #pragma unroll
     for (int lane = 0; lane < WIDTH; ++lane)
@@ -148,9 +154,7 @@ class Row {
   Item held[HELD];
 
   __device__ static int position(int slot) { return (slot * blockDim.x + threadIdx.x) * WIDTH; }
-  __device__ bool is_whole(int at) const {
-    return FIT == WHOLE || (at >= begin && at + WIDTH <= end);
-  }
+  __device__ bool is_whole(int at) const { return !HAS_ENDS || (at >= begin && at + WIDTH <= end); }
 
   // The threads of a warp pass SHIFTED packs among them, so they stop together.
   __device__ bool is_past(int slot) const {
@@ -159,7 +163,7 @@ class Row {
 
   template <typename Read>
   __device__ void fetch(Read read) {
-    if constexpr (FIT == SHIFTED) {
+    if constexpr (FIT == SHIFTED || FIT == SPLIT) {
       decltype(read(0)) loaded[HELD];
 #pragma unroll
       for (int k = 0; k < HELD; ++k)

@@ -17,6 +17,6 @@ device from ``make``.
 ``tests/cuda/test_kernel_budgets.py`` asserts the budgets, which are in ``budgets.py``.
 """
 
-from .cases import Case, Maker, Miss, Work, all_cases, case, mixed_widths
+from .cases import Case, Maker, Miss, Work, all_cases, case
 
-__all__ = ["Case", "Maker", "Miss", "Work", "all_cases", "case", "mixed_widths"]
+__all__ = ["Case", "Maker", "Miss", "Work", "all_cases", "case"]

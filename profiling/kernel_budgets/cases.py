@@ -69,14 +69,6 @@ class Miss:
     wide: float | None = None  # the share of the bytes in 16-byte accesses
 
 
-def mixed_widths(wide: float) -> Miss:
-    return Miss(
-        "a thread takes as many elements of each array as make 16 bytes of the widest. With 16 "
-        "bytes of the narrowest, its accesses to the widest would not be coalesced",
-        wide=wide,
-    )
-
-
 @dataclass(frozen=True)
 class Case:
     family: str

@@ -245,6 +245,20 @@ def test_rows_that_lie_apart_are_read_in_place(name, dtype, columns, first, leng
     assert_close(actual, [to_numpy(each) for each in expected], dtype)
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("shape", [(9, 768), (2, 8196), (3, 20_480)], ids=str)
+def test_layer_norm_of_half_rows_under_autocast(shape):
+    pairs = [drawn("cuda", *shape, dtype=torch.bfloat16)]
+    pairs += [drawn("cuda", *own) for own in (shape[1:], shape[1:], shape)]
+    (*inputs, grad), arrays = zip(*pairs, strict=True)
+    with torch.autocast("cuda"):
+        result = F.layer_norm(inputs[0], shape[1:], *inputs[1:])
+    slopes, *totals = torch.autograd.grad(result, inputs, grad)
+    expected = layer_norm_by_hand(*arrays)
+    assert_close([result, *totals], [expected[0], *expected[2:]])
+    assert_close([slopes], expected[1:2], torch.bfloat16)
+
+
 def test_an_outlier_at_the_start_of_a_row_costs_no_precision(device):
     x, values = drawn(device, 2, 384)
     x.detach()[:, 0] = values[:, 0] = 3000
@@ -253,15 +267,16 @@ def test_an_outlier_at_the_start_of_a_row_costs_no_precision(device):
 
 WIDENED = {
     "softmax": lambda x, weight: x.softmax(1),
-    "layer_norm": lambda x, weight: F.layer_norm(x, [264], weight),
+    "layer_norm": lambda x, weight: F.layer_norm(x, weight.shape, weight),
     "cross_entropy": lambda x, weight: F.cross_entropy(x, x.new_ones(5, dtype=torch.int64)),
 }
 
 
 @pytest.mark.simulator
 @pytest.mark.parametrize("name", WIDENED)
-def test_autocast_widens_without_a_copy(name):
-    x, weight = drawn("cuda", 5, 264, dtype=torch.bfloat16)[0], drawn("cuda", 264)[0]
+@pytest.mark.parametrize("columns", [264, 512])
+def test_autocast_widens_without_a_copy(name, columns):
+    x, weight = drawn("cuda", 5, columns, dtype=torch.bfloat16)[0], drawn("cuda", columns)[0]
     expected = WIDENED[name](x.float(), weight)
     grad = torch.randn(expected.shape).cuda()
     with cudasim.profile() as counts:

@@ -93,7 +93,7 @@ def backward(
     results = tuple([each for each in (grad_input, *totals) if each is not None])
     if not input.size:
         return tuple([full(each.shape, 0, each.dtype) for each in results])
-    (grad, input), starts, width, fit = as_rows([grad, input], dims)
+    (grad, input), starts, width, fit = as_rows([grad, input], dims, input.itemsize)
     arrays = grad, input, _aligned(weight, width), contiguous(mean), contiguous(rstd)
     count, columns = _rows_and_columns(input, dims)
     sum_bytes = 2 * mean.itemsize if needs[1] or needs[2] else 0
@@ -102,7 +102,7 @@ def backward(
         columns,
         width,
         fit,
-        grad.itemsize + input.itemsize,
+        2 * max(grad.itemsize, input.itemsize),  # a Pair is padded
         _MOST_THREADS,
         sum_bytes,
         parameter_size=0 if weight is None else weight.itemsize,

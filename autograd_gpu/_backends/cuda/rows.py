@@ -17,7 +17,8 @@ from .runtime import cupy
 
 WARP = 32
 _BOTH, SUMMARIZE, MAP = range(3)  # as in row_passes.cuh
-WHOLE, _RAGGED, _SHIFTED = range(3)
+_WHOLE, _RAGGED, _SHIFTED, _SPLIT = range(4)
+_SPLIT_WIDTH = 8
 _STARTS_RANK = 4
 _PACKS_PER_THREAD = 4
 _SHORTEST_RAGGED = 128  # columns; in shorter rows the two ends outweigh the whole packs
@@ -98,7 +99,8 @@ def _starts(shape: Shape, strides: Shape, dims: int) -> tuple[Struct, int] | Non
 def as_rows(given: Sequence[Array], dims: int = 1, result_size: int = 0) -> Inputs:
     """The last ``dims`` dimensions make a row. Only an array with gaps in its rows is copied.
 
-    ``result_size`` is that of an element of the result, if it may be the widest.
+    ``result_size`` is that of an element of the result. With it, the kernel must not depend on
+    the order of a pack's lanes.
     """
     arrays, starts, common = [], [], 0
     for array in given:
@@ -107,10 +109,12 @@ def as_rows(given: Sequence[Array], dims: int = 1, result_size: int = 0) -> Inpu
         arrays.append(array)
         starts.append(found[0])
         common = math.gcd(common, found[1], array.data.ptr // array.itemsize)
-    width = VECTOR_BYTES // max(result_size, *[array.itemsize for array in arrays])
-    columns = math.prod(given[0].shape[-dims:])
+    sizes = {result_size, *[array.itemsize for array in arrays]}
+    width, columns = VECTOR_BYTES // max(sizes), math.prod(given[0].shape[-dims:])
+    if sizes == {2, 4} and columns % (WARP * _SPLIT_WIDTH) == 0 == common % _SPLIT_WIDTH:
+        return Inputs(arrays, starts, _SPLIT_WIDTH, _SPLIT)
     if columns < _SHORTEST_RAGGED or (columns % width == 0 == common % width):
-        return Inputs(arrays, starts, math.gcd(width, columns, common), WHOLE)
+        return Inputs(arrays, starts, math.gcd(width, columns, common), _WHOLE)
     return Inputs(arrays, starts, width, _SHIFTED if common % width else _RAGGED)
 
 
@@ -149,7 +153,7 @@ class Plan(NamedTuple):
 
 
 def _packs(work: Work, columns: int) -> int:
-    before_the_row = 0 if work.fit == WHOLE else 2 * work.width - 1
+    before_the_row = 0 if work.fit in (_WHOLE, _SPLIT) else 2 * work.width - 1
     return ceil_div(before_the_row + columns, work.width)
 
 
@@ -164,7 +168,7 @@ def _stash_bytes(work: Work, gpu: Chip, kind: int, team: int, slots: int) -> int
     if kind == _BOTH:
         held = _template(work)[1]
         return max(slots - 1, 0) // held * held * team * work.width * work.kept_bytes
-    if work.fit != WHOLE:  # a thread has other columns in each row
+    if work.fit in (_RAGGED, _SHIFTED):  # a thread has other columns in each row
         return 0
     wanted = slots * team * work.width * work.parameter_size * work.parameters[kind == MAP]
     return wanted if wanted <= gpu.shared_bytes // _RESIDENT_BLOCKS else 0

@@ -5,7 +5,7 @@ The statistics that forward leaves for backward count as written and read.
 
 from typing import Any
 
-from .. import Maker, Work, case, mixed_widths
+from .. import Maker, Work, case
 
 WIDTH, VOCABULARY, TOKENS = 768, 50_257, 8192
 
@@ -42,7 +42,7 @@ def layer_norm_backward(make: Maker, shape: tuple[int, int]) -> Work:
     return _norm(make, shape, True)
 
 
-@case(**_sizes(WIDTH, 48, TOKENS), dtypes=["bfloat16"], miss=mixed_widths(0.66), max_launches=1)
+@case(**_sizes(WIDTH, 48, TOKENS), dtypes=["bfloat16"], max_launches=1)
 def layer_norm_under_autocast(make: Maker, shape: tuple[int, int]) -> Work:
     """A half input gives a float32 result."""
     x, weight = make.normal(*shape), make.normal(shape[1], dtype=make.torch.float32)
@@ -52,6 +52,13 @@ def layer_norm_under_autocast(make: Maker, shape: tuple[int, int]) -> Work:
             return make.F.layer_norm(x, shape[1:], weight)
 
     return Work(normalize, [x, weight, *_statistics(make, x)])
+
+
+@case(**_sizes(WIDTH, 128, TOKENS), dtypes=["bfloat16"], max_launches=2)
+def layer_norm_under_autocast_backward(make: Maker, shape: tuple[int, int]) -> Work:
+    forward = layer_norm_under_autocast(make, shape)
+    inputs = [each.requires_grad_() for each in forward.reads[:2]]
+    return make.backward(forward.run(), inputs, forward.reads)
 
 
 @case(**_sizes(1001, 64, TOKENS), max_launches=2)
