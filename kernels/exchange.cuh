@@ -28,23 +28,36 @@ __device__ Pack<unsigned, 4> transposed(Pack<unsigned, 4> words) {
   return words;
 }
 
-// The pack that starts `skipped` elements into this thread's, and ends in that of the next thread.
-template <typename T, int WIDTH>
-__device__ Pack<T, WIDTH> shifted(const Pack<T, WIDTH>& pack, unsigned skipped) {
-  constexpr int WORDS = sizeof pack / 4;
-  auto own = same_bits<Pack<unsigned, WORDS>>(pack);
+// The pack that starts `skipped` elements of type T into `first`, and ends in `second`.
+template <typename T, typename Packed>
+__device__ Packed spliced(const Packed& first, const Packed& second, unsigned skipped) {
+  constexpr int WORDS = sizeof first / 4;
   const unsigned bytes = skipped * sizeof(T);
   unsigned both[2 * WORDS];
-#pragma unroll
-  for (int word = 0; word < WORDS; ++word)
-    both[word] = own[word], both[WORDS + word] = __shfl_down_sync(0xffffffff, own[word], 1);
+  memcpy(both, &first, sizeof first), memcpy(both + WORDS, &second, sizeof second);
 #pragma unroll
   for (int gap = 1; gap < WORDS; gap *= 2)  // registers cannot be indexed by a variable
 #pragma unroll
     for (int word = 0; word + gap < 2 * WORDS; ++word)
       both[word] = bytes / 4 & gap ? both[word + gap] : both[word];
+  Pack<unsigned, WORDS> words;
 #pragma unroll
   for (int word = 0; word < WORDS; ++word)
-    own[word] = __funnelshift_r(both[word], both[word + 1], bytes % 4 * 8);
-  return same_bits<Pack<T, WIDTH>>(own);
+    words[word] = __funnelshift_r(both[word], both[word + 1], bytes % 4 * 8);
+  return same_bits<Packed>(words);
+}
+
+template <typename Packed>
+__device__ Packed from_next_thread(const Packed& pack) {
+  auto words = same_bits<Pack<unsigned, sizeof pack / 4>>(pack);
+#pragma unroll
+  for (int word = 0; word < sizeof pack / 4; ++word)
+    words[word] = __shfl_down_sync(0xffffffff, words[word], 1);
+  return same_bits<Packed>(words);
+}
+
+// The pack that starts `skipped` elements into this thread's, and ends in that of the next thread.
+template <typename T, int WIDTH>
+__device__ Pack<T, WIDTH> shifted(const Pack<T, WIDTH>& pack, unsigned skipped) {
+  return spliced<T>(pack, from_next_thread(pack), skipped);
 }

@@ -21,7 +21,7 @@ struct Affine {
         return column < 0 || column >= columns ? Stored<T, WIDTH>{}
                                                : load_within<WIDTH>(values, column, 0LL, columns);
       };
-      return widen_pack(spliced<T, WIDTH>(from(column), from(column + WIDTH), shift));
+      return widen_pack(spliced<T>(from(column), from(column + WIDTH), shift));
     }
     const auto read = [&] {
       if constexpr (FIT == SPLIT)

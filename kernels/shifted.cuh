@@ -1,28 +1,6 @@
 // Reading packs that start anywhere, with aligned accesses: each is cut out of two aligned ones.
+#include "exchange.cuh"
 #include "stored.cuh"
-
-// The pack that starts `shift` elements into `first` and goes on into `second`.
-template <typename T, int WIDTH>
-__device__ Stored<T, WIDTH> spliced(const Stored<T, WIDTH>& first, const Stored<T, WIDTH>& second,
-                                    int shift) {
-  constexpr int WORDS = sizeof(first) / 4;
-  const int bytes = shift * sizeof(T);
-  unsigned words[2 * WORDS];
-  memcpy(words, &first, sizeof(first)), memcpy(words + WORDS, &second, sizeof(second));
-  // A step for each bit of the shift. Indexing by it would move the words to local memory.
-#pragma unroll
-  for (int step = WORDS / 2; step; step /= 2)
-#pragma unroll
-    for (int word = 0; word < WORDS + step; ++word)
-      words[word] = bytes & 4 * step ? words[word + step] : words[word];
-  if constexpr (is_half<T>)
-#pragma unroll
-    for (int word = 0; word < WORDS; ++word)
-      words[word] = __funnelshift_r(words[word], words[word + 1], bytes % 4 * 8);
-  Stored<T, WIDTH> pack;
-  memcpy(&pack, words, sizeof(pack));
-  return pack;
-}
 
 // The aligned pack at `array + at`, with `outside` for the elements that are not in [begin, end).
 template <int WIDTH, typename T, typename Index>
@@ -61,13 +39,9 @@ struct Shifted {
 // The whole warp must call this.
 template <typename T, int WIDTH>
 __device__ Stored<T, WIDTH> settled(const Shifted<T, WIDTH>& loaded) {
-  Pack<unsigned, sizeof(loaded.own) / 4> words;
-  Stored<T, WIDTH> next;
-  memcpy(&words, &loaded.own, sizeof(words));
-  words = from_lane(words, threadIdx.x + 1);
-  memcpy(&next, &words, sizeof(words));
+  auto next = from_next_thread(loaded.own);
   if (threadIdx.x % WARP == WARP - 1) next = loaded.last;
-  return spliced<T, WIDTH>(loaded.own, next, loaded.shift);
+  return spliced<T>(loaded.own, next, loaded.shift);
 }
 
 template <typename Item>

@@ -158,7 +158,8 @@ def _packs(work: Work, columns: int) -> int:
 
 
 def _template(work: Work) -> tuple[int, int, int]:
-    most = _PACKS_PER_THREAD // (2 if work.fit == _SHIFTED else 1)  # those take twice the registers
+    is_large = work.fit in (_SHIFTED, _SPLIT)  # such packs take twice the registers
+    most = _PACKS_PER_THREAD // (2 if is_large else 1)
     held = 1 if _packs(work, work.columns) <= WARP else most
     return work.width, held, work.fit
 
