@@ -107,3 +107,19 @@ def test_a_square_tile_has_no_bank_conflicts():
     kernel = counts.kernels["pointwise_copy"]
     assert kernel.shared_bytes > 0
     assert (kernel.bank_conflicts, kernel.coalescing) == (0, 1)
+
+
+@pytest.mark.simulator
+def test_a_compiled_loop_moves_elements_of_several_sizes_16_bytes_at_a_time():
+    def mixed(x, half, mask):
+        return (x + half) * mask, (x * 2).half()
+
+    (a, x), (b, half) = numbered(96, 768), numbered(96, 768, dtype=np.float16)
+    compiled, mask = torch.compile(mixed, fullgraph=True), x > 60
+    for _ in range(3):
+        with cudasim.profile() as counts:
+            masked, doubled = compiled(x, half, mask)
+    same(masked, (a + b) * (a > 60))
+    same(doubled, (a * 2).astype(np.float16))
+    (loop,) = [each for each in counts.trace if each.name.startswith("loop_")]
+    assert all(each.wide_bytes == each.read + each.written > 0 for each in loop.arrays)

@@ -20,7 +20,7 @@ _MOST_FLAT_ARRAYS = 64  # the bits of SCALARS
 _WARP, _TEAM = 32, 8  # threads; the second as in kernels/pointwise.cuh
 _SMALLEST_FOR_TEAMS = 1 << 15  # elements; fewer are better spread over more threads
 _MOST_RUNS = 4  # in a pack, since threads swap whole words
-_MOST_PACK_BYTES = 192  # of all arrays; more would take too many registers
+_MOST_PACK_BYTES = 256  # of all arrays; more would take too many registers
 _SHORT = 16  # elements; a tile takes a dimension shorter than this exactly
 
 
