@@ -76,9 +76,9 @@ __global__ void __launch_bounds__(1024)
 }
 
 // grad_logits = grad / divisor * (softmax(logits) - smoothed one_hot(target)); zero for rows that
-// do not count. It takes one MAP pass.
+// do not count. It takes one MAP pass. Given no count of blocks, the assembler spills to fit more.
 template <typename T, int WIDTH, int HELD, int FIT>
-__global__ void __launch_bounds__(256, 4)  // or the assembler spills, to fit more blocks
+__global__ void __launch_bounds__(256, 4)
     cross_entropy_backward(T* __restrict__ grad_logits, const accumulator_t<T>* __restrict__ grad,
                            long long grad_stride, const accumulator_t<T>* __restrict__ divisor,
                            const T* __restrict__ logits, Starts starts,
