@@ -59,16 +59,37 @@ struct Windows {
     return inside;
   }
 
-  // Calls visit(tap, pixel) for each tap of a window that lies in the image, in order.
-  template <typename Visit>
+  // Calls visit(tap, pixel) for each tap of a window that lies in the image, in order. A SIDE
+  // unrolls the loops: it is the kernel's size in every dimension, and there is no dilation.
+  template <int SIDE = 0, typename Visit>
   __device__ void for_each_tap(Index window, Visit visit) const {
-    taps_from<0>(start(window), 0, 0, visit);
+    taps_from<0, SIDE>(start(window), 0, 0, visit);
   }
 
   // Calls visit(tap, window) for each window that has a tap on a pixel.
   template <typename Visit>
   __device__ void for_each_window(Index pixel, Visit visit) const {
-    windows_from<0>(locate(pixel, input), 0, 0, visit);
+    windows_from<0, RANK>(locate(pixel, input), 0, 0, visit);
+  }
+
+  // The same for WIDTH pixels of a row, from a multiple of WIDTH: calls visit(lane, tap, window).
+  // The last dimension has this KERNEL, STRIDE and PADDING and no dilation, and STRIDE divides
+  // WIDTH. So the compiler knows which tap lies on which lane, and reads each window once.
+  template <int WIDTH, int KERNEL, int STRIDE, int PADDING, typename Visit>
+  __device__ void for_each_window_of_run(Index pixel, Visit visit) const {
+    const Point point = locate(pixel, input);
+    const Index first = point.at[RANK - 1] / STRIDE, columns = output[RANK - 1];
+    const auto along_row = [&](Index tap, Index row) {
+#pragma unroll
+      for (int k = -((KERNEL - 1 - PADDING) / STRIDE); k * STRIDE - PADDING < WIDTH; ++k) {
+        if (first + k < 0 || first + k >= columns) continue;
+#pragma unroll
+        for (int step = 0; step < KERNEL; ++step)
+          if (const int lane = k * STRIDE - PADDING + step; lane >= 0 && lane < WIDTH)
+            visit(lane, tap * KERNEL + step, row * columns + first + k);
+      }
+    };
+    windows_from<0, RANK - 1>(point, 0, 0, along_row);
   }
 
   // The taps of an undilated window that lie in the image, or in the image and its padding.
@@ -123,23 +144,24 @@ struct Windows {
     return point;
   }
 
-  template <int DIM, typename Visit>
+  template <int DIM, int SIDE, typename Visit>
   __device__ void taps_from(const Point& start, Index tap, Index pixel, Visit& visit) const {
     if constexpr (DIM == RANK) {
       visit(tap, pixel);
     } else {
-#pragma unroll 1
-      for (Index step = 0; step < kernel[DIM]; ++step) {
-        const Index at = start.at[DIM] + step * dilation[DIM];
+      const Index side = SIDE ? SIDE : kernel[DIM].value, gap = SIDE ? 1 : dilation[DIM].value;
+#pragma unroll(SIDE ? SIDE : 1)
+      for (Index step = 0; step < side; ++step) {
+        const Index at = start.at[DIM] + step * gap;
         if (at >= 0 && at < input[DIM])
-          taps_from<DIM + 1>(start, tap * kernel[DIM] + step, pixel * input[DIM] + at, visit);
+          taps_from<DIM + 1, SIDE>(start, tap * side + step, pixel * input[DIM] + at, visit);
       }
     }
   }
 
-  template <int DIM, typename Visit>
+  template <int DIM, int END, typename Visit>
   __device__ void windows_from(const Point& pixel, Index tap, Index window, Visit& visit) const {
-    if constexpr (DIM == RANK) {
+    if constexpr (DIM == END) {
       visit(tap, window);
     } else {
       const Index at = pixel.at[DIM], end = started(DIM, at);
@@ -148,8 +170,8 @@ struct Windows {
         const Index offset = at + padding[DIM] - each * stride[DIM];
         const Index step = dilation[DIM].into(offset);
         if (step * dilation[DIM] == offset)
-          windows_from<DIM + 1>(pixel, tap * kernel[DIM] + step, window * output[DIM] + each,
-                                visit);
+          windows_from<DIM + 1, END>(pixel, tap * kernel[DIM] + step, window * output[DIM] + each,
+                                     visit);
       }
     }
   }

@@ -134,6 +134,31 @@ def test_pooling_many_tiles(device, pool, fold, shape, kernel, stride):
     )
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("shape", "dtype", "window", "ceil_mode"),
+    [
+        ((5, 30, 40), torch.bfloat16, (3, 2, 1), False),
+        ((5, 31, 36), torch.float32, (3, 2, 0), True),  # the last window overhangs
+        ((9, 21, 26), torch.float32, ((2, 5), (3, 1), (1, 2)), False),  # runs of two
+        ((70, 64), torch.float32, (3, 4, 1), False),  # pixels in no window
+        ((3, 9, 10, 16), torch.float64, (2, 2, 0), True),
+    ],
+    ids=str,
+)
+def test_unrolled_pooling_agrees_with_the_cpu(shape, dtype, window, ceil_mode):
+    rank = len(shape) - 1
+    largest, mean = (getattr(F, f"{kind}_pool{rank}d") for kind in ("max", "avg"))
+    x = torch.randint(-8, 8, shape).to(dtype)  # with ties
+    for pool, options in ((largest, {}), (mean, {}), (mean, {"count_include_pad": False})):
+        found = []
+        for leaf in (x.cuda().requires_grad_(), x.clone().requires_grad_()):
+            result = pool(leaf, *window, ceil_mode=ceil_mode, **options)
+            found.append([result, *torch.autograd.grad(result, leaf, result.detach())])
+        for got, want in zip(*found, strict=True):
+            same(got, want, 4 * torch.finfo(dtype).eps, 4 * torch.finfo(dtype).eps)
+
+
 def test_unfold_copies_even_single_pixels(device):
     x = torch.zeros(1, 2, 3, 3, device=device)
     F.unfold(x, 1).add_(1)

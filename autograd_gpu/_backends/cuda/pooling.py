@@ -19,6 +19,27 @@ _max_backward = Kernel.from_file("pooling.cu", "max_pool_backward")
 _avg_forward = Kernel.from_file("pooling.cu", "avg_pool_forward")
 _avg_backward = Kernel.from_file("pooling.cu", "avg_pool_backward")
 
+_WORTH_UNROLLING = 4096  # elements; fewer do not repay compiling another kernel
+_MOST_UNROLLED_TAPS = 27
+_LONGEST_UNROLLED_ROW = 7  # taps
+
+
+def _side(input: Array, windows: Windows) -> int:
+    """The ``SIDE`` of ``kernels/windows.cuh``, or 0."""
+    is_plain = len(set(windows.kernel)) == 1 and set(windows.dilation) == {1}
+    is_small = windows.taps <= _MOST_UNROLLED_TAPS
+    return windows.kernel[0] if is_plain and is_small and input.size >= _WORTH_UNROLLING else 0
+
+
+def _divisor(windows: Windows, with_padding: bool, divisor: int) -> int:
+    """What every window is divided by, or 0 if the kernel must work out each one's area."""
+    dims = zip(*windows[:5], strict=True)
+    is_uniform = all(
+        (with_padding or not padding) and (count - 1) * stride + taps <= size + 2 * padding
+        for size, count, taps, stride, padding in dims
+    )
+    return divisor or windows.taps * is_uniform
+
 
 def _rows_per_band(windows: Windows, teams: int, read: int, written: int) -> int:
     """How many rows of windows, of each of ``teams`` planes, fit in a block with their pixels."""
@@ -33,7 +54,7 @@ def _rows_per_band(windows: Windows, teams: int, read: int, written: int) -> int
 def _forward(
     kernel: Kernel, results: tuple[Array, ...], input: Array, windows: Windows, *options: Any
 ) -> None:
-    template = tuple([each.dtype for each in results[1:]])
+    template = _side(input, windows), *[each.dtype for each in results[1:]]
     dim, written = input.ndim - windows.rank - 1, sum(each.itemsize for each in results)
     teams = channels_per_block(input, dim) if dim >= 0 and input.itemsize > 1 else 0
     rows = teams and _rows_per_band(windows, teams, input.itemsize, written)
@@ -58,6 +79,22 @@ def _resized(source: Array, size: Shape) -> Array:
     return empty(source.shape[: -len(size)] + size, source.dtype)
 
 
+def _backward(kernel: Kernel, sources: tuple[Array, ...], windows: Windows, *options: Any) -> Array:
+    out, sources = _resized(sources[0], windows.input), tuple(map(contiguous, sources))
+    columns, _, taps, stride, padding, dilation = (each[-1] for each in windows)
+    width = math.gcd(VECTOR_BYTES // out.itemsize, columns)
+    in_runs = width > 1 and width % stride == 0 and dilation == 1
+    in_runs &= taps <= _LONGEST_UNROLLED_ROW and out.size >= _WORTH_UNROLLING
+    run = (width, taps, stride, padding) if in_runs else (1, 0, 0, 0)
+    launch_tiles(
+        *(kernel, (*run, *[each.dtype for each in sources[1:]]), (out,), sources, windows),
+        *options,
+        backward=True,
+        width=width if in_runs else None,
+    )
+    return out
+
+
 def max_forward(input: Array, windows: Windows) -> tuple[Array, Array]:
     out = _resized(input, windows.output)
     taps = empty(out.shape, windows.tap_type)
@@ -72,18 +109,16 @@ def max_indices(taps: Array, windows: Windows) -> Array:
 
 
 def max_backward(grad: Array, taps: Array, windows: Windows) -> Array:
-    out, sources = _resized(grad, windows.input), (contiguous(grad), contiguous(taps))
-    launch_tiles(_max_backward, (taps.dtype,), (out,), sources, windows, backward=True)
-    return out
+    return _backward(_max_backward, (grad, taps), windows)
 
 
 def avg_forward(input: Array, windows: Windows, with_padding: bool, divisor: int) -> Array:
     out = _resized(input, windows.output)
+    divisor = _divisor(windows, with_padding, divisor)
     _forward(_avg_forward, (out,), input, windows, with_padding, divisor)
     return out
 
 
 def avg_backward(grad: Array, windows: Windows, with_padding: bool, divisor: int) -> Array:
-    out, sources = _resized(grad, windows.input), (contiguous(grad),)
-    launch_tiles(_avg_backward, (), (out,), sources, windows, with_padding, divisor, backward=True)
-    return out
+    divisor = _divisor(windows, with_padding, divisor)
+    return _backward(_avg_backward, (grad,), windows, with_padding, divisor)
