@@ -40,8 +40,9 @@ __device__ T sample(const Pack<Bits, 4>& block, int word, float p, Bits largest)
   else {  // the Box-Muller transform of neighbouring pairs
     constexpr int FULL = is_same<Real, double> ? 53 : 24;
     const Real radius = sqrt(-2 * log(1 - uniform<Real, FULL>(block, word & ~1)));
-    const Real half_turns = 2 * uniform<Real, FULL>(block, word | 1);
-    return convert<T>(radius * (word % 2 ? sinpi(half_turns) : cospi(half_turns)));
+    Real sine, cosine;
+    sincospi(2 * uniform<Real, FULL>(block, word | 1), &sine, &cosine);
+    return convert<T>(radius * (word % 2 ? sine : cosine));
   }
 }
 
