@@ -31,6 +31,14 @@ def test_through_nccl():
     run_checks(2, "cuda", "nccl", "collectives", "data_parallel", "compiled")
 
 
+@pytest.mark.cuda
+def test_nccl_with_one_rank():
+    if not dist.is_nccl_available():
+        pytest.skip("needs NCCL")
+    done = run_ranks(1, CHECKS / "alone.py", gpu=True)
+    assert (done.returncode, done.stdout) == (0, "passed\n"), done.stderr
+
+
 @pytest.mark.simulator
 def test_nccl_streams_on_four_gpus():
     run_checks(4, "cuda", "nccl", "streams", "collectives")
