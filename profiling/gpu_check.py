@@ -25,6 +25,7 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).parents[1]
 TESTS_SHARE = 0.55  # of the time limit; the sanitizers run beside the tests
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
+ONLY_COMPILES = "tests/cuda/test_architectures.py"  # for minutes, and a real GPU adds nothing to it
 GRACE = 10  # seconds for an interrupted process to write what it has
 DESCRIBE = """
 import json, cupy, numpy, autograd_gpu as torch
@@ -66,9 +67,10 @@ def run(arguments: list[str], seconds: float, under: Sequence[str] = ()) -> dict
 
 def run_tests(selection: list[str], workers: int, scratch: Path, seconds: float) -> dict[str, Any]:
     results = scratch / "tests.xml"
+    pytest = ["-m", "pytest", "-q", "-m", "cuda", f"--deselect={ONLY_COMPILES}"]
     parallel = ["-n", str(workers), "--dist", "worksteal"] if workers else []
     outcome = run(
-        ["-m", "pytest", "-q", "-m", "cuda", f"--junitxml={results}", *parallel, *selection],
+        [*pytest, f"--junitxml={results}", *parallel, *selection],
         seconds,
     )
     cases = list(ElementTree.parse(results).iter("testcase")) if results.exists() else []
@@ -90,7 +92,9 @@ def run_sanitizer(tool: str, words: list[str], seconds: float) -> dict[str, Any]
     program = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
     if program is None:
         return {"ok": True, "skipped": "compute-sanitizer was not found"}
-    under = [program, "--tool", tool, "--error-exitcode", "1"]
+    # racecheck reports a hazard inside one of cuBLAS's own Hopper kernels, which we cannot mend.
+    skipped = ["--kernel-name-exclude", "kns=nvjet"] if tool == "racecheck" else []
+    under = [program, "--tool", tool, *skipped, "--error-exitcode", "1"]
     return run(["-m", "profiling.sanitize", *words], seconds, under)
 
 
@@ -124,9 +128,10 @@ def check(options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
             ],
             60,
         )
-        os.environ["PYTHONPATH"] = os.pathsep.join(
-            filter(None, [str(scratch / "site"), os.environ.get("PYTHONPATH")])
-        )
+        # The mpich wheel brings a launcher and a library.
+        for name, folder in {"PYTHONPATH": "", "PATH": "bin", "LD_LIBRARY_PATH": "lib"}.items():
+            paths = str(scratch / "site" / folder), os.environ.get(name)
+            os.environ[name] = os.pathsep.join(filter(None, paths))
     report["self_check"] = run(["-m", "autograd_gpu"], 90)
     found = report["machine"] = run(["-c", DESCRIBE], 60)
     if found["ok"]:

@@ -34,13 +34,17 @@ def _time(work: Work, nbytes: int, method: Method, flush_l2: bool = True) -> Mea
     return timer.timeit(1) if method.toy else timer.blocked_autorange(min_run_time=0.05)
 
 
+def _copy(nbytes: int) -> Work:
+    """The driver's own copy, which reads half of those bytes and writes the rest."""
+    cupy, size = importlib.import_module("cupy"), nbytes // 2
+    source, target = (cupy.zeros(size, np.uint8) for _ in range(2))
+    return Work(lambda: target.data.copy_from_device_async(source.data, size), [])
+
+
 def ceilings(method: Method) -> Row:
     """What the driver's own copy and cuBLAS reach at large sizes."""
-    cupy = importlib.import_module("cupy")
-    size, side = (1 << 16, 32) if method.toy else (1 << 30, 8192)
-    source, target = (cupy.zeros(size, np.uint8) for _ in range(2))
-    copy = Work(lambda: target.data.copy_from_device_async(source.data, size), [])
-    found: Row = {"copy_gb_per_second": _time(copy, 2 * size, method, False).gb_per_second}
+    nbytes, side = (1 << 17, 32) if method.toy else (1 << 31, 8192)
+    found: Row = {"copy_gb_per_second": _time(_copy(nbytes), nbytes, method, False).gb_per_second}
     for dtype in ("float32", "bfloat16" if autograd_gpu.cuda.is_bf16_supported() else "float16"):
         matrix = Maker(autograd_gpu, dtype).normal(side, side)
         product = Work(lambda: matrix @ matrix, [], flops=2 * side**3)  # noqa: B023
@@ -90,11 +94,15 @@ def _figures(case: Case, name: str, method: Method, expected: list[Any]) -> Row:
         return {"problem": problem}
     measured = _time(work, nbytes, method)
     rate = "gb_per_second" if case.memory_bound else "tflop_per_second"
-    return {
+    row = {
         "us": round(1e6 * measured.median, 2),
         "iqr_us": round(1e6 * measured.iqr, 2),
         rate: getattr(measured, rate) and round(getattr(measured, rate), 1),
     }
+    if case.memory_bound and name == "eager":
+        # Under some 100 MB, starting up and the events take much of the time of a copy too.
+        row["equal_copy_us"] = round(1e6 * _time(_copy(nbytes), nbytes, method).median, 2)
+    return row
 
 
 def compare(case: Case, names: Sequence[str], method: Method) -> list[Row]:

@@ -133,7 +133,9 @@ def _kernels_table(rows: Sequence[Row], copy: float | None) -> str:
         line |= {"our GB/s": ours.get("gb_per_second"), "our TFLOP/s": ours.get("tflop_per_second")}
         if copy and line["our GB/s"]:
             share = line["our GB/s"] / copy
-            line["of the copy's"] = _judged(f"{share:.0%}", share >= COPY_SHARE)
+            line["of the ceiling"] = _judged(f"{share:.0%}", share >= COPY_SHARE)
+        if ours.get("equal_copy_us"):
+            line["of an equal copy"] = f"{ours['equal_copy_us'] / ours['us']:.0%}"
         lines.append(line)
     return table(lines)
 

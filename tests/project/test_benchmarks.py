@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import time
 
 import numpy as np
@@ -140,9 +141,10 @@ def test_the_kernel_report_prints_a_row_for_each_case(capsys):
 
 @pytest.mark.simulator
 def test_the_kernel_report_shows_a_known_miss_with_its_reason(capsys):
-    assert kernel_report(["pointwise.cast"]) == 0
+    assert kernel_report(["batch_norm_of_channels_last"]) == 0
     printed = capsys.readouterr().out
-    assert "| MISSED " in printed and "only 67% of the bytes go 16 at a time. Reason:" in printed
+    assert "| MISSED " in printed
+    assert re.search(r"moves 1\.5\d+ times the minimum of \d+ bytes\. Reason: a channel", printed)
 
 
 @pytest.mark.cuda
@@ -167,7 +169,8 @@ def test_a_gpu_report_is_judged_and_drawn(tmp_path):
     found.add(
         "kernels",
         [
-            {"case": "a.add.float32", "contender": "eager", "ratio": 1, "gb_per_second": 840},
+            {"case": "a.add.float32", "contender": "eager", "ratio": 1, "gb_per_second": 840}
+            | {"us": 20.0, "equal_copy_us": 19.0},
             {"case": "attention.b.bfloat16", "contender": "torch", "us": 50.0},
             {"case": "attention.b.bfloat16", "contender": "eager", "ratio": 1.1},
         ],
@@ -177,7 +180,7 @@ def test_a_gpu_report_is_judged_and_drawn(tmp_path):
     found.add("steps", [step | {"contender": "compiled", "ratio": 0.7}])
     found.add("steps", [step | {"contender": "torch.compile", "problem": "out of time"}])
     text = report.render(json.loads((tmp_path / "gpu.json").read_text()))
-    for part in ("84% MISSED", "1.10, 1.20 met", "50 us", "0.70, 0.77 met", ": out of time"):
+    for part in ("84% MISSED", "95%", "1.10, 1.20 met", "50 us", "0.70, 0.77 met", ": out of time"):
         assert part in text
     assert plot.write(found.data, tmp_path / "gpu.png")
     assert (tmp_path / "gpu.png").read_bytes().startswith(b"\x89PNG")

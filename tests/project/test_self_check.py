@@ -74,7 +74,7 @@ def test_gpu_check_writes_its_report(tmp_path):
     """Its child processes get the simulator through ``sitecustomize``."""
     (tmp_path / "sitecustomize.py").write_text("import cudasim\ncudasim.install()\n")
     sanitizer = tmp_path / "compute-sanitizer"
-    sanitizer.write_text('#!/bin/sh\necho "$1 $2"; shift 4; exec "$@"\n')
+    sanitizer.write_text('#!/bin/sh\necho "$1 $2"; shift $(($# - 4)); exec "$@"\n')
     sanitizer.chmod(0o755)
     report = tmp_path / "report.json"
     options = [

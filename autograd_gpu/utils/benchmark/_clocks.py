@@ -7,7 +7,7 @@ from ..._backends.cuda.runtime import api, cupy, run_on
 from ..._backends.cuda.streams import CupyEvent
 
 Runs = Callable[[int], object]  # runs the statement that many times
-_MOST_FLUSHES = 32
+_MOST_FLUSHES = 128  # some milliseconds
 
 
 class HostClock:
