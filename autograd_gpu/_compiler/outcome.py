@@ -110,12 +110,13 @@ class Outcome:
         self._stores = [(paths[at], survivors.number(tensor)) for at, tensor in stores.items()]
         self._read_inputs(tracer)
         self._grads: list[tuple[int, int | None]] = []
-        self._leaves: list[tuple[int, bool]] = []
+        self._leaves: dict[int, bool] = {}
         self._roots: list[int] = []
         self._detached: list[int] = []
         for number, tensor in enumerate(survivors.tensors):  # which grows meanwhile
             self._read_tensor(number, tensor, tracer, survivors)
         self._recipes = list(survivors.recipes.values())
+        self._output_of = {number: index for index, number in enumerate(self._roots)}
         roots: list[Any] = [survivors.tensors[number]._edge for number in self._roots]
         self.stencil = (
             Stencil(roots, tracer, placement, world, survivors.tensors) if roots else None
@@ -147,7 +148,7 @@ class Outcome:
 
     def _find_needed(self, survivors: _Survivors) -> set[int]:
         """The tensors, by number, that ``restore`` looks at."""
-        pairs = [*self._grads, *self._leaves, *self._writes]
+        pairs = [*self._grads, *self._leaves.items(), *self._writes]
         needed = {*survivors.named, *self._roots, *self._detached, *(pair[0] for pair in pairs)}
         needed.update(each.parent for each in self._recipes if isinstance(each, _ViewOf))
         needed.update(at for home in self._homes for at in home[:2] if at is not None)
@@ -185,7 +186,7 @@ class Outcome:
                 (number, None if tensor._grad is None else survivors.number(tensor._grad))
             )
         if tensor._requires_grad != bool(before and before.requires_grad):
-            self._leaves.append((number, tensor._requires_grad))
+            self._leaves[number] = tensor._requires_grad
         # The history of a view follows from that of its base.
         is_custom = (
             before is None and tensor._view is not None and tensor._view.ban is Ban.CUSTOM_FUNCTION
@@ -206,7 +207,7 @@ class Outcome:
             self._borrowed,
             self._stores,
             self._grads,
-            self._leaves,
+            [*self._leaves.items()],
             self._roots,
             self._detached,
             self._writes,
@@ -249,8 +250,7 @@ class Outcome:
         node = self.stencil and DifferentiableGraph(edges, self.stencil, backward)
         if node and span:
             node._sequence, node._origin = span.sequence_nr, span._origin
-        roots = {number: index for index, number in enumerate(self._roots)}
-        leaves = dict(self._leaves)
+        roots, leaves = self._output_of, self._leaves
 
         def finish(number: int) -> None:
             if number in leaves:

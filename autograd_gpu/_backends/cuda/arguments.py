@@ -82,9 +82,12 @@ class Struct:
         return self.argument.memory  # type: ignore[no-any-return]
 
     @classmethod
-    def of(cls, c_type: str, words: Sequence[int]) -> "Struct":
-        """A struct of 64-bit integers."""
-        return cls(c_type, buffers.array("q", words))
+    def of(cls, c_type: str, words: Sequence[int], length: int = 0) -> "Struct":
+        """A struct of 64-bit integers. Zeros follow ``words``, up to ``length``."""
+        memory = buffers.array("q", words)
+        if length > len(memory):
+            memory.frombytes(bytes(memory.itemsize * (length - len(memory))))
+        return cls(c_type, memory)
 
 
 def rank_class(*shapes: Shape) -> int:
@@ -144,8 +147,8 @@ def converter(declared: str, device: int) -> Converter:
     if dtype is None:
         return _struct_converter(c_type)
     if dtype.kind in "iu":
-        return lambda value: dtype.type(operator.index(value))
-    return lambda value: value if type(value) is dtype.type else _number(value, dtype)
+        return _integer_converter(dtype)
+    return _number_converter(dtype)
 
 
 def _plain_type(declared: str) -> str:
@@ -158,11 +161,26 @@ def _plain_type(declared: str) -> str:
     return " ".join(sorted(kept, reverse=True)) or "int"
 
 
-def _number(value: Any, dtype: ArrayType) -> Any:
-    number = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(number, (int, float, complex)) or (number.imag and dtype.kind != "c"):
-        raise TypeError(f"expected a number of type {dtype}, got {value!r}")
-    return as_scalar(number, dtype)
+def _integer_converter(dtype: ArrayType) -> Converter:
+    scalar, index = dtype.type, operator.index
+    return lambda value: scalar(index(value))
+
+
+def _number_converter(dtype: ArrayType) -> Converter:
+    scalar = dtype.type
+
+    def convert(value: Any) -> Any:
+        kind = type(value)
+        if kind is scalar:
+            return value
+        if kind is float or kind is bool:
+            return as_scalar(value, dtype)
+        number = value.item() if isinstance(value, np.generic) else value
+        if not isinstance(number, (int, float, complex)) or (number.imag and dtype.kind != "c"):
+            raise TypeError(f"expected a number of type {dtype}, got {value!r}")
+        return as_scalar(number, dtype)
+
+    return convert
 
 
 def _pointer_converter(dtype: ArrayType | None, device: int) -> Converter:

@@ -150,11 +150,13 @@ def empty(shape: Shape, dtype: ArrayType, strides: Shape | None = None) -> Array
 
 
 def note_peaks(device: int) -> None:
-    allocator, owner = _last_seen
-    if _private or cupy.cuda.get_allocator() is not allocator:
-        used, held = usage()
-    else:  # the same, for each allocation's sake without a call
-        used, held = owner.used_bytes(), owner.total_bytes()
+    allocator, shared = _last_seen  # this is ``usage``, without its calls
+    if cupy.cuda.get_allocator() is not allocator:
+        shared = pool()
+    used, held = shared.used_bytes(), shared.total_bytes()
+    for each in _private:
+        used += each.blocks.used_bytes()
+        held += each.blocks.total_bytes()
     if used > peak_allocated[device]:
         peak_allocated[device] = used
     if held > peak_reserved[device]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..._backends.cuda.arguments import Struct
-from ..._backends.cuda.launcher import THREADS, Kernel
+from ..._backends.cuda.launcher import THREADS, Extent, Kernel
 from ..._backends.types import Array
 from ..._codegen import cuda as printer
 from ..ir import Op, Ref
@@ -83,15 +83,14 @@ def batch_kernel(name: str, codes: tuple[Code, ...]) -> Kernel:
     return Kernel("".join(f'#include "{header}"\n' for header in headers) + text, name)
 
 
-def launch_table(kernel: Kernel, jobs: Sequence[tuple[int, Sequence[int]]]) -> None:
-    """Launch a kernel of ``kernels/jobs.cuh``, given each job's blocks and words."""
+def job_table(jobs: Sequence[tuple[int, Sequence[int]]]) -> tuple[Extent, Extent, Struct]:
+    """How to launch a kernel of ``kernels/jobs.cuh``, given each job's blocks and words."""
     index, body, blocks = [len(jobs)], list[int](), 0
     for own_blocks, words in jobs:
         blocks += own_blocks
         index += blocks, 1 + 2 * len(jobs) + len(body)
         body += words
-    padding = [0] * (TABLE_WORDS - len(index) - len(body))
-    kernel((blocks,), (THREADS,), Struct.of(f"Jobs<{TABLE_WORDS}>", index + body + padding))
+    return (blocks,), (THREADS,), Struct.of(f"Jobs<{TABLE_WORDS}>", index + body, TABLE_WORDS)
 
 
 @dataclass(eq=False)
@@ -134,4 +133,4 @@ class Launch(Op):
             table.append(
                 (job.blocks, [self.codes.index(job.code), *addresses, *as_words(job.rest)])
             )
-        launch_table(self.kernel, table)
+        self.kernel(*job_table(table))

@@ -12,12 +12,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..._backends.cuda import capture, streams
-from ..._backends.cuda.arguments import VECTOR_BYTES
-from ..._backends.cuda.launcher import MAX_BLOCKS, THREADS, Kernel
+from ..._backends.cuda.arguments import VECTOR_BYTES, Struct
+from ..._backends.cuda.launcher import MAX_BLOCKS, THREADS, Extent, Kernel
 from ..._backends.cuda.memory import PrivatePool, empty, free_unused, lent
 from ..._backends.cuda.runtime import api, cupy
 from ..._codegen import cuda as printer
-from .launches import TABLE_WORDS, Code, batch_kernel, launch_table
+from .launches import TABLE_WORDS, Code, batch_kernel, job_table
 
 Pointer = Any  # a cupy.cuda.MemoryPointer, which keeps its memory alive
 Copy = tuple[int, int, int]  # to, from, and how many bytes
@@ -140,16 +140,30 @@ def _copy_kernel() -> Kernel:
     return batch_kernel("copy_many", (code,))
 
 
-def copy_all(copies: Sequence[Copy]) -> None:
-    """Queue copies within the current device. Many share a launch."""
-    stream, jobs = cupy.cuda.get_current_stream().ptr, []
+@functools.lru_cache(maxsize=256)
+def _plan_copies(
+    copies: tuple[Copy, ...],
+) -> tuple[list[Copy], list[tuple[Extent, Extent, Struct]]]:
+    """Those to make one by one, and launches for the others. A loop meets the same ones again."""
+    single, jobs = [], []
     for target, source, nbytes in copies:
         if not nbytes:
             continue
         if len(copies) <= 2 or (target | source) % VECTOR_BYTES:
-            api.memcpyAsync(target, source, nbytes, api.memcpyDeviceToDevice, stream)
+            single.append((target, source, nbytes))
         else:
             blocks = min(-(-nbytes // (VECTOR_BYTES * THREADS)), MAX_BLOCKS)
             jobs.append((blocks, (0, target, source, nbytes)))
-    for start in range(0, len(jobs), _COPIES_PER_LAUNCH):
-        launch_table(_copy_kernel(), jobs[start : start + _COPIES_PER_LAUNCH])
+    starts = range(0, len(jobs), _COPIES_PER_LAUNCH)
+    return single, [job_table(jobs[start : start + _COPIES_PER_LAUNCH]) for start in starts]
+
+
+def copy_all(copies: Sequence[Copy]) -> None:
+    """Queue copies within the current device. Many share a launch."""
+    if not copies:
+        return
+    single, launches = _plan_copies(tuple(copies))
+    for each in single:
+        api.memcpyAsync(*each, api.memcpyDeviceToDevice, cupy.cuda.get_current_stream().ptr)
+    for launch in launches:
+        _copy_kernel()(*launch)

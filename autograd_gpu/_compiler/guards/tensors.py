@@ -30,8 +30,14 @@ def are_untagged(tensors: Iterable[Tensor]) -> list[bool]:
 def looks(tensor: Tensor) -> tuple[Any, ...]:
     array, view = tensor._array, tensor._view
     return (
-        *(tensor._dtype, array.shape, array.strides, tensor._device),
-        *(tensor._requires_grad, tensor.requires_grad, tensor._storage.inference, type(tensor)),
+        tensor._dtype,
+        array.shape,
+        array.strides,
+        tensor._device,
+        tensor._requires_grad,
+        tensor.requires_grad,
+        tensor._storage.inference,
+        type(tensor),
         view and (view.ban, view.base._requires_grad),
     )
 
