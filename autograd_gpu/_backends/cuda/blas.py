@@ -1,22 +1,26 @@
 """Matrix products through cuBLAS."""
 
+import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..layout import along, coalesce, element_strides
-from ..types import Array, ArrayType, Number, Shape, accumulator_type, as_scalar
+from ..types import Array, ArrayType, Number, Shape, as_scalar
 from . import blas_bias
 from .arguments import VECTOR_BYTES, Struct, layout_struct, rank_class
 from .blas_setup import (
     DATA_TYPES,
-    LARGEST,
-    Operand,
+    Form,
+    check_sizes,
     compute_type,
     cublas,
+    form,
     handle,
     operand,
+    scales,
+    walkable,
     workspace,
     workspace_bytes,
 )
@@ -34,12 +38,48 @@ _BYTES_PER_CALL = 8 << 20  # of copying that one more call of cuBLAS must spare
 float32_precision = "highest"  # anything else lets float32 products use TF32, on all threads
 
 
-def _call(routine: str, arrays: tuple[Array, ...], *args: Any) -> None:
+class _Plan(NamedTuple):
+    """The arguments of a product that do not depend on addresses."""
+
+    problem: tuple[int, ...]  # two transpositions and three sizes
+    layouts: list[tuple[int, ...]]  # what follows each operand's address
+    method: tuple[int, ...]
+    batch: Shape  # as few dimensions as will do; none for one product
+    batch_strides: list[Shape]
+    workspace: int
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(out: Form, left: Form, right: Form, allow_tf32: bool) -> _Plan | None:
+    """None if ``left`` or ``right`` has to be copied."""
+    check_sizes(left[1], right[1])
+    # cuBLAS is column-major, so it is asked for the transpose: right.T @ left.T.
+    forms = right, left, out
+    a, b, c = map(operand, forms)
+    if c is None:
+        raise RuntimeError(f"cuBLAS cannot write a result with the strides {out[2]}, in bytes")
+    if a is None or b is None:
+        return None
+    *outer, rows, columns = out[1]
+    problem = a.transposed, b.transposed, columns, rows, left[1][-1]
+    layouts: list[tuple[int, ...]] = [
+        (DATA_TYPES[dtype], each.leading)
+        for (dtype, _, _), each in zip(forms, (a, b, c), strict=True)
+    ]
+    method, room = (compute_type(left[0], allow_tf32), _DEFAULT_ALGORITHM), workspace_bytes(*forms)
+    if not outer:
+        return _Plan(problem, layouts, method, (), [], room)
+    batch, strides = coalesce(tuple(outer), [each.batch_strides for each in (a, b, c)])
+    if len(batch) == 1:
+        layouts = [layout + steps for layout, steps in zip(layouts, strides, strict=True)]
+    return _Plan(problem, layouts, (math.prod(batch), *method), batch, strides, room)
+
+
+def _call(routine: str, size: int, *args: Any) -> None:
     library, stream = handle(api.getDevice()), cupy.cuda.get_current_stream()
     # Only the default stream uses cuBLAS's own workspace. Were that shared among streams, results
     # would not repeat, and each captured product would allocate another in a node of its own.
-    size = workspace_bytes(*arrays) if stream.ptr else 0
-    room = workspace(size) if size else None
+    room = workspace(size) if stream.ptr else None
     with library.lock:
         if library.stream != stream.ptr:
             cublas.set_stream(library.pointer, stream.ptr)
@@ -50,10 +90,9 @@ def _call(routine: str, arrays: tuple[Array, ...], *args: Any) -> None:
         getattr(cublas, routine)(library.pointer, *args)
 
 
-def _is_aligned(matrices: Operand) -> bool:
+def _is_aligned(matrices: Array) -> bool:
     """Whether each matrix starts on 16 bytes, which cuBLAS assumes of addresses it cannot see."""
-    steps = [stride * matrices.array.itemsize for stride in matrices.batch_strides]
-    return not any(each % VECTOR_BYTES for each in (matrices.array.data.ptr, *steps))
+    return not any(each % VECTOR_BYTES for each in (matrices.data.ptr, *matrices.strides[:-2]))
 
 
 def _addresses(batch: Shape, strides: list[Shape], *arrays: Array) -> Array:
@@ -76,49 +115,33 @@ def _dim_to_unroll(left: Array, right: Array) -> int | None:
     return dim if len(others) == 1 and copied >= count * _BYTES_PER_CALL else None
 
 
-def _check_sizes(left: Array, right: Array) -> None:
-    if max(math.prod(left.shape[:-2]), *left.shape[-2:], right.shape[-1]) > LARGEST:
-        raise RuntimeError(
-            f"cuBLAS cannot multiply {left.shape} by {right.shape}: a size is 2**31 or more"
-        )
-
-
 def gemm(out: Array, left: Array, right: Array, alpha: Number, beta: Number) -> None:
     """``out = alpha * left @ right + beta * out``, where each row of ``out`` is contiguous.
 
     With more than one batch dimension, all of it is. It may be float32 for half operands.
     """
-    _check_sizes(left, right)
-    # cuBLAS is column-major, so it is asked for the transpose: right.T @ left.T.
-    operands = a, b, c = operand(right), operand(left), operand(out)
-    scales = np.array([alpha, beta], accumulator_type(out.dtype))
-    one, other = scales.ctypes.data, scales.ctypes.data + scales.itemsize
-    problem = a.transposed, b.transposed, out.shape[-1], out.shape[-2], left.shape[-1], one
-    first, second, third = [
-        [each.array.data.ptr, DATA_TYPES[each.array.dtype], each.leading] for each in operands
-    ]
-    method = [compute_type(left.dtype, float32_precision != "highest"), _DEFAULT_ALGORITHM]
-    routine = "gemm_ex"
-    if out.ndim > 2:
-        batch, strides = coalesce(out.shape[:-2], [each.batch_strides for each in operands])
-        method.insert(0, math.prod(batch))
-        if len(batch) == 1:
-            routine = "gemm_strided_batched_ex"
-            for described, steps in zip((first, second, third), strides, strict=True):
-                described += steps
-        elif all(map(_is_aligned, operands)):
-            routine = "gemm_batched_ex"
-            table = _addresses(batch, strides, a.array, b.array, c.array)
-            first[0], second[0], third[0] = (row.data.ptr for row in table)
-        elif (dim := _dim_to_unroll(left, right)) is not None:
-            for index in range(out.shape[dim]):
-                part = along(dim, index)
-                gemm(out[part], left[part], right[part], alpha, beta)
-            return
-        else:
-            gemm(out, contiguous(left), contiguous(right), alpha, beta)
-            return
-    _call(routine, (out, left, right), *problem, *first, *second, other, *third, *method)
+    plan = _plan(form(out), form(left), form(right), float32_precision != "highest")
+    if plan is None:
+        gemm(out, walkable(left), walkable(right), alpha, beta)
+        return
+    a, b, c = right.data.ptr, left.data.ptr, out.data.ptr
+    if len(plan.batch) < 2:
+        routine = "gemm_strided_batched_ex" if plan.batch else "gemm_ex"
+    elif all(map(_is_aligned, (right, left, out))):
+        routine = "gemm_batched_ex"
+        table = _addresses(plan.batch, plan.batch_strides, right, left, out)
+        a, b, c = (row.data.ptr for row in table)
+    elif (dim := _dim_to_unroll(left, right)) is not None:
+        for index in range(out.shape[dim]):
+            part = along(dim, index)
+            gemm(out[part], left[part], right[part], alpha, beta)
+        return
+    else:
+        gemm(out, contiguous(left), contiguous(right), alpha, beta)
+        return
+    by, (first, second, third) = scales(alpha, beta, out.dtype), plan.layouts
+    operands = by.alpha, a, *first, b, *second, by.beta, c, *third
+    _call(routine, plan.workspace, *plan.problem, *operands, *plan.method)
 
 
 def matrix_strides(array: Array) -> Struct:
@@ -174,7 +197,7 @@ def add_product(input: Array, left: Array, right: Array, beta: Number, alpha: Nu
     """``beta * input + alpha * left @ right``. With ``beta`` zero, ``input`` is not read."""
     shape = (*left.shape[:-1], right.shape[-1])
     if alpha == beta == 1 and _is_bias(input, left, right):
-        _check_sizes(left, right)
+        check_sizes(left.shape, right.shape)
         out = empty(shape, left.dtype)
         if blas_bias.try_product(out, left, right, input, float32_precision != "highest"):
             return out

@@ -1,5 +1,6 @@
 """``left @ right + bias`` as one kernel of cuBLASLt, which adds the bias to sums in registers."""
 
+import ctypes
 import functools
 import weakref
 from typing import Any, NamedTuple
@@ -7,7 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..types import Array, ArrayType, accumulator_type
-from .blas_setup import DATA_TYPES, compute_type, handle, operand, workspace, workspace_bytes
+from .blas_setup import (
+    DATA_TYPES,
+    Form,
+    Scales,
+    compute_type,
+    form,
+    handle,
+    operand,
+    walkable,
+    workspace,
+    workspace_bytes,
+)
 from .runtime import LazyModule, api, cupy
 
 lt: Any = LazyModule("nvmath.bindings.cublasLt")
@@ -40,8 +52,10 @@ class _Plan:
     """The descriptors of a problem and its best algorithm. As ever, cuBLAS gets the transpose."""
 
     def __init__(self, library: int, problem: _Problem) -> None:
-        self.scales = np.array([1, 0], accumulator_type(problem.dtype))
-        self.product = lt.matmul_desc_create(problem.compute, DATA_TYPES[self.scales.dtype])
+        self.scales, self.workspace = Scales(1, 0, problem.dtype), problem.workspace
+        scale_type = DATA_TYPES[accumulator_type(problem.dtype)]
+        self.product = lt.matmul_desc_create(problem.compute, scale_type)
+        self._bias = ctypes.c_uint64()
         weakref.finalize(self, lt.matmul_desc_destroy, self.product).atexit = False
         settings = {_TRANSPOSE_A: problem.right[0], _TRANSPOSE_B: problem.left[0]}
         for attribute, value in (*settings.items(), (_EPILOGUE, _ADD_BIAS)):
@@ -50,7 +64,8 @@ class _Plan:
         self.left = self._layout(problem.dtype, problem.depth, problem.rows, *problem.left)
         self.out = self._layout(problem.dtype, problem.columns, problem.rows, 0, problem.columns)
         self.point_to_bias(problem.alignment)  # the search looks at the address, not behind it
-        self.algorithm = self._search(library, problem)
+        self._best = self._search(library, problem)
+        self.algorithm = None if self._best is None else self._best.ctypes.data
 
     def _layout(
         self, dtype: ArrayType, rows: int, columns: int, transposed: int, leading: int
@@ -79,40 +94,42 @@ class _Plan:
         return best if found[0] else None
 
     def point_to_bias(self, address: int) -> None:
-        _set(lt.matmul_desc_set_attribute, self.product, _BIAS_POINTER, address, np.uint64)
+        self._bias.value = address
+        lt.matmul_desc_set_attribute(self.product, _BIAS_POINTER, ctypes.addressof(self._bias), 8)
 
 
-_plan = functools.lru_cache(maxsize=1024)(_Plan)
+@functools.lru_cache(maxsize=1024)
+def _plan(library: int, left: Form, right: Form, alignment: int, allow_tf32: bool) -> _Plan | None:
+    """None if an operand has to be copied."""
+    a, b = operand(left), operand(right)
+    if a is None or b is None:
+        return None
+    (dtype, (rows, depth), _), columns = left, right[1][1]
+    room = workspace_bytes((dtype, (rows, columns), ()), left, right)
+    compute = compute_type(dtype, allow_tf32)
+    return _Plan(
+        library, _Problem(dtype, compute, rows, depth, columns, a[:2], b[:2], alignment, room)
+    )
 
 
 def try_product(out: Array, left: Array, right: Array, bias: Array, allow_tf32: bool) -> bool:
     """Fill the contiguous matrix ``out``, or return False if cuBLASLt has no kernel for it."""
-    a, b = operand(left), operand(right)
-    addresses = a.array.data.ptr | b.array.data.ptr | out.data.ptr | bias.data.ptr | _FULL_ALIGNMENT
-    problem = _Problem(
-        out.dtype,
-        compute_type(out.dtype, allow_tf32),
-        len(left),
-        len(right),
-        len(bias),
-        (a.transposed, a.leading),
-        (b.transposed, b.leading),
-        addresses & -addresses,
-        workspace_bytes(out, left, right),
-    )
+    a, b, c = right.data.ptr, left.data.ptr, out.data.ptr
+    addresses = a | b | c | bias.data.ptr | _FULL_ALIGNMENT
     library = handle(api.getDevice())  # it serves as a handle of cuBLASLt too
-    plan = _plan(library.pointer, problem)
+    plan = _plan(library.pointer, form(left), form(right), addresses & -addresses, allow_tf32)
+    if plan is None:
+        return try_product(out, walkable(left), walkable(right), bias, allow_tf32)
     if plan.algorithm is None:
         return False
-    one, result = plan.scales.ctypes.data, (out.data.ptr, plan.out)
-    room, stream = workspace(problem.workspace), cupy.cuda.get_current_stream().ptr
+    room, stream = workspace(plan.workspace), cupy.cuda.get_current_stream().ptr
     with library.lock:
         plan.point_to_bias(bias.data.ptr)
         try:
             lt.matmul(
-                *(library.pointer, plan.product, one, b.array.data.ptr, plan.right),
-                *(a.array.data.ptr, plan.left, one + plan.scales.itemsize, *result, *result),
-                *(plan.algorithm.ctypes.data, room.ptr, problem.workspace, stream),
+                *(library.pointer, plan.product, plan.scales.alpha, a, plan.right, b, plan.left),
+                *(plan.scales.beta, c, plan.out, c, plan.out),
+                *(plan.algorithm, room.ptr, plan.workspace, stream),
             )
         except lt.cuBLASLtError as error:  # it may refuse what its own search has proposed
             if "NOT_SUPPORTED" not in str(error):

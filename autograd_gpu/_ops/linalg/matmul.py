@@ -17,6 +17,7 @@ from ..._core.tensor import Tensor
 from ..._core.views import as_own
 from ..checks import check_alike, check_tensors
 from ..declare import inplace, operator, returns_own
+from ..shapes.views import reshaped
 
 __all__ = ["addmm", "addmv", "baddbmm", "bmm", "dot", "matmul", "mm", "mv"]
 
@@ -32,24 +33,23 @@ def _bmm(input: Array, mat2: Array) -> Array:
     return product(input, mat2)
 
 
-def _product(left: Tensor, right: Tensor, like_strides: Shape = ()) -> Tensor:
-    """``left @ right``, column-major if those strides are: a weight's gradient needs no copy."""
-    op = _mm if left.ndim == 2 else _bmm
-    if like_strides and like_strides[-2] == 1 != like_strides[-1]:
-        return op(right.mT, left.mT).mT
-    return op(left, right)
+def _is_column_major(strides: Shape) -> bool:
+    """A gradient is laid out like its operand, so that a weight's needs no copy."""
+    return strides[-2] == 1 != strides[-1]
 
 
 @_mm.gradient("input")
 @_bmm.gradient("input")
 def _left_gradient(grad: Tensor, mat2: Tensor, input_strides: Shape) -> Tensor:
-    return _product(grad, mat2.mT.conj(), input_strides)
+    op, mat2 = _mm if len(input_strides) == 2 else _bmm, mat2.conj()
+    return op(mat2, grad.mT).mT if _is_column_major(input_strides) else op(grad, mat2.mT)
 
 
 @_mm.gradient("mat2")
 @_bmm.gradient("mat2")
 def _right_gradient(grad: Tensor, input: Tensor, mat2_strides: Shape) -> Tensor:
-    return _product(input.mT.conj(), grad, mat2_strides)
+    op, input = _mm if len(mat2_strides) == 2 else _bmm, input.conj()
+    return op(grad.mT, input).mT if _is_column_major(mat2_strides) else op(input.mT, grad)
 
 
 def _product_of_arrays(left: Array, right: Array, like_strides: Shape) -> Array:
@@ -228,7 +228,7 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 
 def _as_rows(input: Tensor) -> Tensor:
     *leading, columns = input._array.shape
-    return input.reshape(math.prod(leading), columns)
+    return reshaped(input, (math.prod(leading), columns))
 
 
 def _rows_are_evenly_spaced(input: Tensor) -> bool:
@@ -278,7 +278,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         result = _addmm(bias, rows, weight.t(), 1.0, 1.0)  # that was all that addmm would check
     else:
         result = addmm(bias, rows, weight.t())
-    return result if len(shape) == 2 else as_own(result.view(*shape[:-1], sizes[0]))
+    return result if len(shape) == 2 else as_own(reshaped(result, (*shape[:-1], sizes[0])))
 
 
 class Methods:

@@ -104,7 +104,7 @@ def _view(input: Geometry, shape: Shape) -> Geometry:
 
 @_view.gradient("input")
 def _view_gradient(grad: Tensor, input_shape: Shape) -> Tensor:
-    return _reshaped(grad, input_shape)
+    return reshaped(grad, input_shape)
 
 
 @_view.gradient_on_arrays()
@@ -165,7 +165,8 @@ def view_as(self: Tensor, other: Tensor) -> Tensor:
     return view(self, other.shape)
 
 
-def _reshaped(input: Tensor, shape: Shape) -> Tensor:
+def reshaped(input: Tensor, shape: Shape) -> Tensor:
+    """``reshape``, to a shape that is known to fit."""
     if (
         input._array.flags.c_contiguous
         or layout.reshaped_strides(*input._geometry[:2], shape) is not None
@@ -178,7 +179,7 @@ def reshape(input: Tensor, *sizes: Ints, shape: Sequence[int] | None = None) -> 
     """Like ``view``, but copies when the strides do not allow a view."""
     check_tensors("reshape", input)
     given = one_spelling("reshape", sizes, shape)
-    return _reshaped(input, _infer_shape("reshape", given, input._array.size))
+    return reshaped(input, _infer_shape("reshape", given, input._array.size))
 
 
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
@@ -195,7 +196,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     if start == end and input.ndim:
         return input
     shape = input._array.shape
-    return _reshaped(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+    return reshaped(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
 
 
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
