@@ -28,7 +28,7 @@ def as_scalar(number: Number, dtype: ArrayType) -> Any:
     """``number`` as a NumPy scalar. As in C, integers wrap and floats overflow to infinity."""
     if dtype.kind == "f" and type(number) is float and -6e4 < number < 6e4:
         return dtype.type(number)
-    if type(number) is int and 0 <= number <= 127:
+    if type(number) is bool or (type(number) is int and 0 <= number <= 127):
         return dtype.type(number)
     if isinstance(number, int) and not -(2**63) <= number < 2**64:
         raise OverflowError(f"the integer {number} does not fit in 64 bits")

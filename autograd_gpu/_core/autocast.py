@@ -13,6 +13,7 @@ from .state import ThreadState, local
 from .tensor import Tensor
 
 _DEFAULTS = {"cpu": bfloat16, "cuda": float16}
+_CASTABLE = frozenset({float16, bfloat16, float32})
 
 
 def _field(device_type: str) -> str:
@@ -62,13 +63,14 @@ def get_autocast_dtype(device_type: str) -> DType:
 def _cast(tensors: tuple[Any, ...], cpu: DType | None, cuda: DType | None) -> tuple[Any, ...]:
     if cpu is None and cuda is None:
         return tensors
-
-    def cast(tensor: Any) -> Any:
-        if not (isinstance(tensor, Tensor) and tensor._dtype in (float16, bfloat16, float32)):
-            return tensor
-        return tensor.to((cpu if tensor._device is CPU else cuda) or tensor._dtype)
-
-    return tuple(map(cast, tensors))
+    results = []
+    for each in tensors:
+        if isinstance(each, Tensor) and each._dtype in _CASTABLE:
+            dtype = cpu if each._device is CPU else cuda
+            if dtype is not None and dtype is not each._dtype:
+                each = each.to(dtype)
+        results.append(each)
+    return tuple(results)
 
 
 def lowered(*tensors: Any) -> tuple[Any, ...]:

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._backends.cuda import pointwise as on_cuda
 from .._backends.cuda.arguments import VECTOR_BYTES
 from .._backends.cuda.memory import empty
-from .._backends.cuda.runtime import api, cupy
+from .._backends.cuda.runtime import api
+from .._backends.cuda.streams import current_by_device
 from .._backends.types import Array
 from .history import gradient_edge
 from .node import Edges, Grads, Node, TakeTotal, next_sequence_nr
@@ -243,7 +244,7 @@ def shortcut(op: FastPointwise, general: Callable[..., Tensor]) -> Callable[...,
         node: Any = _new(node_type)
         node._op, node._case, node._sequence, node._freed = op, case, next_sequence_nr(), False
         node.shape, node.dtype, node.device = case.shape, case.dtype, case.device
-        node._streams = {case.device._index: cupy.cuda.get_current_stream()}
+        node._streams = current_by_device(case.device._index)
         node._edges = (first, second) if arity == 2 else (first,)
         node._a = node._b = node._a_version = node._b_version = None
         if saves_a or saves_b:

@@ -7,9 +7,9 @@ import threading
 import weakref
 
 from .._backends import layout
-from .._backends.cuda.runtime import cupy
+from .._backends.cuda import streams
 from .devices import CPU
-from .node import Edge, Edges, Grads, Node
+from .node import Edge, Edges, Grads, Node, only_output
 from .state import local
 from .tensor import Tensor, alias
 
@@ -27,11 +27,12 @@ def gradient_edge(tensor: Tensor) -> Edge | None:
     if not (tensor._requires_grad or (view is not None and view.base.requires_grad)):
         return None
     edge = None if tensor._leaf_edge is None else tensor._leaf_edge()
-    if edge is None or edge.dtype is not tensor._dtype or edge.shape != tensor._array.shape:
+    shape = tensor._array.shape
+    if edge is None or edge.dtype is not tensor._dtype or edge.shape != shape:
         with _accumulator_lock:  # two nodes for one leaf would race on its gradient
             node = None if tensor._accumulator is None else tensor._accumulator()
             node = node or AccumulateGrad(tensor)
-            edge = Edge(node, 0, tensor._array.shape, tensor._dtype, tensor._device)
+            edge = Edge(node, 0, shape, tensor._dtype, tensor._device)
             tensor._accumulator, tensor._leaf_edge = weakref.ref(node), weakref.ref(edge)
     return edge
 
@@ -83,9 +84,9 @@ class AccumulateGrad(Node):
     def __init__(self, variable: Tensor) -> None:
         # Each step makes one for every parameter, so Node's methods are written out.
         self.variable, self._lock, device = variable, _RLock(), variable._device
-        self._declared = {0: (variable._array.shape, variable._dtype, device)}
+        self._declared = only_output(variable._array.shape, variable._dtype, device)
         if device is not CPU:
-            self._streams = {device._index: cupy.cuda.get_current_stream(device._index)}
+            self._streams = streams.current_by_device(device._index)
         if variable._leaf_hooks is not None:
             self._adopt_hooks()
 

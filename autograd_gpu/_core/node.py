@@ -6,6 +6,7 @@ so reference counting frees a graph of any depth.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -21,12 +22,19 @@ if TYPE_CHECKING:
     from .tensor import Tensor
 
 Grads: TypeAlias = Sequence["Tensor | None"]
+Outputs: TypeAlias = dict[int, tuple[Shape, DType, Device]]
 Edges: TypeAlias = Sequence["Edge | None"]
 # take(node, edge) hands ``node`` the gradient that has so far gone down ``edge``, if that is like
 # its own result, contiguous, aligned and free to be added to. The node returns the sum instead.
 TakeTotal: TypeAlias = Callable[[Any, "Edge"], "Tensor | None"]
 
 next_sequence_nr = itertools.count().__next__
+
+
+@functools.lru_cache(maxsize=1024)
+def only_output(shape: Shape, dtype: DType, device: Device) -> Outputs:
+    """Nodes share it, since the garbage collector's time grows with the objects in a graph."""
+    return {0: (shape, dtype, device)}
 
 
 class Node:
@@ -46,7 +54,7 @@ class Node:
         self._edges = edges  # one per input; None where no gradient is wanted
         self._sequence = sequence_nr  # of the ready nodes, the highest runs first
         self._arity = arity
-        self._declared: dict[int, tuple[Shape, DType, Device]] = {}  # its Edges would be a cycle
+        self._declared: Outputs = {}  # its Edges would be a cycle
 
     def _backward(self, grads: Grads, edges: Edges) -> Grads:
         """One gradient per input. ``edges`` is ``_edges`` without those this pass does not need."""
@@ -57,11 +65,14 @@ class Node:
 
     def _declare_output(self, index: int, tensor: Tensor) -> Edge:
         """Declare ``tensor``, just computed on the current stream, to be output ``index``."""
-        device = tensor._device
+        shape, dtype, device = tensor._array.shape, tensor._dtype, tensor._device
         if device is not CPU:
-            self._streams = {**(self._streams or {}), device._index: streams.current(device._index)}
-        shape, dtype = tensor._array.shape, tensor._dtype
-        self._declared[index] = shape, dtype, device
+            known, own = self._streams, streams.current_by_device(device._index)
+            self._streams = own if known is None or known is own else known | own
+        if self._arity == 1:
+            self._declared = only_output(shape, dtype, device)
+        else:
+            self._declared[index] = shape, dtype, device
         return Edge(self, index, shape, dtype, device)
 
     def _edge_to(self, index: int) -> Edge:

@@ -42,6 +42,7 @@ class Rule(NamedTuple):
     inputs: tuple[int, ...]  # the positions of the arguments whose gradients it returns
     names: tuple[str, ...]  # its parameters after the gradient
     fused: bool
+    slots: tuple[int, ...] = ()  # in a plan: its inputs, counted among the differentiable ones
 
 
 class Plan(NamedTuple):
@@ -97,7 +98,11 @@ class RuleSet:
         plan = self._plans.get(needs)
         if plan is None:
             wanted = {position for position, need in zip(self.inputs, needs, strict=True) if need}
-            rules = [rule for rule in self._rules if wanted.intersection(rule.inputs)]
+            rules = [
+                rule._replace(slots=tuple(map(self.inputs.index, rule.inputs)))
+                for rule in self._rules
+                if wanted.intersection(rule.inputs)
+            ]
             fused = {position for rule in rules if rule.fused for position in rule.inputs}
             named = {name for rule in rules for name in rule.names}
             reads = [read for read in self._reads.values() if read.name in named]
@@ -122,18 +127,17 @@ class RuleSet:
     ) -> Grads:
         """The gradient of each differentiable argument whose entry in ``wanted`` is not None."""
         grads: list[Tensor | None] = [None] * len(wanted)
-        for rule in rules:
-            slots = [*map(self.inputs.index, rule.inputs)]
+        for function, _, names, _, slots in rules:
             values = []
-            for name in rule.names:
+            for name in names:
                 if name == "needs":
                     values.append(tuple([wanted[slot] is not None for slot in slots]))
                 else:
                     values.append(load(name))
-            result = rule.function(grad, *values)
+            result = function(grad, *values)
             if len(slots) > 1:
                 if len(result) < len(slots):  # a primitive returns only those that are needed
-                    slots = [slot for slot in slots if wanted[slot] is not None]
+                    slots = tuple([slot for slot in slots if wanted[slot] is not None])
                 for slot, each in zip(slots, result, strict=True):
                     grads[slot] = each
             elif type(result) is list:

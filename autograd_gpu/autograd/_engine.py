@@ -179,7 +179,7 @@ class _Job:
                 node, grads = ready[0]
                 continue
             for each in ready:
-                if self._queue_of(each[0]) is queue:
+                if each[0]._streams is own_streams or self._queue_of(each[0]) is queue:
                     heapq.heappush(mine, (-each[0]._sequence, _tie_breaker(), *each))
                 else:
                     others.append(each)

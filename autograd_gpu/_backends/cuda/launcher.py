@@ -40,6 +40,11 @@ def _spell(argument: TemplateArgument) -> str:
     return str(argument).lower() if isinstance(argument, bool) else str(argument)
 
 
+@functools.lru_cache(maxsize=4096, typed=True)  # typed, since True equals 1
+def _spell_all(*arguments: TemplateArgument) -> tuple[str, ...]:
+    return tuple(map(_spell, arguments))
+
+
 class Kernel:
     """A ``__global__`` function, compiled for a device when it is first launched there.
 
@@ -62,8 +67,7 @@ class Kernel:
         return cls(f'#include "{file}"', name)
 
     def __getitem__(self, arguments: TemplateArgument | tuple[TemplateArgument, ...]) -> "Kernel":
-        # NumPy would compare a dtype with a string by parsing it, so spell first.
-        spelled = tuple(map(_spell, arguments if isinstance(arguments, tuple) else (arguments,)))
+        spelled = _spell_all(*arguments) if isinstance(arguments, tuple) else _spell_all(arguments)
         instance = self._instances.get(spelled)
         if instance is None:
             instance = type(self)(self._source, self.name, spelled, self._options)

@@ -12,7 +12,7 @@ from ..types import BOOL, Array, ArrayType, Number, Shape, accumulator_type, as_
 from .arguments import C_TYPES, VECTOR_BYTES
 from .launcher import Extent, Kernel
 from .memory import empty
-from .runtime import cupy
+from .runtime import api, cupy
 from .traversal import Strided, traverse
 
 # All that decides how an array is read: dtype, shape, strides in bytes, address modulo 16.
@@ -208,12 +208,28 @@ def full(shape: Shape, value: Array | Number, dtype: ArrayType) -> Array:
     return evaluate(IDENTITY, (value,), accumulator_type(dtype), dtype, shape, None)
 
 
+@functools.lru_cache(maxsize=1024)
+def _conversion(
+    device: int, source: Signature, dtype: ArrayType, strides: Shape | None
+) -> Callable[..., Array]:
+    """For the current ``device``."""
+    return prepare(IDENTITY, dtype, source[1], strides, [source])
+
+
+def converted(array: Array, dtype: ArrayType, strides: Shape | None = None) -> Array:
+    """A copy with that dtype, and with those strides or contiguous ones."""
+    device = api.getDevice()
+    if array.size and array.data.device_id == device:
+        return _conversion(device, signature(array), dtype, strides)(array)
+    return evaluate(IDENTITY, (array,), accumulator_type(dtype), dtype, array.shape, strides)
+
+
 def copy(array: Array) -> Array:
-    return full(array.shape, array, array.dtype)
+    return converted(array, array.dtype)
 
 
 def cast(array: Array, dtype: ArrayType) -> Array:
-    return array if array.dtype == dtype else full(array.shape, array, dtype)
+    return array if array.dtype == dtype else converted(array, dtype)
 
 
 def contiguous(array: Array) -> Array:

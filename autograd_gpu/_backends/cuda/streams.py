@@ -6,7 +6,7 @@ CuPy has one object for the default streams of all devices, so a stream travels 
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
-from .runtime import cupy, device_count, is_initialized, run_on
+from .runtime import api, cupy, device_count, is_initialized, run_on
 
 _Result = TypeVar("_Result")
 CupyStream: TypeAlias = Any
@@ -16,6 +16,17 @@ LEGACY_DEFAULT, PER_THREAD_DEFAULT = 1, 2  # the handles cudaStreamLegacy and cu
 
 def current(device: int) -> CupyStream:
     return cupy.cuda.get_current_stream(device)
+
+
+_last_chosen: dict[int, dict[int, CupyStream]] = {}
+
+
+def current_by_device(device: int) -> dict[int, CupyStream]:
+    """``{device: current(device)}``. The nodes of a graph share one, so it must not be changed."""
+    stream, chosen = cupy.cuda.get_current_stream(device), _last_chosen.get(device)
+    if chosen is None or chosen[device] is not stream:
+        chosen = _last_chosen[device] = {device: stream}
+    return chosen
 
 
 def is_capturing(stream: CupyStream) -> bool:
@@ -43,6 +54,8 @@ def run_with(
     get_current = cupy.cuda.get_current_stream
     if len(chosen) == 1 and (stream := get_current(device)) is chosen.get(device):  # as is usual
         try:
+            if api.getDevice() == device:
+                return function(*args)
             return run_on(device, function, *args)
         finally:
             if get_current(device) is not stream:

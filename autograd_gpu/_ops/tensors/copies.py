@@ -29,10 +29,10 @@ __all__ = ["clone"]
 
 
 def _converted(array: Array, device: Device, dtype: DType, strides: Shape | None) -> Array:
+    if device is not CPU:
+        return run_on(device._index, on_cuda.converted, array, dtype._numpy, strides)
     task = IDENTITY, (array,), dtype._compute, dtype._numpy, array.shape, strides
-    if device is CPU:
-        return silent().run(on_cpu.evaluate, *task)
-    return run_on(device._index, on_cuda.evaluate, *task)
+    return silent().run(on_cpu.evaluate, *task)
 
 
 @tensor_primitive()
@@ -78,7 +78,13 @@ def _to_copy(input: Tensor, dtype: DType, device: Device, strides: Shape | None)
 
 @_to_copy.gradient("input")
 def _to_copy_gradient(grad: Tensor, input_dtype: DType, input_device: Device) -> Tensor:
-    return (grad if input_dtype.is_complex else grad.real).to(input_device, input_dtype)
+    if grad._dtype.is_complex and not input_dtype.is_complex:
+        grad = grad.real
+    return (
+        to(grad, input_dtype)
+        if grad._device is input_device
+        else to(grad, input_device, input_dtype)
+    )
 
 
 def parse_destination(
@@ -124,13 +130,12 @@ def to(
     >>> torch.ones(2).to(torch.float64)
     tensor([1., 1.], dtype=autograd_gpu.float64)
     """
-    if (
-        len(args) == 1
-        and args[0] is self._dtype
-        and not (copy or device)
-        and memory_format is preserve_format
-    ):
-        return self
+    is_cast = len(args) == 1 and type(args[0]) is DType and device is None
+    if is_cast and not copy and memory_format is preserve_format:  # as autocast asks for each op
+        if args[0] is self._dtype:
+            return self
+        if not self._dtype.is_complex:
+            return _to_copy(self, args[0], self._device, strides_like(self, memory_format))
     device, dtype, flags = parse_destination(args, device, dtype)
     target, dtype = devices.resolve(device, self._device), dtype or self._dtype
     unchanged = (
