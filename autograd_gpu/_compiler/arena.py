@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable
+import collections
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from .._core.devices import Device
@@ -52,16 +54,27 @@ class _Heap:
         self._gaps.insert(at, (start, end))
 
 
-def plan_arena(graph: Graph, device: Device, padded: Callable[[int], int]) -> Arena:
-    """``padded`` gives the room for a buffer of so many bytes: a positive, aligned amount."""
+def plan_arena(
+    graph: Graph,
+    device: Device,
+    padded: Callable[[int], int],
+    resting: Mapping[Buffer, int] = MappingProxyType({}),
+) -> Arena:
+    """``padded`` gives the room for a buffer of so many bytes: a positive, aligned amount.
+
+    ``resting`` gives the number of ops for which a buffer keeps its room after its last use.
+    """
     heap, external = _Heap(), graph.external
     offsets: dict[Buffer, int] = {}
-    for op, dying in zip(graph.ops, last_uses(graph), strict=True):
+    leaving = collections.defaultdict[int, list[Buffer]](list)
+    for position, (op, dying) in enumerate(zip(graph.ops, last_uses(graph), strict=True)):
         for ref in op.writes + op.reads:
             buffer = ref.buffer
             if buffer.device is device and buffer not in external and buffer not in offsets:
                 offsets[buffer] = heap.take(padded(buffer.nbytes))
         for buffer in dying:
+            leaving[position + resting.get(buffer, 0)].append(buffer)
+        for buffer in leaving.pop(position, ()):
             if buffer in offsets:
                 heap.give_back(offsets[buffer], offsets[buffer] + padded(buffer.nbytes))
     return Arena(heap.nbytes, offsets)

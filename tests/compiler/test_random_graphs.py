@@ -11,6 +11,7 @@ import pytest
 
 import autograd_gpu as torch
 from autograd_gpu._compiler.cpu import loops, products, runner
+from support.branches import in_the_worst_order
 from support.compiling import assert_alike, replayed
 
 SIZES = [1, 2, 3, 5, 16, 17, 32, 64, 68]
@@ -166,3 +167,5 @@ def test_on_the_cpu(monkeypatch):
 @pytest.mark.cuda
 def test_on_cuda():
     check(range(20, 23), "cuda")
+    with in_the_worst_order():
+        check(range(20, 23), "cuda")

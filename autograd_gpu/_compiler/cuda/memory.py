@@ -17,6 +17,7 @@ from ..._backends.cuda.launcher import MAX_BLOCKS, THREADS, Extent, Kernel
 from ..._backends.cuda.memory import PrivatePool, empty, free_unused, lent
 from ..._backends.cuda.runtime import api, cupy
 from ..._codegen import cuda as printer
+from .branches import BRANCHES
 from .launches import TABLE_WORDS, Code, batch_kernel, job_table
 
 Pointer = Any  # a cupy.cuda.MemoryPointer, which keeps its memory alive
@@ -50,6 +51,11 @@ class Workspace:
     @classmethod
     def shared(cls, device: int) -> Workspace:
         return cls._shared.get(device) or cls._shared.setdefault(device, cls(device))
+
+    @functools.cached_property
+    def branches(self) -> list[streams.CupyStream]:
+        """The streams that fork from a capture's. They last, since the pool has blocks for each."""
+        return [cupy.cuda.Stream(non_blocking=True) for _ in range(BRANCHES - 1)]
 
     def claim(self, nbytes: int) -> None:
         """Make it that large, and the current stream the one that may use it. Hold the lock."""

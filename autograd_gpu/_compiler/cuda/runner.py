@@ -28,6 +28,7 @@ from ..._core.tensor import Tensor, wrap
 from ..arena import plan_arena
 from ..interpreter import kernel_range
 from ..ir import Buffer, Call, Graph, Op
+from . import branches
 from .issuing import Issuer, Placement, array_at
 from .launches import Launch
 from .memory import Copy, Pointer, Slots, Workspace, allocate, copy_all, is_leased
@@ -38,6 +39,10 @@ _LARGE = 1 << 18  # bytes that are worth a capture to avoid copying
 _MOST_CAPTURES = 16
 _MOST_ADDRESSES = 3  # of one input; at any other it is copied
 _BYTES_PER_LAUNCH = 4 << 20  # a GPU copies this much while the host queues one op
+
+
+class _RefusedError(Exception):
+    """An op cannot be captured."""
 
 
 class _Recording(NamedTuple):
@@ -80,7 +85,7 @@ class GraphRunner:
         self._device = device = _main_device(graph)
         self.graph = optimize(graph, device)
         self._final = final = as_launches(self.graph)
-        self._arena = plan_arena(final, device, _padded)
+        self._arena = plan_arena(final, device, _padded, branches.resting(final.ops))
         self._written = {ref.buffer for op in final.ops for ref in op.writes}
         touched = self._written | {ref.buffer for op in final.ops for ref in op.reads}
         inputs = list(enumerate(final.inputs))
@@ -232,19 +237,26 @@ class GraphRunner:
 
     def _capture(self, issuer: Issuer) -> list[capture.Graph | Call] | None:
         """None if it has learned something, and must be tried again."""
+
+        def issue(op: Op) -> None:
+            try:
+                issuer.issue(op, is_plain=True)
+            except capture.CaptureError as error:
+                assert isinstance(op, Call)
+                self._refused.add(op.primitive)
+                raise _RefusedError from error
+
         steps: list[Any] = []
         for is_plain, ops in itertools.groupby(self._final.ops, self._is_plain):
             if not is_plain:
                 steps += ops
                 continue
+            turns = branches.schedule(list(ops), self._arena.offsets)
             with capture.capturing(self._workspace.pool) as segment:
-                for op in ops:
-                    try:
-                        issuer.issue(op, is_plain=True)
-                    except capture.CaptureError:
-                        assert isinstance(op, Call)
-                        self._refused.add(op.primitive)
-                        return None
+                try:
+                    branches.issue_all(turns, self._device._index, self._workspace.branches, issue)
+                except _RefusedError:
+                    return None
             steps.append(segment)
         return None if issuer.has_learned else steps
 
