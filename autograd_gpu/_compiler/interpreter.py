@@ -10,7 +10,7 @@ from .._core.primitive import tensors_in
 from .._core.record import KERNEL, Range, start_range, within
 from .._core.size import Size
 from .._core.state import local
-from .._core.tensor import Tensor, restride
+from .._core.tensor import Tensor, alias, restride
 from .arena import last_uses
 from .ir import Call, Graph, Op, Ref, map_refs
 from .simplify import drop_unused, share_repeats
@@ -25,7 +25,7 @@ class Runner(Protocol):
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Given for each input buffer a tensor whose first element starts it, return for each
-        output a tensor that owns new memory. Several threads may call this at once."""
+        output a new tensor that owns new memory. Several threads may call this at once."""
 
     def run_by_kernel(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The same, with each launch made on its own, in a range for a profiler to time."""
@@ -87,4 +87,4 @@ class Interpreter:
                 starts[ref.buffer] = result
             for buffer in dying:
                 del starts[buffer]
-        return [starts[ref.buffer] for ref in self.graph.outputs]
+        return [alias(starts[ref.buffer]) for ref in self.graph.outputs]

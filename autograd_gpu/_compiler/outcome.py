@@ -6,7 +6,7 @@ tensors are numbered: first the inputs, then each other one that outlives the ca
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from .._core.history import gradient_edge, replace_edge
@@ -91,6 +91,19 @@ class _Survivors:
         return _ViewOf(parent, own, is_tracked, view.ban)
 
 
+def _without_aliases(recipes: Iterable[Place | _ViewOf]) -> list[int | Place | _ViewOf]:
+    """A replay's homes are new tensors, so each can be handed out once. An int stands for that."""
+    taken: set[int] = set()
+    found: list[int | Place | _ViewOf] = []
+    for each in recipes:
+        if isinstance(each, Place) and each[1:] == (None, Tensor) and each.home not in taken:
+            taken.add(each.home)
+            found.append(each.home)
+        else:
+            found.append(each)
+    return found
+
+
 class Outcome:
     def __init__(
         self, tracer: Tracer, result: Any, given: Inputs, stores: dict[int, Tensor]
@@ -115,7 +128,7 @@ class Outcome:
         self._detached: list[int] = []
         for number, tensor in enumerate(survivors.tensors):  # which grows meanwhile
             self._read_tensor(number, tensor, tracer, survivors)
-        self._recipes = list(survivors.recipes.values())
+        self._recipes = _without_aliases(survivors.recipes.values())
         self._output_of = {number: index for index, number in enumerate(self._roots)}
         roots: list[Any] = [survivors.tensors[number]._edge for number in self._roots]
         self.stencil = (
@@ -240,7 +253,9 @@ class Outcome:
         tensors: list[Any] = inputs[: self._count]
         views = []
         for recipe in self._recipes:
-            if isinstance(recipe, Place):
+            if isinstance(recipe, int):
+                tensors.append(homes[recipe])
+            elif isinstance(recipe, Place):
                 tensors.append(recipe.tensor(homes))
             else:
                 views.append((len(tensors), recipe))
@@ -272,7 +287,7 @@ class Outcome:
                 tensors[each] if isinstance(each, int) else each.tensor(homes)
                 for each in self.stencil.held
             ]
-            world = given.objects
+            world = given.objects if self.stencil.borrowed else []
             node.keep(held, [world[position] for position in self.stencil.borrowed])
         for number, grad in self._grads:
             tensors[number]._grad = None if grad is None else tensors[grad]

@@ -23,7 +23,7 @@ Placement = dict[int, int]
 def array_at(start: Pointer, ref: Ref) -> Array:
     """The elements ``ref`` of the buffer at ``start``."""
     itemsize = ref.dtype.itemsize
-    if not ref.size:
+    if 0 in ref.shape:
         return cupy.ndarray(ref.shape, ref.dtype._numpy)
     strides = tuple([stride * itemsize for stride in ref.strides])
     return cupy.ndarray(

@@ -6,7 +6,7 @@ import collections
 import functools
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -88,22 +88,25 @@ class Workspace:
             lent.hold(held, self._device, self._stream)
 
 
+_leased: set[int] = set()  # the addresses of the leases that are out
+
+
 class _Lease:
     """Lives as long as some array shows the slot."""
 
-    __slots__ = ("__weakref__", "slot")
+    __slots__ = ("slot",)
 
     def __init__(self, slot: Pointer) -> None:
         self.slot = slot
+        _leased.add(slot.ptr)
 
-
-# The leases that are out, by address.
-_leases: weakref.WeakValueDictionary[int, _Lease] = weakref.WeakValueDictionary()
+    def __del__(self, end: Callable[[int], None] = _leased.discard) -> None:  # globals die at exit
+        end(self.slot.ptr)
 
 
 def is_leased(address: int) -> bool:
     """Whether a compiled graph made this memory, so that the address will come again."""
-    return address in _leases
+    return address in _leased
 
 
 class Slots:
@@ -121,15 +124,14 @@ class Slots:
     def take(self, stream: int) -> tuple[Pointer, Pointer | None]:
         """A free slot, and the same memory as the caller may own it, if there is one to spare."""
         slots, at = self._by_stream[stream], 0
-        while at < len(slots) and slots[at].ptr in _leases:
+        while at < len(slots) and slots[at].ptr in _leased:
             at += 1
         if at == len(slots):
             slots.append(allocate(self._nbytes))
         slot = slots[at]
         if at == _MOST_SLOTS:
             return slot, None
-        lease = _leases[slot.ptr] = _Lease(slot)
-        memory = cupy.cuda.UnownedMemory(slot.ptr, self._nbytes, lease, slot.device_id)
+        memory = cupy.cuda.UnownedMemory(slot.ptr, self._nbytes, _Lease(slot), slot.device_id)
         return slot, cupy.cuda.MemoryPointer(memory, 0)
 
 

@@ -187,22 +187,26 @@ class GraphRunner:
         before: list[Copy] = []
         after: list[Copy] = []
         homes: dict[Buffer, Pointer] = {}
-        for buffer, pointer in self._pointers(inputs, binding.moving).items():
+        for at in binding.moving:
+            buffer, address = self._final.inputs[at], inputs[at]._array.data.ptr
             home = homes[buffer] = self._static(buffer)
-            before.append((home.ptr, pointer.ptr, buffer.nbytes))
+            before.append((home.ptr, address, buffer.nbytes))
             if buffer in self._written:
-                after.append((pointer.ptr, home.ptr, buffer.nbytes))
-        arrays, stream = {}, cupy.cuda.get_current_stream().ptr
+                after.append((address, home.ptr, buffer.nbytes))
+        arrays, slotted, stream = {}, [], cupy.cuda.get_current_stream().ptr
         for buffer, (ref, strides) in self._results.items():
-            slots = self._slots.get(buffer)
-            home, lease = (self._static(buffer), None) if slots is None else slots.take(stream)
+            if buffer in self._slots:
+                home, lease = self._slots[buffer].take(stream)
+                slotted.append(home.ptr)
+            else:
+                home, lease = self._static(buffer), None
             homes[buffer] = home
             if lease is None:
                 arrays[buffer] = array = empty(ref.shape, ref.dtype._numpy, strides)
                 after.append((array.data.ptr, home.ptr, buffer.nbytes))
             else:
                 arrays[buffer] = array_at(lease, ref)
-        key = binding.key, tuple([homes[buffer].ptr for buffer in self._slots])
+        key = binding.key, *slotted
         recording = self._recordings.get(key)
         if recording is None or not recording.is_one_graph:
             homes |= self._pointers(inputs, binding.staying)

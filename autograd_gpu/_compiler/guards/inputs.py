@@ -35,8 +35,12 @@ _MODES = (
 def _modes(state: ThreadState) -> tuple[Any, ...]:
     gpu = runtime.api.getDevice() if runtime.is_initialized() else None
     return (
-        *(state.grad_enabled, state.inference, state.view_replay),
-        *(state.autocast_cpu, state.autocast_cuda, dtypes.get_default_dtype()),
+        state.grad_enabled,
+        state.inference,
+        state.view_replay,
+        state.autocast_cpu,
+        state.autocast_cuda,
+        dtypes.get_default_dtype(),
         blas.float32_precision,
         determinism.is_required() + determinism.only_warns(),
         (gpu, streams.current(gpu).ptr) if gpu is not None else (0, 0),

@@ -62,7 +62,7 @@ class Surveyor:
         if survey is None:
             return self._survey_afresh(ids, objects)
         is_unchanged = survey.world.watch.is_unchanged()
-        if is_unchanged and survey.residents.watch.is_unchanged():
+        if is_unchanged and survey.residents.is_unchanged():
             return survey
         with self._lock:
             if not is_unchanged and not survey.world.follow_swaps():

@@ -9,11 +9,11 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..._backends import layout
+from ..._backends.types import Array
 from ..._core.devices import CPU
-from ..._core.node import Node
+from ..._core.node import Edge, Node
 from ..._core.tensor import Tensor
 from .facts import Fact, Facts
-from .watch import Watch
 
 OWN_ATTRIBUTES = frozenset(vars(Tensor))
 
@@ -171,19 +171,27 @@ class Residents:
     def __init__(self, named: dict[str, Tensor]) -> None:
         self.names, self.tensors = list(named), list(named.values())
         self.by_buffer: dict[int, list[int]] = {}
-        self.watch = Watch()
+        self._seen: list[tuple[Tensor, Array, bool, Edge | None]] = []
         for position, tensor in enumerate(self.tensors):
             self.by_buffer.setdefault(id(tensor._storage.buffer), []).append(position)
-            for each in (tensor, tensor._base) if tensor._view else (tensor,):
-                for name in ("_array", "_requires_grad", "_edge"):
-                    self.watch.attribute(each, name)
-        self.watch.start()
+            for each in (tensor, tensor._view.base) if tensor._view else (tensor,):
+                self._seen.append((each, each._array, each._requires_grad, each._edge))
         self.trained = [at for at, tensor in enumerate(self.tensors) if tensor.requires_grad]
         shared = sorted(at for group in self.by_buffer.values() if group[1:] for at in group)
         facts: list[Fact] = [(name, in_words(looks(tensor))) for name, tensor in named.items()]
         self.facts = Facts(
             [*facts, ("the memory that tensors share", sharing(self.tensors, shared))]
         )
+
+    def is_unchanged(self) -> bool:
+        for each, array, flag, edge in self._seen:
+            if (
+                each._array is not array
+                or each._requires_grad is not flag
+                or each._edge is not edge
+            ):
+                return False
+        return True
 
     @functools.cached_property
     def _extents(self) -> tuple[list[_Extent], list[int], set[int]]:
