@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ def stored_shape(shape: Shape, order: Shape) -> Shape:
     return tuple([shape[dim] for dim in order])
 
 
+@functools.cache
 def restoring(order: Shape) -> Shape:
     """The permutation that gives a result its operand's order of dimensions."""
     return tuple(map(order.index, HEADS_FIRST))

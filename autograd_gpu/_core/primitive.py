@@ -233,7 +233,11 @@ class ViewPrimitive(Primitive[Result]):
     def _apply(
         self, args: tuple[Any, ...], compute: Compute, state: ThreadState, span: Range | None
     ) -> Result:
-        result = Primitive._apply(self, args, compute, state, span)
+        result: Result = (
+            Primitive._apply(self, args, compute, state, span)
+            if state.grad_enabled
+            else compute(*args)
+        )
         source, rest = args[0], args[1:]
         if self.rules.inputs and not source._storage.inference:
             if isinstance(result, Tensor):

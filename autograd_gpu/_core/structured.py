@@ -10,6 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from .._backends.cpu.arrays import silent
+from .._backends.cuda.memory import view_in_bytes
 from .._backends.cuda.runtime import run_on
 from .._backends.layout import Geometry, contiguous_strides
 from .._backends.types import Array, Shape
@@ -139,15 +140,18 @@ def _place(geometry: Geometry, itemsize: int) -> _Place:
 
 
 def _show(source: Tensor, place: _Place) -> Tensor:
-    """``restride``, with what it works out for the CPU known in advance."""
+    """``restride``, with what it works out known in advance."""
     shape, strides, in_bytes, shift = place
     offset = source._offset + shift
-    if source._device is not CPU or 0 in shape:
+    if 0 in shape:
         return restride(source, (shape, strides, offset))
-    storage, dtype = source._storage, source._dtype
-    memory = storage.buffer.ravel("K")
-    array = np.ndarray(shape, dtype._numpy, memory, offset * dtype.itemsize, in_bytes)
-    return assemble(array, storage, offset, dtype, CPU)
+    storage, dtype, device = source._storage, source._dtype, source._device
+    start = offset * dtype.itemsize
+    if device is CPU:
+        array = np.ndarray(shape, dtype._numpy, storage.buffer.ravel("K"), start, in_bytes)
+    else:
+        array = view_in_bytes(storage.buffer, dtype._numpy, shape, in_bytes, start)
+    return assemble(array, storage, offset, dtype, device)
 
 
 def view_primitive(locate: Callable[..., Geometry]) -> Primitive[Tensor]:

@@ -175,9 +175,11 @@ class _Job:
             local.state, own_streams = task.state, node._streams  # a hook may have left another
             ready, others = task.run(node, grads), []
             may_go_on = not (self._failed or _workers.stopping) and queue.is_empty()
-            if may_go_on and len(ready) == 1 and not mine and ready[0][0]._streams == own_streams:
-                node, grads = ready[0]
-                continue
+            if may_go_on and len(ready) == 1:
+                only = ready[0][0]
+                if only._streams == own_streams and (not mine or -only._sequence < mine[0][0]):
+                    node, grads = ready[0]
+                    continue
             for each in ready:
                 if each[0]._streams is own_streams or self._queue_of(each[0]) is queue:
                     heapq.heappush(mine, (-each[0]._sequence, _tie_breaker(), *each))

@@ -215,8 +215,12 @@ class GraphTask:
     def deliver(self, source: Node | None, edges: Edges, grads: Grads) -> list[Ready]:
         """Add each gradient to the buffer of its edge. Return the nodes that now have all."""
         ready: list[Ready] = []
+        if len(edges) == 1:  # as for views and casts, which are most of a model's nodes
+            if (edge := edges[0]) is not None:
+                self.receive(edge.node, edge.index, _fitted(source, 0, grads[0], edge), 1, ready)
+            return ready
         fitted = _fit_all(source, edges, grads)
-        if len(fitted) > 1:
+        if fitted:
             _mark_duplicates(fitted)
         for position, edge in enumerate(edges):
             if edge is not None:
@@ -291,15 +295,15 @@ def _mark_duplicates(grads: Iterable[Tensor | None]) -> None:
 def _fit_all(source: Node | None, edges: Edges, grads: Grads) -> Grads:
     fitted: list[Tensor | None] = [None] * len(edges)
     for position, edge in enumerate(edges):
-        if edge is not None and (grad := grads[position]) is not None:
-            is_alike = grad._dtype is edge.dtype and grad._device is edge.device
-            fits = is_alike and grad._array.shape == edge.shape
-            fitted[position] = grad if fits else _fit(source, position, grad, edge)
+        if edge is not None:
+            fitted[position] = _fitted(source, position, grads[position], edge)
     return fitted
 
 
-def _fit(source: Node | None, position: int, grad: Tensor, edge: Edge) -> Tensor:
+def _fitted(source: Node | None, position: int, grad: Tensor | None, edge: Edge) -> Tensor | None:
     """Undo broadcasting and type promotion. This is the one place that does."""
+    if grad is None:
+        return None
     if grad._array.shape != edge.shape:
         if not layout.broadcasts_to(edge.shape, grad._array.shape):
             problem = (

@@ -176,8 +176,15 @@ def view(buffer: Array, dtype: ArrayType, geometry: tuple[Shape, Shape, int]) ->
     """Look at the memory that starts at ``buffer``'s first element through ``geometry``."""
     shape, strides, offset = geometry
     size = dtype.itemsize
-    start = buffer.data + offset * size if offset and 0 not in shape else buffer.data
-    return cupy.ndarray(shape, dtype, start, tuple([step * size for step in strides]))
+    in_bytes = tuple([step * size for step in strides])
+    return view_in_bytes(buffer, dtype, shape, in_bytes, offset * size)
+
+
+def view_in_bytes(
+    buffer: Array, dtype: ArrayType, shape: Shape, strides: Shape, offset: int
+) -> Array:
+    start = buffer.data + offset if offset and 0 not in shape else buffer.data
+    return cupy.ndarray(shape, dtype, start, strides)
 
 
 class Loan:

@@ -1,5 +1,6 @@
 """Reductions and scans. A reducer is the name of a struct in ``kernels/reducers.cuh``."""
 
+import functools
 import itertools
 import math
 
@@ -63,6 +64,21 @@ def _reduce_into(out: Array, reducer: str, input: Array, dims: Shape, divisor: f
     return out
 
 
+@functools.lru_cache(maxsize=1024)
+def _folding(shape: Shape, dims: Shape, width: int) -> tuple[int, Shape] | None:
+    """How many groups of rows there are, and the shape that reducing them leaves."""
+    sizes = [(dim in dims, size) for dim, size in enumerate(shape) if size > 1]
+    runs = itertools.groupby([(False, 1), *sizes], key=lambda each: each[0])
+    outer, *others = (math.prod([size for _, size in run]) for _, run in runs)
+    if len(others) < 2 or others[-1] % width == 0:
+        return None
+    rows, *inner = others  # kept and reduced dimensions take turns
+    fold = width // math.gcd(math.prod(inner), width)
+    if rows % fold or rows < _WORTH_FOLDING * fold:
+        return None
+    return rows // fold, (outer, fold, *inner)
+
+
 def _with_rows_folded(
     reducer: str, input: Array, dims: Shape, dtype: ArrayType
 ) -> tuple[Array, Shape] | None:
@@ -73,17 +89,11 @@ def _with_rows_folded(
     width = _width(input)
     if reducer not in _FIRST_STAGE or width == 1:
         return None
-    sizes = [(dim in dims, size) for dim, size in enumerate(input.shape) if size > 1]
-    runs = itertools.groupby([(False, 1), *sizes], key=lambda each: each[0])
-    outer, *others = (math.prod([size for _, size in run]) for _, run in runs)
-    if len(others) < 2 or others[-1] % width == 0:
+    if (folding := _folding(input.shape, dims, width)) is None:
         return None
-    rows, *inner = others  # kept and reduced dimensions take turns
-    fold = width // math.gcd(math.prod(inner), width)
-    if rows % fold or rows < _WORTH_FOLDING * fold:
-        return None
-    left = empty((outer, fold, *inner), accumulator_type(dtype))
-    _reduce_into(left, _FIRST_STAGE[reducer], input.reshape(outer, rows // fold, -1), (1,), 0)
+    groups, shape = folding
+    left = empty(shape, accumulator_type(dtype))
+    _reduce_into(left, _FIRST_STAGE[reducer], input.reshape(shape[0], groups, -1), (1,), 0)
     return left, tuple(range(1, left.ndim, 2))
 
 

@@ -1,5 +1,6 @@
 """One launch for many tensors: the ``TensorTable`` of ``kernels/tensor_table.cuh``."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from .pointwise import assign, contiguous
 _WORDS = 500  # for the rows of one table
 _BUSY_BLOCKS = 256  # with fewer, part of a large GPU idles
 _LARGEST_CHUNK = 32768  # bytes of one array
+_is_contiguous = operator.attrgetter("flags.c_contiguous")
 
 Row = Sequence[Array]  # arrays of one size; the last may be anything, or None
 
@@ -25,12 +27,12 @@ class Launch(NamedTuple):
 def table_of(rows: Sequence[Row], log2_chunk: int = 0) -> Struct:
     words, start, padding = [len(rows), log2_chunk], 0, (1 << log2_chunk) - 1
     for row in rows:
-        words += [0 if array is None else array.data.ptr for array in row]
-        words.append(start + row[0].size)
-        start = (words[-1] + padding) & ~padding
-    arrays = len(rows[0])
-    words += [0] * (_WORDS // (arrays + 1) - len(rows)) * (arrays + 1)
-    return Struct.of(f"TensorTable<{arrays}>", words)
+        for array in row:
+            words.append(0 if array is None else array.data.ptr)
+        words.append(end := start + row[0].size)
+        start = (end + padding) & ~padding
+    width = len(rows[0]) + 1
+    return Struct.of(f"TensorTable<{width - 1}>", words, 2 + _WORDS // width * width)
 
 
 def in_batches(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
@@ -54,9 +56,11 @@ def launches(rows: Sequence[Row]) -> Iterator[Launch]:
 
 def laid_out_alike(arrays: Row) -> Row:
     """Kernels walk memory in order, so any one dense layout will do, such as channels-last."""
+    if all(map(_is_contiguous, arrays)):
+        return arrays
     first = arrays[0]
-    if len({array.strides for array in arrays}) == 1 and (
-        first.flags.c_contiguous or is_dense(first.shape, element_strides(first))
+    if len({each.strides for each in arrays}) == 1 and is_dense(
+        first.shape, element_strides(first)
     ):
         return arrays
     return [contiguous(array) for array in arrays]

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cpu.reductions import total
 from ..._backends.cuda import reductions as kernels
-from ..._backends.layout import broadcasts_to
+from ..._backends.layout import broadcasts_to, repeated_dims
 from ..._backends.types import Array, ArrayType, Shape, accumulator_type
 from ..._core.dtypes import DType, accumulator, as_dtype, bool_, int64, uint8
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
+from ..._core.views import as_own
 from ..checks import Ints, check_tensors, integers, reduced_dims
-from ..declare import returns_own
 from ..spellings import accepts_axis
 from . import extremes
 from .common import accumulation, count_of, with_kept_dims
@@ -59,7 +59,6 @@ def sum(
     return _sum(input, dims, keepdim, dtype)
 
 
-@returns_own
 def sum_to_size(self: Tensor, *size: Ints) -> Tensor:
     """Undo broadcasting: sum over the dimensions along which ``size`` would be repeated."""
     shape, own = integers("sum_to_size", size), self._array.shape
@@ -67,12 +66,9 @@ def sum_to_size(self: Tensor, *size: Ints) -> Tensor:
         return self
     if not broadcasts_to(shape, own):
         raise RuntimeError(f"sum_to_size: size {list(shape)} is not expandable to size {list(own)}")
-    extra = len(own) - len(shape)
-    dims = tuple([d for d in range(len(own)) if d < extra or shape[d - extra] != own[d]])
-    summed = _sum(
-        self, dims, len(dims) > extra, self.dtype if self.dtype._differentiable else int64
-    )
-    return summed if summed._array.shape == shape else summed.view(shape)
+    dims, dtype = repeated_dims(shape, own), self._dtype if self._dtype._differentiable else int64
+    summed = _sum(self, dims, len(dims) > len(own) - len(shape), dtype)
+    return summed if summed._array.shape == shape else as_own(summed.view(shape))
 
 
 @primitive(cuda=functools.partial(kernels.reduce, "Mean"))

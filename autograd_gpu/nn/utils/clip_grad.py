@@ -26,7 +26,7 @@ def _listed(tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    return [each.grad for each in _listed(parameters) if each.grad is not None]
+    return [grad for each in _listed(parameters) if (grad := each.grad) is not None]
 
 
 def _norm(tensor: Tensor, order: float) -> Tensor:
