@@ -79,7 +79,7 @@ def test_aligned_data_and_long_rows_are_read_in_vectors(dim):
 
     data = torch.ones(16 * 1024 + 1, device="cuda")
     assert wide_share(data[:-1].view(16, -1)) >= 1
-    assert (wide_share(data[1:].view(16, -1)) > 0.99) == (dim == 1)
+    assert wide_share(data[1:].view(16, -1)) > 0.99
 
 
 def test_nan_wins_and_the_first_of_a_tie(device):
