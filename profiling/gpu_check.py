@@ -128,10 +128,9 @@ def check(options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
             ],
             60,
         )
-        # The mpich wheel brings a launcher and a library.
-        for name, folder in {"PYTHONPATH": "", "PATH": "bin", "LD_LIBRARY_PATH": "lib"}.items():
-            paths = str(scratch / "site" / folder), os.environ.get(name)
-            os.environ[name] = os.pathsep.join(filter(None, paths))
+        os.environ["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [str(scratch / "site"), os.environ.get("PYTHONPATH")])
+        )
     report["self_check"] = run(["-m", "autograd_gpu"], 90)
     found = report["machine"] = run(["-c", DESCRIBE], 60)
     if found["ok"]:

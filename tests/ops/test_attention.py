@@ -229,7 +229,7 @@ def test_a_packed_projection_is_never_copied(cut, device):
     assert merged.data_ptr() == result.data_ptr()
     assert grad.is_contiguous()
     same(grad, gradient(torch.Tensor.contiguous)[2], rtol=1e-5, atol=1e-6)
-    if counts is not None and device == "cuda":
+    if cudasim.is_installed() and device == "cuda":
         assert counts.launches == 3
 
 

@@ -14,6 +14,8 @@ def run_ranks(count, *args, gpu=False, env=None, cwd=None, timeout=240):
     search = [ROOT, ROOT / "tests", os.environ.get("PYTHONPATH")]
     settings = os.environ | LOCAL_MPI | {"OMP_NUM_THREADS": "1", "CUDASIM_DEVICES": str(count)}
     settings |= {"PYTHONPATH": os.pathsep.join(str(each) for each in search if each)} | (env or {})
+    # Open MPI would refuse to start in a container, where the only user is root.
+    settings |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     settings["PYTHONDONTWRITEBYTECODE"] = None  # compiling the package is most of a rank's start
     # mpiexec kills the ranks when its time is up; killing mpiexec could leave them behind.
     settings["MPIEXEC_TIMEOUT"] = str(timeout)

@@ -9,7 +9,7 @@ from ..types import Shape
 from .arguments import Struct, index_type, layout_struct, rank_class
 from .launcher import THREADS, Extent
 
-BUSY_BLOCKS = 1024  # with fewer, a large GPU idles
+BUSY_BLOCKS = 4 * 132  # with fewer, a large GPU idles
 _WARP = 32
 _LINE_BYTES = 128  # of the cache; neighbouring threads should cover one
 _SECTOR_BYTES = 32  # the least that memory moves

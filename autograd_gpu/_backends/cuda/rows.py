@@ -160,7 +160,10 @@ def _packs(work: Work, columns: int) -> int:
 def _template(work: Work) -> tuple[int, int, int]:
     is_large = work.fit in (_SHIFTED, _SPLIT)  # such packs take twice the registers
     most = _PACKS_PER_THREAD // (2 if is_large else 1)
-    held = 1 if _packs(work, work.columns) <= WARP else most
+    packs = _packs(work, work.columns)
+    held = 1 if packs <= WARP else most
+    if work.fit == _SPLIT and work.kept_bytes <= 4 and packs % (3 * WARP) == 0:
+        held = 3  # as for 768 columns, where two would leave a quarter of the threads idle
     return work.width, held, work.fit
 
 
@@ -189,7 +192,8 @@ def _pass(work: Work, gpu: Chip, kind: int, team: int, segment: int, parts: int 
     if sum_bytes or (stash_bytes and kind != _BOTH):
         # Mapping a segment moves the parameters too, while summarizing it moves no sums.
         fewest = work.rows_per_block * {_BOTH: 2, SUMMARIZE: 1, MAP: 4}[kind] // 2
-        enough = ceil_div(_RESIDENT_BLOCKS * gpu.processors, segments)
+        resident = _RESIDENT_BLOCKS if kind == _BOTH else _BLOCKS_PER_PROCESSOR
+        enough = ceil_div(resident * gpu.processors, segments)
         blocks = min(blocks, ceil_div(work.rows, fewest), enough)
     stash = sum_bytes if stash_bytes else -1
     rows = Struct.of("Rows", (work.rows, work.columns, kind, segment, parts, stash))

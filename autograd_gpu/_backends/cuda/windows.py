@@ -14,7 +14,7 @@ from .launcher import THREADS, Kernel, TemplateArgument, cover
 # Below this, sums of two sizes fit in 32 bits, where division is several times faster.
 _SMALL = 2**30
 SHARED_BYTES = 44 * 1024
-_LONGEST_TILE = 4096
+_LONGEST_TILE = 8192
 _ENOUGH_BLOCKS = 256
 # What ``Staging`` may add to each run, for alignment.
 SLACK = 32

@@ -15,7 +15,8 @@ def uses_nccl(device):
 
 
 def check_places(rank, size, device):
-    assert (rank, size) == (int(os.environ["PMI_RANK"]), int(os.environ["PMI_SIZE"]))
+    prefix = "PMI" if "PMI_RANK" in os.environ else "OMPI_COMM_WORLD"
+    assert (rank, size) == (int(os.environ[f"{prefix}_RANK"]), int(os.environ[f"{prefix}_SIZE"]))
     assert dist.get_node_local_rank() == rank == int(os.environ["LOCAL_RANK"])
 
 
