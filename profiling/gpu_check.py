@@ -10,6 +10,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -26,6 +27,7 @@ ROOT = Path(__file__).parents[1]
 TESTS_SHARE = 0.55  # of the time limit; the sanitizers run beside the tests
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
 ONLY_COMPILES = "tests/cuda/test_architectures.py"  # for minutes, and a real GPU adds nothing to it
+FINDING = re.compile(r"^========= +(?!COMPUTE-SANITIZER|\w+ SUMMARY)(\S.*)", re.MULTILINE)
 GRACE = 10  # seconds for an interrupted process to write what it has
 DESCRIBE = """
 import json, cupy, numpy, autograd_gpu as torch
@@ -57,12 +59,18 @@ def run(arguments: list[str], seconds: float, under: Sequence[str] = ()) -> dict
                     os.killpg(process.pid, stop)
         ok = process.wait() == 0 and not timed_out
         output.seek(0)
-        return {
-            "ok": ok,
-            "timed_out": timed_out,
-            "seconds": round(time.monotonic() - start, 1),
-            "output": output.read()[-3000:],
-        }
+        text = output.read()
+    outcome: dict[str, Any] = {
+        "ok": ok,
+        "timed_out": timed_out,
+        "seconds": round(time.monotonic() - start, 1),
+    }
+    if under:
+        outcome["findings"] = FINDING.findall(text)[:100]
+    # The first error is the cause. After a GPU's fault, hundreds more follow as Python exits.
+    if (at := text[:-3000].find("Traceback")) >= 0:
+        outcome["first_error"] = text[max(at - 200, 0) : at + 3000]
+    return outcome | {"output": text[-3000:]}
 
 
 def run_tests(selection: list[str], workers: int, scratch: Path, seconds: float) -> dict[str, Any]:
@@ -87,15 +95,20 @@ def run_tests(selection: list[str], workers: int, scratch: Path, seconds: float)
     }
 
 
+def judged(outcome: dict[str, Any]) -> dict[str, Any]:
+    """racecheck reports a hazard in one of cuBLAS's Hopper kernels. That alone is no failure."""
+    found = outcome.get("findings", [])
+    is_foreign = bool(found) and all("access at nvjet_" in line for line in found)
+    return outcome | {"ok": outcome["ok"] or (is_foreign and not outcome["timed_out"])}
+
+
 def run_sanitizer(tool: str, words: list[str], seconds: float) -> dict[str, Any]:
     toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda", "bin")
     program = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
     if program is None:
         return {"ok": True, "skipped": "compute-sanitizer was not found"}
-    # racecheck reports a hazard inside one of cuBLAS's own Hopper kernels, which we cannot mend.
-    skipped = ["--kernel-name-exclude", "kns=nvjet"] if tool == "racecheck" else []
-    under = [program, "--tool", tool, *skipped, "--error-exitcode", "1"]
-    return run(["-m", "profiling.sanitize", *words], seconds, under)
+    under = [program, "--tool", tool, "--error-exitcode", "1"]
+    return judged(run(["-m", "profiling.sanitize", *words], seconds, under))
 
 
 def run_benchmarks(options: argparse.Namespace, seconds: float) -> dict[str, Any]:

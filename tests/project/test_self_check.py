@@ -74,7 +74,7 @@ def test_gpu_check_writes_its_report(tmp_path):
     """Its child processes get the simulator through ``sitecustomize``."""
     (tmp_path / "sitecustomize.py").write_text("import cudasim\ncudasim.install()\n")
     sanitizer = tmp_path / "compute-sanitizer"
-    sanitizer.write_text('#!/bin/sh\necho "$1 $2"; shift $(($# - 4)); exec "$@"\n')
+    sanitizer.write_text('#!/bin/sh\necho "$1 $2"; shift 4; exec "$@"\n')
     sanitizer.chmod(0o755)
     report = tmp_path / "report.json"
     options = [
@@ -103,6 +103,32 @@ def test_gpu_check_writes_its_report(tmp_path):
     assert not re.search(r"\d (us|ms)\b|GB/s|met\b|MISSED", timed["output"])
     assert "no time is kept" in (tmp_path / "report_bench.md").read_text()
     assert not (tmp_path / "report_bench.png").exists()
+
+
+IN_CUBLAS = """\
+========= COMPUTE-SANITIZER
+========= Error: Race reported between Read access at nvjet_sm90_tst_8x64_TNN+0xb30
+=========     and Write access at nvjet_sm90_tst_8x64_TNN+0x2f10 [192 hazards]
+=========\x20
+========= RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)
+"""
+
+
+@pytest.mark.parametrize(
+    ("printed", "ok"),
+    [
+        (IN_CUBLAS, True),
+        (IN_CUBLAS.replace("nvjet_sm90", "softmax"), False),
+        (IN_CUBLAS + "========= Target application returned an error\n", False),
+        ("", False),
+    ],
+    ids=["cuBLAS's race", "our race", "a crash too", "no finding"],
+)
+def test_gpu_check_excuses_only_a_race_within_cublas(printed, ok):
+    code = f"print({printed!r}, 'Traceback: the cause', '.' * 5000); raise SystemExit(1)"
+    outcome = gpu_check.judged(gpu_check.run(["-c", code], seconds=60, under=["env"]))
+    assert outcome["ok"] == ok
+    assert "the cause" in outcome["first_error"]
 
 
 def test_gpu_check_stops_what_outlasts_its_time(monkeypatch):
