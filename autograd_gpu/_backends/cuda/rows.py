@@ -190,8 +190,8 @@ def _pass(work: Work, gpu: Chip, kind: int, team: int, segment: int, parts: int 
     block = _block(work.rows, team, threads - threads % WARP)
     blocks, segments = ceil_div(work.rows, block[1]), max(ceil_div(work.columns, segment or 1), 1)
     if sum_bytes or (stash_bytes and kind != _BOTH):
-        # Mapping a segment moves the parameters too, while summarizing it moves no sums.
-        fewest = work.rows_per_block * {_BOTH: 2, SUMMARIZE: 1, MAP: 4}[kind] // 2
+        # Summarizing moves no sums, so it can afford more blocks.
+        fewest = work.rows_per_block // (4 if kind == SUMMARIZE else 1)
         resident = _RESIDENT_BLOCKS if kind == _BOTH else _BLOCKS_PER_PROCESSOR
         enough = ceil_div(resident * gpu.processors, segments)
         blocks = min(blocks, ceil_div(work.rows, fewest), enough)

@@ -14,7 +14,7 @@ from .launcher import THREADS, Kernel, TemplateArgument, cover
 # Below this, sums of two sizes fit in 32 bits, where division is several times faster.
 _SMALL = 2**30
 SHARED_BYTES = 44 * 1024
-_LONGEST_TILE = 8192
+_LONGEST_TILE = 4096
 _ENOUGH_BLOCKS = 256
 # What ``Staging`` may add to each run, for alignment.
 SLACK = 32
@@ -69,7 +69,7 @@ def _tile(
 ) -> tuple[int, int]:
     """A tile's length and its capacity, given the bytes staged per result and per element read."""
     row = math.prod((windows.input if backward else windows.output)[1:])
-    wanted = _LONGEST_TILE
+    wanted = _LONGEST_TILE * (2 if backward and width > 1 else 1)  # such runs are quickly made
     while wanted > THREADS * width and total < wanted * _ENOUGH_BLOCKS:
         wanted //= 2
     while wanted >= THREADS // 2:
