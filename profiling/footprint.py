@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -61,4 +62,7 @@ def long_chain_growth(nodes: int = 1_000_000) -> float:
         del x
         return (time.perf_counter() - start) / count
 
-    return seconds_per_node(nodes) / seconds_per_node(nodes // 10)
+    # The first long chain also pays the system for new memory, which the short ones then reuse.
+    rounds = [(seconds_per_node(nodes), seconds_per_node(nodes // 10)) for _ in range(3)]
+    long, short = map(statistics.median, zip(*rounds, strict=True))
+    return float(long / short)

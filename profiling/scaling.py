@@ -106,7 +106,7 @@ def _as_rank(options: argparse.Namespace) -> None:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--seconds", type=float, default=0.4, help="for each turn")
     parser.add_argument("--toy", action="store_true", help="tiny sizes, to test this program")
     parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
