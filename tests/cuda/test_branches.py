@@ -1,9 +1,12 @@
 """Ops that run side by side in a compiled CUDA graph."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import autograd_gpu as torch
 from autograd_gpu._compiler.cuda import branches
+from autograd_gpu._compiler.ir import Ref
 from autograd_gpu.nn import functional as F
 from profiling import workloads
 from support.branches import in_the_worst_order
@@ -37,3 +40,12 @@ def test_a_weight_s_gradient_is_computed_beside_the_rest_of_backward(monkeypatch
     for _ in range(5):
         step()
     assert [turn.op.name for turn in seen if turn.branch] == ["mm", "mm"]
+
+
+def test_a_buffer_rests_only_if_one_of_the_next_ops_could_run_beside_its_users():
+    refs = [Ref.new((4,), torch.float32, torch.device("cuda")) for _ in range(22)]
+    chain = [SimpleNamespace(reads=[refs[at]], writes=[refs[at + 1]]) for at in range(20)]
+    assert not branches.resting(chain)
+    apart = SimpleNamespace(reads=[], writes=[refs[21]])
+    last = refs[20 - branches._RESTING_OPS : 21]
+    assert branches.resting([*chain, apart]).keys() == {ref.buffer for ref in last}

@@ -75,8 +75,9 @@ def resting(ops: Sequence[Op]) -> dict[Buffer, int]:
     return {
         buffer: _RESTING_OPS
         for buffer, bits in users.items()
+        for end in [bits.bit_length()]
         if buffer.nbytes <= _RESTING_BYTES
-        and any(bits & ~each for each in ancestors[bits.bit_length() :][:_RESTING_OPS])
+        and any(bits & each != bits for each in ancestors[end : end + _RESTING_OPS])
     }
 
 
