@@ -1,6 +1,7 @@
 """Gives every test a GPU: a real one if there is one, otherwise two simulated ones."""
 
 import os
+from unittest import mock
 
 # Workers run side by side, and the tensors are tiny.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -58,7 +59,8 @@ def on_each_device(device):
 def _fresh_state():
     """Seed each test. Afterwards, surface its queued GPU faults and undo its switches."""
     torch.manual_seed(0)
-    yield
+    with mock.patch.dict(os.environ):  # init_process_group leaves the rank there
+        yield
     local.state = ThreadState().replace()
     process.update(callbacks=(), dual_level=None, anomaly=False, check_nan=True)
     torch.library.set_autograd_fallback_mode("warn")

@@ -3,7 +3,6 @@
 import copy
 import datetime
 import os
-from unittest import mock
 
 import pytest
 
@@ -20,8 +19,7 @@ from support.machine import run_python, run_script
 
 @pytest.fixture(autouse=True)
 def _leave_no_trace():
-    with mock.patch.dict(os.environ):
-        yield
+    yield
     if dist.is_initialized():
         dist.destroy_process_group()
 
