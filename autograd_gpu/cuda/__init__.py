@@ -1,7 +1,10 @@
 """GPUs: devices, streams, events, graphs and memory. The current ones are CuPy's own."""
 
+import importlib as _importlib
+import typing as _typing
+
 from .._backends.cuda.memory import OutOfMemoryError
-from . import amp, nvtx, profiler
+from . import amp, profiler
 from ._devices import (
     current_device,
     device,
@@ -95,3 +98,12 @@ __all__ = [
     "stream",
     "synchronize",
 ]
+
+if _typing.TYPE_CHECKING:
+    from . import nvtx as nvtx
+else:
+
+    def __getattr__(name):
+        if name == "nvtx":  # which would load all of `profiler`
+            return _importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
