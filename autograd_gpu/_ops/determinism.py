@@ -17,8 +17,8 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     """Choose whether every op must give the same bits for the same input on the same machine.
 
     On a GPU, ops that would add floats with atomics then sort their indices and add in order, and
-    of several values for one place the last is stored. An op that has no such algorithm raises an
-    error that names it, or with ``warn_only`` warns. The CPU is always deterministic.
+    of several values for one place the last is stored. Every op has such an algorithm, so
+    ``warn_only`` finds nothing to warn of. The CPU is always deterministic.
 
     >>> torch.use_deterministic_algorithms(True)
     >>> torch.are_deterministic_algorithms_enabled()
