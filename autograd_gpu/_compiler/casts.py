@@ -6,7 +6,6 @@ compute in float32 and round once whatever they store, so the results stay the s
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import functools
 from typing import TypeGuard
@@ -31,10 +30,7 @@ def _in_halves(ref: Ref, wide: Buffer, half: Ref) -> Ref:
 def _narrow_results(graph: Graph) -> Graph:
     """If only casts to one half type read a result, compute that type. They become mere copies."""
     ops, writers, external = list(graph.ops), graph.writers(), graph.external
-    readers = collections.defaultdict(list)
-    for position, op in enumerate(ops):
-        for ref in op.reads:
-            readers[ref.buffer].append(position)
+    readers = graph.readers()
     for position, op in enumerate(ops):
         if not _is_call(op, "layer_norm"):
             continue

@@ -6,6 +6,7 @@ an op starts a new buffer, and a later op may overwrite any part of it.
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import math
@@ -204,7 +205,7 @@ class Call(Op):
         takes_indices = any(ref.dtype in (int32, int64) for ref in self.reads)
         return takes_indices and self.common is None and not self.name.endswith("backward")
 
-    @property
+    @functools.cached_property
     def devices(self) -> set[Device]:
         return {ref.buffer.device for ref in self.reads + self.writes}
 
@@ -237,6 +238,14 @@ class Graph:
 
     def with_ops(self, ops: list[Op]) -> Graph:
         return dataclasses.replace(self, ops=ops)
+
+    def readers(self) -> dict[Buffer, list[int]]:
+        """For any buffer, the positions of the ops that read it."""
+        found: dict[Buffer, list[int]] = collections.defaultdict(list)
+        for position, op in enumerate(self.ops):
+            for buffer in {ref.buffer for ref in op.reads}:
+                found[buffer].append(position)
+        return found
 
     def writers(self) -> dict[Buffer, list[int]]:
         """For each buffer that is written, the positions of the ops that do so."""

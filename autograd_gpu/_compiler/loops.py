@@ -15,7 +15,7 @@ from .._backends.cpu.arrays import silent
 from .._backends.types import Number, Shape, as_scalar
 from .._codegen.formula import PREDICATES
 from .._core.devices import Device
-from .._core.dtypes import BY_ARRAY_TYPE, DType, bool_
+from .._core.dtypes import DType, accumulator, bool_
 from .ir import Op, Ref, Remap
 
 _FOLDED = frozenset({"add", "subtract", "multiply", "divide", "negative", "equal", "not_equal"})
@@ -225,13 +225,9 @@ class Body:
 
 def copy_loop(target: Ref, source: Ref | Number, name: str = "copy", region: int = 0) -> Loop:
     """Broadcast ``source`` to ``target``, and convert it."""
-    body, wide = Body(), compute_dtype(target.dtype)
+    body, wide = Body(), accumulator(target.dtype)
     if isinstance(source, Ref):
         value = body.load(source.expand(target.shape))
     else:
         value = body.constant(source, wide)
     return body.finish([Store(target, body.convert(value, target.dtype))], [name], region)
-
-
-def compute_dtype(dtype: DType) -> DType:
-    return BY_ARRAY_TYPE[dtype._compute]

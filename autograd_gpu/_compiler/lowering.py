@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from .._backends import layout
-from .._core.dtypes import bool_
+from .._core.dtypes import accumulator, bool_
 from .._core.pointwise import Pointwise
 from .._core.primitive import Primitive
 from .ir import Call, Graph, Op, Ref
-from .loops import Body, Loop, Store, compute_dtype, copy_loop
+from .loops import Body, Loop, Store, copy_loop
 
 
 def pointwise_op(primitive: Primitive[Any]) -> Pointwise | None:
@@ -22,7 +22,7 @@ def pointwise_op(primitive: Primitive[Any]) -> Pointwise | None:
 
 def _pointwise(call: Call, op: Pointwise) -> list[Loop]:
     assert call.common is not None
-    body, target, wide = Body(), call.writes[0], compute_dtype(call.common)
+    body, target, wide = Body(), call.writes[0], accumulator(call.common)
     values: dict[str, int] = {}
     for name, is_boolean, operand in zip(
         op.parameters, op.formula.booleans, call.args, strict=True
@@ -78,9 +78,7 @@ def _sum(call: Call) -> list[Loop] | None:
     kept = result.view(tuple([1 if dim in dims else size for dim, size in enumerate(input.shape)]))
     assert kept is not None
     body, count = Body(), math.prod([input.shape[dim] for dim in dims])
-    value = body.convert(
-        body.load(input), compute_dtype(result.dtype) if count > 1 else result.dtype
-    )
+    value = body.convert(body.load(input), accumulator(result.dtype) if count > 1 else result.dtype)
     store = Store(kept.expand(input.shape), value, count if call.name == "mean" else 1)
     return [body.finish([store], [call.name], call.region)]
 

@@ -42,11 +42,7 @@ class _Uses:
 
     def __init__(self, graph: Graph) -> None:
         self.ops, self.external, self.writers = graph.ops, graph.external, graph.writers()
-        self.alignments = graph.alignments()
-        self.readers: dict[Buffer, list[int]] = collections.defaultdict(list)
-        for position, op in enumerate(graph.ops):
-            for buffer in {ref.buffer for ref in op.reads}:
-                self.readers[buffer].append(position)
+        self.alignments, self.readers = graph.alignments(), graph.readers()
         self._barriers = [at for at, op in enumerate(graph.ops) if op.is_barrier]
 
     def is_temporary(self, buffer: Buffer) -> bool:

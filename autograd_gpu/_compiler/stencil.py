@@ -82,6 +82,7 @@ class _GraphWriter(Writer):
             if before.edge is not None
         }
         self.nodes: dict[Node, int] = {}
+        self.met: list[Node] = []  # the same, in a list that can be read while it grows
         self.sinks: dict[Source | Node, int] = {}  # a Node: of a leaf that nobody outside has
         self.held: dict[int | Place, int] = {}  # an int: one of the call's own tensors
 
@@ -103,7 +104,10 @@ class _GraphWriter(Writer):
             index, is_itself = self._held(value)
             return ("held", index) if is_itself else None
         if isinstance(value, Node) and self._tracer.is_inner(value):
-            return "node", self.nodes.setdefault(value, len(self.nodes))
+            if value not in self.nodes:
+                self.nodes[value] = len(self.met)
+                self.met.append(value)
+            return "node", self.nodes[value]
         return None
 
     def sink(self, edge: Edge) -> int:
@@ -155,14 +159,12 @@ class Stencil:
         writer = _GraphWriter(tracer, placement, world, tensors)
         what = "its autograd graph"
         writer.write(roots, what)
-        nodes: list[Node] = []
+        nodes = writer.met
         # One node at a time, so that a deep graph needs no deep recursion.
-        while fresh := list(writer.nodes)[len(nodes) :]:
-            for node in fresh:
-                if node_has_hooks(node):
-                    raise Refusal("it registers a hook, or calls retain_grad")
-                writer.write(node.__getstate__(), what)
-            nodes += fresh
+        for node in nodes:
+            if node_has_hooks(node):
+                raise Refusal("it registers a hook, or calls retain_grad")
+            writer.write(node.__getstate__(), what)
         self._template: Template = writer.finish()
         self._types = [type(node) for node in nodes]
         self._order = sorted(range(len(nodes)), key=lambda index: nodes[index]._sequence)

@@ -13,6 +13,7 @@ from .channels_last import channels_per_block
 from .launcher import THREADS, Extent, Kernel
 from .memory import empty
 from .pointwise import cast, contiguous
+from .reduction_plans import power_of_two
 from .reductions import reduce
 from .rows import WARP, chip
 from .runtime import api
@@ -36,10 +37,6 @@ _TILE_BYTES = THREADS * _PACKS * VECTOR_BYTES
 _STRIP_STATIC_BYTES = 10 << 10  # the shared memory that those kernels declare
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
-
-
 class _Sets(NamedTuple):
     grid: Extent
     block: Extent
@@ -55,15 +52,13 @@ def _sets(
     """``staged_bytes`` is what staying on chip takes for each element, or 0 if it is no gain."""
     (batch, channels), pixels = shape[:2], math.prod(shape[2:])
     count, planes = (batch * groups, channels // groups) if groups else (channels, batch)
-    lanes = min(_power_of_two(-(-pixels // (width * 2))), WARP)
+    lanes = power_of_two(-(-pixels // (width * 2)), WARP)
     cuts = -(-pixels // (lanes * width * _PACKS))
     pieces, room = planes * cuts, planes * pixels * staged_bytes
     processors, shared_bytes = chip(device)
     on_chip = 0 < room <= shared_bytes and (count >= processors or count * room <= _SMALL)
-    threads = min(
-        max(_power_of_two(pieces * lanes), WARP),
-        2 * THREADS if room > 2**15 and on_chip else THREADS,
-    )
+    most = 2 * THREADS if room > 2**15 and on_chip else THREADS
+    threads = max(power_of_two(pieces * lanes, most), WARP)
     slices = 1
     if not on_chip:
         while threads > 2 * WARP and count * pieces * lanes < 2 * processors * threads:
@@ -164,7 +159,7 @@ class _Columns(NamedTuple):
 
 def _columns(shape: Shape, width: int) -> _Columns:
     rows, columns, processors = shape[0], math.prod(shape[1:]), chip(api.getDevice()).processors
-    across = min(_power_of_two(-(-columns // width)), max(WARP // width, 8))
+    across = power_of_two(-(-columns // width), max(WARP // width, 8))
     down, blocks = THREADS // across, -(-columns // (across * width))
     # Deep slices keep the partial sums small beside the data.
     depth = max(-(-rows * blocks // (processors * _BLOCKS_PER_PROCESSOR)), 2 * down)
@@ -185,7 +180,7 @@ def _sum_columns(
     grid, block, matrix = _columns(input.shape, width)
     partials = [empty((grid[1], columns), wide) for _ in range(2)]
     _column_sums[input.dtype, width](grid, block, *partials, grad, input, mean, matrix)
-    threads = min(max(_power_of_two(partials[0].size // input.shape[1]), WARP), THREADS)
+    threads = max(power_of_two(partials[0].size // input.shape[1], THREADS), WARP)
     _channel_sums[wide](
         (input.shape[1],), (threads,), *results, *partials, rstd, matrix, grid[1], eps
     )

@@ -12,8 +12,7 @@ from .arguments import C_TYPES, VECTOR_BYTES
 from .launcher import THREADS, Kernel, cover
 from .memory import empty
 from .pointwise import assign, contiguous
-from .reduction_plans import BUSY_BLOCKS, plan
-from .reduction_plans import power_of_two as power_of_two
+from .reduction_plans import BUSY_BLOCKS, plan, power_of_two
 
 _reduce = Kernel.from_file("reduce.cu", "reduce")
 _scan_by_threads = Kernel.from_file("scan.cu", "scan_by_threads")

@@ -7,7 +7,8 @@ from .indexing import gather
 from .launcher import THREADS, Kernel, cover
 from .memory import empty
 from .pointwise import contiguous
-from .reductions import position, power_of_two
+from .reduction_plans import power_of_two
+from .reductions import position
 
 _sort_tiles = Kernel.from_file("sort.cu", "sort_tiles")
 _merge_runs = Kernel.from_file("sort.cu", "merge_runs")

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Self
 
 from ..._backends.types import Number
 from ..._core.devices import CPU
+from ..._core.dtypes import accumulator
 from ..fusion import Schedule, common_shape
-from ..ir import Buffer, Call, Graph, Op, Ref, Remap
-from ..loops import Body, Loop, Store, compute_dtype
+from ..ir import Buffer, Call, Graph, Op, Ref
+from ..loops import Body, Loop, Store, copy_loop
 from ..products import is_real
 
 VECTOR_BYTES = 64  # of the widest machine
@@ -56,19 +54,6 @@ class Product(Op):
     @functools.cached_property
     def writes(self) -> list[Ref]:
         return [self.out, *(self.epilogue.writes if self.epilogue else [])]
-
-    def remap(self, function: Remap) -> Self:
-        return dataclasses.replace(
-            self,
-            out=function(self.out),
-            left=function(self.left),
-            right=function(self.right),
-            addend=self.addend and function(self.addend),
-            epilogue=self.epilogue and self.epilogue.remap(function),
-        )
-
-    def key(self) -> Hashable:
-        return self.out, self.left, self.right, self.addend, self.epilogue and self.epilogue.key()
 
 
 def transposed(ref: Ref) -> Ref:
@@ -117,12 +102,11 @@ class _Lowering:
         return not is_handy and left.shape[-2] * uses >= _ROWS_WORTH_PACKING
 
     def _widened(self, ref: Ref, region: int) -> Ref:
-        dtype = compute_dtype(ref.dtype)
+        dtype = accumulator(ref.dtype)
         if dtype is ref.dtype:
             return ref
-        wide, body = Ref.new(ref.shape, dtype, CPU), Body()
-        store = Store(wide, body.convert(body.load(ref), dtype))
-        self.ops.append(body.finish([store], ["to_copy"], region))
+        wide = Ref.new(ref.shape, dtype, CPU)
+        self.ops.append(copy_loop(wide, ref, "to_copy", region))
         return wide
 
     def add(self, call: Call) -> None:

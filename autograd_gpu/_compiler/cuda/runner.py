@@ -41,10 +41,6 @@ _MOST_ADDRESSES = 3  # of one input; at any other it is copied
 _BYTES_PER_LAUNCH = 4 << 20  # a GPU copies this much while the host queues one op
 
 
-class _RefusedError(Exception):
-    """An op cannot be captured."""
-
-
 class _Recording(NamedTuple):
     steps: list[capture.Graph | Call]
     scratch: dict[Buffer, Pointer]
@@ -245,10 +241,10 @@ class GraphRunner:
         def issue(op: Op) -> None:
             try:
                 issuer.issue(op, is_plain=True)
-            except capture.CaptureError as error:
+            except capture.CaptureError:
                 assert isinstance(op, Call)
                 self._refused.add(op.primitive)
-                raise _RefusedError from error
+                raise
 
         steps: list[Any] = []
         for is_plain, ops in itertools.groupby(self._final.ops, self._is_plain):
@@ -259,7 +255,7 @@ class GraphRunner:
             with capture.capturing(self._workspace.pool) as segment:
                 try:
                     branches.issue_all(turns, self._device._index, self._workspace.branches, issue)
-                except _RefusedError:
+                except capture.CaptureError:
                     return None
             steps.append(segment)
         return None if issuer.has_learned else steps

@@ -16,6 +16,7 @@ from ..._backends.cuda.arguments import (
     rank_class,
 )
 from ..._backends.cuda.launcher import ENOUGH_BLOCKS, THREADS
+from ..._backends.cuda.reduction_plans import power_of_two
 from ..._backends.cuda.traversal import direct_access, pack_width
 from ..._backends.layout import coalesce
 from ..._backends.types import Shape
@@ -40,10 +41,6 @@ class _Division(NamedTuple):
     blocks: int
 
 
-def _power_of_two_above(count: int) -> int:
-    return 1 << (max(count, 1) - 1).bit_length()
-
-
 def _width(loop: Loop) -> int:
     plain = [store.ref for store in loop.stores if not store.summed]
     width = pack_width([*map(strided, plain + loop.reads)], -1, len(plain))
@@ -59,11 +56,9 @@ def _divide(loop: Loop, may_cut: bool) -> _Division:
     kept = packs // terms
     # A warp's worth of neighbours along the innermost dimension, and more threads if blocks lack.
     least = _WARP if is_inner else 1
-    most = (
-        THREADS if is_inner else THREADS // min(_WARP if may_cut else 4, _power_of_two_above(kept))
-    )
-    wanted = _power_of_two_above(min(_WANTED_BLOCKS * THREADS // kept, terms // 2))
-    team = min(max(wanted, least), most, _power_of_two_above(terms))
+    most = THREADS if is_inner else THREADS // power_of_two(kept, _WARP if may_cut else 4)
+    wanted = power_of_two(min(_WANTED_BLOCKS * THREADS // kept, terms // 2), most)
+    team = min(max(wanted, least), power_of_two(terms, most))
     across = -(-kept // (THREADS // team))
     parts = 1
     if may_cut and packs > _SMALL:

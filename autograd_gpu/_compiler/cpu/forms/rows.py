@@ -98,9 +98,7 @@ def cross_entropy_backward(builder: Builder, call: Call) -> bool:
 
 
 def _with_last(ref: Ref, dim: int) -> Ref:
-    order = [*range(dim), *range(dim + 1, len(ref.shape)), dim]
-    shape, strides = (tuple([row[each] for each in order]) for row in (ref.shape, ref.strides))
-    return ref.restride(shape, strides)
+    return ref.permute(*range(dim), *range(dim + 1, len(ref.shape)), dim)
 
 
 def _dense_rows(
@@ -118,8 +116,6 @@ def _dense_rows(
 @native("dense_cross_entropy")
 def dense_cross_entropy(builder: Builder, call: Call) -> bool:
     input, target, weight, dim, *options = call.args
-    if not input.size:
-        return False
     builder.launch(
         "softmax.h",
         f"dense_cross_entropy<{c_type(accumulator(input.dtype))}>",
@@ -136,8 +132,6 @@ def dense_cross_entropy(builder: Builder, call: Call) -> bool:
 def dense_cross_entropy_backward(builder: Builder, call: Call) -> bool:
     grad, input, target, weight, largest, log_sum, mass, dim, *options = call.args
     result, wide = _with_last(call.results[0], dim), grad.dtype
-    if not input.size:
-        return False
     is_direct = result.dtype is wide and dim == len(input.shape) - 1
     rows = result if is_direct else builder.scratch(result.shape, wide)
     builder.launch(
