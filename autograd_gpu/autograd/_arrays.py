@@ -250,7 +250,7 @@ class _ReportedFlows(_Flows):
     only_consumer = 0
 
     def send(self, edge: Any, array: Any, is_new: bool) -> None:
-        _Flows.send(self, edge, array.computed() if type(array) is ThinProduct else array, is_new)
+        _Flows.send(self, edge, _computed(array), is_new)
 
 
 def _can_wait(node: Node) -> bool:

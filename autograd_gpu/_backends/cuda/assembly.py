@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..layout import reshaped_strides
+from ..layout import along, reshaped_strides
 from ..types import FLOAT64, INT64, Array, ArrayType, Shape
 from .arguments import VECTOR_BYTES, Struct
 from .launcher import Kernel, cover
@@ -71,9 +71,8 @@ def _join(out: Array, rows: int, pieces: Sequence[_Piece]) -> None:
     words = [len(pieces)]
     for address, row_stride, start, _ in pieces:
         words += address, row_stride // unit, (start - first) // unit
-    words += [0] * 3 * (_CAPACITY - len(pieces))
     columns = sum(piece.length for piece in pieces) // unit
-    table = Struct.of(f"Pieces<{_CAPACITY}>", words)
+    table = Struct.of(f"Pieces<{_CAPACITY}>", words, 1 + 3 * _CAPACITY)
     if unit < VECTOR_BYTES and (tile_rows := _tile_rows(out, rows, pieces)):
         extents = (-(-rows // tile_rows),), (TILE_THREADS,)
         _interleave[_UNIT_TYPES[unit], _CAPACITY](*extents, out, rows, columns, tile_rows, table)
@@ -101,7 +100,7 @@ def cat(tensors: Sequence[Array], dim: int) -> Array:
             _join(out, rows, batch)
             batch = []
         if stride is None:
-            assign(out[(slice(None),) * dim + (slice(start, start + length),)], array)
+            assign(out[along(dim, slice(start, start + length))], array)
         elif length:
             batch.append(_Piece(array.data.ptr, stride, start * step, length * step))
         start += length

@@ -7,7 +7,7 @@ from .arguments import VECTOR_BYTES, Struct, vector_width
 from .cross_entropy import BAD_TARGET
 from .launcher import ENOUGH_BLOCKS, THREADS, Extent, Kernel
 from .memory import empty
-from .pointwise import contiguous, copy, full
+from .pointwise import aligned, contiguous, full
 from .rows import WARP, Work, as_rows, ceil_div, only_map, summarize_and_map
 
 _forward, _backward, _middle_forward, _middle_backward = (
@@ -18,7 +18,7 @@ _CLASSES_PER_THREAD = 16  # with fewer, combining the threads costs more than re
 
 
 def _aligned(array: Array) -> Array:
-    return copy(array) if array.data.ptr % (2 * VECTOR_BYTES) else contiguous(array)
+    return aligned(array, 2 * VECTOR_BYTES)
 
 
 def _operands(input: Array, target: Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from ..types import Array, ArrayType, accumulator_type
 from .arguments import VECTOR_BYTES
 from .launcher import THREADS, Kernel
 from .memory import empty
-from .pointwise import contiguous, copy, full
+from .pointwise import aligned, contiguous, full
 from .rows import Work, as_rows, ceil_div, summarize_and_map
 
 _forward = Kernel.from_file("layer_norm.cu", "layer_norm_forward")
@@ -25,10 +25,7 @@ def _rows_and_columns(input: Array, dims: int) -> tuple[int, int]:
 
 def _aligned(parameter: Array | None, width: int) -> Array | None:
     """The rows decide the width. Wider parameters, which stay in the cache, take two accesses."""
-    if parameter is None:
-        return None
-    is_aligned = parameter.data.ptr % (width * parameter.itemsize) == 0
-    return contiguous(parameter) if is_aligned else copy(parameter)
+    return None if parameter is None else aligned(parameter, width * parameter.itemsize)
 
 
 def forward(

@@ -150,13 +150,7 @@ def empty(shape: Shape, dtype: ArrayType, strides: Shape | None = None) -> Array
 
 
 def note_peaks(device: int) -> None:
-    allocator, shared = _last_seen  # this is ``usage``, without its calls
-    if cupy.cuda.get_allocator() is not allocator:
-        shared = pool()
-    used, held = shared.used_bytes(), shared.total_bytes()
-    for each in _private:
-        used += each.blocks.used_bytes()
-        held += each.blocks.total_bytes()
+    used, held = usage()
     if used > peak_allocated[device]:
         peak_allocated[device] = used
     if held > peak_reserved[device]:

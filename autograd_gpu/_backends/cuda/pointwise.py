@@ -232,5 +232,10 @@ def cast(array: Array, dtype: ArrayType) -> Array:
     return array if array.dtype == dtype else converted(array, dtype)
 
 
+def aligned(array: Array, unit: int = VECTOR_BYTES) -> Array:
+    """Contiguous, and at a multiple of ``unit`` bytes."""
+    return copy(array) if array.data.ptr % unit else contiguous(array)
+
+
 def contiguous(array: Array) -> Array:
     return array if array.flags.c_contiguous else copy(array)

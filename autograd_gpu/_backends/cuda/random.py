@@ -2,10 +2,9 @@
 
 from ..cpu.random import PRECISION, blocks_for, word_bytes
 from ..types import BOOL, FLOAT32, FLOAT64, Array, ArrayType, Shape
-from .arguments import VECTOR_BYTES
 from .launcher import Kernel, cover
 from .memory import empty
-from .pointwise import contiguous, copy
+from .pointwise import aligned
 
 _draw = Kernel.from_file("philox.cu", "philox_draw")
 _dropout = Kernel.from_file("philox.cu", "philox_dropout")
@@ -24,7 +23,7 @@ def draw(state: Array, shape: Shape, dtype: ArrayType, distribution: str, p: flo
 
 
 def native_dropout(input: Array, state: Array, p: float, scale: float) -> tuple[Array, Array]:
-    input = copy(input) if input.data.ptr % VECTOR_BYTES else contiguous(input)
+    input = aligned(input)
     out, mask = empty(input.shape, input.dtype), empty(input.shape, BOOL)
     blocks = blocks_for(input.size, BOOL)
     _dropout[input.dtype](*cover(-(-blocks // 2)), out, mask, input, input.size, state, p, scale)

@@ -6,7 +6,7 @@ CuPy has one object for the default streams of all devices, so a stream travels 
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
-from .runtime import api, cupy, device_count, is_initialized, run_on
+from .runtime import cupy, device_count, is_initialized, run_on
 
 _Result = TypeVar("_Result")
 CupyStream: TypeAlias = Any
@@ -54,8 +54,6 @@ def run_with(
     get_current = cupy.cuda.get_current_stream
     if len(chosen) == 1 and (stream := get_current(device)) is chosen.get(device):  # as is usual
         try:
-            if api.getDevice() == device:
-                return function(*args)
             return run_on(device, function, *args)
         finally:
             if get_current(device) is not stream:

@@ -53,7 +53,7 @@ def _right_gradient(grad: Tensor, input: Tensor, mat2_strides: Shape) -> Tensor:
 
 
 def _product_of_arrays(left: Array, right: Array, like_strides: Shape) -> Array:
-    if like_strides[-2] == 1 != like_strides[-1]:
+    if _is_column_major(like_strides):
         return _product_of_arrays(right.mT, left.mT, (0, 1)).swapaxes(-2, -1)
     return ThinProduct(left, right) if ThinProduct.pays(left, right) else multiply(left, right)
 

@@ -49,8 +49,7 @@ def strides_for(shape: Shape, format: memory_format) -> Shape | None:
 def strides_like(input: Tensor, format: memory_format) -> Shape | None:
     if format is not preserve_format:
         return strides_for(input._array.shape, format)
-    array = input._array
-    return None if array.flags.c_contiguous else layout.result_strides(array.shape, [array])
+    return layout.result_strides(input._array.shape, [input._array])
 
 
 def is_contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -> bool:

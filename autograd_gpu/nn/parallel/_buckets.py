@@ -19,6 +19,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ..._backends.cuda import streams
+from ..._core.crossing import stream_of, use_here
 from ..._core.modes import no_grad
 from ..._core.tensor import Tensor
 from ...distributed import ProcessGroup, ReduceOp, Work
@@ -74,19 +75,6 @@ _start_bucket = Communication("distributed::start_bucket", _start, _PARAMETERS, 
 _finish_bucket = Communication("distributed::finish_bucket", _finish, _PARAMETERS, writes=("flat",))
 
 
-def _use_here(tensor: Tensor, origin: streams.CupyStream | None) -> None:
-    """Let the current stream use what ``origin`` has made."""
-    if origin is not None:
-        device = tensor._device._index
-        if (stream := streams.current(device)).ptr != origin.ptr:
-            streams.order(device, origin, stream)
-            tensor._storage.lend(stream)
-
-
-def _stream_of(tensor: Tensor) -> streams.CupyStream | None:
-    return streams.current(tensor._device._index) if tensor.is_cuda else None
-
-
 class Exchange:
     """One wrapper's part in a pass. No bucket waits for the parameters that are ``unused``.
 
@@ -113,7 +101,7 @@ class Exchange:
     def arrive(self, index: int) -> None:
         parameter, number = self._parameters[index], self.layout.home[index]
         self.arrivals[index] = count = self.arrivals.pop(index, 0) + 1
-        self._origins[index] = _stream_of(parameter)
+        self._origins[index] = stream_of(parameter)
         if number < len(self._sent):
             self.is_late[number] = True
             if parameter._grad is not None:
@@ -138,18 +126,18 @@ class Exchange:
                 grad = parameter.new_zeros(parameter.shape)
             else:
                 self.with_grad.add(index)
-                _use_here(grad, self._origins.get(index))
+                use_here(grad, self._origins.get(index))
             grads.append(grad)
             if self._as_views:
                 parameter._grad = None
         flat = flattened(grads)
         _start_bucket(self._outbox, number, flat)
-        return flat, _stream_of(flat)
+        return flat, stream_of(flat)
 
     def receive(self, is_late: Sequence[int], has_grad: Sequence[int]) -> None:
         """Set the averages, given what is true on any rank of each bucket and each parameter."""
         for number, (flat, origin) in enumerate(self._sent):
-            _use_here(flat, origin)
+            use_here(flat, origin)
             _finish_bucket(self._outbox, number, flat)
             if is_late[number]:
                 again, _ = self._send(number)

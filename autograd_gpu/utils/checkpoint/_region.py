@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..._backends.cuda import streams
+from ..._core.crossing import stream_of, use_here
 from ..._core.modes import Mode
 from ..._core.node import Node
 from ..._core.saved import SavedTensor, save
@@ -136,12 +137,7 @@ class Region:
                 f" once. {advice}"
             )
         tensor = found.saved.unpack(_NODE)
-        if found.stream is not None:
-            device = tensor.get_device()
-            reader = streams.current(device)
-            if reader.ptr != found.stream.ptr:
-                streams.order(device, found.stream, reader)
-                tensor._storage.lend(reader)
+        use_here(tensor, found.stream)
         return tensor
 
     def _recompute(self) -> _Results:
@@ -158,8 +154,7 @@ class Region:
             if position < len(self._placeholders) and (
                 placeholder := self._placeholders[position][0]()
             ):
-                stream = streams.current(tensor.get_device()) if tensor.is_cuda else None
-                results[placeholder] = _Recomputed(SavedTensor(kept, None), stream)
+                results[placeholder] = _Recomputed(SavedTensor(kept, None), stream_of(tensor))
             if self._early_stop and len(seen) == len(self._placeholders):
                 raise _EnoughRecomputed
             return kept

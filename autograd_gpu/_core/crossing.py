@@ -1,0 +1,17 @@
+"""Using a tensor on another stream than the one that made it."""
+
+from .._backends.cuda import streams
+from .tensor import Tensor
+
+
+def use_here(tensor: Tensor, origin: streams.CupyStream | None) -> None:
+    """Let the current stream use what ``origin`` has made."""
+    if origin is not None:
+        device = tensor._device._index
+        if (stream := streams.current(device)).ptr != origin.ptr:
+            streams.order(device, origin, stream)
+            tensor._storage.lend(stream)
+
+
+def stream_of(tensor: Tensor) -> streams.CupyStream | None:
+    return streams.current(tensor._device._index) if tensor.is_cuda else None
