@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from .steps import with_threads
 from .tables import table
 from .workloads import TOY_SIZES, Step, example_gpt, sample_data
 
@@ -123,10 +124,8 @@ def main(arguments: list[str] | None = None) -> int:
         print(
             f"The load average is {load:.1f}: the ranks may not get a core each.", file=sys.stderr
         )
-    inherited = {name: value for name, value in os.environ.items() if "OPENBLAS_" not in name}
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     command = [*launcher, sys.executable, "-m", "profiling.scaling", "--as-rank", *arguments]
-    settings = inherited | LOCAL_MPI | threads | {"MPIEXEC_TIMEOUT": "600"}
+    settings = with_threads(1) | LOCAL_MPI | {"MPIEXEC_TIMEOUT": "600"}
     return subprocess.run(command, env=settings, cwd=Path(__file__).parents[1]).returncode
 
 

@@ -56,11 +56,17 @@ class WorkerError(Exception):
     """A contender's process failed, or did not answer in time."""
 
 
-def _environment(threads: int, device: str, cache: str) -> dict[str, str]:
+def with_threads(threads: int) -> dict[str, str]:
+    """This process's environment, for one that is to use so many threads."""
     # Each BLAS chooses its kernels by itself.
     env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         env[name] = str(threads)
+    return env
+
+
+def _environment(threads: int, device: str, cache: str) -> dict[str, str]:
+    env = with_threads(threads)
     if device == "cpu":  # so that warming up starts from nothing
         env |= {"XDG_CACHE_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": cache, "JAX_PLATFORMS": "cpu"}
     return env

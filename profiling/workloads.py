@@ -1,12 +1,10 @@
-"""Times one workload on one library, and prints the result as JSON.
+"""The steps that the benchmarks time.
 
 The workloads are written for autograd_gpu. To run them on PyTorch, this process makes that name
 mean ``torch``, so both libraries run the very same code.
 """
 
-import argparse
 import importlib
-import json
 import sys
 import time
 from collections.abc import Callable
@@ -212,19 +210,3 @@ def seconds_per_step(step: Step, duration: float) -> float:
         loss, count = step(), count + 1
     loss.item()
     return (time.perf_counter() - start) / count
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", choices=["autograd_gpu", "torch"])
-    parser.add_argument("workload", choices=ALL_WORKLOADS)
-    parser.add_argument("device")
-    parser.add_argument("seconds", type=float)
-    options = parser.parse_args()
-    step = ALL_WORKLOADS[options.workload](load(options.library), options.device)
-    losses = [step().item() for _ in range(3)]  # also the warm-up
-    print(json.dumps({"losses": losses, "seconds": seconds_per_step(step, options.seconds)}))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,10 +1,6 @@
 """Fused attention. Its record has the small cases; these span several tiles."""
 
-import os
-import subprocess
-import sys
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +11,7 @@ import cudasim
 from autograd_gpu.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from support.attention import Case
 from support.checks import same
+from support.machine import run_python
 
 attend = F.scaled_dot_product_attention
 
@@ -104,10 +101,8 @@ def test_on_an_older_gpu(capability, case):
         f"assert torch.cuda.get_device_capability() == {divmod(capability, 10)}\n"
         f"Case({case}, causal=True).check(torch.float16, 'cuda')"
     )
-    tests = Path(__file__).parents[1]
-    paths = os.pathsep.join([str(tests), str(tests.parent)])
-    environment = os.environ | {"CUDASIM_CAPABILITY": str(capability), "PYTHONPATH": paths}
-    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    done = run_python("-c", script, env={"CUDASIM_CAPABILITY": str(capability)})
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_huge_mask_over_a_whole_row_leaves_even_weights(device):

@@ -87,8 +87,10 @@ class Case(NamedTuple):
         result = self.attend(query, key, value, mask)
         return result, *torch.autograd.grad(result, (query, key, value), grad)
 
-    def check(self, dtype, device, wrap=lambda function: function):
-        tensors, function = self.tensors(dtype, device), wrap(self.differentiate)
+    def check(self, dtype, device):
+        tensors = self.tensors(dtype, device)
         torch.manual_seed(1)
         name = str(dtype).rpartition(".")[2]
-        assert_results_close(function(*tensors), self.expected(dtype), name, 2, f"{self} {name}")
+        assert_results_close(
+            self.differentiate(*tensors), self.expected(dtype), name, 2, f"{self} {name}"
+        )

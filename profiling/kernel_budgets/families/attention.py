@@ -1,5 +1,6 @@
 """Causal attention on the heads of one packed projection, as in GPT-2 and in Llama."""
 
+import functools
 from collections.abc import Sequence
 
 from .. import Maker, Work, case
@@ -10,6 +11,7 @@ _ONE_HEAD = {"batch": 1, "length": 176, "heads": 1}
 _LLAMA = {"batch": 4, "length": 2048, "key_heads": 8}
 _ONE_GROUP = {"batch": 1, "length": 64, "key_heads": 1}
 _HALF = ["bfloat16"]
+_attention_case = functools.partial(case, memory_bound=False, conflict_free=True)
 
 
 def _operands(
@@ -40,39 +42,23 @@ def _backward(make: Maker, operands: Sequence[Tensor], dropout: float = 0.0) -> 
     return make.backward(result, operands, [*operands, result], flops=_flops(operands[0], 5))
 
 
-@case(small=_ONE_HEAD, full=_GPT2, memory_bound=False, conflict_free=True, max_launches=1)
+@_attention_case(small=_ONE_HEAD, full=_GPT2, max_launches=1)
 def forward(make: Maker, batch: int, length: int, heads: int) -> Work:
     return _forward(make, _operands(make, batch, length, [heads] * 3, 64))
 
 
-@case(
-    small=_ONE_HEAD,
-    full=_GPT2,
-    dtypes=["float32"],
-    memory_bound=False,
-    conflict_free=True,
-    max_launches=2,
-)
-@case(
+@_attention_case(small=_ONE_HEAD, full=_GPT2, dtypes=["float32"], max_launches=2)
+@_attention_case(
     small=_ONE_HEAD | {"length": 512},  # long enough for five products
     full=_GPT2,
     dtypes=_HALF,
-    memory_bound=False,
-    conflict_free=True,
     max_launches=3,
 )
 def backward(make: Maker, batch: int, length: int, heads: int) -> Work:
     return _backward(make, _operands(make, batch, length, [heads] * 3, 64))
 
 
-@case(
-    small=_ONE_HEAD,
-    full=_GPT2,
-    dtypes=_HALF,
-    memory_bound=False,
-    conflict_free=True,
-    max_launches=2,
-)
+@_attention_case(small=_ONE_HEAD, full=_GPT2, dtypes=_HALF, max_launches=2)
 def deterministic_backward(make: Maker, batch: int, length: int, heads: int) -> Work:
     """Seven products, so that a real GPU shows what five gain."""
     work, torch = backward(make, batch, length, heads), make.torch
@@ -88,55 +74,26 @@ def deterministic_backward(make: Maker, batch: int, length: int, heads: int) -> 
     return Work(run, work.reads, flops=work.flops)
 
 
-@case(
-    small=_ONE_HEAD,
-    full=_GPT2,
-    dtypes=_HALF,
-    memory_bound=False,
-    conflict_free=True,
-    max_launches=2,
-    random=True,
-)
+@_attention_case(small=_ONE_HEAD, full=_GPT2, dtypes=_HALF, max_launches=2, random=True)
 def dropout_backward(make: Maker, batch: int, length: int, heads: int) -> Work:
     return _backward(make, _operands(make, batch, length, [heads] * 3, 64), dropout=0.1)
 
 
-@case(
-    small=_ONE_GROUP,
-    full=_LLAMA,
-    dtypes=_HALF,
-    memory_bound=False,
-    conflict_free=True,
-    max_launches=1,
-)
+@_attention_case(small=_ONE_GROUP, full=_LLAMA, dtypes=_HALF, max_launches=1)
 def grouped_forward(make: Maker, batch: int, length: int, key_heads: int) -> Work:
     return _forward(
         make, _operands(make, batch, length, [4 * key_heads, key_heads, key_heads], 128)
     )
 
 
-@case(
-    small=_ONE_GROUP,
-    full=_LLAMA,
-    dtypes=_HALF,
-    memory_bound=False,
-    conflict_free=True,
-    max_launches=2,
-)
+@_attention_case(small=_ONE_GROUP, full=_LLAMA, dtypes=_HALF, max_launches=2)
 def grouped_backward(make: Maker, batch: int, length: int, key_heads: int) -> Work:
     return _backward(
         make, _operands(make, batch, length, [4 * key_heads, key_heads, key_heads], 128)
     )
 
 
-@case(
-    small=_ONE_HEAD,
-    full=_GPT2,
-    dtypes=_HALF,
-    memory_bound=False,
-    conflict_free=True,
-    max_launches=2,
-)
+@_attention_case(small=_ONE_HEAD, full=_GPT2, dtypes=_HALF, max_launches=2)
 def masked_backward(make: Maker, batch: int, length: int, heads: int) -> Work:
     operands = _operands(make, batch, length, [heads] * 3, 64)
     mask = make.integers(4, batch, 1, length, length) > 0
