@@ -209,7 +209,7 @@ struct ClassLines : Lines<WIDTH, ODD> {
 };
 
 template <typename T, typename Target, int WIDTH, bool ODD>
-__global__ void __launch_bounds__(MIDDLE_THREADS, ODD ? 2 : ANY_BLOCKS)
+__global__ void __launch_bounds__(MIDDLE_THREADS, ODD ? 2 : (WIDTH == 1 ? 4 : ANY_BLOCKS))
     dense_cross_entropy_middle_forward(
         accumulator_t<T>* __restrict__ losses, accumulator_t<T>* __restrict__ largest,
         accumulator_t<T>* __restrict__ log_sum, accumulator_t<T>* __restrict__ mass,

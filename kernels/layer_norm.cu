@@ -120,7 +120,7 @@ __device__ void store_before(T* array, long long at, long long end, Value value)
 // packs for each thread at the start of dynamic shared memory. Given `partials`, of shape
 // (gridDim.x, 2, columns rounded up to whole packs), a block leaves its share of those there.
 template <typename T, typename Parameter, typename Result, int WIDTH, int HELD, int FIT, bool LONG>
-__global__ void __launch_bounds__(512, WIDTH == 2 ? 1 : ANY_BLOCKS)
+__global__ void __launch_bounds__(512, WIDTH == 2 ? 1 : (WIDTH * HELD == 1 ? 2 : ANY_BLOCKS))
     layer_norm_backward(T* __restrict__ grad_input, Parameter* __restrict__ grad_weight,
                         Parameter* __restrict__ grad_bias, accumulator_t<T>* __restrict__ partials,
                         const Result* __restrict__ grad, const T* __restrict__ input,
