@@ -3,18 +3,12 @@
 // Backward needs two numbers a row from forward, not the probabilities. They stay apart because
 // their sum would lose the precision of large logits.
 #include "fault.cuh"
-#include "row_passes.cuh"
+#include "surprise.cuh"
 
 template <typename Real>
 __device__ Pack<Real, 2> block_sum(Pack<Real, 2> value) {
   return team_combine(blockDim.x * blockDim.y, value, [](auto a, auto b) { return a + b; });
 }
-
-template <typename Real>
-struct Logits : Exponentials<Real> {
-  Real expected = 0;  // under the smoothed target
-  __device__ void merge() { Exponentials<Real>::merge(), expected = row_sum(expected); }
-};
 
 // Writes each row's loss and a divisor of 1; or, given `tallies`, each block's sum of losses and
 // count of rows that are not ignored.
@@ -34,7 +28,7 @@ __global__ void __launch_bounds__(256, FIT == ODD_TILED ? 4 : ANY_BLOCKS)
   const int target_at = row.position_of(target);
   logits = row.in(logits, starts);
   const Real of_each = smoothing / rows.columns;
-  const auto terms = row.template summarize<Logits<Real>>(
+  const auto terms = row.template summarize<Surprise<Real>>(
       summaries, [&](int at) { return row.load(logits, at, -infinity<float>()); },
       [&](auto& terms, const auto& stored, int at) {
         const auto x = widen_pack(stored);
@@ -43,7 +37,7 @@ __global__ void __launch_bounds__(256, FIT == ODD_TILED ? 4 : ANY_BLOCKS)
 #pragma unroll
         for (int lane = 0; lane < WIDTH; ++lane) {
           const Real share = at + lane == target_at ? 1 - smoothing + of_each : of_each;
-          if (share != 0 && row.holds(at + lane)) terms.expected += share * x[lane];
+          if (row.holds(at + lane)) terms.template count<true>(x[lane], share, 1);
         }
       });
   if (rows.pass == SUMMARIZE) return;
@@ -51,7 +45,7 @@ __global__ void __launch_bounds__(256, FIT == ODD_TILED ? 4 : ANY_BLOCKS)
   if (row.leads()) {
     largest[row.index] = terms.largest, log_sum[row.index] = log(terms.sum);
     if (target != ignore_index && fault.admits(target, rows.columns))
-      tally = {log(terms.sum) - (terms.expected - terms.largest), 1};
+      tally = {log(terms.sum) + terms.below, 1};
     if (!tallies) losses[row.index] = tally[0];
     if (!tallies && row.index == 0) *divisor = 1;
   }

@@ -3,7 +3,7 @@
 // grad_logits = grad * (mass * softmax(logits) - share), where mass is the sum of the shares.
 #include "fault.cuh"
 #include "lines.cuh"
-#include "row_passes.cuh"
+#include "surprise.cuh"
 
 template <typename Target>
 constexpr bool IS_LABEL = is_same<Target, long long>;
@@ -24,39 +24,6 @@ struct Shares {
     if (!Row::HAS_ENDS && weight) return load_pack<WIDTH>(weight + row.column(at));
     return make_pack<Real, WIDTH>(
         [&](int lane) { return row.holds(at + lane) ? weight_of(row.column(at + lane)) : 0; });
-  }
-};
-
-template <typename Real>
-struct Surprise : Exponentials<Real> {
-  Real mass = 0, below = 0;  // the sums of share, and of share * (largest - logit)
-
-  // Follows a rise of `largest`.
-  __device__ void rise_from(Real old) { below += mass == 0 ? 0 : mass * (this->largest - old); }
-
-  __device__ void rise_to(Real top) {
-    const Real old = this->largest;
-    this->sum *= this->term(old - top), this->largest = top;
-    rise_from(old);
-  }
-
-  template <int WIDTH>
-  __device__ void absorb(const Pack<Real, WIDTH>& x) {
-    const Real old = this->largest;
-    Exponentials<Real>::absorb(x);
-    rise_from(old);
-  }
-
-  // A class that a label leaves out may be masked with minus infinity.
-  template <bool LABEL>
-  __device__ void count(Real x, Real probability, Real weight) {
-    if (LABEL && probability == 0) return;
-    mass += probability * weight, below += probability * weight * (this->largest - x);
-  }
-
-  __device__ void merge() {
-    rise_to(row_combine(this->largest, [](Real a, Real b) { return fmax(a, b); }));
-    this->sum = row_sum(this->sum), mass = row_sum(mass), below = row_sum(below);
   }
 };
 

@@ -114,7 +114,9 @@ def test_a_mask_may_cover_whole_segments_of_a_row(device, small_chip):
 
 @pytest.mark.parametrize(("shape", "dtype"), CASES, ids=str)
 def test_cross_entropy_of_rows(device, shape, dtype):
-    (x, values), count = drawn(device, *shape, dtype=dtype), shape[0]
+    """Wide logits lie far from zero, which must cost no precision."""
+    shift, count = 3000 if dtype.itemsize > 2 else 0, shape[0]
+    x, values = drawn(device, *shape, dtype=dtype, shift=shift)
     labels = np.append(np.random.default_rng(0).integers(0, shape[1], count - 1), shape[1] - 1)
     for reduction, smoothing, ignored in ("mean", 0, -100), ("none", 0.25, int(labels[0])):
         counted = (labels != ignored)[:, None]
@@ -209,6 +211,14 @@ def test_classes_that_a_label_leaves_out_may_be_masked(device):
     labels, weight = torch.tensor([[2, 1]], device=device), torch.full((3,), 2.0, device=device)
     same(F.cross_entropy(x, labels, reduction="none"), [[np.log(2), 0]], 1e-6)
     same(F.cross_entropy(x[0].T, labels[0], weight, reduction="none"), [np.log(4), 0], 1e-6)
+
+
+@pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min])
+def test_a_masked_class_counts_only_if_it_has_a_share(device, mask):
+    x = torch.tensor([[mask] * 199 + [7]] * 2, device=device)
+    labels = torch.tensor([199, 0], device=device)
+    same(F.cross_entropy(x, labels, reduction="none"), [0, -mask], 1e-6)
+    same(F.cross_entropy(x[:1, -2:], labels[:1] - 198, label_smoothing=0.5), -mask / 4, 1e-6)
 
 
 @pytest.mark.parametrize("smoothing", [0, 0.25])
