@@ -299,3 +299,9 @@ def test_autocast_widens_what_needs_the_range():
         for name in ("sum", "prod", "cumsum", "cumprod", "logsumexp", "softmax", "log_softmax"):
             assert getattr(x, name)(1).dtype is torch.float32, name
         assert x.sum(dtype=torch.float16).dtype is x.mean().dtype is torch.float16
+
+
+def test_the_gradient_of_a_float16_norm_does_not_underflow(device):
+    x = torch.tensor([2.0**-10] + [1.0] * 200, dtype=torch.float16, device=device)
+    (grad,) = torch.autograd.grad(torch.linalg.vector_norm(x.requires_grad_(), 0.5), x)
+    same(grad, [32 * 200.03125] + [200.03125] * 200, 1e-3)

@@ -46,9 +46,11 @@ def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, ord: float, dims
         return shared_gradient(grad, input.abs(), result, dims) * _slope(input)
     # Where the norm has a kink, its gradient is taken to be zero.
     grad, result = (with_kept_dims(each, input.shape, dims) for each in (grad, result))
-    ratio = input / result.masked_fill(result == 0, math.inf)
+    divisor = result.masked_fill(result == 0, math.inf)
     if ord == 2:
-        return grad * ratio
+        return grad * (input / divisor)
+    wide = accumulator(input.dtype)  # in float16 the ratio would underflow before its power does
+    ratio = input.to(wide) / divisor
     return grad * ratio.sign() * ratio.abs().masked_fill(ratio == 0, 1) ** (ord - 1)
 
 
