@@ -67,9 +67,11 @@ struct Moments {
 
   __device__ void merge() {
     const auto totals = row_sum(Pack<Real, 2>{count, count * pivot + sum});
-    const Real mean = totals[1] / totals[0], shift = pivot - mean;
-    squares = row_sum(squares + shift * (2 * sum + count * shift));
-    count = totals[0], pivot = mean, sum = 0;
+    const Real rough = totals[1] / totals[0], shift = pivot - rough, moved = sum + count * shift;
+    // In a row that is nearly constant, rstd would magnify the rounding error of that mean.
+    const auto rest = row_sum(Pack<Real, 2>{moved, squares + shift * (sum + moved)});
+    const Real error = rest[0] / totals[0], left = fma(-rest[0], error, rest[1]);
+    count = totals[0], pivot = rough + error, sum = 0, squares = left < 0 ? 0 : left;
   }
 };
 

@@ -23,12 +23,14 @@ __global__ void CLUSTERED __launch_bounds__(512, 2)
   const T* const tile = planes.stage(input);
   __syncthreads();
   const int pixels = planes.pixels, size = planes.segment * pixels, threads = pixels * blockDim.y;
-  Moments<Real> own{};
-  for (int at = thread_in_block(); at < size; at += threads)
-    ++own.count, own.mean += widen(tile[at]);
-  own.mean = centered ? own.mean / own.count : 0;
-  for (int at = thread_in_block(); at < size; at += threads)
-    own.squares += (widen(tile[at]) - own.mean) * (widen(tile[at]) - own.mean);
+  Real count = 0, origin = 0, sum = 0, squares = 0;
+  for (int at = thread_in_block(); at < size; at += threads) ++count, origin += widen(tile[at]);
+  origin = centered ? origin / count : 0;
+  for (int at = thread_in_block(); at < size; at += threads) {
+    const Real deviation = widen(tile[at]) - origin;
+    sum += deviation, squares += deviation * deviation;
+  }
+  const auto own = Moments<Real>::around(origin, count, centered ? sum : 0, squares);
   const Two* const statistics = planes.of_pixels(
       own, partials, [](Moments<Real> moments) { return Two{moments.mean, moments.squares}; },
       [&](Two two) { return Moments<Real>{Real(planes.segment), two[0], two[1]}; },

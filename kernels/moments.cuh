@@ -17,10 +17,10 @@ template <typename Real>
 struct alignas(4 * sizeof(Real)) Moments {
   Real count, mean, squares;  // squares: the sum of squared deviations from the mean
 
-  // From the sums of d and of d * d, where d is the distance from `origin`, one of the values.
+  // From the sums of d and of d * d, where d is the distance from `origin`, among the values.
   __device__ static Moments around(Real origin, Real count, Real sum, Real squares) {
-    const Real offset = count > 0 ? sum / count : 0;
-    return {count, origin + offset, squares - sum * offset};
+    const Real offset = count > 0 ? sum / count : 0, left = squares - sum * offset;
+    return {count, origin + offset, left < 0 ? 0 : left};  // equal values may round to below zero
   }
 
   __device__ void merge(const Moments& other) {

@@ -47,19 +47,24 @@ void channel_norm(long begin, long end, T* result, T* means, T* rstds, T* varian
   const long planes = sets.planes(), pixels = sets.pixels;
   for (long set = begin; set < end; ++set) {
     if (variances) {
-      double sum = 0, squares = 0;
-      for (long number = 0; number < planes; ++number) {
-        const T* x = input + sets.plane(set, number) * pixels;
-        sum += sum_over_plane<T>(pixels, [&](auto read) { return read(x); });
+      const auto average = [&](T origin, auto term) {
+        double sum = 0;
+        for (long number = 0; number < planes; ++number) {
+          const T* x = input + sets.plane(set, number) * pixels;
+          sum += sum_over_plane<T>(pixels, [&](auto read) { return term(read(x) - origin); });
+        }
+        return sum / (planes * pixels);
+      };
+      const auto itself = [](auto deviation) { return deviation; };
+      const auto square = [](auto deviation) { return deviation * deviation; };
+      means[set] = average(0, itself);
+      double variance = average(means[set], square);
+      if (is_swamped<double>(means[set], variance)) {
+        means[set] += average(means[set], itself);
+        variance = average(means[set], square);
       }
-      const T mean = means[set] = sum / (planes * pixels);
-      for (long number = 0; number < planes; ++number) {
-        const T* x = input + sets.plane(set, number) * pixels;
-        squares += sum_over_plane<T>(
-            pixels, [&](auto read) { return (read(x) - mean) * (read(x) - mean); });
-      }
-      rstds[set] = 1 / __builtin_sqrt(squares / (planes * pixels) + eps);
-      variances[set] = squares / (planes * pixels - 1);
+      rstds[set] = 1 / __builtin_sqrt(variance + eps);
+      variances[set] = variance * (planes * pixels) / (planes * pixels - 1);
     }
     for (long number = 0; number < planes; ++number) {
       const long start = sets.plane(set, number) * pixels, channel = sets.channel(set, number);

@@ -11,21 +11,26 @@ INLINE Vec<T> load_or(const T* optional, long column, int count, T otherwise) {
 template <typename T>
 void layer_norm(long begin, long end, T* result, T* means, T* rstds, const T* input,
                 const T* weight, const T* bias, long columns, T eps, bool centered) {
+  const auto itself = [](Vec<T> deviations) INLINE_LAMBDA { return deviations; };
+  const auto square = [](Vec<T> deviations) INLINE_LAMBDA { return deviations * deviations; };
+  const auto average = [&](long index, T origin, auto term) INLINE_LAMBDA {
+    const Vec<T> sum = Row<T>(index, columns).sum([&](long at, int count) INLINE_LAMBDA {
+      return term(load_first(input + at, count, origin) - origin);
+    });
+    return sum[0] / columns;
+  };
   const long run = Row<T>::run(columns);
   for (long first = begin; first < end; first += run) {
     const long last = smaller(first + run, end);
+    for (long index = first; index < last; ++index)
+      means[index] = centered ? average(index, 0, itself) : 0;
     for (long index = first; index < last; ++index) {
-      const auto term = [&](long at, int count)
-                            INLINE_LAMBDA { return load_first(input + at, count); };
-      means[index] = centered ? Row<T>(index, columns).sum(term)[0] / columns : 0;
-    }
-    for (long index = first; index < last; ++index) {
-      const T mean = means[index];
-      const T squares = Row<T>(index, columns).sum([&](long at, int count) INLINE_LAMBDA {
-        const Vec<T> deviations = load_first(input + at, count, mean) - mean;
-        return deviations * deviations;
-      })[0];
-      rstds[index] = 1 / sqrt(squares / columns + eps);
+      T variance = average(index, means[index], square);
+      if (is_swamped(means[index], variance)) {
+        means[index] += average(index, means[index], itself);
+        variance = average(index, means[index], square);
+      }
+      rstds[index] = 1 / sqrt(variance + eps);
     }
     for (long index = first; index < last; ++index) {
       const Row<T> row(index, columns);

@@ -76,3 +76,10 @@ template <typename T>
 INLINE T larger(T a, T b) {
   return a > b ? a : b;
 }
+
+// Whether a mean is so far from zero that its rounding error would show in the deviations from it.
+template <typename T>
+INLINE bool is_swamped(T mean, T variance) {
+  constexpr T STANDARD_DEVIATIONS = 16;
+  return mean * mean > STANDARD_DEVIATIONS * STANDARD_DEVIATIONS * variance;
+}

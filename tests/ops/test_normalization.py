@@ -78,6 +78,34 @@ def test_a_large_mean_does_not_swamp_the_variance(device, norm):
     same(NORMS[norm](x), [-1, 1] * 600, 1e-3)
 
 
+def normalized_constants(values, length):
+    rows = values[:, None].repeat(1, length)
+    images = values.repeat(4).expand(1, 136, -1).contiguous()
+    return [
+        F.layer_norm(rows, [length]),
+        F.layer_norm(images.mT, [136]),
+        F.group_norm(rows[:, None], 1),
+        F.batch_norm(rows[None], None, None, training=True),
+        F.batch_norm(rows.T.contiguous(), None, None, training=True),
+    ]
+
+
+CONSTANTS = [-9.87, 0, 0.1, 7.77, 1234.567, 98765.4, 7.654321e9, -3.21e15]
+
+
+@pytest.mark.parametrize("length", [1000, 20_001])
+def test_equal_elements_are_normalized_to_zero(device, length):
+    for result in normalized_constants(torch.tensor(CONSTANTS, device=device), length):
+        same(result, np.zeros(result.shape), 0, 0)
+
+
+def test_equal_elements_are_normalized_to_zero_when_compiled():
+    compiled = torch.compile(normalized_constants, fullgraph=True)
+    for _ in range(4):
+        for result in compiled(torch.tensor(CONSTANTS), 1000):
+            same(result, np.zeros(result.shape), 0, 0)
+
+
 @pytest.mark.parametrize("norm", NORMS)
 def test_float16_squares_do_not_overflow(device, norm):
     x = torch.tensor([-3e4, 3e4] * 4, dtype=torch.float16, device=device)

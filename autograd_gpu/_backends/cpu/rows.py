@@ -14,6 +14,7 @@ from .reductions import total
 _SHORT = 1024  # columns
 _FEW = 2048  # elements; for so few, the way with the fewest calls wins
 _PIECE = 2**17  # elements; a few such temporaries stay in the cache
+_SWAMPING = 16  # standard deviations, as in ``kernels/cpu/vector.h``
 
 
 @functools.lru_cache(maxsize=64)
@@ -45,6 +46,24 @@ def each_row(ufunc: np.ufunc, rows: Array, values: Array, out: Array | None = No
         return ufunc(rows, values[:, None], out)
     spread = values.repeat(rows.shape[1]).reshape(rows.shape)
     return ufunc(rows, spread, spread if out is None else out)
+
+
+def is_swamped(means: Array, squares: Array, count: int) -> Array:
+    """Where a mean is so far from zero that its rounding error would show in the deviations."""
+    return means * means * (count / _SWAMPING**2) > squares
+
+
+def center(rows: Array, means: Array, out: Array) -> Array:
+    """Fill in ``means``, and the deviations from them in ``out``. Return their sums of squares."""
+    columns = rows.shape[1]
+    each_row(np.subtract, rows, np.divide(row_sums(rows), columns, means), out)
+    squares = np.vecdot(out, out)
+    (swamped,) = is_swamped(means, squares, columns).nonzero()
+    if swamped.size:
+        means[swamped] += row_sums(out[swamped]) / columns
+        out[swamped] = deviations = rows[swamped] - means[swamped, None]
+        squares[swamped] = np.vecdot(deviations, deviations)
+    return squares
 
 
 def outer(column: Array, row: Array, out: Array | None = None) -> Array:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._backends.cpu.arrays import narrow, widen
-from ..._backends.cpu.rows import column_sums, each_row, outer, pieces, row_sums
+from ..._backends.cpu.rows import center, column_sums, each_row, outer, pieces, row_sums
 from ..._backends.cuda import layer_norm as kernels
 from ..._backends.types import Array, ArrayType, Shape
 from ..._core import autocast
@@ -56,9 +56,10 @@ def _layer_norm(
     for piece in pieces(rows):
         x, out = rows[piece], result.reshape(rows.shape)[piece]
         if centered:
-            mean = np.divide(row_sums(x), columns, means.ravel()[piece])
-            x = each_row(np.subtract, x, mean, out)
-        rstd = np.divide(1, np.sqrt(np.vecdot(x, x) / columns + eps), rstds.ravel()[piece])
+            x, squares = out, center(x, means.ravel()[piece], out)
+        else:
+            squares = np.vecdot(x, x)
+        rstd = np.divide(1, np.sqrt(squares / columns + eps), rstds.ravel()[piece])
         _scale(x, rstd, weight, out)
         if bias is not None:
             out += bias

@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..._backends.cpu.arrays import narrow, widen
+from ..._backends.cpu.rows import center, is_swamped
 from ..._backends.cuda import channel_norm as kernels
 from ..._backends.types import Array, Shape
 from ..._core.dtypes import accumulator
@@ -67,6 +68,10 @@ def _batch_norm(
     mean = _channel_sums(channels, samples) / count
     deviations = samples - _repeated(mean, samples)
     squares = _channel_sums(channels, deviations, deviations)
+    if (swamped := is_swamped(mean, squares, count)).any():
+        mean[swamped] += _channel_sums(channels, deviations)[swamped] / count
+        deviations = samples - _repeated(mean, samples)
+        squares = _channel_sums(channels, deviations, deviations)
     rstd = 1 / np.sqrt(squares / count + eps)
     return _finish(deviations, _scale(rstd, weight), bias, input), mean, rstd, squares / (count - 1)
 
@@ -84,13 +89,14 @@ def _frozen_batch_norm(
 def _group_norm(
     input: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
 ) -> tuple[Array, ...]:
-    rows = widen(input).reshape(len(input), groups, -1)
-    count, mean = rows.shape[2], rows.mean(2)
-    result = rows - mean[..., None]
-    squares = np.vecdot(result, result)
+    rows = widen(input).reshape(len(input) * groups, -1)
+    count, mean = rows.shape[1], np.empty((len(input), groups), rows.dtype)
+    deviations = np.empty(rows.shape, rows.dtype)
+    squares = center(rows, mean.ravel(), deviations).reshape(mean.shape)
     rstd = 1 / np.sqrt(squares / count + eps)
-    result *= rstd[..., None]
-    return _finish(_samples(result), weight, bias, input), mean, rstd, squares / (count - 1)
+    deviations *= rstd.reshape(-1, 1)
+    result = _finish(deviations.reshape(len(input), -1), weight, bias, input)
+    return result, mean, rstd, squares / (count - 1)
 
 
 def _other_axes(input: Tensor) -> Shape:
