@@ -95,7 +95,7 @@ def save(tensor: Tensor, output: int | None, state: ThreadState) -> SavedTensor:
     if state.saved_tensor_hooks is not None:
         return PackedTensor(tensor, output, state.saved_tensor_hooks)
     saved = SavedTensor(tensor, output)
-    if state.duals is not None and output is not None:
+    if output is not None and state.duals is not None:
         state.duals.share(tensor, saved.tensor)
     return saved
 

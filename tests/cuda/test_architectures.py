@@ -7,7 +7,7 @@ import pytest
 from cuda.bindings import nvrtc
 
 import autograd_gpu as torch
-from autograd_gpu._backends.cuda import sources
+from autograd_gpu._backends.cuda import assembly, sources
 from autograd_gpu._backends.cuda.launcher import Kernel
 from autograd_gpu._core.pointwise import Pointwise
 from autograd_gpu._core.state import local
@@ -81,6 +81,7 @@ def kernels_in_use(monkeypatch):
     # Pointwise ops keep their launches, and unwatched they take a shortcut that keeps its own.
     for op in Pointwise.instances:
         op._outcomes.clear()
+    assembly._joiner.cache_clear()
     local.state = local.state.replace(interceptors=(lambda _, args, compute: compute(*args),))
     for op in all_records():
         for sample in op.samples:

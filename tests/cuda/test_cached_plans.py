@@ -27,11 +27,19 @@ def test_casts_of_one_shape_from_any_layout_and_alignment():
             same(result.float(), expected.float())
 
 
+def test_pieces_of_one_shape_from_any_place_and_alignment():
+    room = counting(300)
+    for first, second in ((0, 64), (128, 192), (1, 64), (64, 2), (0, 64)):
+        pieces = [room[start : start + 32].view(4, 8) for start in (first, second)]
+        same(torch.cat(pieces, 1), torch.cat([each.cpu() for each in pieces], 1))
+
+
 @pytest.mark.two_gpus
 def test_the_same_cast_and_product_on_each_device():
     for device in ("cuda:0", "cuda:1", "cuda:0"):
         x = counting(4, 4, device=device).double()
         same(F.linear(x @ x, x, x[0]), F.linear(x.cpu() @ x.cpu(), x.cpu(), x[0].cpu()))
+        same(torch.cat([x, x]), x.cpu().repeat(2, 1))
 
 
 def test_a_product_follows_its_scales_and_its_bias():

@@ -3,15 +3,15 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..layout import along, reshaped_strides
 from ..rounding import ceil_div
 from ..types import FLOAT64, INT64, Array, ArrayType, Shape
 from .arguments import VECTOR_BYTES, Struct
-from .launcher import Kernel, cover
-from .memory import empty, view
+from .launcher import Extent, Kernel, cover
+from .memory import empty
 from .pointwise import assign
 from .tiling import TILE_THREADS
 
@@ -19,11 +19,14 @@ _arange = Kernel.from_file("sequence.cu", "arange")
 _concatenate = Kernel.from_file("cat.cu", "concatenate")
 _interleave = Kernel.from_file("cat.cu", "interleave")
 _CAPACITY = 32  # pieces per launch
+_TABLE, _TABLE_WORDS = f"Pieces<{_CAPACITY}>", 1 + 3 * _CAPACITY
 _UNITS = {1: ("char", 1), 2: ("short", 1), 4: ("int", 1), 8: ("int", 2), 16: ("int", 4)}
 _UNIT_TYPES = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _TILE_BYTES = TILE_THREADS * VECTOR_BYTES
 _TILE_ROWS = 32  # a tile has a multiple of this, so that each piece's run is whole sectors
 _WORTH_TILES = 1 << 16  # bytes; fewer do not repay compiling another kernel
+
+_Joiner = Callable[[Array, list[int]], None]  # given the result, and the address of each piece
 
 
 def arange(count: int, start: float, step: float, dtype: ArrayType) -> Array:
@@ -36,7 +39,7 @@ def arange(count: int, start: float, step: float, dtype: ArrayType) -> Array:
 class _Piece(NamedTuple):
     """An array as rows of bytes, and its place in each row of the result."""
 
-    address: int
+    misalignment: int  # of its address
     row_stride: int
     start: int
     length: int
@@ -52,60 +55,68 @@ def _row_stride(shape: Shape, in_bytes: Shape, itemsize: int, dim: int) -> int |
     return found[0] if rows > 1 else 0
 
 
-def _tile_rows(out: Array, rows: int, pieces: Sequence[_Piece]) -> int:
+def _tile_rows(rows: int, row_bytes: int, pieces: Sequence[_Piece]) -> int:
     """How many rows a block of ``interleave`` takes; zero if it cannot join these pieces."""
-    row_bytes = out.nbytes // rows
-    are_runs = all(each.row_stride == each.length for each in pieces)
-    is_aligned = math.gcd(out.data.ptr, *(each.address for each in pieces)) % VECTOR_BYTES == 0
+    are_runs = all(each.row_stride == each.length and not each.misalignment for each in pieces)
     is_whole = sum(each.length for each in pieces) == row_bytes
-    if are_runs and is_aligned and is_whole and out.nbytes >= _WORTH_TILES:
-        return int(_TILE_BYTES // row_bytes // _TILE_ROWS * _TILE_ROWS)
+    if are_runs and is_whole and rows * row_bytes >= _WORTH_TILES:
+        return _TILE_BYTES // row_bytes // _TILE_ROWS * _TILE_ROWS
     return 0
 
 
-def _join(out: Array, rows: int, pieces: Sequence[_Piece]) -> None:
-    """Copy pieces that lie side by side in ``out``, with one launch."""
-    if not pieces:
-        return
-    first, row_bytes = pieces[0].start, out.nbytes // rows
-    unit = math.gcd(VECTOR_BYTES, row_bytes, out.data.ptr, *itertools.chain(*pieces))
+@functools.lru_cache(maxsize=256)
+def _joiner(device: int, rows: int, row_bytes: int, *pieces: _Piece) -> _Joiner:
+    """One launch on the current ``device``, for pieces that lie side by side in a new array."""
+    first, unit = pieces[0].start, math.gcd(VECTOR_BYTES, row_bytes, *itertools.chain(*pieces))
     words = [len(pieces)]
-    for address, row_stride, start, _ in pieces:
-        words += address, row_stride // unit, (start - first) // unit
+    for piece in pieces:
+        words += 0, piece.row_stride // unit, (piece.start - first) // unit
     columns = sum(piece.length for piece in pieces) // unit
-    table = Struct.of(f"Pieces<{_CAPACITY}>", words, 1 + 3 * _CAPACITY)
-    if unit < VECTOR_BYTES and (tile_rows := _tile_rows(out, rows, pieces)):
-        extents = (ceil_div(rows, tile_rows),), (TILE_THREADS,)
-        _interleave[_UNIT_TYPES[unit], _CAPACITY](*extents, out, rows, columns, tile_rows, table)
-        return
-    index = "unsigned" if rows * columns < 2**31 else "long long"
-    target = view(out, out.dtype, ((1,), (1,), first // out.itemsize)) if first else out
-    _concatenate[(*_UNITS[unit], index, _CAPACITY)](
-        *cover(rows * columns),
-        *(target, row_bytes // unit, rows, columns, table),
-    )
+    if unit < VECTOR_BYTES and (tile_rows := _tile_rows(rows, row_bytes, pieces)):
+        kernel, sizes = _interleave[_UNIT_TYPES[unit], _CAPACITY], (rows, columns, tile_rows)
+        extents: tuple[Extent, Extent] = (ceil_div(rows, tile_rows),), (TILE_THREADS,)
+    else:
+        index = "unsigned" if rows * columns < 2**31 else "long long"
+        kernel = _concatenate[(*_UNITS[unit], index, _CAPACITY)]
+        sizes, extents = (row_bytes // unit, rows, columns), cover(rows * columns)
+    launch, (*numbers, _) = kernel.unchecked((*sizes, Struct.of(_TABLE, words, _TABLE_WORDS)))
+
+    def join(out: Array, addresses: list[int]) -> None:
+        own = words.copy()
+        own[1::3] = addresses
+        table = Struct.of(_TABLE, own, _TABLE_WORDS)
+        launch(*extents, (out.data.ptr + first, *numbers, table.argument))
+
+    return join
 
 
 def cat(tensors: Sequence[Array], dim: int) -> Array:
     shape = list(tensors[0].shape)
-    shape[dim] = sum(array.shape[dim] for array in tensors)
+    shape[dim] = sum([array.shape[dim] for array in tensors])
     out, start = empty(tuple(shape), tensors[0].dtype), 0
     if not out.size:
         return out
     rows, step = math.prod(shape[:dim]), math.prod(shape[dim + 1 :]) * out.itemsize
-    batch: list[_Piece] = []
+    pieces: list[_Piece] = []
+    addresses: list[int] = []
+
+    def flush() -> None:
+        if pieces:
+            _joiner(out.data.device_id, rows, shape[dim] * step, *pieces)(out, addresses)
+            del pieces[:], addresses[:]
+
     for array in tensors:
         length = array.shape[dim]
         stride = _row_stride(array.shape, array.strides, array.itemsize, dim) if length else 0
-        if stride is None or len(batch) == _CAPACITY:
-            _join(out, rows, batch)
-            batch = []
+        if stride is None or len(pieces) == _CAPACITY:
+            flush()
         if stride is None:
             assign(out[along(dim, slice(start, start + length))], array)
         elif length:
-            batch.append(_Piece(array.data.ptr, stride, start * step, length * step))
+            addresses.append(array.data.ptr)
+            pieces.append(_Piece(addresses[-1] % VECTOR_BYTES, stride, start * step, length * step))
         start += length
-    _join(out, rows, batch)
+    flush()
     return out
 
 

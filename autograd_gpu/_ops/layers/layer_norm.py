@@ -167,25 +167,25 @@ def _normalize_rows(
 ) -> Tensor:
     check_floating(name, input)
     shape = integers(name, (normalized_shape,))
-    if not shape or input.shape[-len(shape) :] != shape:
+    if not shape or input._array.shape[-len(shape) :] != shape:
         raise RuntimeError(
             f"{name}: Given normalized_shape={list(shape)}, expected an input whose shape ends "
             f"so, but got input of size {list(input.shape)}"
         )
     weight, bias = autocast.widened(weight, bias)
-    first, wide = None, accumulator(input.dtype)
+    model, wide = None, accumulator(input._dtype)
     for argument, value in (("weight", weight), ("bias", bias)):
         if value is None:
             continue
         check_tensors(name, value)
-        if value.shape != shape:
+        if value._array.shape != shape:
             raise RuntimeError(
                 f"{name}: Expected {argument} to be of same shape as normalized_shape, but got "
                 f"{list(value.shape)} and {list(shape)}"
             )
-        first = value if first is None else first
-        # Half inputs may have float32 parameters.
-        check_alike(name, first if first.dtype is wide else input, first, value)
+        if model is None:  # half inputs may have float32 parameters
+            model = value if value._dtype is wide else input
+        check_alike(name, model, value)
     eps = float(np.finfo(wide._numpy).eps if eps is None else eps)
     dtype = autocast.widened_dtype(input)
     return _layer_norm(input, weight, bias, len(shape), eps, centered, dtype)[0]
