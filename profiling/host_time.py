@@ -116,6 +116,24 @@ def measure(length: int, rounds: int) -> dict[tuple[str, str], float]:
     return best
 
 
+def _launches(length: int) -> dict[tuple[str, str], int]:
+    counted = {}
+    for name, call in _calls(length).items():
+        call()  # so that each leaf has a gradient to add to
+        with cudasim.profile(execute=False) as counts:
+            call()
+        counted[name] = counts.launches
+    return counted
+
+
+def launches_per_op() -> dict[tuple[str, str], int]:
+    """What one more op adds to a chain. Only the simulator can count them."""
+    if not cudasim.is_installed():
+        return {}
+    shorter = _launches(2)
+    return {name: count - shorter[name] for name, count in _launches(3).items()}
+
+
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--length", type=int, default=200, help="ops in a chain")
@@ -129,11 +147,12 @@ def main(arguments: list[str] | None = None) -> int:
     # The simulator's own pool guards each array, which takes time.
     with cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc), counting:
         times = measure(options.length, options.rounds)
-    unit = times.pop(_UNIT)
+    unit, launches = times.pop(_UNIT), launches_per_op()
     rows: dict[str, dict[str, object]] = {}
     for (name, direction), taken in times.items():
         row = rows.setdefault(name, {"op": name, **dict.fromkeys(_COLUMNS.values())})
         row[_COLUMNS[direction]] = f"{taken / unit:.2f} ({taken:.1f} us)"
+        row[f"launches, {direction}"] = launches.get((name, direction))
     print(
         table([*rows.values()]),
         f"cupy.add: {unit:.1f} us, on {torch.cuda.get_device_name()}",

@@ -134,3 +134,9 @@ def test_gradients_of_products_in_each_layout(batch, dtype):
 def test_the_host_time_benchmark_runs(capsys):
     assert host_time.main(["--length", "2", "--rounds", "1"]) == 0
     assert "x + bias" in capsys.readouterr().out
+
+
+@pytest.mark.simulator
+def test_the_host_time_benchmark_counts_launches():
+    launches = host_time.launches_per_op()
+    assert [launches[name, "both"] for name in ("transpose", "x + y", "x * y")] == [0, 1, 2]
