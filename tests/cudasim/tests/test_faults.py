@@ -39,6 +39,47 @@ def test_missing_barrier_is_reported():
         run(kernel("float* y, float* x", BLOCK_SUM, "#define BARRIER"), 1, 256, y, x)
 
 
+SWAPS = """
+    __shared__ volatile int s[32];
+    const int lane = threadIdx.x;
+    s[lane] = lane;
+    %s;
+    x[lane] = s[lane ^ 17];
+    %s;
+    s[lane] = -1;
+"""
+HALVES = "__syncwarp(0xffffu << (lane & 16))"
+
+
+@pytest.mark.parametrize(
+    "sync",
+    [
+        "__syncwarp()",
+        "__syncthreads()",
+        "if (lane & 1) { x[lane] = 0; __syncwarp(); } else { __syncwarp(); x[lane] = 1; }",
+        f"{HALVES}; __syncwarp(0x10001u << lane % 16)",  # by way of a third lane
+    ],
+)
+def test_lanes_may_swap_values_between_barriers(sync):
+    x = cp.zeros(32, "i")
+    run(kernel("volatile int* x", SWAPS % (sync, "__syncwarp()")), 1, 32, x)
+    assert x.tolist() == [lane ^ 17 for lane in range(32)]
+
+
+@pytest.mark.parametrize(
+    "syncs",
+    [
+        ("", "__syncwarp()"),
+        ("__syncwarp()", ""),
+        (HALVES, "__syncwarp()"),
+        ("x[lane] = __shfl_sync(~0u, lane, 0)", "__syncwarp()"),
+    ],
+)
+def test_missing_barrier_within_a_warp_is_reported(syncs):
+    with pytest.raises(CudaError, match=r"a __syncwarp\(\) is missing"):
+        run(kernel("volatile int* x", SWAPS % syncs), 1, 32, cp.zeros(32, "i"))
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
