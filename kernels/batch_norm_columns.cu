@@ -4,7 +4,7 @@
 // The contiguous array is seen as a matrix with a row per sample, and each thread keeps to one pack
 // of its columns. Block (x, y) has the rows [y * depth, (y + 1) * depth). The sums go by column,
 // then by channel, and a third kernel uses them.
-#include "moments.cuh"
+#include "sets.cuh"
 
 constexpr int COLUMN_THREADS = 256;
 

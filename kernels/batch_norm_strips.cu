@@ -4,7 +4,7 @@
 // few whole channels, which together are whole packs. Each thread keeps to one pack of columns, and
 // holds its rows in dynamic shared memory, where no other thread touches them. The blocks of a
 // cluster share a strip, and have `depth` of its rows each.
-#include "moments.cuh"
+#include "sets.cuh"
 #include "stored.cuh"
 
 constexpr int STRIP_THREADS = 256, STRIP_CHANNELS = 64;  // the most

@@ -8,8 +8,8 @@
 // ODD channels are not aligned packs. Nor need the teams divide them: the last block of a matrix
 // then starts early, and writes the same values as its neighbour for the channels that both have.
 #include "channels_last.cuh"
-#include "moments.cuh"
 #include "odd_runs.cuh"
+#include "sets.cuh"
 
 constexpr int SUMMARY_BYTES = 32;  // for each team, at the start of dynamic shared memory
 

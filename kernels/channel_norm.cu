@@ -13,7 +13,7 @@
 //
 // RAGGED planes are not whole packs. Each is widened to the aligned packs that it touches, and the
 // elements of its neighbours are left out.
-#include "moments.cuh"
+#include "sets.cuh"
 #include "shifted.cuh"
 
 constexpr int PACKS = 4;  // that a thread loads from a piece, all in flight together

@@ -2,6 +2,7 @@
 // Unless `centered`, the mean is taken to be zero, which gives RMS normalization. weight and bias
 // may be null. row_passes.cuh gives the launch shape. The input, the parameters and the result each
 // have a type of their own, so that mixed precision needs no casts. LONG rows take two passes.
+#include "moments.cuh"
 #include "row_passes.cuh"
 
 // The weight or the bias. A block that has only a segment of each row may have room to keep its
@@ -47,7 +48,7 @@ __device__ void for_each_row(const Rows& rows, Visit visit) {
 // The sums of x - pivot and of its square. Those of x itself would cancel when the mean is large,
 // so each thread takes its first element as its pivot, and merging moves all to the mean.
 template <typename Real>
-struct Moments {
+struct Deviations {
   Real count = 0, pivot = 0, sum = 0, squares = 0;
 
   template <int WIDTH, typename Holds>
@@ -70,8 +71,8 @@ struct Moments {
     const Real rough = totals[1] / totals[0], shift = pivot - rough, moved = sum + count * shift;
     // In a row that is nearly constant, rstd would magnify the rounding error of that mean.
     const auto rest = row_sum(Pack<Real, 2>{moved, squares + shift * (sum + moved)});
-    const Real error = rest[0] / totals[0], left = fma(-rest[0], error, rest[1]);
-    count = totals[0], pivot = rough + error, sum = 0, squares = left < 0 ? 0 : left;
+    const auto total = Moments<Real>::around(rough, totals[0], rest[0], rest[1]);
+    count = total.count, pivot = total.mean, sum = 0, squares = total.squares;
   }
 };
 
@@ -89,7 +90,7 @@ __global__ void __launch_bounds__(512, FIT == WHOLE || (FIT == SPLIT && !LONG) ?
     const T* const given = row.in(input, starts);
     const auto read = [&](int at) { return row.load(given, at); };
     if (LONG) row.prefetch(read);
-    const auto moments = row.template summarize<Moments<Real>>(
+    const auto moments = row.template summarize<Deviations<Real>>(
         summaries, read, [&](auto& moments, const auto& x, int at) {
           moments.absorb(widen_pack(x), centered, [&](int lane) { return row.holds(at + lane); });
         });

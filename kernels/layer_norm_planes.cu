@@ -1,7 +1,7 @@
 // Layer normalization over the channels of contiguous images, with a channels-last result.
 // The formulas are those of layer_norm.cu, and planes.cuh gives the launch shape.
-#include "moments.cuh"
 #include "planes.cuh"
+#include "sets.cuh"
 #include "stored.cuh"
 
 template <int WIDTH, typename T>

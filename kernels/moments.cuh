@@ -1,9 +1,6 @@
 // Means and variances from one reading of the data, without the cancellation of the textbook
 // formula. Sums use no atomics, so runs repeat bit for bit.
-#include "clusters.cuh"
 #include "rows.cuh"
-
-enum Pass { WHOLE, MEASURE, APPLY, FROZEN };  // those of channel_norm.cu
 
 // Replaces both values by their sums over `team` consecutive threads.
 template <typename Real>
@@ -19,7 +16,7 @@ struct alignas(4 * sizeof(Real)) Moments {
 
   // From the sums of d and of d * d, where d is the distance from `origin`, among the values.
   __device__ static Moments around(Real origin, Real count, Real sum, Real squares) {
-    const Real offset = count > 0 ? sum / count : 0, left = squares - sum * offset;
+    const Real offset = count > 0 ? sum / count : 0, left = fma(-sum, offset, squares);
     return {count, origin + offset, left < 0 ? 0 : left};  // equal values may round to below zero
   }
 
@@ -44,35 +41,3 @@ struct alignas(4 * sizeof(Real)) Moments {
   __device__ Real rstd(Real eps) const { return 1 / sqrt(squares / count + eps); }
   __device__ Real unbiased_variance() const { return squares / (count - 1); }
 };
-
-// What backward needs of a set: the sums of grad * (input - mean), and of grad.
-template <typename Real>
-struct alignas(2 * sizeof(Real)) Slopes {
-  Real along, level;
-
-  __device__ void merge(const Slopes& other) { along += other.along, level += other.level; }
-  __device__ Slopes of_team(int team) const {
-    Slopes sums = *this;
-    team_sums(team, sums.along, sums.level);
-    return sums;
-  }
-};
-
-// The Moments or Slopes of a set, from what each `member` of a team found in each block along y.
-// Those blocks pass theirs on in `slices`: from MEASURE to APPLY, or within a cluster. The whole
-// block must call this, and must go no further in pass MEASURE. If several teams of a block have
-// found the same, only one `reports` it.
-template <typename Summary>
-__device__ Summary of_set(Summary own, Summary* slices, int team, int member, int pass,
-                          bool reports = true) {
-  if (pass != APPLY) {
-    own = own.of_team(team);
-    if (pass == WHOLE && !IN_CLUSTER) return own;
-    if (member == 0 && reports) slices[blockIdx.y] = own;
-    if (pass == MEASURE) return own;
-    cluster_barrier();
-  }
-  Summary total{};
-  for (int slice = member; slice < gridDim.y; slice += team) total.merge(Summary(slices[slice]));
-  return total.of_team(team);
-}
