@@ -54,7 +54,7 @@ def strides_like(input: Tensor, format: memory_format) -> Shape | None:
 
 def is_contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -> bool:
     """Whether the elements lie without gaps, in the order of ``memory_format``."""
-    if memory_format is contiguous_format or memory_format not in RANKS:  # hashing an Enum is slow
+    if memory_format not in RANKS:
         return bool(self._array.flags.c_contiguous)
     if self.ndim != RANKS[memory_format]:
         return False
