@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -29,6 +30,7 @@ Edges: TypeAlias = Sequence["Edge | None"]
 TakeTotal: TypeAlias = Callable[[Any, "Edge"], "Tensor | None"]
 
 next_sequence_nr = itertools.count().__next__
+expanding = threading.RLock()  # whoever holds it sees no node's edges change
 
 
 @functools.lru_cache(maxsize=1024)
@@ -46,6 +48,7 @@ class Node:
     _takes_products = False  # whether it may there be given a ThinProduct
     _adds_to_totals = False  # whether ``_backward`` takes a TakeTotal as well
     _streams: dict[int, streams.CupyStream] | None = None  # the forward's, by device
+    _abridged: Any = None  # the call of which it is the last node: see Note [Abridged calls]
     _hooks: NodeHooks | None = None
     _origin: Origin | None = None  # of the forward, if a callback was watching it
     _metadata: dict[Any, Any] | None = None
@@ -62,6 +65,11 @@ class Node:
 
     def _release(self) -> None:
         """Drop the saved tensors."""
+
+    def _expand(self) -> None:
+        """Give it its own edges and saved values, if it stands for all the nodes of a call."""
+        if self._abridged is not None:
+            self._abridged.expand(self)
 
     def _declare_output(self, index: int, tensor: Tensor) -> Edge:
         """Declare ``tensor``, just computed on the current stream, to be output ``index``."""
@@ -92,6 +100,7 @@ class Node:
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         """For each input, the node that gets its gradient and which output of that node it is."""
+        self._expand()
         return tuple((None, 0) if edge is None else (edge.node, edge.index) for edge in self._edges)
 
     @property

@@ -68,6 +68,7 @@ class Pointwise(Primitive[Tensor]):
         self.formula, self.returns, self.kinds = formula, returns, kinds
         self.derivatives: dict[int, Derivative] = {}
         self._inplace = InplacePrimitive(f"{self.name}_", self._write, self.parameters, like=self)
+        self.can_rehearse = self._inplace.can_rehearse = True
         self._outcomes: dict[tuple[Any, ...], Outcome] = {}
         self.call: Callable[..., Tensor] = self  # or the same with a shortcut in front
         self.instances.append(self)

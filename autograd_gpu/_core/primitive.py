@@ -54,6 +54,7 @@ class Primitive(Generic[Result]):
     """
 
     views = False
+    can_rehearse = False  # whether on a GPU ``compute`` keeps to Note [Planned once]
     is_foreign = False  # whether ``compute`` may do more than it declares, as a user's code may
 
     def __init__(
@@ -114,7 +115,7 @@ class Primitive(Generic[Result]):
     def _expose(self, names: Sequence[str]) -> None:
         """Show saved values as ``node._saved_<name>``. PyTorch calls the first argument self."""
         for name in names:
-            reader = property(operator.methodcaller("_load", name))
+            reader = property(operator.methodcaller("_show", name))
             setattr(self.node_type, f"_saved_{name}", reader)
             if name == self.parameters[0]:
                 self.node_type._saved_self = reader  # type: ignore[attr-defined]
@@ -228,7 +229,7 @@ class Primitive(Generic[Result]):
 class ViewPrimitive(Primitive[Result]):
     """An op whose results show other elements of its first argument's storage."""
 
-    views = True
+    views = can_rehearse = True
 
     def _apply(
         self, args: tuple[Any, ...], compute: Compute, state: ThreadState, span: Range | None

@@ -212,6 +212,10 @@ class RuleNode(Node):
             return [each.unpack(self) if isinstance(each, SavedTensor) else each for each in value]
         return value
 
+    def _show(self, name: str) -> Any:
+        self._expand()
+        return self._load(name)
+
     def _backward(self, grads: Grads, edges: Edges) -> Grads:
         if not any(edges) or (grads[0] is None and all(grad is None for grad in grads)):
             return [None] * len(edges)

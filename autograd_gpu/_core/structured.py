@@ -11,6 +11,7 @@ import numpy as np
 
 from .._backends.cpu.arrays import silent
 from .._backends.cuda.memory import view_in_bytes
+from .._backends.cuda.recipes import is_planned_once
 from .._backends.cuda.runtime import run_on
 from .._backends.layout import Geometry, contiguous_strides
 from .._backends.types import Array, Shape
@@ -96,7 +97,10 @@ def primitive(
     def declare(cpu: OnArrays) -> Primitive[Any]:
         name, parameters = _signature(cpu)
         parameters += ("device",) * factory
-        return Primitive(name, _dispatcher(name, cpu, cuda, factory), parameters, **options)
+        compute = _dispatcher(name, cpu, cuda, factory)
+        op: Primitive[Any] = Primitive(name, compute, parameters, **options)
+        op.can_rehearse = is_planned_once(cuda)
+        return op
 
     return declare
 

@@ -20,7 +20,7 @@ from .._backends.cuda.runtime import cupy
 from .._core.devices import CPU
 from .._core.fastpath import ShortcutNode
 from .._core.history import is_disposable
-from .._core.node import Edge, Edges, Grads, Node
+from .._core.node import Edge, Edges, Grads, Node, expanding
 from .._core.record import current_callbacks
 from .._core.state import ThreadState, process
 from .._core.tensor import Tensor
@@ -63,15 +63,16 @@ class GraphTask:
         self.streams: dict[tuple[int, int], streams.CupyStream] = {}  # by device and handle
         self._lock = threading.RLock()
         self.buffers: dict[Node, list[Tensor | None]] = {}
-        self.waiting = self._count_dependencies()
         self.targets: dict[Node, list[tuple[int, int]]] = {}
         self._needed: set[Node] | None = None  # None: every node runs
         self.reached: set[Node] | None = None  # those, and the targets in the graph
-        if targets is not None:
-            for slot, (node, index) in enumerate(targets):
-                self.targets.setdefault(node, []).append((slot, index))
-            self._needed = self._nodes_leading_to_targets()
-            self.reached = self._needed | (self.targets.keys() & self.waiting.keys())
+        with expanding:
+            self.waiting = self._count_dependencies()
+            if targets is not None:
+                for slot, (node, index) in enumerate(targets):
+                    self.targets.setdefault(node, []).append((slot, index))
+                self._needed = self._nodes_leading_to_targets()
+                self.reached = self._needed | (self.targets.keys() & self.waiting.keys())
 
     def _count_dependencies(self) -> dict[Node, int]:
         waiting: dict[Node, int] = {}
@@ -143,6 +144,11 @@ class GraphTask:
 
     def _evaluate(self, node: Node, grads: list[Tensor | None]) -> list[Ready]:
         try:
+            if (
+                node._abridged is not None
+                and (ready := self._run_abridged(node, grads)) is not None
+            ):
+                return ready
             edges = node._edges
             if node._hooks is not None:
                 _hooks.run_tensor_hooks(node._hooks, grads)
@@ -165,6 +171,27 @@ class GraphTask:
             raise
         finally:
             grads.clear()  # whoever handed them over may hold the list for a while
+
+    def _run_abridged(self, node: Node, grads: list[Tensor | None]) -> list[Ready] | None:
+        """Run at once all that ``node`` stands for. Failing that, make it an ordinary node."""
+        call, state = node._abridged, self.state
+        is_plain = not (node._hooks or state.watching.on or state.grad_enabled)
+        if is_plain and (self._needed is None or self._wants_all_of(node)):
+            results = call.backward(grads[0], state, self.keep_graph)
+            if results is not None:
+                return self.deliver(node, call.exits, results)
+        node._expand()
+        with self._lock:
+            for part in call.parts:  # each after those that it leads to
+                if part not in self.waiting:
+                    self.waiting[part] = 1
+                    if self._needed is not None and any(self.wanted(part._edges)):
+                        self._needed.add(part)
+                        self.reached.add(part)  # type: ignore[union-attr]
+        return None
+
+    def _wants_all_of(self, node: Node) -> bool:
+        return self.passes_through(node) and all(self.wanted(node._abridged.exits))
 
     def _take_total(self, source: Any, edge: Edge) -> Tensor | None:
         """A ``TakeTotal``. What other threads deliver meanwhile is added to the sum later."""

@@ -91,6 +91,7 @@ def make_dot(
         edge, consumer, nearby = pending.pop()
         node = edge.node
         if node not in numbers:
+            node._expand()
             number = numbers[node] = len(numbers)
             path = nearby if isinstance(node, AccumulateGrad) else (node._origin or NOWHERE).modules
             groups[path].append(_statement(node, number, names))

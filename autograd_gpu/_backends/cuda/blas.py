@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import precision
-from ..layout import along, coalesce
+from ..layout import along, coalesce, span
 from ..types import Array, ArrayType, Number, Shape
 from . import blas_bias
 from .arguments import VECTOR_BYTES, layout_struct, rank_class
@@ -29,7 +29,7 @@ from .blas_setup import (
 )
 from .launcher import Kernel, cover
 from .memory import empty
-from .pointwise import contiguous, full
+from .pointwise import assign, contiguous, full
 from .recipes import planned_once
 from .rehearsal import perform
 from .runtime import api, cupy
@@ -202,15 +202,32 @@ def _is_bias(input: Array, left: Array, right: Array) -> bool:
     return is_real and left.ndim == 2 and is_row and bool(left.size) and min(right.shape) > 1
 
 
+def _borrowed(described: Form, address: int) -> Array:
+    dtype, shape, strides = described
+    size = span(shape, strides) - 1 + dtype.itemsize
+    memory = cupy.cuda.UnownedMemory(address, size, None, api.getDevice())
+    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
+
+
+def _product_with_bias(plan: blas_bias.Plan, forms: list[Form], addresses: tuple[int, ...]) -> None:
+    if not blas_bias.try_product(plan, *addresses):
+        out, left, right, bias = map(_borrowed, forms, addresses)
+        assign(out, bias)
+        gemm(out, left, right, 1, 1)
+
+
+@planned_once
 def add_product(input: Array, left: Array, right: Array, beta: Number, alpha: Number) -> Array:
     """``beta * input + alpha * left @ right``. With ``beta`` zero, ``input`` is not read."""
     shape = (*left.shape[:-1], right.shape[-1])
     if alpha == beta == 1 and _is_bias(input, left, right):
         check_sizes(left.shape, right.shape)
         out = empty(shape, left.dtype)
-        if blas_bias.try_product(out, left, right, input, precision.of_float32 != "highest"):
+        arrays = out, left, right, input
+        if plan := blas_bias.find_plan(*arrays, precision.of_float32 != "highest"):
+            perform(functools.partial(_product_with_bias, plan, [*map(form, arrays)]), *arrays)
             return out
-        del out  # so that the next one gets its memory
+        del out, arrays  # so that the next one gets its memory
     forms = form(left), form(right)
     if not _suits_cublas(*forms):
         out = empty(shape, left.dtype)

@@ -47,7 +47,7 @@ def _set(setter: Any, target: int, attribute: int, value: int, dtype: type[np.in
     setter(target, attribute, boxed.ctypes.data, boxed.nbytes)
 
 
-class _Plan:
+class Plan:
     """The descriptors of a problem and its best algorithm. As ever, cuBLAS gets the transpose."""
 
     def __init__(self, library: int, problem: _Problem) -> None:
@@ -98,7 +98,7 @@ class _Plan:
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(library: int, left: Form, right: Form, alignment: int, allow_tf32: bool) -> _Plan | None:
+def _plan(library: int, left: Form, right: Form, alignment: int, allow_tf32: bool) -> Plan | None:
     """None if cuBLASLt cannot walk an operand."""
     a, b = operand(left), operand(right)
     if a is None or b is None:
@@ -106,29 +106,32 @@ def _plan(library: int, left: Form, right: Form, alignment: int, allow_tf32: boo
     (dtype, (rows, depth), _), columns = left, right[1][1]
     room = workspace_bytes((dtype, (rows, columns), ()), left, right)
     compute = compute_type(dtype, allow_tf32)
-    return _Plan(
+    return Plan(
         library, _Problem(dtype, compute, rows, depth, columns, a[:2], b[:2], alignment, room)
     )
 
 
-def try_product(out: Array, left: Array, right: Array, bias: Array, allow_tf32: bool) -> bool:
-    """Fill the contiguous matrix ``out``, or return False if cuBLASLt has no kernel for it."""
-    a, b, c = right.data.ptr, left.data.ptr, out.data.ptr
-    addresses = a | b | c | bias.data.ptr | _FULL_ALIGNMENT
+def find_plan(out: Array, left: Array, right: Array, bias: Array, allow_tf32: bool) -> Plan | None:
+    """For the contiguous matrix ``out``. None if cuBLASLt has no kernel for it."""
+    addresses = out.data.ptr | left.data.ptr | right.data.ptr | bias.data.ptr | _FULL_ALIGNMENT
     library = handle(api.getDevice())  # it serves as a handle of cuBLASLt too
     plan = _plan(library.pointer, form(left), form(right), addresses & -addresses, allow_tf32)
-    if plan is None or plan.algorithm is None:
-        return False
+    return None if plan is None or plan.algorithm is None else plan
+
+
+def try_product(plan: Plan, out: int, left: int, right: int, bias: int) -> bool:
+    """Given addresses. False if cuBLASLt refuses what its own search has proposed."""
+    library, by = handle(api.getDevice()), plan.scales
     room, stream = workspace(plan.workspace), cupy.cuda.get_current_stream().ptr
     with library.lock:
-        plan.point_to_bias(bias.data.ptr)
+        plan.point_to_bias(bias)
         try:
             lt.matmul(
-                *(library.pointer, plan.product, plan.scales.alpha, a, plan.right, b, plan.left),
-                *(plan.scales.beta, c, plan.out, c, plan.out),
+                *(library.pointer, plan.product, by.alpha, right, plan.right, left, plan.left),
+                *(by.beta, out, plan.out, out, plan.out),
                 *(plan.algorithm, room.ptr, plan.workspace, stream),
             )
-        except lt.cuBLASLtError as error:  # it may refuse what its own search has proposed
+        except lt.cuBLASLtError as error:
             if "NOT_SUPPORTED" not in str(error):
                 raise
             return False

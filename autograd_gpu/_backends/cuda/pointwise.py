@@ -123,6 +123,8 @@ def prepare_for_any_address(
     by_alignment: dict[int, Callable[..., Array]] = {}
 
     def evaluate_alike(operands: Sequence[Array | Number]) -> Array:
+        if local.rehearsal is not None:
+            return evaluate(formula, operands, compute, dtype, shape, strides)
         values, alignments, array_type = [*operands], 0, cupy.ndarray
         for at, each in enumerate(values):
             if isinstance(each, array_type):

@@ -10,54 +10,74 @@ overlap, read one on the host or put an address into a struct. It touches the GP
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from .. import determinism, precision
-from ..types import Array
-from .memory import allocate
+from ..types import Array, ArrayType, Shape
+from .memory import allocate, note_peaks
 from .rehearsal import ALIGNMENT, Allocation, CannotRehearse, Rehearsal, Release, local, place_of
 from .runtime import api, cupy
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_Case = tuple[Any, ...]
+_Lesson = TypeVar("_Lesson")
+Case = tuple[Any, ...]
+Slots = list[Any]  # the memory of each, or None once it is freed
 _MOST_CASES = 4096
 _PLAIN_CALLS = 3  # a rehearsal costs what some three recipes save, and many shapes never recur
 
 
-class _Recipe:
-    """What a function allocated, launched and freed in a rehearsal, and what it returned."""
+class ArraySketch(NamedTuple):
+    """An array but for its memory."""
 
-    def __init__(self, rehearsal: Rehearsal, returned: Any) -> None:
-        self._steps = list(rehearsal.steps)
-        while self._steps and type(self._steps[-1]) is Release:  # returning frees those
+    shape: Shape
+    dtype: ArrayType
+    strides: Shape
+    slot: int
+    offset: int
+
+    @classmethod
+    def of(cls, stand_in: Array) -> "ArraySketch":
+        slot, offset = place_of(stand_in)
+        offset = offset if stand_in.size else 0  # its slot may be a null pointer
+        return cls(stand_in.shape, stand_in.dtype, stand_in.strides, slot, offset)
+
+    def over(self, slots: Slots) -> Array:
+        shape, dtype, strides, slot, offset = self
+        return cupy.ndarray(shape, dtype, slots[slot] + offset if offset else slots[slot], strides)
+
+
+class Recipe:
+    """What has been allocated, launched and freed so far in a rehearsal."""
+
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self._steps: list[Any] = list(rehearsal.steps)
+        while self._steps and type(self._steps[-1]) is Release:  # dropping the slots frees those
             self._steps.pop()
-        self._is_tuple = type(returned) is tuple
-        self._results = [
-            (each.shape, each.dtype, each.strides, *place_of(each))
-            for each in (returned if self._is_tuple else [returned])
-        ]
 
-    def follow(self, slots: list[Any]) -> Array | tuple[Array, ...]:
-        """``slots`` has the memory of each array that is given."""
+    def follow(self, slots: Slots) -> None:
+        """``slots`` has the memory of each array that is given, and gets what is allocated."""
+        grown = None  # the device, if its peak may have risen
         for step in self._steps:
-            if isinstance(step, Allocation):
-                slots.append(allocate(step.nbytes))
-            elif isinstance(step, Release):
-                slots[step.slot] = None
+            if type(step) is Allocation:
+                slots.append(memory := allocate(step.nbytes, notes_peaks=False))
+                grown = memory.device_id
+            elif type(step) is Release:
+                if grown is not None:
+                    note_peaks(grown)
+                slots[step.slot] = memory = grown = None
             else:
-                arguments = step.arguments.copy()
-                for position, slot, offset in step.addresses:
+                work, arguments, addresses = step
+                arguments = arguments.copy()
+                for position, slot, offset in addresses:
                     arguments[position] = slots[slot].ptr + offset
-                step.work(tuple(arguments))
-        results = []
-        for shape, dtype, strides, slot, offset in self._results:
-            start = slots[slot] + offset if offset and 0 not in shape else slots[slot]
-            results.append(cupy.ndarray(shape, dtype, start, strides))
-        return tuple(results) if self._is_tuple else results[0]
+                work(tuple(arguments))
+        if grown is not None:
+            note_peaks(grown)
 
 
-_recipes: dict[_Case, _Recipe] = {}
-_calls: dict[_Case, float] = {}  # so far, in the cases without a recipe
+_recipes: dict[Case, Any] = {}
+_calls: dict[Case, float] = {}  # so far, in the cases without a recipe
+find = _recipes.get
 
 
 def forget() -> None:
@@ -65,22 +85,31 @@ def forget() -> None:
     _calls.clear()
 
 
-def _learn(case: _Case, function: Callable[..., Any], args: tuple[Any, ...]) -> _Recipe | None:
-    """A recipe, if the case has come often enough and can have one."""
+def learn(case: Case, rehearse: Callable[..., _Lesson], *args: Any) -> _Lesson | None:
+    """``rehearse(*args)``, for ``find`` to give from now on, if the case has come often enough."""
     if len(_recipes) + len(_calls) >= _MOST_CASES:
         forget()
     calls = _calls.get(case, 0)
     if calls < _PLAIN_CALLS:
         _calls[case] = calls + 1
         return None
-    rehearsal = Rehearsal(api.getDevice())
     try:
-        recipe = _recipes[case] = _Recipe(rehearsal, rehearsal.run(function, args))
+        lesson = _recipes[case] = rehearse(*args)
     except CannotRehearse:
         _calls[case] = -math.inf
         return None
     _calls.pop(case, None)
-    return recipe
+    return lesson
+
+
+def _rehearse(
+    function: Callable[..., Any], args: tuple[Any, ...]
+) -> tuple[Recipe, ArraySketch | list[ArraySketch]]:
+    rehearsal = Rehearsal(api.getDevice())
+    returned = rehearsal.run(function, args)
+    if type(returned) is tuple:
+        return Recipe(rehearsal), [*map(ArraySketch.of, returned)]
+    return Recipe(rehearsal), ArraySketch.of(returned)
 
 
 def planned_once(function: _Function) -> _Function:
@@ -99,10 +128,24 @@ def planned_once(function: _Function) -> _Function:
             else:  # 1 equals True, -0.0 equals 0.0, and NaN nothing
                 parts += type(each), each.hex() if isinstance(each, float) else each
         try:
-            recipe = _recipes.get(case := tuple(parts))
+            known = find(case := tuple(parts))
         except TypeError:  # such as a 0-d NumPy array for a number
             return function(*args)
-        recipe = recipe or _learn(case, function, args)
-        return function(*args) if recipe is None else recipe.follow(slots)
+        known = known or learn(case, _rehearse, function, args)
+        if known is None:
+            return function(*args)
+        recipe, results = known
+        recipe.follow(slots)
+        if isinstance(results, ArraySketch):
+            return results.over(slots)
+        return tuple([each.over(slots) for each in results])
 
+    _planned.add(call)
     return cast(_Function, call)
+
+
+_planned: set[Callable[..., Any]] = set()
+
+
+def is_planned_once(function: Callable[..., Any]) -> bool:
+    return (function.func if isinstance(function, functools.partial) else function) in _planned

@@ -53,6 +53,8 @@ class _Occupant:
 def place_of(stand_in: Array) -> tuple[int, int]:
     """Its slot, and its distance in bytes from the array that the slot was made for."""
     memory = stand_in.data.mem
+    if type(memory) is not cupy.cuda.UnownedMemory or memory.size != _SLOT_BYTES // 2:
+        raise CannotRehearse  # a real array that was not given, and may be gone next time
     return memory.ptr // _SLOT_BYTES - 1, stand_in.data.ptr - memory.ptr
 
 
@@ -78,12 +80,15 @@ class Rehearsal:
             raise CannotRehearse
         self.steps.append(step)
 
-    def _stand_in(self, array: Array) -> Array:
-        memory = self._next_slot(array.data.ptr % ALIGNMENT, None)
-        return cupy.ndarray(array.shape, array.dtype, memory, array.strides)
+    def slot_for(self, address: int) -> Any:
+        """The next slot, for memory that is given."""
+        return self._next_slot(address % ALIGNMENT, None)
+
+    def stand_in(self, array: Array) -> Array:
+        return cupy.ndarray(array.shape, array.dtype, self.slot_for(array.data.ptr), array.strides)
 
     def run(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
-        given = [self._stand_in(each) if isinstance(each, cupy.ndarray) else each for each in args]
+        given = [self.stand_in(each) if isinstance(each, cupy.ndarray) else each for each in args]
         local.rehearsal = self
         try:
             with cupy.cuda.using_allocator(_refuse_memory):

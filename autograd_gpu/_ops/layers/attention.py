@@ -12,6 +12,7 @@ from ..._core.dtypes import accumulator, bool_, float32, int64
 from ..._core.modes import switched
 from ..._core.tensor import Tensor
 from ..._core.views import as_own
+from ...autograd._abridging import abridged
 from ..checks import check_alike, check_floating, check_tensors
 from ..random.generator import draw
 from .fused_attention import attention, dropped, repeated_heads, weights_of
@@ -84,6 +85,7 @@ def _memory_order(query: Tensor) -> Shape:
     return (*sorted(range(3), key=lambda dim: -strides[dim]), 3)
 
 
+@abridged
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

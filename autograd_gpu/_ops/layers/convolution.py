@@ -20,6 +20,7 @@ from ..._backends.windows import Windows, spans
 from ..._core import autocast
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import Ints, check_alike, check_tensors
 from ..declare import returns_own
 from ..pointwise.complex_numbers import view_as_complex
@@ -150,6 +151,7 @@ def _padded_windows(
     return slide(name, size, kernel, stride, pads, dilation)
 
 
+@abridged
 def convolve(
     rank: int,
     input: Tensor,
@@ -185,6 +187,7 @@ def transposed_size(
     return tuple((length - 1) * step + span - 2 * pad for length, span, step, pad in columns)
 
 
+@abridged
 def convolve_transposed(
     rank: int,
     input: Tensor,

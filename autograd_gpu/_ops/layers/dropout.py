@@ -10,6 +10,7 @@ from ..._backends.types import Shape
 from ..._core.dtypes import bool_
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import check_floating
 from ..declare import Value, pointwise
 from ..random.generator import draw, with_default_state
@@ -32,6 +33,11 @@ def _native_dropout_gradient(grad: Tensor, mask: Tensor, scale: float) -> Tensor
     return _dropout(grad, mask, scale)
 
 
+@abridged
+def _drop_at_once(input: Tensor, state: Tensor, p: float, scale: float) -> Tensor:
+    return _native_dropout(input, state, 1 - p, scale)[0]
+
+
 def drop(
     name: str, input: Tensor, mask_shape: Shape, p: float, training: bool, inplace: bool
 ) -> Tensor:
@@ -44,8 +50,8 @@ def drop(
     is_plain = mask_shape == input.shape and input.itemsize <= 4 and input.is_contiguous()
     if input.is_cuda and is_plain and not inplace:  # one kernel, which never reads the mask back
         return with_default_state(
-            input.device, lambda state: _native_dropout(input, state, 1 - p, scale)
-        )[0]
+            input._device, lambda state: _drop_at_once(input, state, p, scale)
+        )
     kept = draw(name, "bernoulli", mask_shape, bool_, input.device, None, 1 - p)
     return (_dropout.inplace if inplace else _dropout)(input, kept, scale)
 

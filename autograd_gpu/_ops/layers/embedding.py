@@ -10,6 +10,7 @@ from ..._backends.types import Array, Shape, accumulator_type
 from ..._core.dtypes import accumulator
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import check_indices, check_tensors
 from ..declare import Returns, Value, pointwise
 
@@ -71,6 +72,7 @@ def _renormalize(weight: Tensor, indices: Tensor, max_norm: float, norm_type: fl
     weight.scatter_(0, ids.unsqueeze(1).expand(rows.shape), rows.to(weight.dtype))
 
 
+@abridged
 def embedding(
     input: Tensor,
     weight: Tensor,

@@ -16,6 +16,7 @@ from ..._core import autocast
 from ..._core.dtypes import accumulator
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import check_alike, check_floating, check_tensors, integers
 
 __all__ = ["layer_norm", "rms_norm"]
@@ -191,6 +192,7 @@ def _normalize_rows(
     return _layer_norm(input, weight, bias, len(shape), eps, centered, dtype)[0]
 
 
+@abridged
 def layer_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -206,6 +208,7 @@ def layer_norm(
     return _normalize_rows("layer_norm", input, normalized_shape, weight, bias, float(eps), True)
 
 
+@abridged
 def rms_norm(
     input: Tensor,
     normalized_shape: Sequence[int],

@@ -9,6 +9,7 @@ from ..._core.dtypes import accumulator
 from ..._core.modes import is_grad_enabled
 from ..._core.promotion import Operand
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import check_floating, check_tensors
 from .normalization_primitives import _batch_norm, _frozen_batch_norm, _group_norm, over_channels
 
@@ -79,6 +80,7 @@ def _empty_result(input: Tensor, weight: Tensor | None, bias: Tensor | None) -> 
     return (scaled if bias is None else scaled + over_channels(bias, input)).to(input.dtype)
 
 
+@abridged
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -121,6 +123,7 @@ def batch_norm(
     return result
 
 
+@abridged
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,
@@ -155,6 +158,7 @@ def instance_norm(
     return result
 
 
+@abridged
 def group_norm(
     input: Tensor,
     num_groups: int,

@@ -10,6 +10,7 @@ from ..._backends.windows import Windows
 from ..._core import autocast
 from ..._core.dtypes import Kind
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import Ints, check_floating
 from .pooling_primitives import (
     _adaptive_avg_pool,
@@ -82,6 +83,7 @@ def _misses_the_image(windows: Windows) -> bool:
     )
 
 
+@abridged
 def max_pool(
     rank: int,
     input: Tensor,
@@ -108,6 +110,7 @@ def max_pool(
     return (result, _max_pool_indices(taps, windows)) if return_indices else result
 
 
+@abridged
 def avg_pool(
     rank: int,
     input: Tensor,

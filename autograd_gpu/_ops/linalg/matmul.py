@@ -18,6 +18,7 @@ from ..._core.state import local
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap
 from ..._core.views import as_own
+from ...autograd._abridging import abridged
 from ..checks import check_alike, check_tensors
 from ..declare import inplace, operator, returns_own
 from ..shapes.views import reshaped
@@ -251,6 +252,7 @@ def _rows_are_evenly_spaced(input: Tensor) -> bool:
     return array.flags.c_contiguous or len(coalesce(array.shape[:-1], [array.strides[:-1]])[0]) == 1
 
 
+@abridged
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """``input @ other``: the last two dimensions are matrices, and the others broadcast."""
     input, other = autocast.lowered(input, other)
@@ -282,6 +284,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return _bmm(input, other)
 
 
+@abridged
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """``input @ weight.T + bias``."""
     input, weight, bias = autocast.lowered(input, weight, bias)

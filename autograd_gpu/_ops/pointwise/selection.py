@@ -10,6 +10,7 @@ from ..._core.dtypes import Kind, bool_
 from ..._core.fastpath import FastPointwise
 from ..._core.promotion import Operand
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import check_fill_value, check_tensors
 from ..declare import ALL_KINDS, Returns, Value, binary, inplace, pointwise, returns_own
 from ..tensors.introspection import finfo
@@ -57,6 +58,11 @@ def where(
     """``input`` where ``condition`` holds, else ``other``. Alone, the indices where it holds."""
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
+    return _choose(condition, input, other)
+
+
+@abridged
+def _choose(condition: Tensor, input: Operand | None, other: Operand | None) -> Tensor:
     _check_mask("where", condition)
     return _where(condition, input, other)
 

@@ -14,6 +14,7 @@ from ..._core.dtypes import DType, accumulator, as_dtype, bool_, int64, uint8
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..._core.views import as_own
+from ...autograd._abridging import abridged
 from ..checks import Ints, check_tensors, integers, reduced_dims
 from ..spellings import accepts_axis
 from . import extremes
@@ -50,6 +51,7 @@ def _sum_gradient(grad: Tensor, input_shape: Shape, dims: Shape) -> Tensor:
 
 
 @accepts_axis
+@abridged
 def sum(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -83,6 +85,7 @@ def _mean_gradient(grad: Tensor, input_shape: Shape, dims: Shape) -> Tensor:
 
 
 @accepts_axis
+@abridged
 def mean(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:

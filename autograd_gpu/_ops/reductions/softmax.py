@@ -17,6 +17,7 @@ from ..._core.dtypes import DType, accumulator
 from ..._core.primitive import Primitive
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap_dim
+from ...autograd._abridging import abridged
 from ..checks import check_floating, check_tensors
 from ..spellings import accepts_axis
 
@@ -107,6 +108,7 @@ def _along(op: Primitive[Tensor], input: Tensor, dim: int, dtype: DType | None) 
 
 
 @accepts_axis
+@abridged
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """Rescale ``input`` along ``dim`` to positive values that sum to one.
 
@@ -117,6 +119,7 @@ def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
 
 
 @accepts_axis
+@abridged
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """``log(softmax(input, dim))``, without underflow."""
     return _along(_log_softmax, input, dim, dtype)

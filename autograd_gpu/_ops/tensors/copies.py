@@ -76,6 +76,9 @@ def _to_copy(input: Tensor, dtype: DType, device: Device, strides: Shape | None)
     return wrap(array, dtype, device)
 
 
+_clone.can_rehearse = _to_copy.can_rehearse = True  # a rehearsal has only one device
+
+
 @_to_copy.gradient("input")
 def _to_copy_gradient(grad: Tensor, input_dtype: DType, input_device: Device) -> Tensor:
     if grad._dtype.is_complex and not input_dtype.is_complex:
