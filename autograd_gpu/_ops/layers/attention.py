@@ -8,13 +8,13 @@ from ..._backends.attention import HEADS_FIRST, MAX_HEAD_SIZE, restoring
 from ..._backends.layout import broadcast_shapes, broadcasts_to
 from ..._backends.types import Shape
 from ..._core import autocast
-from ..._core.dtypes import accumulator, bool_, float32, int64
+from ..._core.dtypes import accumulator, bool_, float32
 from ..._core.modes import switched
 from ..._core.tensor import Tensor
 from ..._core.views import as_own
 from ...autograd._abridging import abridged
 from ..checks import check_alike, check_floating, check_tensors
-from ..random.generator import draw
+from ..random.generator import draw_seed, with_default_state
 from .fused_attention import attention, dropped, repeated_heads, weights_of
 
 __all__ = ["scaled_dot_product_attention"]
@@ -85,7 +85,6 @@ def _memory_order(query: Tensor) -> Shape:
     return (*sorted(range(3), key=lambda dim: -strides[dim]), 3)
 
 
-@abridged
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -107,7 +106,26 @@ def scaled_dot_product_attention(
     included. The result of a 4-D ``query`` is laid out like it, so merging the heads again
     copies nothing.
     """
-    query, key, value, mask = autocast.lowered(query, key, value, attn_mask)
+    args = query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
+    if dropout_p and isinstance(query, Tensor) and query.is_cuda:
+        return with_default_state(query._device, lambda state: _attend(*args, state))
+    return _attend(*args, None)
+
+
+@abridged
+def _attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: Tensor | float | None,
+    enable_gqa: bool,
+    state: Tensor | None,
+) -> Tensor:
+    """A recipe can draw only from a generator's ``state`` that is among its arguments."""
+    query, key, value, mask = autocast.lowered(query, key, value, mask)
     _check(query, key, value, mask, dropout_p)
     (queries, size), (keys, value_size) = query._array.shape[-2:], value._array.shape[-2:]
     scored = broadcast_shapes(
@@ -124,7 +142,7 @@ def scaled_dot_product_attention(
     scale = 1 / math.sqrt(size or 1) if scale is None else float(scale)
     p, seed = float(dropout_p), None
     if p:
-        seed = draw(_NAME, "integer", (1,), int64, query.device, None, 2**63 - 1)
+        seed = with_default_state(query.device, draw_seed) if state is None else draw_seed(state)
 
     if max(size, value_size) > MAX_HEAD_SIZE or 0 in (*batch, queries, keys, size, value_size):
         if enable_gqa:

@@ -14,6 +14,7 @@ from ..._core.dtypes import accumulator, float64, int64, promote_types, uint8
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..._core.views import as_own
+from ...autograd._abridging import abridged
 from ..checks import check_alike, check_floating, check_tensors
 from ..tensors.creation import arange
 from .dense_cross_entropy import check_labels, dense_cross_entropy
@@ -187,8 +188,20 @@ def cross_entropy(
     >>> F.cross_entropy(torch.zeros(1, 2), torch.tensor([0]))
     tensor(0.6931)
     """
+    reduction = read_reduction("cross_entropy", reduction, size_average, reduce)
+    return _reduced_cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing)
+
+
+@abridged
+def _reduced_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    label_smoothing: float,
+) -> Tensor:
     name = "cross_entropy"
-    reduction = read_reduction(name, reduction, size_average, reduce)
     if weight is not None:
         (weight,) = autocast.widened(weight, on_cpu=True)
     dim = _class_dim(name, input, target, weight)

@@ -47,7 +47,7 @@ def drop(
         return input
     check_floating(name, input)
     scale = 1 / (1 - p) if p < 1 else 0.0
-    is_plain = mask_shape == input.shape and input.itemsize <= 4 and input.is_contiguous()
+    is_plain = mask_shape == input._array.shape and input.itemsize <= 4 and input.is_contiguous()
     if input.is_cuda and is_plain and not inplace:  # one kernel, which never reads the mask back
         return with_default_state(
             input._device, lambda state: _drop_at_once(input, state, p, scale)

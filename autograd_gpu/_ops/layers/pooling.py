@@ -151,6 +151,7 @@ def _even_kernel(input: Tensor, target: Shape) -> Shape | None:
     return None
 
 
+@abridged
 def adaptive_avg_pool(rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
     """Adaptive average pooling in ``rank`` dimensions."""
     name = f"adaptive_avg_pool{rank}d"
@@ -163,6 +164,7 @@ def adaptive_avg_pool(rank: int, input: Tensor, output_size: OutputSize) -> Tens
     return _adaptive_avg_pool(input, target, False)
 
 
+@abridged
 def adaptive_max_pool(
     rank: int, input: Tensor, output_size: OutputSize, return_indices: bool
 ) -> Pooled:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..._core import autocast
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import check_tensors
 from ..declare import returns_own
 from .matmul import matmul
@@ -206,6 +207,7 @@ def _read_arguments(args: tuple[Any, ...]) -> tuple[str, Sequence[Tensor]]:
     )
 
 
+@abridged
 @returns_own
 def einsum(*args: Any) -> Tensor:
     """Multiply the operands and sum over the subscripts that the result lacks.

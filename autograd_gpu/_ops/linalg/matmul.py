@@ -99,6 +99,7 @@ def _check_operands(name: str, left: Tensor, right: Tensor, ndim: int) -> None:
         raise RuntimeError(f"{name}: mat1 and mat2 shapes cannot be multiplied ({shapes})")
 
 
+@abridged
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
     input, mat2 = autocast.lowered(input, mat2)
@@ -106,6 +107,7 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
     return _mm(input, mat2)
 
 
+@abridged
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two equally long batches of matrices."""
     input, mat2 = autocast.lowered(input, mat2)
@@ -180,6 +182,7 @@ def _coefficient(value: Number, dtype: DType) -> Number:
     return float(value.real) if dtype.is_floating_point else int(value.real)
 
 
+@abridged
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -191,6 +194,7 @@ def addmm(
     return _addmm(input, mat1, mat2, _coefficient(beta, dtype), _coefficient(alpha, dtype))
 
 
+@abridged
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:

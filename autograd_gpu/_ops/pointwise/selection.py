@@ -93,6 +93,7 @@ def _check_fill(input: Tensor, mask: Tensor, value: Operand) -> None:
         )
 
 
+@abridged
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """``input``, with ``value`` wherever ``mask`` is true."""
     _check_fill(input, mask, value)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._core.promotion import Operand, as_operand, common_dtype
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import check_tensors
 from ..declare import ALL_KINDS, NUMERIC, Value, pointwise
 
@@ -33,6 +34,7 @@ def _check_lerp(input: Tensor, end: Tensor, weight: Operand) -> None:
             )
 
 
+@abridged
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """``input + weight * (end - input)``, exact where ``weight`` is 0 or 1."""
     _check_lerp(input, end, weight)
@@ -84,6 +86,7 @@ def _coefficient(name: str, value: Operand, *tensors: Tensor) -> Operand:
     return value
 
 
+@abridged
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """``input + value * tensor1 * tensor2``."""
     value = _coefficient("addcmul", value, input, tensor1, tensor2)
@@ -96,6 +99,7 @@ def addcmul_(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
     return _addcmul.inplace(self, tensor1, tensor2, value)
 
 
+@abridged
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """``input + value * tensor1 / tensor2``."""
     value = _coefficient("addcdiv", value, input, tensor1, tensor2)

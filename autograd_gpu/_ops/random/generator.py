@@ -147,6 +147,11 @@ def draw(
         return _draw(through_hooks(generator._state), shape, dtype, distribution, p)
 
 
+def draw_seed(state: Tensor) -> Tensor:
+    """For a kernel that makes its own random numbers, and again in backward."""
+    return _draw(state, (1,), int64, "integer", 2**63 - 1)
+
+
 def with_default_state(device: Device, use: Callable[[Tensor], _Result]) -> _Result:
     """Call a primitive that draws for itself, with the state of the device's default generator."""
     generator = default_generator(device)

@@ -49,7 +49,7 @@ class History:
             storages.append((number, storage, owner._offset * (number < count), storage.version))
         for position in self._arguments:
             arguments[position] = tensors[position], tensors[position]._array
-        call.saved = held, storages, arguments
+        call.saved, call.parts = (held, storages, arguments), None
         last = graph.nodes[-1]
         node, (shape, dtype, device) = object.__new__(last.type), last.declared[0]
         node._edges, node._sequence, node._declared = call.exits, call.sequence[-1], last.declared
@@ -70,11 +70,11 @@ class AbridgedCall:
     exits: list[Edge]
     sequence: list[int]  # of each node
     saved: _Saved | None  # None once it is released or expanded
-    parts: list[RuleNode]  # set when it expands: the other nodes, oldest first
+    parts: list[RuleNode] | None  # once it is expanded: the other nodes, oldest first
 
     def expand(self, node: RuleNode) -> None:
         with expanding:
-            if hasattr(self, "parts"):
+            if self.parts is not None:
                 return
             restore = None if self.saved is None else _restorer(self.saved)
             self.parts = self.history.graph.build(node, self.exits, self.sequence, restore)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -106,8 +107,8 @@ class GraphSketch:
             if edge is not None and edge in arguments
         ]
         self.exits = [argument for _, _, argument in leaving]
-        exits: dict[tuple[Node, int], int] = {(node, at): number for number, (node, at, _) in enumerate(leaving)}
-        outputs: dict[Node | None, int] = {node: number for number, node in enumerate(nodes, len(exits))}
+        exits = {(node, at): number for number, (node, at, _) in enumerate(leaving)}
+        outputs: dict[Node | None, int] = dict(zip(nodes, itertools.count(len(exits))))
         self.saved: list[SavedSketch] = []
 
         def sketch_value(value: Any) -> Any:
