@@ -170,18 +170,50 @@ def test_each_choice_of_gradients_and_each_mode_has_its_own():
     both_ways(scenario)
 
 
-def test_each_layout_of_the_gradient_has_its_own():
+def each_layout(shape):
+    room = torch.randn(2 * shape[0] * shape[1], device="cuda")
+    starts = [room[start:][: shape[0] * shape[1]] for start in (0, 1, 64)]
+    return [*[each.view(shape) for each in starts], starts[0].view(shape[::-1]).T]
+
+
+def test_each_layout_of_an_argument_and_of_a_gradient_has_its_own():
     def scenario():
-        leaves, room = leaves_of(ROWS, WEIGHT, BIAS), torch.randn(161, device="cuda")
-        result = F.linear(*leaves)
-        grads = [room[:160].view(2, 5, 16), room[1:].view(2, 5, 16), room[1:].view(16, 5, 2)]
-        grads = [*grads[:2], grads[2].permute(2, 1, 0), room[3].expand(2, 5, 16)]
-        return [
-            [*map(described, torch.autograd.grad(result, leaves, each, retain_graph=True))]
-            for each in grads
-        ]
+        seen, grads = [], [*each_layout((16, 8)), torch.ones((), device="cuda").expand(16, 8)]
+        for x in each_layout((16, 8)):
+            result = F.layer_norm(x.requires_grad_(), (8,))
+            seen += [torch.autograd.grad(result, x, each, retain_graph=True)[0] for each in grads]
+            seen.append(result)
+        return [*map(described, seen)]
 
     both_ways(scenario)
+
+
+def test_views_lie_where_their_sources_do():
+    def scenario():
+        (x,), seen = leaves_of((3, 8, 8)), []
+        for index in (0, 2):
+            node = F.linear(x[index], x[index], x[0, 0]).grad_fn
+            (grad,) = torch.autograd.grad(x.sum(1), x, x.detach()[:, index])
+            seen += [each.storage_offset() for each in (node._saved_mat2, grad)]
+            seen += [described(each.mT.clone()) for each in (node._saved_mat2, grad)]
+        return seen
+
+    both_ways(scenario)
+
+
+def test_keywords_are_told_apart():
+    x, w = leaves_of(ROWS, (8,))
+    same(F.layer_norm(x, (8,), weight=w), F.layer_norm(x, (8,)) * w, atol=1e-6)
+    same(F.layer_norm(x, (8,), bias=w), F.layer_norm(x, (8,)) + w, atol=1e-6)
+
+
+@pytest.mark.simulator
+def test_gradients_that_are_not_wanted_are_not_computed():
+    x, w = leaves_of(ROWS, WEIGHT)
+    result, grad = F.linear(x, w), torch.ones(2, 5, 16, device="cuda")
+    with cudasim.profile() as counts:
+        torch.autograd.grad(result, x, grad)
+    assert counts.launches == 1
 
 
 def test_a_gradient_that_passes_through_is_not_taken_from_its_owner():
@@ -198,22 +230,37 @@ def test_settings_are_followed():
         for dtype in (torch.float64, torch.float32):
             torch.set_default_dtype(dtype)
             seen += [described(torch.where(mask, each, 1)) for each in (0.0, -0.0, 0, False)]
-        for precision in ("high", "highest"):
-            leaves = leaves_of(ROWS, WEIGHT, BIAS)
-            result = F.linear(*leaves)
-            torch.set_float32_matmul_precision(precision)  # between forward and backward
-            result.backward(torch.randn_like(result))
-            seen += [described(result), described(leaves[0].grad)]
+        leaves = leaves_of(ROWS, WEIGHT, BIAS)
+        for dtype in (torch.bfloat16, torch.float16):
+            for enabled in (False, True):
+                with torch.autocast("cuda", dtype, enabled):
+                    seen.append(described(F.linear(*leaves)))
+        for precision in ("highest", "high", "highest"):
+            earlier = F.linear(*leaves)
+            torch.set_float32_matmul_precision(precision)  # between its forward and its backward
+            grads = torch.autograd.grad(earlier, leaves, earlier.detach())
+            seen += map(described, (F.linear(*leaves), *grads))
         return seen
 
     both_ways(scenario)
+
+
+@pytest.mark.simulator
+def test_determinism_may_be_required_after_the_forward():
+    (table,) = leaves_of(WEIGHT)
+    results = [F.embedding(labels(5, 2), table).sum() for _ in range(3)]
+    for result, is_required in zip(results, (False, True, False), strict=True):
+        torch.use_deterministic_algorithms(is_required)
+        with cudasim.profile() as counts:
+            result.backward()
+        assert any(each.float_atomics for each in counts.kernels.values()) != is_required
 
 
 def test_operands_that_were_packed_may_later_be_apart():
     def scenario():
         seen = []
         for order in ((0, 1, 2), (0, 2, 1), (2, 1, 0), (0, 0, 0)):
-            (x,) = leaves_of((2, 9, 3, 2, 8))
+            (x,) = leaves_of((1, 9, 3, 8, 8))  # each part is aligned like the others
             parts = x.permute(2, 0, 3, 1, 4).unbind()
             F.scaled_dot_product_attention(*[parts[at] for at in order]).sum().backward()
             seen.append(described(x.grad))
@@ -287,6 +334,14 @@ def test_inference_tensors_cannot_be_saved():
         x = x.clone()
     with raises("Inference tensors cannot be saved"):
         F.linear(x, w)
+
+
+def test_inference_tensors_are_written_only_in_inference_mode():
+    with torch.inference_mode():
+        x, mean, variance = (torch.ones(shape, device="cuda") for shape in (IMAGES, 4, 4))
+        F.batch_norm(x, mean, variance, training=True)
+    with torch.no_grad(), raises("Inplace update to inference tensor"):
+        F.batch_norm(x, mean, variance, training=True)
 
 
 @pytest.mark.parametrize("inputs", [None, [0], [1], [2], [0, 1, 2]], ids=str)

@@ -104,7 +104,7 @@ class AbridgedCall:
             return None
         slots, known = [*held, memory], {0: (grad._storage, grad._offset)}
         backward.recipe.follow(slots)
-        if not keep_graph and history.graph.holds_tensors:
+        if not keep_graph:
             self.saved = None
         return [each and each.build(slots, known, state.inference) for each in backward.results]
 

@@ -134,7 +134,6 @@ class GraphSketch:
             values = {name: sketch_value(each) for name, each in (node._values or {}).items()}
             fields = node._declared, node._plan, node._holds_tensors
             self.nodes.append(NodeSketch(type(node), edges, *fields, values))
-        self.holds_tensors = any(node.holds_tensors for node in self.nodes)
 
     def build(
         self,
