@@ -99,6 +99,19 @@ def test_equal_elements_are_normalized_to_zero(device, length):
         same(result, np.zeros(result.shape), 0, 0)
 
 
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_equal_elements_give_the_weight_no_gradient(device, create_graph):
+    rows = torch.tensor(CONSTANTS, device=device)[:, None].repeat(1, 1000)
+    for function, size in (
+        (lambda w: F.layer_norm(rows, [1000], w), 1000),
+        (lambda w: F.group_norm(rows[:, None], 1, w), 1),
+        (lambda w: F.batch_norm(rows[None], None, None, w, training=True), len(rows)),
+    ):
+        weight = torch.ones(size, device=device, requires_grad=True)
+        (grad,) = torch.autograd.grad(function(weight).sum(), weight, create_graph=create_graph)
+        same(grad, np.zeros(size), 0, 0)
+
+
 def test_equal_elements_are_normalized_to_zero_when_compiled():
     compiled = torch.compile(normalized_constants, fullgraph=True)
     for _ in range(4):

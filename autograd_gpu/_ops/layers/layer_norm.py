@@ -74,6 +74,7 @@ def standardize(
     input = input.to(accumulator(input.dtype))
     if centered:
         input = input - input.mean(axes, keepdim=True)
+        input = input - input.detach().mean(axes, keepdim=True)  # what rounding has left of it
     rstd = (input.square().mean(axes, keepdim=True) + eps).rsqrt()
     return input * rstd, rstd
 
