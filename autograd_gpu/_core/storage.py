@@ -25,6 +25,9 @@ class Storage:
         twin.original = getattr(self, "original", self)  # which keeps the loan for both
         return twin
 
+    def is_lent(self) -> bool:
+        return hasattr(getattr(self, "original", self), "loan")
+
     def lend(self, stream: CupyStream) -> None:
         """Keep the memory from being reused until ``stream`` is done with it."""
         owner: Storage = getattr(self, "original", self)

@@ -177,7 +177,7 @@ class GraphTask:
         call, state = node._abridged, self.state
         is_plain = not (node._hooks or state.watching.on or state.grad_enabled)
         if is_plain and (self._needed is None or self._wants_all_of(node)):
-            results = call.backward(grads[0], state, self.keep_graph)
+            results = call.backward(grads, state, self.keep_graph)
             if results is not None:
                 return self.deliver(node, call.exits, results)
         node._expand()

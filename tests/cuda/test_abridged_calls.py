@@ -16,6 +16,7 @@ from autograd_gpu.nn import functional as F
 from support.checks import no_gc, raises, same, to_numpy
 
 pytestmark = pytest.mark.cuda
+PLAIN_CALLS = recipes._PLAIN_CALLS
 IMAGES, ROWS, WEIGHT, BIAS = (2, 4, 8, 8), (2, 5, 8), (16, 8), (16,)
 
 
@@ -40,6 +41,7 @@ def running_norm(norm):
 OPS = {
     "linear": (F.linear, ROWS, WEIGHT, BIAS),
     "linear by keywords": (lambda x, w: F.linear(x, weight=w), ROWS, WEIGHT),
+    "wide linear": (F.linear, (2, 32), (256, 32)),
     "square": (lambda x: x.mm(x), (8, 8)),
     "broadcast product": (torch.matmul, (2, 3, 5, 8), (3, 8, 4)),
     "addmm": (lambda b, x, w: torch.addmm(b, x, w, beta=2), (5, 16), (5, 8), (8, 16)),
@@ -110,22 +112,25 @@ def graph_of(node, top=None):
 
 @pytest.mark.parametrize("autocast", [False, True])
 @pytest.mark.parametrize("name", OPS)
-def test_the_same_results_and_launches(name, autocast):
+def test_the_same_results_launches_and_peak_memory(name, autocast):
     function, *shapes = OPS[name]
     abridgements = []
 
     def scenario():
-        leaves = leaves_of(*shapes)
+        leaves, start = leaves_of(*shapes), torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
         with cudasim.profile() if cudasim.is_installed() else contextlib.nullcontext() as counts:
             with torch.autocast("cuda", torch.bfloat16, enabled=autocast):
                 result = function(*leaves)
-            result.backward(torch.randn_like(result))
+            (result * torch.randn_like(result)).sum().backward()
+        peak = torch.cuda.max_memory_allocated() - start
         abridgements.append(is_abridged(result))
         tensors = result, *[each.grad for each in leaves], *getattr(function, "written", ())
         launches = counts and {name: each.launches for name, each in counts.kernels.items()}
-        return [*map(described, tensors)], result._is_view(), launches, torch.rand(1).item()
+        return [*map(described, tensors)], result._is_view(), launches, peak
 
-    both_ways(scenario)
+    with no_gc():
+        both_ways(scenario)
     assert abridgements == [True, True, False]
 
 
@@ -313,6 +318,48 @@ def test_replaced_data():
     both_ways(scenario)
 
 
+def test_replaced_data_is_freed():
+    x, w = leaves_of(IMAGES, (3, 4, 3, 3))
+    result, before = F.conv2d(x, w), torch.cuda.memory_allocated()
+    w.data = w.data.cpu()
+    assert is_abridged(result)
+    assert torch.cuda.memory_allocated() < before
+
+
+def test_a_change_after_data_was_replaced_and_put_back():
+    x, w = leaves_of((5, 8), (8, 8))
+    result, old = x.mm(w), w.data
+    w.data = torch.zeros_like(w)
+    w.data = old
+    with torch.no_grad():
+        w.mul_(2)
+    with raises("modified by an inplace operation"):
+        result.sum().backward()
+
+
+def test_running_statistics_in_the_storage_of_the_weight():
+    def scenario():
+        (x,), flat = leaves_of(IMAGES), torch.ones(12, device="cuda")
+        result = F.batch_norm(x, flat[4:8], flat[8:], flat[:4], training=True)
+        return error_of(result.sum().backward)
+
+    both_ways(scenario)
+
+
+def test_an_argument_after_an_empty_one_in_its_storage():
+    flat = torch.arange(16.0, device="cuda")
+    same(F.linear(flat.new_empty(1, 0), flat[8:8].view(3, 0), flat[8:11]), [[8, 9, 10]])
+
+
+def test_backward_can_be_tried_again_after_running_out_of_memory():
+    (x,), error = leaves_of(WEIGHT), torch.cuda.OutOfMemoryError
+    loss = F.cross_entropy(x, labels(16, 8))
+    with mock.patch.object(recipes, "allocate", side_effect=error), pytest.raises(error):
+        loss.backward(torch.ones_like(loss))
+    loss.backward()
+    same(x.grad, (x.softmax(1) - F.one_hot(labels(16, 8))) / 16, atol=1e-7)
+
+
 def test_a_second_backward():
     def scenario():
         leaves = leaves_of(ROWS, WEIGHT, BIAS)
@@ -464,6 +511,12 @@ def test_backward_runs_on_the_stream_of_its_forward():
         return [described(each.grad) for each in leaves]
 
     both_ways(scenario)
+
+
+def test_only_a_case_that_recurs_often_is_abridged(monkeypatch):
+    monkeypatch.setattr(recipes, "_PLAIN_CALLS", PLAIN_CALLS)
+    leaves = leaves_of(ROWS, WEIGHT, BIAS)
+    assert [is_abridged(F.linear(*leaves)) for _ in range(32)] == [False] * 30 + [True] * 2
 
 
 @pytest.mark.two_gpus

@@ -15,7 +15,16 @@ from typing import Any, NamedTuple, TypeVar, cast
 from .. import determinism, precision
 from ..types import Array, ArrayType, Shape
 from .memory import allocate, note_peaks
-from .rehearsal import ALIGNMENT, Allocation, CannotRehearse, Rehearsal, Release, local, place_of
+from .rehearsal import (
+    ALIGNMENT,
+    Allocation,
+    CannotRehearse,
+    Rehearsal,
+    Release,
+    Step,
+    local,
+    place_of,
+)
 from .runtime import api, cupy
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -47,12 +56,12 @@ class ArraySketch(NamedTuple):
 
 
 class Recipe:
-    """What has been allocated, launched and freed so far in a rehearsal."""
+    """What was allocated, launched and freed in a rehearsal."""
 
-    def __init__(self, rehearsal: Rehearsal) -> None:
-        self._steps: list[Any] = list(rehearsal.steps)
-        while self._steps and type(self._steps[-1]) is Release:  # dropping the slots frees those
-            self._steps.pop()
+    def __init__(self, steps: list[Step], is_last: bool = True) -> None:
+        self._steps: list[Any] = list(steps)
+        while is_last and self._steps and type(self._steps[-1]) is Release:
+            self._steps.pop()  # dropping the slots frees those
 
     def follow(self, slots: Slots) -> None:
         """``slots`` has the memory of each array that is given, and gets what is allocated."""
@@ -85,12 +94,12 @@ def forget() -> None:
     _calls.clear()
 
 
-def learn(case: Case, rehearse: Callable[..., _Lesson], *args: Any) -> _Lesson | None:
-    """``rehearse(*args)``, for ``find`` to give from now on, if the case has come often enough."""
+def learn(case: Case, cost: int, rehearse: Callable[..., _Lesson], *args: Any) -> _Lesson | None:
+    """``rehearse(*args)``, which ``find`` then gives, once the case has earned its ``cost``."""
     if len(_recipes) + len(_calls) >= _MOST_CASES:
         forget()
     calls = _calls.get(case, 0)
-    if calls < _PLAIN_CALLS:
+    if calls < _PLAIN_CALLS * cost:
         _calls[case] = calls + 1
         return None
     try:
@@ -108,8 +117,8 @@ def _rehearse(
     rehearsal = Rehearsal(api.getDevice())
     returned = rehearsal.run(function, args)
     if type(returned) is tuple:
-        return Recipe(rehearsal), [*map(ArraySketch.of, returned)]
-    return Recipe(rehearsal), ArraySketch.of(returned)
+        return Recipe(rehearsal.steps), [*map(ArraySketch.of, returned)]
+    return Recipe(rehearsal.steps), ArraySketch.of(returned)
 
 
 def planned_once(function: _Function) -> _Function:
@@ -131,7 +140,7 @@ def planned_once(function: _Function) -> _Function:
             known = find(case := tuple(parts))
         except TypeError:  # such as a 0-d NumPy array for a number
             return function(*args)
-        known = known or learn(case, _rehearse, function, args)
+        known = known or learn(case, 1, _rehearse, function, args)
         if known is None:
             return function(*args)
         recipe, results = known

@@ -69,9 +69,11 @@ class Rehearsal:
         self.steps: list[Step] = []
         self._device, self._slots = device, 0
 
-    def _next_slot(self, misalignment: int, occupant: _Occupant | None) -> Any:
+    def slot_for(self, address: int, owned: bool) -> Any:
+        """The memory of the next slot. If it is ``owned``, its release is among the steps."""
+        occupant = _Occupant(self.steps, self._slots) if owned else None
         self._slots += 1
-        start = self._slots * _SLOT_BYTES + misalignment
+        start = self._slots * _SLOT_BYTES + address % ALIGNMENT
         memory = cupy.cuda.UnownedMemory(start, _SLOT_BYTES // 2, occupant, self._device)
         return cupy.cuda.MemoryPointer(memory, 0)
 
@@ -80,12 +82,9 @@ class Rehearsal:
             raise CannotRehearse
         self.steps.append(step)
 
-    def slot_for(self, address: int) -> Any:
-        """The next slot, for memory that is given."""
-        return self._next_slot(address % ALIGNMENT, None)
-
-    def stand_in(self, array: Array) -> Array:
-        return cupy.ndarray(array.shape, array.dtype, self.slot_for(array.data.ptr), array.strides)
+    def stand_in(self, array: Array, owned: bool = False) -> Array:
+        memory = self.slot_for(array.data.ptr, owned)
+        return cupy.ndarray(array.shape, array.dtype, memory, array.strides)
 
     def run(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
         given = [self.stand_in(each) if isinstance(each, cupy.ndarray) else each for each in args]
@@ -102,7 +101,7 @@ class Rehearsal:
             local.rehearsal = None
 
     def empty(self, shape: Shape, dtype: ArrayType) -> Array:
-        array = cupy.ndarray(shape, dtype, self._next_slot(0, _Occupant(self.steps, self._slots)))
+        array = cupy.ndarray(shape, dtype, self.slot_for(0, owned=True))
         if array.nbytes > _SLOT_BYTES // 2:
             raise CannotRehearse
         self._note(Allocation(array.nbytes))

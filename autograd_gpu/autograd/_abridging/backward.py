@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..._backends import determinism, precision
 from ..._backends.cuda.recipes import Recipe, Slots
-from ..._backends.cuda.rehearsal import ALIGNMENT, CannotRehearse, Rehearsal
+from ..._backends.cuda.rehearsal import ALIGNMENT, CannotRehearse, Rehearsal, Release
 from ..._backends.cuda.streams import current_by_device
 from ..._backends.types import Array
 from ..._core.node import Edge, Grads, expanding, next_sequence_nr
@@ -14,14 +16,26 @@ from ..._core.rules import RuleNode
 from ..._core.state import ThreadState, local
 from ..._core.storage import Storage
 from ..._core.tensor import Tensor, wrap
-from .._task import GraphTask
+from .._task import GraphTask, Ready
 from .sketches import GraphSketch, SavedSketch, Sketcher, Storages, TensorSketch
 from .stand_ins import Exit, rehearse
 
+_GRADIENT = -1  # the number of its storage
+# All that the nodes would have saved, and no more. A named tuple takes too long to make.
+_Saved = tuple[
+    Slots,
+    dict[int, tuple[Storage, int, int]],  # of views and the result: with an offset and a version
+    dict[int, tuple[Tensor, weakref.ref[Array], int]],  # arguments: with an array and a version
+]
+
 
 class _Backward(NamedTuple):
-    recipe: Recipe  # its slots are those of the forward, and then the gradient's
+    """Its slots are those of the forward, and then the gradient's."""
+
+    start: Recipe  # until a saved tensor is freed; if that runs out of memory, nothing is lost
+    rest: Recipe
     results: list[TensorSketch | None]  # for each exit
+    shows_gradient: bool  # whether one of those is a view of it
 
 
 class History:
@@ -29,39 +43,38 @@ class History:
 
     def __init__(self, graph: GraphSketch, arguments: int, result: TensorSketch) -> None:
         self.graph, self.backwards = graph, dict[Any, _Backward | None]()
-        self._slots = sorted({each.tensor.array.slot for each in graph.saved})
         self._arguments = {each.argument for each in graph.saved if each.argument is not None}
-        # Those of temporaries are made when they are needed, since nobody else can write to them.
-        storages = {each.tensor.storage for each in graph.saved}
+        others = [each.tensor for each in graph.saved if each.argument is None]
+        # An argument brings its own memory, so that ``.data =`` frees that.
+        slots = {each.tensor.array.slot for each in graph.saved} - self._arguments
+        self._slots = slots | {each.array.slot for each in others}
+        # Temporaries get storages when they need them, since nobody else can write to them.
+        storages = {each.storage for each in others}
         self._storages = [each for each in storages if each < arguments or each == result.storage]
 
     def record(self, result: Tensor, tensors: list[Tensor], edges: list[Any], slots: Slots) -> None:
         """Give ``result`` the one node of a call on ``tensors``, which had those ``edges``."""
-        graph, call, count = self.graph, AbridgedCall(), len(tensors)
-        call.history, call.sequence = self, [next_sequence_nr() for _ in graph.nodes]
-        call.exits = [edges[position] for position in graph.exits]
-        held, storages, arguments = [None] * len(slots), [], {}
+        held, storages, arguments = [None] * len(slots), {}, {}
         for slot in self._slots:
             held[slot] = slots[slot]
         for number in self._storages:
-            owner = tensors[number] if number < count else result
-            storage = owner._storage
-            storages.append((number, storage, owner._offset * (number < count), storage.version))
+            if number < len(tensors):
+                tensor = tensors[number]
+                storages[number] = tensor._storage, tensor._offset, tensor._storage.version
+            else:
+                storages[number] = result._storage, 0, 0
         for position in self._arguments:
-            arguments[position] = tensors[position], tensors[position]._array
-        call.saved, call.parts = (held, storages, arguments), None
+            tensor = tensors[position]
+            arguments[position] = tensor, weakref.ref(tensor._array), tensor._storage.version
+        graph, call = self.graph, AbridgedCall()
+        call.history, call.saved, call.parts = self, (held, storages, arguments), None
+        call.exits = [edges[position] for position in graph.exits]
+        call.sequence = [next_sequence_nr() for _ in graph.nodes]
         last = graph.nodes[-1]
         node, (shape, dtype, device) = object.__new__(last.type), last.declared[0]
         node._edges, node._sequence, node._declared = call.exits, call.sequence[-1], last.declared
         node._streams, node._abridged = current_by_device(device._index), call
         result._edge = Edge(node, 0, shape, dtype, device)
-
-
-_Saved = tuple[
-    Slots,
-    list[tuple[int, Storage, int, int]],  # a number, its storage, an offset in that, its version
-    dict[int, tuple[Tensor, Array]],  # arguments, with the arrays that ``.data =`` may replace
-]
 
 
 class AbridgedCall:
@@ -74,74 +87,111 @@ class AbridgedCall:
 
     def expand(self, node: RuleNode) -> None:
         with expanding:
-            if self.parts is not None:
-                return
-            restore = None if self.saved is None else _restorer(self.saved)
-            self.parts = self.history.graph.build(node, self.exits, self.sequence, restore)
-            self.saved = None
+            if self.parts is None:
+                restore = None if (saved := self.saved) is None else _restorer(saved)
+                self.parts = self.history.graph.build(node, self.exits, self.sequence, restore)
+                self.saved = None
 
-    def backward(self, grad: Tensor | None, state: ThreadState, keep_graph: bool) -> Grads | None:
-        """The gradient for each exit, or None if the nodes have to run one by one."""
-        saved, history = self.saved, self.history
-        if saved is None or grad is None:
+    def backward(self, grads: list[Any], state: ThreadState, keep_graph: bool) -> Grads | None:
+        """The gradient for each exit, or None if the nodes have to run one by one.
+
+        It empties ``grads``, so that memory is freed as early as those nodes would free it.
+        """
+        lent: list[Storage] = []  # these must outlive the launches
+        if grads[0] is None or (slots := self._intact_memory(lent)) is None:
             return None
-        held, storages, arguments = saved
-        for _, storage, _, version in storages:
-            if storage.version != version:
-                return None
-        for tensor, array in arguments.values():
-            if tensor._array is not array:
-                return None
-        array, memory = grad._array, grad._array.data
-        settings = determinism.is_required(), precision.of_float32, state.autocast_cuda
-        case = array.strides, memory.ptr % ALIGNMENT, settings
-        if case not in history.backwards:
-            try:
-                history.backwards[case] = rehearse(grad._device, state, _rehearse, self, held, grad)
-            except CannotRehearse:
-                history.backwards[case] = None
-        if (backward := history.backwards[case]) is None:
+        if (backward := self._backward_from(grads[0], state, slots)) is None:
             return None
-        slots, known = [*held, memory], {0: (grad._storage, grad._offset)}
-        backward.recipe.follow(slots)
+        storages: Storages = {}
+        if backward.shows_gradient or grads[0]._storage.is_lent():
+            storages[_GRADIENT] = grads[0]._storage, grads[0]._offset
+        slots.append(grads.pop()._array.data)
+        backward.start.follow(slots)
         if not keep_graph:
             self.saved = None
-        return [each and each.build(slots, known, state.inference) for each in backward.results]
+        backward.rest.follow(slots)
+        return [each and each.build(slots, storages, state.inference) for each in backward.results]
+
+    def _intact_memory(self, lent: list[Storage]) -> Slots | None:
+        """That of all saved tensors, unless one has changed or is gone. Adds to ``lent``."""
+        if (saved := self.saved) is None:
+            return None
+        held, storages, arguments = saved
+        slots = held.copy()
+        for storage, _, version in storages.values():
+            if storage.version != version:
+                return None
+            if storage.is_lent():
+                lent.append(storage)
+        for position, (tensor, saved_array, version) in arguments.items():
+            slots[position] = tensor._array.data
+            if tensor._storage.version != version or tensor._array is not saved_array():
+                return None
+            if tensor._storage.is_lent():
+                lent.append(tensor._storage)
+        return slots
+
+    def _backward_from(self, grad: Tensor, state: ThreadState, slots: Slots) -> _Backward | None:
+        array, known = grad._array, self.history.backwards
+        settings = determinism.is_required(), precision.of_float32, state.autocast_cuda
+        case = array.strides, array.data.ptr % ALIGNMENT, settings
+        if case not in known:
+            try:
+                known[case] = rehearse(grad._device, state, _rehearse, self, slots, grad)
+            except CannotRehearse:
+                known[case] = None
+        return known[case]
 
 
-def _restorer(saved: _Saved) -> Any:
+def _restorer(saved: _Saved) -> Callable[[SavedSketch], tuple[Tensor, int]]:
     slots, kept, arguments = saved
-    storages: Storages = {number: (storage, offset) for number, storage, offset, _ in kept}
-    versions = {number: version for number, _, _, version in kept}
+    storages: Storages = {number: each[:2] for number, each in kept.items()}
 
     def restore(sketch: SavedSketch) -> tuple[Tensor, int]:
-        version = versions.get(sketch.tensor.storage, 0)
         if sketch.argument in arguments:
-            return arguments[sketch.argument][0], version
+            tensor, _, version = arguments[sketch.argument]
+            return tensor, version
+        version = kept[sketch.tensor.storage][2] if sketch.tensor.storage in kept else 0
         return sketch.tensor.build(slots, storages, inference=False), version
 
     return restore
 
 
-def _rehearse(rehearsal: Rehearsal, call: AbridgedCall, held: Slots, real: Tensor) -> _Backward:
-    """The engine runs the call's nodes, on stand-ins."""
-    slots = [rehearsal.slot_for(0 if each is None else each.ptr) for each in held]
-    grad = wrap(rehearsal.stand_in(real._array), real._dtype, real._device)
+def _start(
+    rehearsal: Rehearsal, call: AbridgedCall, exits: list[Edge], slots: Slots, grad: Tensor
+) -> tuple[GraphTask, list[Ready]]:
+    """A pass over the call's nodes, which alone holds the stand-ins for their tensors."""
+    slots = [rehearsal.slot_for(0 if each is None else each.ptr, owned=True) for each in slots]
+    grad = wrap(rehearsal.stand_in(grad._array, owned=True), grad._dtype, grad._device)
     grad._storage.escaped = True  # it may not be ours to overwrite
-    graph, ends = call.history.graph, [Exit() for _ in call.exits]
+    graph = call.history.graph
+    last = object.__new__(graph.nodes[-1].type)
+    graph.build(last, exits, call.sequence, _restorer((slots, {}, {})))
+    task = GraphTask([last._edge_to(0)], None, True, False, local.state)
+    return task, task.start([grad])
+
+
+def _rehearse(rehearsal: Rehearsal, call: AbridgedCall, slots: Slots, grad: Tensor) -> _Backward:
+    ends = [Exit() for _ in call.exits]
     exits = [
         Edge(end, 0, edge.shape, edge.dtype, edge.device)
         for end, edge in zip(ends, call.exits, strict=True)
     ]
-    last = object.__new__(graph.nodes[-1].type)
-    graph.build(last, exits, call.sequence, _restorer((slots, [], {})))
-    task = GraphTask([last._edge_to(0)], None, True, False, local.state)
-    ready = task.start([grad])
+    task, ready = _start(rehearsal, call, exits, slots, grad)
     while ready:
         ready.sort(key=lambda each: each[0]._sequence)
         ready += task.run(*ready.pop())
-    sketcher = Sketcher([grad])
+    sketcher = Sketcher([])
     results = [None if end.grad is None else sketcher.tensor(end.grad) for end in ends]
-    if any(each and each.array.slot < len(held) for each in results):
+    places = [each.array.slot for each in results if each]
+    if any(slot < len(slots) for slot in places):
         raise CannotRehearse  # the engine would take a saved tensor for its own
-    return _Backward(Recipe(rehearsal), results)
+    results = [
+        each._replace(storage=_GRADIENT) if each and each.array.slot == len(slots) else each
+        for each in results
+    ]
+    steps, saved = rehearsal.steps, {each.tensor.array.slot for each in call.history.graph.saved}
+    frees = (at for at, step in enumerate(steps) if type(step) is Release and step.slot in saved)
+    middle = next(frees, len(steps))
+    recipes = Recipe(steps[:middle], is_last=False), Recipe(steps[middle:])
+    return _Backward(*recipes, results, len(slots) in places)

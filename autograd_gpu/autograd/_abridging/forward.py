@@ -23,6 +23,9 @@ from .sketches import GraphSketch, Sketcher, TensorSketch
 from .stand_ins import Exit, rehearse
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+# In rehearsals of a function on arrays. With less, a model whose shapes change at each step would
+# rehearse a layer, repeat it a few times, and never see it again.
+_COST = 10
 _PLAIN = frozenset({type(None), bool, int, str, DType})
 _SEQUENCES, _INTEGERS = frozenset({tuple, list, Size}), frozenset({int})
 
@@ -45,7 +48,9 @@ def _distance(previous: Tensor | None, tensor: Tensor) -> int:
     """In elements, if ``tensor`` follows in the same storage. Otherwise it is negative."""
     if previous is None or previous._storage is not tensor._storage:
         return -1
-    return max(tensor._offset - previous._offset, -1) if previous._dtype is tensor._dtype else -1
+    # An empty array's address is not at its offset.
+    is_comparable = previous._dtype is tensor._dtype and previous._array.size and tensor._array.size
+    return max(tensor._offset - previous._offset, -1) if is_comparable else -1
 
 
 def _stand_ins(rehearsal: Rehearsal, tensors: list[Tensor], edges: list[Any]) -> list[Tensor]:
@@ -81,7 +86,7 @@ def _rehearse(rehearsal: Rehearsal, call: _Call, tensors: list[Tensor]) -> _Abri
     writes = [(storages.index(each), each.version) for each in set(storages) if each.version]
     graph = None if result._edge is None else GraphSketch(result._edge, sketcher)
     history = None if graph is None else History(graph, len(given), sketch)
-    return _Abridgement(Recipe(rehearsal), sketch, writes, history)
+    return _Abridgement(Recipe(rehearsal.steps), sketch, writes, history)
 
 
 def _case(
@@ -133,17 +138,17 @@ def abridged(function: _Function) -> _Function:
         known = recipes.find(case := (function, *kwargs, *parts))
         if known is None:
             task = _rehearse, _Call(function, args, kwargs, edges), tensors
-            known = recipes.learn(case, rehearse, first._device, state, *task)
+            known = recipes.learn(case, _COST, rehearse, first._device, state, *task)
             if known is None:
                 return function(*args, **kwargs)
         recipe, sketch, writes, history = known
         slots = [each._array.data for each in tensors]
         recipe.follow(slots)
-        for position, count in writes:
-            tensors[position]._storage.version += count
         result = sketch.build(slots, {}, state.inference)
         if history is not None:
             history.record(result, tensors, edges, slots)
+        for position, count in writes:
+            tensors[position]._storage.version += count
         return result
 
     return cast(_Function, call)

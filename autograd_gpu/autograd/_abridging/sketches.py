@@ -119,7 +119,7 @@ class GraphSketch:
             tensor = value.tensor
             argument = next((at for at, each in enumerate(sketcher.given) if each is tensor), None)
             source = None if argument is not None or tensor._edge is None else tensor._edge.node
-            if value.version != tensor._storage.version or (source and source not in outputs):
+            if tensor._storage.version or (source and source not in outputs):
                 raise CannotRehearse
             edge = outputs.get(source)
             self.saved.append(SavedSketch(sketcher.tensor(tensor), value.output, argument, edge))
