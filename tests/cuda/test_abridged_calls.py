@@ -61,6 +61,13 @@ OPS = {
     "softmax": (lambda x: x.softmax(-1), ROWS),
     "cross-entropy": (lambda x: F.cross_entropy(x, labels(16, 8)), WEIGHT),
     "sum": (lambda x: x.sum(1), ROWS),
+    "amax": (lambda x: x.amax(1), ROWS),
+    "logsumexp": (lambda x: x.logsumexp(1), ROWS),
+    "norm": (lambda x: x.norm(dim=1), ROWS),
+    "pad": (lambda x: F.pad(x, (2, -1), value=3.0), ROWS),
+    "interpolate": (lambda x: F.interpolate(x, scale_factor=2), IMAGES),
+    "tril": (torch.tril, ROWS),
+    "repeat": (lambda x: x.repeat(2, 1, 3), ROWS),
     "dropout": (F.dropout, ROWS),
     "where": (lambda x, y: torch.where(x > 0, x, y), ROWS, (8,)),
 }

@@ -13,6 +13,7 @@ from .arguments import VECTOR_BYTES, Struct
 from .launcher import Extent, Kernel, cover
 from .memory import empty
 from .pointwise import assign
+from .recipes import planned_once
 from .tiling import TILE_THREADS
 
 _arange = Kernel.from_file("sequence.cu", "arange")
@@ -29,6 +30,7 @@ _WORTH_TILES = 1 << 16  # bytes; fewer do not repay compiling another kernel
 _Joiner = Callable[[Array, list[int]], None]  # given the result, and the address of each piece
 
 
+@planned_once
 def arange(count: int, start: float, step: float, dtype: ArrayType) -> Array:
     out = empty((count,), dtype)
     wide = INT64 if isinstance(start, int) and isinstance(step, int) else FLOAT64

@@ -88,6 +88,7 @@ def position(reducer: str, input: Array, dims: Shape, keepdim: bool) -> Array:
     return reduce(reducer, input, dims, keepdim, INT64)
 
 
+@planned_once
 def in_own_type(
     reducer: str, input: Array, dims: Shape, keepdim: bool, correction: float = 0
 ) -> Array:

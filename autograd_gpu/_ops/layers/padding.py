@@ -7,10 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._backends.cuda.pointwise import assign, full
+from ..._backends.cuda.recipes import planned_once
 from ..._backends.types import Array, Number, Shape, as_scalar
 from ..._core import autocast
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import check_fill_value, check_tensors, integers
 from ..shapes.joining import cat
 from ..tensors.formats import contiguous_format
@@ -32,6 +34,7 @@ def _kept(array: Array, margins: _Margins, sign: int) -> Array:
     return array[*[slice(before, max(size - after, 0)) for size, (before, after) in pairs], ...]
 
 
+@planned_once
 def _constant_pad_on_cuda(input: Array, margins: _Margins, value: Number) -> Array:
     out = full(_padded_shape(input.shape, margins), value, input.dtype)
     assign(_kept(out, margins, 1), _kept(input, margins, -1))
@@ -110,6 +113,7 @@ def _check_cropping(input: Tensor, margins: _Margins) -> None:
             )
 
 
+@abridged
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:

@@ -10,6 +10,7 @@ from ..._backends.types import Shape
 from ..._core import autocast
 from ..._core.dtypes import DType, accumulator, float32
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import Ints, check_floating, check_tensors, integers
 from ..declare import returns_own
 from ..tensors.creation import arange
@@ -127,6 +128,7 @@ def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias:
         )
 
 
+@abridged
 @returns_own
 def interpolate(
     input: Tensor,

@@ -13,6 +13,7 @@ from ..._core import autocast
 from ..._core.dtypes import DType, accumulator, as_dtype, promote_types
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import Ints, check_alike, check_tensors, integers, reduced_dims, wrap_dims
 from ..declare import returns_own
 from ..pointwise.complex_numbers import view_as_real
@@ -87,6 +88,7 @@ def _converted(name: str, input: Tensor, dtype: DType | None) -> Tensor:
 
 
 @accepts_axis
+@abridged
 @returns_own
 def vector_norm(
     x: Tensor,

@@ -17,6 +17,7 @@ from ..._core.dtypes import bool_
 from ..._core.primitive import Primitive
 from ..._core.structured import Tensors, primitive
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import Ints, reduced_dims
 from ..pointwise.selection import maximum, minimum
 from ..spellings import accepts_axis
@@ -64,12 +65,14 @@ _amin.gradient("input")(shared_gradient)
 
 
 @accepts_axis
+@abridged
 def amax(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """The largest value along ``dim``. Ties share the gradient."""
     return _amax(input, _ordered_dims("amax", input, dim), keepdim)
 
 
 @accepts_axis
+@abridged
 def amin(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """The smallest value along ``dim``. Ties share the gradient."""
     return _amin(input, _ordered_dims("amin", input, dim), keepdim)

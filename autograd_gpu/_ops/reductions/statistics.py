@@ -17,6 +17,7 @@ from ..._core import autocast
 from ..._core.dtypes import DType, accumulator, get_default_dtype
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import Ints, reduced_dims
 from ..spellings import accepts_axis
 from . import quantiles
@@ -188,6 +189,7 @@ def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Shape
 
 
 @accepts_axis
+@abridged
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     """``log(sum(exp(input), dim))``, without overflow."""
     dims = reduced_dims("logsumexp", input, dim)

@@ -12,6 +12,7 @@ from ..._backends.types import Number, Shape
 from ..._core.dtypes import int64
 from ..._core.structured import view_primitive
 from ..._core.tensor import Tensor, wrap_dim
+from ...autograd._abridging import abridged
 from ..checks import check_tensors
 from ..declare import inplace
 from ..tensors.creation import Options, arange, leaf, read_options, tensor
@@ -136,12 +137,14 @@ def _diagonal_numbers(name: str, input: Tensor) -> Tensor:
     return columns - rows.unsqueeze(1)
 
 
+@abridged
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above its diagonal number ``diagonal``."""
     numbers = _diagonal_numbers("tril", input)
     return input.masked_fill(numbers > diagonal, 0)
 
 
+@abridged
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below its diagonal number ``diagonal``."""
     numbers = _diagonal_numbers("triu", input)

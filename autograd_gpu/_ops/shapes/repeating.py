@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from ..._backends import layout
 from ..._core.size import Size
 from ..._core.tensor import Tensor, wrap_dim
+from ...autograd._abridging import abridged
 from ..checks import Ints, check_alike, check_indices, check_tensors, integers, new_shape
 from ..declare import returns_own
 from ..indexing.assertions import require
@@ -59,6 +60,7 @@ def meshgrid(
     )
 
 
+@abridged
 @returns_own
 def repeat(self: Tensor, *counts: Ints, repeats: Sequence[int] | None = None) -> Tensor:
     """Copies of the whole tensor side by side: ``repeats[d]`` of them along dimension ``d``."""
