@@ -19,6 +19,7 @@ import cudasim
 from autograd_gpu._backends.cuda.runtime import driver_version
 from autograd_gpu.nn import functional as F
 
+from . import workloads
 from .tables import table
 
 _COLUMNS = {"forward": "forward (budget 2)", "both": "forward and backward (budget 5)"}
@@ -116,6 +117,18 @@ def measure(length: int, rounds: int) -> dict[tuple[str, str], float]:
     return best
 
 
+def measure_step(rounds: int, layers: int) -> float:
+    """The least CPU time of an eager step of a narrow GPT-2, in microseconds."""
+    step = workloads.gpt2(torch, "cuda", **workloads.TOY_SIZES["gpt2"] | {"layers": layers})
+    times = []
+    for _ in range(rounds + 1):
+        torch.cuda.synchronize()
+        start = time.process_time()
+        step()
+        times.append(time.process_time() - start)
+    return min(times) * 1e6
+
+
 def _launches(length: int) -> dict[tuple[str, str], int]:
     counted = {}
     for name, call in _calls(length).items():
@@ -138,6 +151,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--length", type=int, default=200, help="ops in a chain")
     parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--layers", type=int, default=12, help="of the GPT-2 whose step is timed")
     options = parser.parse_args(arguments)
     import cupy
 
@@ -147,6 +161,7 @@ def main(arguments: list[str] | None = None) -> int:
     # The simulator's own pool guards each array, which takes time.
     with cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc), counting:
         times = measure(options.length, options.rounds)
+        step = measure_step(2 * options.rounds, options.layers)
     unit, launches = times.pop(_UNIT), launches_per_op()
     rows: dict[str, dict[str, object]] = {}
     for (name, direction), taken in times.items():
@@ -155,6 +170,7 @@ def main(arguments: list[str] | None = None) -> int:
         row[f"launches, {direction}"] = launches.get((name, direction))
     print(
         table([*rows.values()]),
+        f"An eager step of GPT-2, {options.layers} layers: {step / unit:.0f} ({step / 1e3:.1f} ms)",
         f"cupy.add: {unit:.1f} us, on {torch.cuda.get_device_name()}",
         sep="\n",
     )

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import sys
-import threading
 import weakref
 
 from .._backends import layout
 from .._backends.cuda import streams
 from .devices import CPU
+from .locks import process_lock
 from .node import Edge, Edges, Grads, Node
 from .state import local
 from .tensor import Tensor, alias
 
-_accumulator_lock = threading.RLock()
+_accumulator_lock = process_lock()
 _RLock = type(_accumulator_lock)
 
 

@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import functools
 import itertools
-import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from .._backends.cuda import streams
 from .._backends.types import Shape
 from .devices import CPU, Device
 from .dtypes import DType
 from .hooks import NodeHooks, RemovableHandle
+from .locks import process_lock
 
 if TYPE_CHECKING:
     from .origin import Origin
+    from .state import ThreadState
     from .tensor import Tensor
 
 Grads: TypeAlias = Sequence["Tensor | None"]
@@ -30,13 +31,27 @@ Edges: TypeAlias = Sequence["Edge | None"]
 TakeTotal: TypeAlias = Callable[[Any, "Edge"], "Tensor | None"]
 
 next_sequence_nr = itertools.count().__next__
-expanding = threading.RLock()  # whoever holds it sees no node's edges change
+expanding = process_lock()  # whoever holds it sees no node's edges change
 
 
 @functools.lru_cache(maxsize=1024)
 def _only_output(shape: Shape, dtype: DType, device: Device) -> Outputs:
     """Nodes share it, since the garbage collector's time grows with the objects in a graph."""
     return {0: (shape, dtype, device)}
+
+
+class Abridged(Protocol):
+    """Several nodes that may run as one. See Note [Abridged calls]."""
+
+    @property
+    def exits(self) -> Edges:
+        """The edges that leave them."""
+
+    def backward(self, grads: list[Any], state: ThreadState, keep_graph: bool) -> Grads | None:
+        """The gradient for each exit, or None if the nodes have to run one by one."""
+
+    def expand(self, node: Any) -> Sequence[Node]:
+        """Make ``node`` an ordinary one, unless it is. Return the others, oldest first."""
 
 
 class Node:
@@ -48,7 +63,7 @@ class Node:
     _takes_products = False  # whether it may there be given a ThinProduct
     _adds_to_totals = False  # whether ``_backward`` takes a TakeTotal as well
     _streams: dict[int, streams.CupyStream] | None = None  # the forward's, by device
-    _abridged: Any = None  # the call of which it is the last node: see Note [Abridged calls]
+    _abridged: Abridged | None = None  # of which it is the last; it stays after expanding
     _hooks: NodeHooks | None = None
     _origin: Origin | None = None  # of the forward, if a callback was watching it
     _metadata: dict[Any, Any] | None = None

@@ -20,7 +20,7 @@ from .._backends.cuda.runtime import cupy
 from .._core.devices import CPU
 from .._core.fastpath import ShortcutNode
 from .._core.history import is_disposable
-from .._core.node import Edge, Edges, Grads, Node, expanding
+from .._core.node import Abridged, Edge, Edges, Grads, Node, expanding
 from .._core.record import current_callbacks
 from .._core.state import ThreadState, process
 from .._core.tensor import Tensor
@@ -144,10 +144,8 @@ class GraphTask:
 
     def _evaluate(self, node: Node, grads: list[Tensor | None]) -> list[Ready]:
         try:
-            if (
-                node._abridged is not None
-                and (ready := self._run_abridged(node, grads)) is not None
-            ):
+            call = node._abridged
+            if call is not None and (ready := self._run_abridged(node, call, grads)) is not None:
                 return ready
             edges = node._edges
             if node._hooks is not None:
@@ -172,26 +170,26 @@ class GraphTask:
         finally:
             grads.clear()  # whoever handed them over may hold the list for a while
 
-    def _run_abridged(self, node: Node, grads: list[Tensor | None]) -> list[Ready] | None:
+    def _run_abridged(
+        self, node: Node, call: Abridged, grads: list[Tensor | None]
+    ) -> list[Ready] | None:
         """Run at once all that ``node`` stands for. Failing that, make it an ordinary node."""
-        call, state = node._abridged, self.state
+        state, needed, reached = self.state, self._needed, self.reached
         is_plain = not (node._hooks or state.watching.on or state.grad_enabled)
-        if is_plain and (self._needed is None or self._wants_all_of(node)):
+        wants_all = needed is None or (self.passes_through(node) and all(self.wanted(call.exits)))
+        if is_plain and wants_all:
             results = call.backward(grads, state, self.keep_graph)
             if results is not None:
                 return self.deliver(node, call.exits, results)
-        node._expand()
+        parts = call.expand(node)
         with self._lock:
-            for part in call.parts:  # each after those that it leads to
-                if part not in self.waiting:
+            for part in parts:
+                if part not in self.waiting:  # it was made after they were counted
                     self.waiting[part] = 1
-                    if self._needed is not None and any(self.wanted(part._edges)):
-                        self._needed.add(part)
-                        self.reached.add(part)  # type: ignore[union-attr]
+                    if needed is not None and reached is not None and any(self.wanted(part._edges)):
+                        needed.add(part)
+                        reached.add(part)
         return None
-
-    def _wants_all_of(self, node: Node) -> bool:
-        return self.passes_through(node) and all(self.wanted(node._abridged.exits))
 
     def _take_total(self, source: Any, edge: Edge) -> Tensor | None:
         """A ``TakeTotal``. What other threads deliver meanwhile is added to the sum later."""

@@ -137,6 +137,31 @@ def test_exit_during_backward(tmp_path, device):
     assert run_after_prelude(tmp_path, device, body) == "exiting\n"
 
 
+def test_fork_while_another_thread_starts_a_backward(tmp_path):
+    body = """
+    import signal, threading, time
+    from autograd_gpu.autograd._task import GraphTask
+
+    count, inside = GraphTask._count_dependencies, threading.Event()
+
+    def slowly(task):
+        GraphTask._count_dependencies = count
+        inside.set()
+        time.sleep(0.2)
+        return count(task)
+
+    GraphTask._count_dependencies = slowly
+    threading.Thread(target=step, args=(x,)).start()
+    inside.wait()
+    if (child := os.fork()) == 0:
+        signal.alarm(20)
+        print(step(torch.ones(1, requires_grad=True)), flush=True)
+        os._exit(0)
+    os.waitpid(child, 0)
+    """
+    assert run_after_prelude(tmp_path, "cpu", body) == "[3.0]\n"
+
+
 def test_fork_after_backward(tmp_path, device):
     body = """
     step(x)

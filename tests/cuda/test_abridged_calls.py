@@ -344,6 +344,32 @@ def test_a_change_after_data_was_replaced_and_put_back():
         result.sum().backward()
 
 
+def test_an_argument_whose_history_has_another_dtype_leaves_later_calls_alone():
+    (leaf,), grad = leaves_of(ROWS), torch.full((2, 8), 1e6, device="cuda")
+    odd = leaf.half()
+    odd.data = odd.data.float()
+    odd.sum(1).backward(grad)
+    assert torch.autograd.grad(leaf.sum(1), leaf, grad)[0].unique().tolist() == [1e6]
+
+
+def test_a_tensor_in_the_place_of_a_number_is_never_read_in_a_rehearsal():
+    x, yes = torch.ones(2, 4, 4, device="cuda"), torch.tensor(True, device="cuda")
+    assert x.sum(1, keepdim=yes).shape == (2, 1, 4)
+    for function in (
+        lambda: F.dropout(x, yes * 0.5),
+        lambda: F.group_norm(x, yes * 2),
+        lambda: F.avg_pool2d(x, 2, divisor_override=yes * 2),
+    ):
+
+        def scenario(function=function):
+            try:
+                return described(function())
+            except TypeError as error:
+                return str(error)
+
+        both_ways(scenario)
+
+
 def test_running_statistics_in_the_storage_of_the_weight():
     def scenario():
         (x,), flat = leaves_of(IMAGES), torch.ones(12, device="cuda")

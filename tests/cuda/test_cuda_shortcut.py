@@ -132,8 +132,9 @@ def test_gradients_of_products_in_each_layout(batch, dtype):
 
 
 def test_the_host_time_benchmark_runs(capsys):
-    assert host_time.main(["--length", "2", "--rounds", "1"]) == 0
-    assert "x + bias" in capsys.readouterr().out
+    assert host_time.main(["--length", "2", "--rounds", "1", "--layers", "1"]) == 0
+    printed = capsys.readouterr().out
+    assert "x + bias" in printed and "step of GPT-2" in printed
 
 
 @pytest.mark.simulator

@@ -1,5 +1,6 @@
 """An op that follows a recipe must do just what a plain call would."""
 
+import gc
 import threading
 import traceback
 from dataclasses import astuple, replace
@@ -198,6 +199,27 @@ def test_other_threads_compute_during_a_rehearsal():
         return full((2,), 4, FLOAT32)
 
     assert (interrupted().tolist(), seen) == ([4, 4], [[3, 3]])
+
+
+def test_the_collector_waits_for_the_end_of_a_rehearsal():
+    seen = []
+
+    class Garbage:
+        def __del__(self):
+            seen.append(full((2,), 3, FLOAT32).tolist())
+
+    @planned_once
+    def littering():
+        garbage = Garbage()
+        garbage.cycle = garbage
+        del garbage
+        assert [[] for _ in range(10 * gc.get_threshold()[0])]
+        return full((2,), 4, FLOAT32)
+
+    assert littering().tolist() == [4, 4]
+    assert gc.isenabled()
+    gc.collect()
+    assert seen == [[3, 3]]
 
 
 def test_the_cases_kept_are_bounded(monkeypatch):

@@ -10,6 +10,7 @@ overlap, read one on the host or put an address into a struct. It touches the GP
 import functools
 import math
 from collections.abc import Callable
+from inspect import Parameter, signature
 from typing import Any, NamedTuple, TypeVar, cast
 
 from .. import determinism, precision
@@ -31,6 +32,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Lesson = TypeVar("_Lesson")
 Case = tuple[Any, ...]
 Slots = list[Any]  # the memory of each, or None once it is freed
+_FOR_ARRAYS = Array, Array | None, "Array", "Array | None", Parameter.empty  # as annotations
 _MOST_CASES = 4096
 _PLAIN_CALLS = 3  # a rehearsal costs what some three recipes save, and many shapes never recur
 
@@ -86,7 +88,13 @@ class Recipe:
 
 _recipes: dict[Case, Any] = {}
 _calls: dict[Case, float] = {}  # so far, in the cases without a recipe
+_planned: set[Callable[..., Any]] = set()
 find = _recipes.get
+
+
+def settings() -> tuple[int, bool, str]:
+    """The current device, and each switch that a backend reads. They are part of every case."""
+    return api.getDevice(), determinism.is_required(), precision.of_float32
 
 
 def forget() -> None:
@@ -111,7 +119,7 @@ def learn(case: Case, cost: int, rehearse: Callable[..., _Lesson], *args: Any) -
     return lesson
 
 
-def _rehearse(
+def _rehearse_on_arrays(
     function: Callable[..., Any], args: tuple[Any, ...]
 ) -> tuple[Recipe, ArraySketch | list[ArraySketch]]:
     rehearsal = Rehearsal(api.getDevice())
@@ -121,14 +129,26 @@ def _rehearse(
     return Recipe(rehearsal.steps), ArraySketch.of(returned)
 
 
+@functools.lru_cache(maxsize=256)
+def _takes_arrays(function: Callable[..., Any]) -> list[bool]:
+    return [each.annotation in _FOR_ARRAYS for each in signature(function).parameters.values()]
+
+
 def planned_once(function: _Function) -> _Function:
     """See Note [Planned once]. ``function`` returns an array, or a tuple of them."""
+
+    def on_stand_ins(*args: Any) -> Any:
+        # A user may pass a tensor for a number. Reading a stand-in would destroy the CUDA context.
+        for takes_array, value in zip(_takes_arrays(function), args, strict=False):
+            if isinstance(value, cupy.ndarray) and not takes_array:
+                raise CannotRehearse
+        return function(*args)
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
         if local.rehearsal is not None:
-            return function(*args)
-        parts = [function, api.getDevice(), determinism.is_required(), precision.of_float32]
+            return on_stand_ins(*args)
+        parts: list[Any] = [function, settings()]
         slots, array_type = [], cupy.ndarray
         for each in args:
             if isinstance(each, array_type):
@@ -140,7 +160,7 @@ def planned_once(function: _Function) -> _Function:
             known = find(case := tuple(parts))
         except TypeError:  # such as a 0-d NumPy array for a number
             return function(*args)
-        known = known or learn(case, 1, _rehearse, function, args)
+        known = known or learn(case, 1, _rehearse_on_arrays, on_stand_ins, args)
         if known is None:
             return function(*args)
         recipe, results = known
@@ -151,9 +171,6 @@ def planned_once(function: _Function) -> _Function:
 
     _planned.add(call)
     return cast(_Function, call)
-
-
-_planned: set[Callable[..., Any]] = set()
 
 
 def is_planned_once(function: Callable[..., Any]) -> bool:

@@ -4,6 +4,7 @@ A stand-in is a CuPy array over no memory. Its address tells which *slot* it lie
 each array that was given has a slot, and so has each allocation. Views of it need no special care.
 """
 
+import gc
 import threading
 import traceback
 from collections.abc import Callable, Sequence
@@ -88,8 +89,10 @@ class Rehearsal:
 
     def run(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
         given = [self.stand_in(each) if isinstance(each, cupy.ndarray) else each for each in args]
-        local.rehearsal = self
+        collects = gc.isenabled()
         try:
+            gc.disable()  # or what a finalizer computes would be part of the rehearsal
+            local.rehearsal = self
             with cupy.cuda.using_allocator(_refuse_memory):
                 return function(*given)
         except BaseException as error:
@@ -99,6 +102,8 @@ class Rehearsal:
             raise
         finally:
             local.rehearsal = None
+            if collects:
+                gc.enable()
 
     def empty(self, shape: Shape, dtype: ArrayType) -> Array:
         array = cupy.ndarray(shape, dtype, self.slot_for(0, owned=True))

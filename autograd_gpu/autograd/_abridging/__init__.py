@@ -7,9 +7,8 @@ is planned once, and leaves a recipe and a sketch of its nodes. Later calls foll
 make only the last node, whose edges lead straight to the arguments. Its backward is a recipe too.
 
 That node *expands* into the nodes of the sketch as soon as the difference could show: when someone
-reads its edges or saved values, or when backward is anything but plain. All errors of backward
-come from expanded nodes. One difference remains: a gradient or a saved tensor that would be a view
-shares its memory all the same, but has no ``_base``.
+reads its edges or saved values, or when backward is anything but plain, or would raise an error.
+``docs/architecture.md`` lists the differences that remain.
 
 A function may be ``abridged`` if it does not warn, and if what it does follows from its tensors'
 dtypes, layouts and ``requires_grad``, its other arguments, and the settings in ``forward._case``.

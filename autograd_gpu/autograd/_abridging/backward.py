@@ -6,8 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..._backends import determinism, precision
-from ..._backends.cuda.recipes import Recipe, Slots
+from ..._backends.cuda.recipes import Recipe, Slots, settings
 from ..._backends.cuda.rehearsal import ALIGNMENT, CannotRehearse, Rehearsal, Release
 from ..._backends.cuda.streams import current_by_device
 from ..._backends.types import Array
@@ -38,11 +37,12 @@ class _Backward(NamedTuple):
     shows_gradient: bool  # whether one of those is a view of it
 
 
-class History:
+class SharedGraph:
     """All that the calls of one case have in common after their forward."""
 
     def __init__(self, graph: GraphSketch, arguments: int, result: TensorSketch) -> None:
-        self.graph, self.backwards = graph, dict[Any, _Backward | None]()
+        self.sketch = graph
+        self.backwards: dict[Any, _Backward | None] = {}  # None: it cannot be rehearsed
         self._arguments = {each.argument for each in graph.saved if each.argument is not None}
         others = [each.tensor for each in graph.saved if each.argument is None]
         # An argument brings its own memory, so that ``.data =`` frees that.
@@ -66,8 +66,8 @@ class History:
         for position in self._arguments:
             tensor = tensors[position]
             arguments[position] = tensor, weakref.ref(tensor._array), tensor._storage.version
-        graph, call = self.graph, AbridgedCall()
-        call.history, call.saved, call.parts = self, (held, storages, arguments), None
+        graph, call = self.sketch, AbridgedCall()
+        call.shared, call.saved, call.parts = self, (held, storages, arguments), None
         call.exits = [edges[position] for position in graph.exits]
         call.sequence = [next_sequence_nr() for _ in graph.nodes]
         last = graph.nodes[-1]
@@ -78,25 +78,25 @@ class History:
 
 
 class AbridgedCall:
-    __slots__ = ("exits", "history", "parts", "saved", "sequence")
-    history: History
+    """A node's ``Abridged``."""
+
+    __slots__ = ("exits", "parts", "saved", "sequence", "shared")
+    shared: SharedGraph
     exits: list[Edge]
     sequence: list[int]  # of each node
     saved: _Saved | None  # None once it is released or expanded
     parts: list[RuleNode] | None  # once it is expanded: the other nodes, oldest first
 
-    def expand(self, node: RuleNode) -> None:
+    def expand(self, node: RuleNode) -> list[RuleNode]:
         with expanding:
             if self.parts is None:
                 restore = None if (saved := self.saved) is None else _restorer(saved)
-                self.parts = self.history.graph.build(node, self.exits, self.sequence, restore)
+                self.parts = self.shared.sketch.build(node, self.exits, self.sequence, restore)
                 self.saved = None
+            return self.parts
 
     def backward(self, grads: list[Any], state: ThreadState, keep_graph: bool) -> Grads | None:
-        """The gradient for each exit, or None if the nodes have to run one by one.
-
-        It empties ``grads``, so that memory is freed as early as those nodes would free it.
-        """
+        """It empties ``grads``, so that memory is freed as early as the nodes would free it."""
         lent: list[Storage] = []  # these must outlive the launches
         if grads[0] is None or (slots := self._intact_memory(lent)) is None:
             return None
@@ -132,12 +132,11 @@ class AbridgedCall:
         return slots
 
     def _backward_from(self, grad: Tensor, state: ThreadState, slots: Slots) -> _Backward | None:
-        array, known = grad._array, self.history.backwards
-        settings = determinism.is_required(), precision.of_float32, state.autocast_cuda
-        case = array.strides, array.data.ptr % ALIGNMENT, settings
+        array, known = grad._array, self.shared.backwards
+        case = array.strides, array.data.ptr % ALIGNMENT, settings(), state.autocast_cuda
         if case not in known:
             try:
-                known[case] = rehearse(grad._device, state, _rehearse, self, slots, grad)
+                known[case] = rehearse(grad._device, state, _rehearse_backward, self, slots, grad)
             except CannotRehearse:
                 known[case] = None
         return known[case]
@@ -164,19 +163,19 @@ def _start(
     slots = [rehearsal.slot_for(0 if each is None else each.ptr, owned=True) for each in slots]
     grad = wrap(rehearsal.stand_in(grad._array, owned=True), grad._dtype, grad._device)
     grad._storage.escaped = True  # it may not be ours to overwrite
-    graph = call.history.graph
+    graph = call.shared.sketch
     last = object.__new__(graph.nodes[-1].type)
-    graph.build(last, exits, call.sequence, _restorer((slots, {}, {})))
+    only_memory: _Saved = slots, {}, {}  # so that every tensor is built anew
+    graph.build(last, exits, call.sequence, _restorer(only_memory))
     task = GraphTask([last._edge_to(0)], None, True, False, local.state)
     return task, task.start([grad])
 
 
-def _rehearse(rehearsal: Rehearsal, call: AbridgedCall, slots: Slots, grad: Tensor) -> _Backward:
-    ends = [Exit() for _ in call.exits]
-    exits = [
-        Edge(end, 0, edge.shape, edge.dtype, edge.device)
-        for end, edge in zip(ends, call.exits, strict=True)
-    ]
+def _rehearse_backward(
+    rehearsal: Rehearsal, call: AbridgedCall, slots: Slots, grad: Tensor
+) -> _Backward:
+    graph, ends = call.shared.sketch, [Exit() for _ in call.exits]
+    exits = [Edge(end, 0, *looks) for end, looks in zip(ends, graph.exit_looks, strict=True)]
     task, ready = _start(rehearsal, call, exits, slots, grad)
     while ready:
         ready.sort(key=lambda each: each[0]._sequence)
@@ -190,7 +189,7 @@ def _rehearse(rehearsal: Rehearsal, call: AbridgedCall, slots: Slots, grad: Tens
         each._replace(storage=_GRADIENT) if each and each.array.slot == len(slots) else each
         for each in results
     ]
-    steps, saved = rehearsal.steps, {each.tensor.array.slot for each in call.history.graph.saved}
+    steps, saved = rehearsal.steps, {each.tensor.array.slot for each in graph.saved}
     frees = (at for at, step in enumerate(steps) if type(step) is Release and step.slot in saved)
     middle = next(frees, len(steps))
     recipes = Recipe(steps[:middle], is_last=False), Recipe(steps[middle:])

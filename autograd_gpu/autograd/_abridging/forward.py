@@ -6,11 +6,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
-from ..._backends import determinism, precision
 from ..._backends.cuda import recipes
 from ..._backends.cuda.recipes import Recipe
 from ..._backends.cuda.rehearsal import ALIGNMENT, CannotRehearse, Rehearsal
-from ..._backends.cuda.runtime import api
 from ..._core.devices import CPU
 from ..._core.dtypes import DType, get_default_dtype
 from ..._core.history import gradient_edge
@@ -18,7 +16,7 @@ from ..._core.node import Edge
 from ..._core.size import Size
 from ..._core.state import ThreadState, local
 from ..._core.tensor import Tensor, restride, wrap
-from .backward import History
+from .backward import SharedGraph
 from .sketches import GraphSketch, Sketcher, TensorSketch
 from .stand_ins import Exit, rehearse
 
@@ -34,7 +32,7 @@ class _Abridgement(NamedTuple):
     recipe: Recipe
     result: TensorSketch
     writes: list[tuple[int, int]]  # the position of a tensor, and how often it is written
-    history: History | None
+    graph: SharedGraph | None
 
 
 class _Call(NamedTuple):
@@ -44,13 +42,13 @@ class _Call(NamedTuple):
     edges: list[Any]  # for each tensor; with grad disabled, just whether it requires grad
 
 
-def _distance(previous: Tensor | None, tensor: Tensor) -> int:
-    """In elements, if ``tensor`` follows in the same storage. Otherwise it is negative."""
+def _distance(previous: Tensor | None, tensor: Tensor) -> int | None:
+    """In elements, if ``tensor`` follows ``previous`` in the same storage."""
     if previous is None or previous._storage is not tensor._storage:
-        return -1
-    # An empty array's address is not at its offset.
-    is_comparable = previous._dtype is tensor._dtype and previous._array.size and tensor._array.size
-    return max(tensor._offset - previous._offset, -1) if is_comparable else -1
+        return None
+    distance = tensor._offset - previous._offset
+    is_empty = not (previous._array.size and tensor._array.size)  # its address is then any
+    return None if is_empty or distance < 0 or previous._dtype is not tensor._dtype else distance
 
 
 def _stand_ins(rehearsal: Rehearsal, tensors: list[Tensor], edges: list[Any]) -> list[Tensor]:
@@ -58,7 +56,7 @@ def _stand_ins(rehearsal: Rehearsal, tensors: list[Tensor], edges: list[Any]) ->
     for previous, tensor, edge in zip([None, *tensors], tensors, edges, strict=False):
         new = wrap(rehearsal.stand_in(tensor._array), tensor._dtype, tensor._device)
         new._storage.inference = tensor._storage.inference
-        if (distance := _distance(previous, tensor)) >= 0:
+        if (distance := _distance(previous, tensor)) is not None:
             new = restride(made[-1], (*tensor._geometry[:2], made[-1]._offset + distance))
         if edge:
             new._edge = Edge.like(new, Exit(), 0)
@@ -66,7 +64,7 @@ def _stand_ins(rehearsal: Rehearsal, tensors: list[Tensor], edges: list[Any]) ->
     return made
 
 
-def _rehearse(rehearsal: Rehearsal, call: _Call, tensors: list[Tensor]) -> _Abridgement:
+def _rehearse_forward(rehearsal: Rehearsal, call: _Call, tensors: list[Tensor]) -> _Abridgement:
     if any(each._dtype.is_complex for each in tensors):
         raise CannotRehearse  # a cast may warn
     given = _stand_ins(rehearsal, tensors, call.edges)
@@ -84,29 +82,27 @@ def _rehearse(rehearsal: Rehearsal, call: _Call, tensors: list[Tensor]) -> _Abri
     if sketch.array.slot < len(given) or before != [each._edge for each in given]:
         raise CannotRehearse  # the result shows an argument, or one has a new history
     writes = [(storages.index(each), each.version) for each in set(storages) if each.version]
-    graph = None if result._edge is None else GraphSketch(result._edge, sketcher)
-    history = None if graph is None else History(graph, len(given), sketch)
-    return _Abridgement(Recipe(rehearsal.steps), sketch, writes, history)
+    root = result._edge
+    graph = None if root is None else SharedGraph(GraphSketch(root, sketcher), len(given), sketch)
+    return _Abridgement(Recipe(rehearsal.steps), sketch, writes, graph)
 
 
 def _case(
     values: Sequence[Any], state: ThreadState, tensors: list[Tensor], edges: list[Any]
 ) -> list[Any] | None:
     """All that a call depends on; None if there may be more. Fills ``tensors`` and ``edges``."""
-    index, records, previous = api.getDevice(), state.grad_enabled, None
-    parts = [index, records, state.inference, state.autocast_cuda, get_default_dtype()]
-    parts += determinism.is_required(), precision.of_float32
+    settings, records, previous = recipes.settings(), state.grad_enabled, None
+    parts = [settings, records, state.inference, state.autocast_cuda, get_default_dtype()]
     for each in values:
         if (kind := type(each)) in _PLAIN:
             parts += kind, each  # 1 equals True
         elif isinstance(each, Tensor):
-            if each._device is CPU or each._device._index != index:
+            if each._device is CPU or each._device._index != settings[0]:
                 return None
-            array, storage = each._array, each._storage
+            array = each._array
             edge = gradient_edge(each) if records else each.requires_grad
             parts += each._dtype, array.shape, array.strides, array.data.ptr % ALIGNMENT
-            shares = previous is not None and previous._storage is storage
-            parts += not edge, storage.inference, _distance(previous, each) if shares else -1
+            parts += not edge, each._storage.inference, _distance(previous, each)
             tensors.append(previous := each)
             edges.append(edge)
         elif kind is float:
@@ -137,16 +133,16 @@ def abridged(function: _Function) -> _Function:
             return function(*args, **kwargs)
         known = recipes.find(case := (function, *kwargs, *parts))
         if known is None:
-            task = _rehearse, _Call(function, args, kwargs, edges), tensors
+            task = _rehearse_forward, _Call(function, args, kwargs, edges), tensors
             known = recipes.learn(case, _COST, rehearse, first._device, state, *task)
             if known is None:
                 return function(*args, **kwargs)
-        recipe, sketch, writes, history = known
+        recipe, sketch, writes, graph = known
         slots = [each._array.data for each in tensors]
         recipe.follow(slots)
         result = sketch.build(slots, {}, state.inference)
-        if history is not None:
-            history.record(result, tensors, edges, slots)
+        if graph is not None:
+            graph.record(result, tensors, edges, slots)
         for position, count in writes:
             tensors[position]._storage.version += count
         return result

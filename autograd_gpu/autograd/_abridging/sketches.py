@@ -1,4 +1,8 @@
-"""Describing the tensors and nodes of a rehearsal, so that real ones can be made like them."""
+"""Describing the tensors and nodes of a rehearsal, so that real ones can be made like them.
+
+The tensors that a call is given have *positions* from zero, which are also the numbers of their
+slots and storages. Whatever it allocates has later numbers.
+"""
 
 from __future__ import annotations
 
@@ -107,6 +111,8 @@ class GraphSketch:
             if edge is not None and edge in arguments
         ]
         self.exits = [argument for _, _, argument in leaving]
+        ends = [sketcher.given[position] for position in self.exits]
+        self.exit_looks = [(each._array.shape, each._dtype, each._device) for each in ends]
         exits = {(node, at): number for number, (node, at, _) in enumerate(leaving)}
         outputs: dict[Node | None, int] = dict(zip(nodes, itertools.count(len(exits))))
         self.saved: list[SavedSketch] = []
