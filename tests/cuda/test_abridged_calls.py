@@ -546,10 +546,10 @@ def test_backward_runs_on_the_stream_of_its_forward():
     both_ways(scenario)
 
 
-def test_only_a_case_that_recurs_often_is_abridged(monkeypatch):
+def test_only_a_case_that_recurs_is_abridged(monkeypatch):
     monkeypatch.setattr(recipes, "_PLAIN_CALLS", PLAIN_CALLS)
     leaves = leaves_of(ROWS, WEIGHT, BIAS)
-    assert [is_abridged(F.linear(*leaves)) for _ in range(32)] == [False] * 30 + [True] * 2
+    assert [is_abridged(F.linear(*leaves)) for _ in range(5)] == [False] * 3 + [True] * 2
 
 
 @pytest.mark.two_gpus

@@ -102,12 +102,12 @@ def forget() -> None:
     _calls.clear()
 
 
-def learn(case: Case, cost: int, rehearse: Callable[..., _Lesson], *args: Any) -> _Lesson | None:
-    """``rehearse(*args)``, which ``find`` then gives, once the case has earned its ``cost``."""
+def learn(case: Case, rehearse: Callable[..., _Lesson], *args: Any) -> _Lesson | None:
+    """``rehearse(*args)``, which ``find`` then gives, once the case has come often enough."""
     if len(_recipes) + len(_calls) >= _MOST_CASES:
         forget()
     calls = _calls.get(case, 0)
-    if calls < _PLAIN_CALLS * cost:
+    if calls < _PLAIN_CALLS:
         _calls[case] = calls + 1
         return None
     try:
@@ -160,7 +160,7 @@ def planned_once(function: _Function) -> _Function:
             known = find(case := tuple(parts))
         except TypeError:  # such as a 0-d NumPy array for a number
             return function(*args)
-        known = known or learn(case, 1, _rehearse_on_arrays, on_stand_ins, args)
+        known = known or learn(case, _rehearse_on_arrays, on_stand_ins, args)
         if known is None:
             return function(*args)
         recipe, results = known

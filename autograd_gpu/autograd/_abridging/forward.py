@@ -21,9 +21,6 @@ from .sketches import GraphSketch, Sketcher, TensorSketch
 from .stand_ins import Exit, rehearse
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-# In rehearsals of a function on arrays. With less, a model whose shapes change at each step would
-# rehearse a layer, repeat it a few times, and never see it again.
-_COST = 10
 _PLAIN = frozenset({type(None), bool, int, str, DType})
 _SEQUENCES, _INTEGERS = frozenset({tuple, list, Size}), frozenset({int})
 
@@ -134,7 +131,7 @@ def abridged(function: _Function) -> _Function:
         known = recipes.find(case := (function, *kwargs, *parts))
         if known is None:
             task = _rehearse_forward, _Call(function, args, kwargs, edges), tensors
-            known = recipes.learn(case, _COST, rehearse, first._device, state, *task)
+            known = recipes.learn(case, rehearse, first._device, state, *task)
             if known is None:
                 return function(*args, **kwargs)
         recipe, sketch, writes, graph = known
