@@ -104,29 +104,27 @@ def _calls(length: int) -> dict[tuple[str, str], Callable[[], Any]]:
     return calls
 
 
+def _microseconds(call: Callable[[], Any]) -> float:
+    torch.cuda.synchronize()
+    start = time.process_time()  # of all threads, since backward runs on a worker
+    call()
+    return (time.process_time() - start) * 1e6
+
+
 def measure(length: int, rounds: int) -> dict[tuple[str, str], float]:
     """The least CPU time per op, in microseconds. The calls take turns."""
     calls = _calls(length)
     best = dict.fromkeys(calls, float("inf"))
     for _ in range(rounds + 1):
         for name, call in calls.items():
-            torch.cuda.synchronize()
-            start = time.process_time()  # of all threads, since backward runs on a worker
-            call()
-            best[name] = min(best[name], (time.process_time() - start) / length * 1e6)
+            best[name] = min(best[name], _microseconds(call) / length)
     return best
 
 
 def measure_step(rounds: int, layers: int) -> float:
     """The least CPU time of an eager step of a narrow GPT-2, in microseconds."""
     step = workloads.gpt2(torch, "cuda", **workloads.TOY_SIZES["gpt2"] | {"layers": layers})
-    times = []
-    for _ in range(rounds + 1):
-        torch.cuda.synchronize()
-        start = time.process_time()
-        step()
-        times.append(time.process_time() - start)
-    return min(times) * 1e6
+    return min(_microseconds(step) for _ in range(rounds + 1))
 
 
 def _launches(length: int) -> dict[tuple[str, str], int]:

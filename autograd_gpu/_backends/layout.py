@@ -95,6 +95,11 @@ def span(shape: Shape, strides: Shape) -> int:
     return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
+def span_in_bytes(shape: Shape, in_bytes: Shape, itemsize: int) -> int:
+    """From the first element to the end of the last."""
+    return span(shape, in_bytes) - 1 + itemsize
+
+
 def is_expanded(shape: Shape, strides: Shape) -> bool:
     return 0 in strides and any(
         size > 1 and stride == 0 for size, stride in zip(shape, strides, strict=True)

@@ -221,7 +221,7 @@ class _Job:
             self._home.wake()
 
 
-def _run_on_this_thread(task: GraphTask, ready: list[Ready]) -> None:
+def run_on_this_thread(task: GraphTask, ready: list[Ready]) -> None:
     heap: list[_Entry] = []
     while ready or heap:
         if len(ready) == 1 and not heap:
@@ -251,9 +251,9 @@ def _complete(task: GraphTask, grads: Grads) -> None:
             if _uses_workers(task):
                 _Job(task).complete(task.start(grads))
             elif task.state.callbacks or process.callbacks:
-                run_nodes(_run_on_this_thread, task, task.start(grads))
+                run_nodes(run_on_this_thread, task, task.start(grads))
             else:
-                _run_on_this_thread(task, task.start(grads))
+                run_on_this_thread(task, task.start(grads))
         finally:
             task.join_streams()
         for callback in task.callbacks:  # which may append more

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import precision
-from ..layout import along, coalesce, span
+from ..layout import along, coalesce, span_in_bytes
 from ..types import Array, ArrayType, Number, Shape
 from . import blas_bias
 from .arguments import VECTOR_BYTES, layout_struct, rank_class
@@ -204,7 +204,7 @@ def _is_bias(input: Array, left: Array, right: Array) -> bool:
 
 def _borrowed(described: Form, address: int) -> Array:
     dtype, shape, strides = described
-    size = span(shape, strides) - 1 + dtype.itemsize
+    size = span_in_bytes(shape, strides, dtype.itemsize)
     memory = cupy.cuda.UnownedMemory(address, size, None, api.getDevice())
     return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
 

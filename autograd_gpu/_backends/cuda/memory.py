@@ -136,7 +136,7 @@ def free_unused() -> bool:
     return usage()[1] < before
 
 
-def allocate(nbytes: int, notes_peaks: bool = True) -> Any:
+def allocate(nbytes: int) -> Any:
     """A pointer that owns uninitialised memory on the current device."""
     if lent:
         lent.release()
@@ -145,8 +145,7 @@ def allocate(nbytes: int, notes_peaks: bool = True) -> Any:
     except cupy.cuda.memory.OutOfMemoryError:
         _make_room(nbytes)
         return allocate(nbytes)
-    if notes_peaks:
-        note_peaks(memory.device_id)
+    note_peaks(memory.device_id)
     return memory
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..._codegen import cuda as printer
 from ..._codegen.formula import IDENTITY, Formula
-from ..layout import broadcast_strides, contiguous_strides, span
+from ..layout import broadcast_strides, contiguous_strides, span_in_bytes
 from ..types import BOOL, Array, ArrayType, Number, Shape, accumulator_type, as_scalar
 from .arguments import C_TYPES, VECTOR_BYTES
 from .launcher import Extent, Kernel
@@ -169,9 +169,8 @@ def prepare_in_place(
 
 
 def _extent(array: Signature) -> int:
-    """The bytes from its first element to the end of its last."""
     dtype, shape, in_bytes, _ = array
-    return span(shape, in_bytes) - 1 + dtype.itemsize
+    return span_in_bytes(shape, in_bytes, dtype.itemsize)
 
 
 def _launch(

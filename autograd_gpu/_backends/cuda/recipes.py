@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from .. import determinism, precision
 from ..types import Array, ArrayType, Shape
-from .memory import allocate, note_peaks
+from .memory import allocate
 from .rehearsal import (
     ALIGNMENT,
     Allocation,
@@ -60,30 +60,22 @@ class ArraySketch(NamedTuple):
 class Recipe:
     """What was allocated, launched and freed in a rehearsal."""
 
-    def __init__(self, steps: list[Step], is_last: bool = True) -> None:
-        self._steps: list[Any] = list(steps)
-        while is_last and self._steps and type(self._steps[-1]) is Release:
-            self._steps.pop()  # dropping the slots frees those
+    def __init__(self, steps: list[Step]) -> None:
+        self._steps: list[Any] = steps.copy()  # stand-ins go on adding to those as they die
 
     def follow(self, slots: Slots) -> None:
         """``slots`` has the memory of each array that is given, and gets what is allocated."""
-        grown = None  # the device, if its peak may have risen
         for step in self._steps:
             if type(step) is Allocation:
-                slots.append(memory := allocate(step.nbytes, notes_peaks=False))
-                grown = memory.device_id
+                slots.append(allocate(step.nbytes))
             elif type(step) is Release:
-                if grown is not None:
-                    note_peaks(grown)
-                slots[step.slot] = memory = grown = None
+                slots[step.slot] = None
             else:
                 work, arguments, addresses = step
                 arguments = arguments.copy()
                 for position, slot, offset in addresses:
                     arguments[position] = slots[slot].ptr + offset
                 work(tuple(arguments))
-        if grown is not None:
-            note_peaks(grown)
 
 
 _recipes: dict[Case, Any] = {}

@@ -15,6 +15,7 @@ from ..._core.rules import RuleNode
 from ..._core.state import ThreadState, local
 from ..._core.storage import Storage
 from ..._core.tensor import Tensor, wrap
+from .._engine import run_on_this_thread
 from .._task import GraphTask, Ready
 from .sketches import GraphSketch, SavedSketch, Sketcher, Storages, TensorSketch
 from .stand_ins import Exit, rehearse
@@ -46,8 +47,7 @@ class SharedGraph:
         self._arguments = {each.argument for each in graph.saved if each.argument is not None}
         others = [each.tensor for each in graph.saved if each.argument is None]
         # An argument brings its own memory, so that ``.data =`` frees that.
-        slots = {each.tensor.array.slot for each in graph.saved} - self._arguments
-        self._slots = slots | {each.array.slot for each in others}
+        self._slots = (graph.saved_slots - self._arguments) | {each.array.slot for each in others}
         # Temporaries get storages when they need them, since nobody else can write to them.
         storages = {each.storage for each in others}
         self._storages = [each for each in storages if each < arguments or each == result.storage]
@@ -176,10 +176,7 @@ def _rehearse_backward(
 ) -> _Backward:
     graph, ends = call.shared.sketch, [Exit() for _ in call.exits]
     exits = [Edge(end, 0, *looks) for end, looks in zip(ends, graph.exit_looks, strict=True)]
-    task, ready = _start(rehearsal, call, exits, slots, grad)
-    while ready:
-        ready.sort(key=lambda each: each[0]._sequence)
-        ready += task.run(*ready.pop())
+    run_on_this_thread(*_start(rehearsal, call, exits, slots, grad))
     sketcher = Sketcher([])
     results = [None if end.grad is None else sketcher.tensor(end.grad) for end in ends]
     places = [each.array.slot for each in results if each]
@@ -189,8 +186,8 @@ def _rehearse_backward(
         each._replace(storage=_GRADIENT) if each and each.array.slot == len(slots) else each
         for each in results
     ]
-    steps, saved = rehearsal.steps, {each.tensor.array.slot for each in graph.saved}
+    steps, saved = rehearsal.steps, graph.saved_slots
     frees = (at for at, step in enumerate(steps) if type(step) is Release and step.slot in saved)
     middle = next(frees, len(steps))
-    recipes = Recipe(steps[:middle], is_last=False), Recipe(steps[middle:])
+    recipes = Recipe(steps[:middle]), Recipe(steps[middle:])
     return _Backward(*recipes, results, len(slots) in places)

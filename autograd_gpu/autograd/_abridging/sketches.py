@@ -140,6 +140,7 @@ class GraphSketch:
             values = {name: sketch_value(each) for name, each in (node._values or {}).items()}
             fields = node._declared, node._plan, node._holds_tensors
             self.nodes.append(NodeSketch(type(node), edges, *fields, values))
+        self.saved_slots = {each.tensor.array.slot for each in self.saved}
 
     def build(
         self,
