@@ -1,7 +1,7 @@
 """Times kernels on a GPU: the card's ceilings, then each case of ``kernel_budgets``."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from .steps import CONTENDERS, OUT_OF_TIME, Method
 # For the relative distance between two results, as vectors. TF32 convolutions need the 2e-3.
 TOLERANCES = {"float64": 1e-6, "float32": 2e-3, "float16": 5e-3, "bfloat16": 3e-2}
 SAMPLED = 1 << 18  # elements of each result that are compared
+SERIES_BYTES = 400 << 20  # that a series should move: eight times an H100's L2 cache
+LONGEST_SERIES = 16  # runs, all of which the host must queue before the first starts
 
 
 def _time(work: Work, nbytes: int, method: Method, flush_l2: bool = True) -> Measurement:
@@ -38,6 +40,19 @@ def _copy(nbytes: int) -> Work:
     cupy, size = importlib.import_module("cupy"), nbytes // 2
     source, target = (cupy.zeros(size, np.uint8) for _ in range(2))
     return Work(lambda: target.data.copy_from_device_async(source.data, size), [])
+
+
+def _in_series(build: Callable[[], Work], nbytes: int, method: Method) -> float:
+    """The seconds of one run among several that follow each other, each on arrays of its own.
+
+    A lone run pays for its events, and for evicting what the flush wrote, but not for what it
+    leaves in the cache itself. In a series, as in a model, each pays for its own bytes.
+    """
+    count = 2 if method.toy else min(-(-SERIES_BYTES // nbytes), LONGEST_SERIES)
+    works = [build() for _ in range(count)]
+    # The results stay alive, so that no two runs write to the same memory.
+    series = Work(lambda: [each.run() for each in works], [])
+    return _time(series, count * nbytes, method).median / count
 
 
 def ceilings(method: Method) -> Row:
@@ -89,7 +104,8 @@ def compiled(torch: Any, case: Case, work: Work, **options: Any) -> Work:
 def _figures(case: Case, name: str, method: Method, expected: list[Any]) -> Row:
     """The first contender to run fills in ``expected``."""
     torch = _library(name, method)
-    work = case.work(torch, case.small if method.toy else case.full)
+    sizes = case.small if method.toy else case.full
+    work = case.work(torch, sizes)
     if CONTENDERS[name].compiled:
         work = compiled(torch, case, work)
     results = work.results()
@@ -106,8 +122,12 @@ def _figures(case: Case, name: str, method: Method, expected: list[Any]) -> Row:
         rate: getattr(measured, rate) and round(getattr(measured, rate), 1),
     }
     if case.memory_bound and name == "eager":
-        # Under some 100 MB, starting up and the events take much of the time of a copy too.
-        row["equal_copy_us"] = round(1e6 * _time(_copy(nbytes), nbytes, method).median, 2)
+        del work
+        seconds = _in_series(lambda: case.work(torch, sizes), nbytes, method)
+        row["series_us"] = round(1e6 * seconds, 2)
+        row["series_gb_per_second"] = round(nbytes / seconds / 1e9, 1)
+        # Under some 50 MB, starting and ending take much of the time of a copy too.
+        row["equal_copy_us"] = round(1e6 * _in_series(lambda: _copy(nbytes), nbytes, method), 2)
     return row
 
 

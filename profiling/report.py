@@ -130,12 +130,13 @@ def _kernels_table(rows: Sequence[Row], copy: float | None) -> str:
             target = ATTENTION_OVER_PYTORCH if is_flash and name == "eager" else None
             line[name] = _time_cell(row, "us", target)
         ours = group.get("eager", {})
-        line |= {"our GB/s": ours.get("gb_per_second"), "our TFLOP/s": ours.get("tflop_per_second")}
-        if copy and line["our GB/s"]:
-            share = line["our GB/s"] / copy
+        line |= {"our TFLOP/s": ours.get("tflop_per_second"), "our GB/s": ours.get("gb_per_second")}
+        line["in a series"] = ours.get("series_gb_per_second")
+        if copy and line["in a series"]:
+            share = line["in a series"] / copy
             line["of the ceiling"] = _judged(f"{share:.0%}", share >= COPY_SHARE)
         if ours.get("equal_copy_us"):
-            line["of an equal copy"] = f"{ours['equal_copy_us'] / ours['us']:.0%}"
+            line["of an equal copy"] = f"{ours['equal_copy_us'] / ours['series_us']:.0%}"
         lines.append(line)
     return table(lines)
 

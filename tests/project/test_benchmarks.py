@@ -173,14 +173,32 @@ def test_a_backward_kernel_is_timed_compiled_too():
     assert ["us" in row for row in rows] == [True, True], rows
 
 
+@pytest.mark.cuda
+def test_no_two_runs_of_a_series_share_memory():
+    method, addresses = steps.Method("cuda", 1, 0, toy=True), []
+
+    def build():
+        x = torch.ones(64, device="cuda")
+
+        def run():
+            result = x + 1
+            addresses.extend([x.data_ptr(), result.data_ptr()])
+            return result
+
+        return Work(run, [x])
+
+    assert kernel_times._in_series(build, 512, method) > 0
+    assert len(set(addresses[-4:])) == 4
+
+
 def test_a_gpu_report_is_judged_and_drawn(tmp_path):
     found = report.Report({"gpu": "A made-up card"}, tmp_path / "gpu.json")
     found.set("ceilings", {"copy_gb_per_second": 1000.0})
     found.add(
         "kernels",
         [
-            {"case": "a.add.float32", "contender": "eager", "ratio": 1, "gb_per_second": 840}
-            | {"us": 20.0, "equal_copy_us": 19.0},
+            {"case": "a.add.float32", "contender": "eager", "ratio": 1, "gb_per_second": 672}
+            | {"us": 25.0, "series_us": 20.0, "series_gb_per_second": 840, "equal_copy_us": 19.0},
             {"case": "attention.b.bfloat16", "contender": "torch", "us": 50.0},
             {"case": "attention.b.bfloat16", "contender": "eager", "ratio": 1.1},
         ],

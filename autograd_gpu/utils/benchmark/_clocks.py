@@ -7,7 +7,7 @@ from ..._backends.cuda.runtime import api, cupy, run_on
 from ..._backends.cuda.streams import CupyEvent
 
 Runs = Callable[[int], object]  # runs the statement that many times
-_MOST_FLUSHES = 128  # some milliseconds
+_MOST_FLUSHES = 512  # over ten milliseconds
 
 
 class HostClock:
