@@ -221,7 +221,7 @@ struct Team {
 };
 
 // A tile of planes like `own`: what it needs of the source, in whole steps of the first dimension,
-// and room for its results. A barrier must follow.
+// and room for its results. finish_copies must follow.
 template <typename T, typename Index>
 struct Band {
   const Tile<Index> tile;
@@ -246,7 +246,7 @@ __global__ void adaptive_avg_pool(T* __restrict__ result, const T* __restrict__ 
                                   Plane<RANK, Index> windows, Plane<RANK, Index> pixels, int length,
                                   int capacity) {
   const Band band(result, input, planes, windows, pixels, length, capacity);
-  __syncthreads();
+  finish_copies();
   band.tile.for_each([&](Index window) {
     const Box<RANK, Index> box(window, windows, pixels);
     band.values[window] =
@@ -278,7 +278,7 @@ __global__ void adaptive_avg_pool_backward(T* __restrict__ grad_input, const T* 
                                            Plane<RANK, Index> windows, int length, int capacity,
                                            int strip) {
   const Band band(grad_input, grad, planes, pixels, windows, length, capacity);
-  __syncthreads();
+  finish_copies();
   const Size<Index>&height = pixels.size[0], &rows = windows.size[0];
   const int count = band.tile.end - band.tile.first;
   const int across = min(height.into(pixels.count), Index(count));
@@ -318,7 +318,7 @@ __global__ void adaptive_max_pool(T* __restrict__ result, long long* __restrict_
                                   int capacity) {
   Band band(result, input, planes, windows, pixels, length, capacity);
   const auto places = band.staging.reserve(indices, band.tile.first, band.tile.end);
-  __syncthreads();
+  finish_copies();
   band.tile.for_each([&](Index window) {
     const Box<RANK, Index> box(window, windows, pixels);
     const T* const plane = &band.source[box.plane * pixels.count];
@@ -371,7 +371,7 @@ __global__ void adaptive_max_pool_backward(T* __restrict__ grad_input, const T* 
     staging.clear();
     source = staging.read(grad, tile.first, tile.end, length);
     places = staging.read(indices, tile.first, tile.end, length);
-    __syncthreads();
+    finish_copies();
   }
   tile.for_each([&](Index window) {
     const Index pixel = places[window], plane = windows.count.into(window);

@@ -36,15 +36,6 @@ struct TensorCores {
     return (row * SPACING + column) * sizeof(T);
   }
 
-  static __device__ __forceinline__ unsigned rounded_pair(float low, float high) {
-    unsigned pair;
-    if constexpr (is_same<T, float16>)
-      asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    else
-      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
-  }
-
   // Adds a 16 x 16 product to the four columns at `upper` and at `lower`.
   static __device__ __forceinline__ void multiply(float* upper, float* lower, const Fragment& a,
                                                   const Fragment& b) {
@@ -117,7 +108,7 @@ struct TensorCores {
 #pragma unroll
         for (int part = 0; part < 4; ++part) {
           const float* pair = weights[2 * piece + part % 2] + 4 * depth + part / 2 * 2;
-          a[piece][part] = rounded_pair(pair[0], pair[1]);
+          a[piece][part] = rounded_pair<T>(pair[0], pair[1]);
         }
 #pragma unroll
       for (int n = 0; n < D / 16; ++n) {
@@ -137,7 +128,7 @@ struct TensorCores {
 #pragma unroll
       for (int j = 0; j < MY_FEATURES; j += 2)
         *reinterpret_cast<unsigned*>(spare + row(i) * SPACING + column(j)) =
-            rounded_pair(sums[i][j], sums[i][j + 1]);
+            rounded_pair<T>(sums[i][j], sums[i][j + 1]);
     __syncwarp();
     const int own = warp_id() * WARP_ROWS;
     write_tile<WARP_ROWS, D, 32>(spare + own * SPACING, out, first_row + own);

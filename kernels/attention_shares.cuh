@@ -42,7 +42,7 @@ struct alignas(16) Slopes {
 #pragma unroll
       for (int j = 0; j < Cores::MY_COLUMNS; j += 2)
         *reinterpret_cast<unsigned*>(entries + Cores::row(i) * SPACING + Cores::column(j)) =
-            Cores::row(i) < keys ? Cores::rounded_pair(slopes[i][j], slopes[i][j + 1]) : 0;
+            Cores::row(i) < keys ? rounded_pair<T>(slopes[i][j], slopes[i][j + 1]) : 0;
   }
 
   // Adds slopes^T key to the sums of `step`. Only the warps with one of the first `keys` rows need

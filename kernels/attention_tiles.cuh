@@ -2,10 +2,9 @@
 //
 // A tile has D columns, with zeros past the matrix's last row and column. Its rows lie an odd
 // number of 16-byte chunks apart, so the same chunk of eight neighbouring rows covers every bank.
-#include "types.cuh"
+#include "async_copies.cuh"
 
 constexpr int WARPS = 4, THREADS = 32 * WARPS;
-constexpr bool IS_AMPERE_OR_LATER = __CUDA_ARCH__ >= 800;
 constexpr int STAGES = IS_AMPERE_OR_LATER ? 2 : 1;  // a second buffer only helps cp.async
 
 template <typename T>
@@ -35,29 +34,6 @@ __device__ inline int lane_id() { return threadIdx.x % 32; }
 __device__ inline int warp_id() { return threadIdx.x / 32; }
 // For a condition on which the lanes agree. The vote tells the compiler so.
 __device__ inline bool for_warp(bool condition) { return __all_sync(0xffffffff, condition); }
-__device__ inline unsigned shared_address(const void* pointer) {
-  return __cvta_generic_to_shared(pointer);
-}
-
-// Starts to copy COUNT elements to shared memory; zeros, unless they are `present`.
-template <int COUNT, typename T>
-__device__ __forceinline__ void start_copy(T* to, const T* from, bool present) {
-  [[maybe_unused]] constexpr int BYTES = COUNT * sizeof(T);
-  if constexpr (!IS_AMPERE_OR_LATER)
-    store_pack(to, present ? load_pack<COUNT>(from) : Pack<T, COUNT>{});
-  else if constexpr (BYTES == 16)
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                 "l"(from), "r"(present ? 16 : 0));
-  else
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
-                 "l"(from), "n"(BYTES), "r"(present ? BYTES : 0));
-}
-
-// A barrier, after which the block sees all the copies that it has started.
-__device__ __forceinline__ void finish_copies() {
-  if constexpr (IS_AMPERE_OR_LATER) asm volatile("cp.async.wait_all;" ::: "memory");
-  __syncthreads();
-}
 
 // Calls visit(in_tile, in_matrix, is_present) for this thread's chunks of the tile that starts at
 // `first_row`, which TEAM threads share. Eight neighbours cover the banks once: they take eight

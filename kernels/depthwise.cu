@@ -28,7 +28,7 @@ __global__ void depthwise_forward(T* __restrict__ result, const T* __restrict__ 
   const auto filters =
       read_filters<T, Index>(staging, weight, windows.count.into(tile.first),
                              windows.count.into(tile.end - 1), channels, windows.taps);
-  __syncthreads();
+  finish_copies();
   tile.for_each([&](Index item) {
     const Index plane = windows.count.into(item), channel = plane % channels;
     accumulator_t<T> sum = bias ? widen(bias[channel]) : 0;
@@ -55,7 +55,7 @@ __global__ void depthwise_backward_input(T* __restrict__ grad_input, const T* __
   const auto filters =
       read_filters<T, Index>(staging, weight, windows.pixels.into(tile.first),
                              windows.pixels.into(tile.end - 1), channels, windows.taps);
-  __syncthreads();
+  finish_copies();
   tile.for_each([&](Index item) {
     const Index plane = windows.pixels.into(item), filter = plane % channels * windows.taps;
     accumulator_t<T> sum = 0;

@@ -13,7 +13,7 @@ __global__ void im2col(T* __restrict__ columns, const T* __restrict__ images, In
   Staging staging;
   const auto source = staging.read(images, windows.first_pixel(tile.first),
                                    windows.end_pixel(tile.end - 1), capacity);
-  __syncthreads();
+  finish_copies();
   const Index width = planes / channels * windows.count;
   tile.template for_each<WIDTH>([&](Index item) {
     const Index plane = windows.count.into(item), window = item - plane * windows.count;

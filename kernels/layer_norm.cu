@@ -37,12 +37,14 @@ struct Affine {
   }
 };
 
+__device__ inline long long rows_per_turn() { return (long long)gridDim.x * blockDim.y; }
+
 // IN_TURN the blocks along x share out the rows. All the teams of a block go round equally often.
 template <bool IN_TURN, typename Visit>
 __device__ void for_each_row(const Rows& rows, Visit visit) {
   if (!IN_TURN) return visit(this_row());
-  const long long step = (long long)gridDim.x * blockDim.y;
-  for (long long row = this_row(); row - threadIdx.y < rows.count; row += step) visit(row);
+  for (long long row = this_row(); row - threadIdx.y < rows.count; row += rows_per_turn())
+    visit(row);
 }
 
 // The sums of x - pivot and of its square. Those of x itself would cancel when the mean is large,
@@ -89,7 +91,7 @@ __global__ void __launch_bounds__(512, FIT == WHOLE || (FIT == SPLIT && !LONG) ?
     Row<Stored<T, WIDTH>, WIDTH, HELD, FIT> row(rows, index);
     const T* const given = row.in(input, starts);
     const auto read = [&](int at) { return row.load(given, at); };
-    if (LONG) row.prefetch(read);
+    if (LONG) row.prefetch(read), row.warm(given, starts, rows_per_turn());
     const auto moments = row.template summarize<Deviations<Real>>(
         summaries, read, [&](auto& moments, const auto& x, int at) {
           moments.absorb(widen_pack(x), centered, [&](int lane) { return row.holds(at + lane); });
@@ -171,6 +173,8 @@ __global__ void __launch_bounds__(512, WIDTH == 2 ? 1 : (WIDTH * HELD == 1 ? 2 :
             sums.values[0] += g, sums.values[1] += g * normalized(item, lane);
           }
         });
+    row.warm(given.first, grad_starts, rows_per_turn());
+    row.warm(given.second, input_starts, rows_per_turn());
     if (rows.pass == SUMMARIZE) return;
     const Real shift = centered ? sums.values[0] / rows.columns : 0;
     const Real slope = sums.values[1] / rows.columns;
@@ -185,12 +189,15 @@ __global__ void __launch_bounds__(512, WIDTH == 2 ? 1 : (WIDTH * HELD == 1 ? 2 :
         });
       }
       if (!slots) return;
+      Shares before[WIDTH];  // all at once: no load would be moved ahead of a store
 #pragma unroll
-      for (int lane = 0; lane < WIDTH; ++lane) {
-        if (!row.holds(at + lane)) continue;
-        Shares& own = shares_before(row.margin(), slot, lane);
-        own = own + Shares{g[lane] * normalized(item, lane), g[lane]};
-      }
+      for (int lane = 0; lane < WIDTH; ++lane)
+        if (row.holds(at + lane)) before[lane] = shares_before(row.margin(), slot, lane);
+#pragma unroll
+      for (int lane = 0; lane < WIDTH; ++lane)
+        if (row.holds(at + lane))
+          shares_before(row.margin(), slot, lane) =
+              before[lane] + Shares{g[lane] * normalized(item, lane), g[lane]};
     });
     if (grad_input) row.flush(grad_input);
   });

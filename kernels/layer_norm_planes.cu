@@ -21,7 +21,7 @@ __global__ void CLUSTERED __launch_bounds__(512, 2)
   using Two = Pack<Real, 2>;
   constexpr int WIDTH = 16 / sizeof(Result);
   const T* const tile = planes.stage(input);
-  __syncthreads();
+  finish_copies();
   const int pixels = planes.pixels, size = planes.segment * pixels, threads = pixels * blockDim.y;
   Real count = 0, origin = 0, sum = 0, squares = 0;
   for (int at = thread_in_block(); at < size; at += threads) ++count, origin += widen(tile[at]);
@@ -77,15 +77,11 @@ __global__ void CLUSTERED __launch_bounds__(512, 2)
   const T* const tile = planes.stage(input);
   Result* const grad_tile = dynamic_shared<Result>(planes.grad);
   grad += planes.corner();
-  for_each_loaded(
-      unsigned(thread * GRAD_WIDTH), unsigned(segment * pixels), threads * GRAD_WIDTH,
-      [&](unsigned at) {
-        return load_stored<GRAD_WIDTH>(grad + at / segment * (planes.columns - segment) + at);
-      },
-      [&](const auto& pack, unsigned at) {
-        stored_at<GRAD_WIDTH>(grad_tile + at / segment * GAP + at) = pack;
-      });
-  __syncthreads();
+#pragma unroll 2
+  for (unsigned at = thread * GRAD_WIDTH; at < segment * pixels; at += threads * GRAD_WIDTH)
+    start_copy<GRAD_WIDTH>(grad_tile + at / segment * GAP + at,
+                           grad + at / segment * (planes.columns - segment) + at);
+  finish_copies();
 
   Slopes<Real> own{};
 #pragma unroll 1

@@ -23,7 +23,7 @@ struct Planes {
   __device__ long long first_column() const { return blockIdx.y * segment; }
   __device__ long long corner() const { return first_row() * columns + first_column(); }
 
-  // A barrier must follow.
+  // finish_copies must follow.
   template <typename T>
   __device__ const T* stage(const T* images) const {
     T* const tile = dynamic_shared<T>(input);

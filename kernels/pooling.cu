@@ -35,7 +35,7 @@ struct Band {
   // Calls visit(window, corner, fold) for each window, between two barriers.
   template <typename Known, typename Fold, typename Visit>
   __device__ void fold_each(Visit visit) const {
-    __syncthreads();
+    finish_copies();
     if constexpr (Tiling::WALKS) {  // its items are single windows, all of one slice
       const Index plane = windows.count.into(first), start = plane * windows.count;
       const Index top = windows.start(first - start).at[0];
@@ -149,7 +149,7 @@ struct Gather {
   template <typename Share>
   __device__ void sum_into(T* grad_input, Share share) {
     const auto values = staging.reserve(grad_input, first, Runs::WHOLE ? first : end);
-    __syncthreads();
+    finish_copies();
     tile.for_each([&](Index item) {
       const Index at = first_pixel(item), plane = windows.pixels.into(Tiling::WALKS ? first : at);
       const Index pixel = at - plane * windows.pixels;

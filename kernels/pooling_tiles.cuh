@@ -23,7 +23,7 @@ struct Tiling {
     return own;
   }
 
-  // Stages [first, end) of the first source, before all else. A barrier must follow.
+  // Stages [first, end) of the first source, before all else. finish_copies must follow.
   template <typename T, typename Index>
   __device__ Run<const T, Index> read(Staging& staging, const T* source, Index per_plane,
                                       Index first, Index end) const {

@@ -91,6 +91,13 @@ class Row {
     return array + offset[0];
   }
 
+  // Brings this segment of the row `ahead` rows on, whose turn is next, into the L2 cache.
+  template <typename T>
+  __device__ void warm(const T* given, const Starts& starts, long long ahead) const {
+    if (IS_TILED || starts.rank > 1 || index + ahead >= rows.count) return;
+    warm_cache(given + begin + ahead * starts.stride[0][0], end - begin, threadIdx.x, blockDim.x);
+  }
+
   // What `read` is to return for position `at`, alone or in a Pair.
   template <typename T>
   __device__ auto load(const T* row, int at, float outside = 0) const {
@@ -138,7 +145,7 @@ class Row {
   template <typename Summary, typename Read, typename Absorb>
   __device__ Summary summarize(void* summaries, Read read, Absorb absorb) {
     Summary summary, *parts = static_cast<Summary*>(summaries) + index * rows.parts;
-    if (IS_TILED) __syncthreads();
+    if (IS_TILED) finish_copies();
     if (rows.pass != MAP) {
       for (batch = 0;; batch += HELD) {
         fetch(read);
@@ -165,7 +172,7 @@ class Row {
   // block must call this.
   template <typename Read, typename Emit>
   __device__ void map(Read read, Emit emit) {
-    if (IS_TILED && rows.pass == MAP) __syncthreads();
+    if (IS_TILED && rows.pass == MAP) finish_copies();
     const bool reads = IS_TILED || rows.pass == MAP;
     for (batch = reads ? 0 : batch;; batch += reads ? HELD : -HELD) {
       if (reads && (batch || !is_fetched)) fetch(read);

@@ -21,8 +21,8 @@ class RowTiles {
         offset(offset),
         tile_bytes(tile_bytes) {}
 
-  // Returns this team's row. A barrier must come before it is read. Unless ODD, the neighbouring
-  // rows of a transposed array make aligned packs.
+  // Returns this team's row. finish_copies must come before it is read. Unless ODD, the
+  // neighbouring rows of a transposed array make aligned packs.
   template <bool ODD, typename T>
   __device__ const T* read(const T* array, const Starts& starts) {
     if (inputs++ == 0) __syncthreads();  // the rows before may still be in use

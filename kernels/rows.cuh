@@ -13,8 +13,16 @@ __device__ inline int thread_in_block() { return threadIdx.y * blockDim.x + thre
 template <typename T, int WIDTH, typename Value>
 __device__ Pack<T, WIDTH> make_pack(Value value) {
   Pack<T, WIDTH> pack;
+  if constexpr (IS_AMPERE_OR_LATER && is_half<T> && WIDTH % 2 == 0 &&
+                is_same<decltype(value(0)), float>) {
+    unsigned pairs[WIDTH / 2];
 #pragma unroll
-  for (int lane = 0; lane < WIDTH; ++lane) pack[lane] = convert<T>(value(lane));
+    for (int k = 0; k < WIDTH / 2; ++k) pairs[k] = rounded_pair<T>(value(2 * k), value(2 * k + 1));
+    memcpy(&pack, pairs, sizeof pack);
+  } else {
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; ++lane) pack[lane] = convert<T>(value(lane));
+  }
   return pack;
 }
 

@@ -70,7 +70,7 @@ __global__ void CLUSTERED __launch_bounds__(512, 2)
   using Two = Pack<Real, 2>;
   constexpr int WIDTH = 16 / sizeof(Result);
   const T* const tile = planes.stage(input);
-  __syncthreads();
+  finish_copies();
   const int pixels = planes.pixels, size = planes.segment * pixels, threads = pixels * blockDim.y;
   Terms own;
   for (int at = thread_in_block(); at < size; at += threads)

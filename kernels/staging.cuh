@@ -1,26 +1,33 @@
 // Passing runs of an array through shared memory. A block can then read and write them in any
 // order, while global memory sees only coalesced 16-byte accesses, whatever the shape or alignment.
+#include "async_copies.cuh"
 #include "rows.cuh"
 
 __device__ inline int misalignment(const void* address) { return (unsigned long long)address % 16; }
 
 enum Direction { TO_SHARED, TO_GLOBAL };
 
-// Both must be equally misaligned. There must be a thread for each element of a pack.
+// Both must be equally misaligned. There must be a thread for each element of a pack. A copy
+// TO_SHARED is only started: finish_copies must follow.
 template <Direction DIRECTION, typename T>
 __device__ void copy_run(T* target, const T* source, int count, int thread, int threads) {
   constexpr int WIDTH = 16 / sizeof(T);
   const int head = min((16 - misalignment(source)) % 16 / int(sizeof(T)), count);
   const int tail = head + (count - head) / WIDTH * WIDTH;
-  for_each_loaded<DIRECTION == TO_SHARED ? 4 : 1>(
-      head + thread * WIDTH, tail, threads * WIDTH,
-      [&](int at) { return *reinterpret_cast<const uint4*>(source + at); },
-      [&](uint4 pack, int at) {
-        if (DIRECTION == TO_SHARED)
-          *reinterpret_cast<uint4*>(target + at) = pack;
-        else
-          __stwb(reinterpret_cast<uint4*>(target + at), pack);  // as in store_global
-      });
+  const int first = head + thread * WIDTH, step = threads * WIDTH;
+  if constexpr (DIRECTION == TO_SHARED && IS_AMPERE_OR_LATER) {
+#pragma unroll 2
+    for (int at = first; at < tail; at += step) start_copy<WIDTH>(target + at, source + at);
+  } else {
+    for_each_loaded<DIRECTION == TO_SHARED ? 4 : 1>(
+        first, tail, step, [&](int at) { return *reinterpret_cast<const uint4*>(source + at); },
+        [&](uint4 pack, int at) {
+          if (DIRECTION == TO_SHARED)
+            *reinterpret_cast<uint4*>(target + at) = pack;
+          else
+            __stwb(reinterpret_cast<uint4*>(target + at), pack);  // as in store_global
+        });
+  }
   if (thread < head) target[thread] = source[thread];
   if (tail + thread < count) target[tail + thread] = source[tail + thread];
 }
@@ -38,7 +45,8 @@ class Staging {
  public:
   __device__ explicit Staging(int used = 0) : used_(used) {}
 
-  // Reads [first, end), or leaves it where it is if it exceeds `capacity`. A barrier must follow.
+  // Reads [first, end), or leaves it where it is if it exceeds `capacity`. finish_copies must
+  // follow.
   template <typename T, typename Index>
   __device__ Run<const T, Index> read(const T* array, Index first, Index end, int capacity) {
     if (end - first > capacity) return {array, 0};

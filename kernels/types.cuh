@@ -138,8 +138,21 @@ __device__ void store_pack(T* address, const Pack<T, WIDTH>& pack) {
 
 #ifdef __CUDACC__
 #ifdef __CUDA_ARCH__  // the rest of this file serves the CPU too
-// The same for global memory only. The compiler cannot split this store into its lanes, as it may
-// the one above when it loses track of the address's alignment.
+constexpr bool IS_AMPERE_OR_LATER = __CUDA_ARCH__ >= 800;
+
+// Two of a half type, from one instruction. Only for Ampere and later.
+template <typename T>
+__device__ __forceinline__ unsigned rounded_pair(float low, float high) {
+  unsigned pair;
+  if constexpr (is_same<T, float16>)
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// As store_pack, for global memory only. The compiler cannot split this store into its lanes, as it
+// may that one when it loses track of the address's alignment.
 template <typename T, int WIDTH>
 __device__ void store_global(T* address, const Pack<T, WIDTH>& pack) {
   if constexpr (sizeof(pack) == 16) {

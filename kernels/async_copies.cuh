@@ -1,0 +1,37 @@
+// Loads that take no registers, so that a thread can have any number of them in flight.
+#include "types.cuh"
+
+__device__ inline unsigned shared_address(const void* pointer) {
+  return __cvta_generic_to_shared(pointer);
+}
+
+// Starts to copy COUNT elements to shared memory; zeros, unless they are `present`.
+template <int COUNT, typename T>
+__device__ __forceinline__ void start_copy(T* to, const T* from, bool present = true) {
+  [[maybe_unused]] constexpr int BYTES = COUNT * sizeof(T);
+  if constexpr (!IS_AMPERE_OR_LATER || BYTES < 4)
+    store_pack(to, present ? load_pack<COUNT>(from) : Pack<T, COUNT>{});
+  else if constexpr (BYTES == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(present ? 16 : 0));
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
+                 "l"(from), "n"(BYTES), "r"(present ? BYTES : 0));
+}
+
+// After this, a thread sees the copies that it has started itself.
+__device__ __forceinline__ void finish_own_copies() {
+  if constexpr (IS_AMPERE_OR_LATER) asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+// A barrier, after which the block sees all the copies that it has started.
+__device__ __forceinline__ void finish_copies() { finish_own_copies(), __syncthreads(); }
+
+// A team of `threads` asks for `count` elements to be brought into the L2 cache.
+template <typename T>
+__device__ void warm_cache(const T* first, int count, int thread, int threads) {
+  constexpr int SECTOR = 32 / sizeof(T);
+#pragma unroll 1
+  for (int at = thread * SECTOR; at < count; at += threads * SECTOR)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(first + at));
+}
