@@ -112,13 +112,12 @@ struct Tiles : Tiling {
   }
 };
 
-template <typename T, int WIDTH, bool ODD>
+template <typename T, typename Parameter, int WIDTH, bool ODD>
 __global__ void CLUSTERED __launch_bounds__(1024, 1)
     batch_norm_tiles_forward(T* __restrict__ result, accumulator_t<T>* means,
                              accumulator_t<T>* rstds, accumulator_t<T>* variances, void* partials,
-                             const T* __restrict__ input,
-                             const accumulator_t<T>* __restrict__ weight,
-                             const accumulator_t<T>* __restrict__ bias, Tiling tiling,
+                             const T* __restrict__ input, const Parameter* __restrict__ weight,
+                             const Parameter* __restrict__ bias, Tiling tiling,
                              accumulator_t<T> eps, int pass) {
   using Real = accumulator_t<T>;
   const Tiles<ODD> tiles{tiling};
@@ -147,7 +146,8 @@ __global__ void CLUSTERED __launch_bounds__(1024, 1)
     if (tiles.leads_set())
       means[set] = mean, rstds[set] = rstd, variances[set] = moments.unbiased_variance();
   }
-  const Real scale = weight ? rstd * weight[channel] : rstd, shift = bias ? bias[channel] : 0;
+  const Real scale = weight ? rstd * widen(weight[channel]) : rstd,
+             shift = bias ? widen(bias[channel]) : 0;
   tiles.template for_each_pack<WIDTH>(
       pass == WHOLE ? nothing : input, nothing, read, [&](const auto& x, long long offset, int) {
         const auto normalize = [&](int lane) { return (widen(x[lane]) - mean) * scale + shift; };
@@ -156,20 +156,21 @@ __global__ void CLUSTERED __launch_bounds__(1024, 1)
 }
 
 // `grad` is laid out as the input if `grad_is_last`, and otherwise contiguous. For groups,
-// grad_weight and grad_bias get a sum for each column and each block along y.
-template <typename T, int WIDTH, bool ODD>
+// grad_weight and grad_bias get a sum for each column and each block along y, laid out for
+// parameter_totals.cu.
+template <typename T, typename Parameter, int WIDTH, bool ODD>
 __global__ void CLUSTERED __launch_bounds__(1024, 1)
     batch_norm_tiles_backward(T* __restrict__ grad_input, accumulator_t<T>* grad_weight,
                               accumulator_t<T>* grad_bias, void* partials,
                               const T* __restrict__ grad, const T* __restrict__ input,
-                              const accumulator_t<T>* __restrict__ weight,
+                              const Parameter* __restrict__ weight,
                               const accumulator_t<T>* __restrict__ means,
                               const accumulator_t<T>* __restrict__ rstds, Tiling tiling,
                               bool grad_is_last, bool frozen, int pass) {
   using Real = accumulator_t<T>;
   const Tiles<ODD> tiles{tiling};
   const Real mean = means[tiles.set()], rstd = rstds[tiles.set()];
-  const Real own_weight = weight ? weight[tiles.channel()] : 1;
+  const Real own_weight = weight ? widen(weight[tiles.channel()]) : 1;
   T *const plane = tiles.template plane<T>(0), *const grad_plane = tiles.template plane<T>(1);
   const auto for_each_pair = [&](bool is_staged, auto visit) {
     const T *first = is_staged ? nullptr : input, *second = grad_is_last ? grad : nullptr;
@@ -192,7 +193,8 @@ __global__ void CLUSTERED __launch_bounds__(1024, 1)
     });
     if (tiles.group) {
       const auto own = sums.of_team(blockDim.x);
-      const long long at = (long long)tiles.column() * gridDim.y + blockIdx.y;
+      const long long matrix = tiles.column() / unsigned(tiles.channels);
+      const long long at = 2 * (matrix * gridDim.y + blockIdx.y) * tiles.channels + tiles.channel();
       if (threadIdx.x == 0) grad_weight[at] = own.along * rstd, grad_bias[at] = own.level;
       sums = {sums.along * own_weight, sums.level * own_weight};
     }

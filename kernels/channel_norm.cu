@@ -32,7 +32,8 @@ struct Piece {
   long long gaps;         // how much further on it is in the input
   int staged;             // position 0 in shared memory
   int begin, end;         // the positions that lie in the plane
-  int number, channel;
+  int channel;
+  long long share;  // of the parameters' gradients: its sample's, for this cut of the planes
   bool exists;
 
   __device__ bool holds(int at) const { return !RAGGED || (at >= begin && at < end); }
@@ -85,19 +86,19 @@ __device__ void for_each_piece(const Sets& sets, Visit visit) {
     const unsigned sample = sets.groups ? blockIdx.x / unsigned(sets.groups) : plane;
     visit(Piece<WIDTH, RAGGED>{row * sets.pixels + pixel, sets.size, RAGGED ? 0 : sample * sets.gap,
                                int(plane * pitch + unsigned(place) - skipped),
-                               int(max(-pixel, 0LL)), end, int(number),
-                               int(sets.groups ? first_channel + plane : blockIdx.x), exists});
+                               int(max(-pixel, 0LL)), end,
+                               int(sets.groups ? first_channel + plane : blockIdx.x),
+                               (long long)sample * cuts + number % cuts, exists});
   }
 }
 
 // Given no count of blocks, the assembler spills to fit more.
-template <typename T, int WIDTH, bool RAGGED>
+template <typename T, typename Parameter, int WIDTH, bool RAGGED>
 __global__ void CLUSTERED __launch_bounds__(512, 2)
     channel_norm_forward(T* __restrict__ result, accumulator_t<T>* means, accumulator_t<T>* rstds,
                          accumulator_t<T>* variances, void* partials, const T* __restrict__ input,
-                         const accumulator_t<T>* __restrict__ weight,
-                         const accumulator_t<T>* __restrict__ bias, Sets sets, accumulator_t<T> eps,
-                         int pass) {
+                         const Parameter* __restrict__ weight, const Parameter* __restrict__ bias,
+                         Sets sets, accumulator_t<T> eps, int pass) {
   using Real = accumulator_t<T>;
   const int thread = thread_in_block();
   T* const staged = dynamic_shared<T>();
@@ -144,8 +145,8 @@ __global__ void CLUSTERED __launch_bounds__(512, 2)
       else
         x[pack] = piece.load(input + piece.gaps, at);
     });
-    const Real scale = weight ? rstd * weight[piece.channel] : rstd;
-    const Real shift = bias ? bias[piece.channel] : 0;
+    const Real scale = weight ? rstd * widen(weight[piece.channel]) : rstd;
+    const Real shift = bias ? widen(bias[piece.channel]) : 0;
     piece.for_each_pack([&](int pack, int at) {
       piece.store(result, at,
                   [&](int lane) { return (widen(x[pack][lane]) - mean) * scale + shift; });
@@ -157,12 +158,12 @@ __global__ void CLUSTERED __launch_bounds__(512, 2)
 // grad_input = rstd * (g - mean(g) - unit * mean(g * unit)). If `frozen` it is rstd * g.
 //
 // grad_weight and grad_bias get the sums of grad * unit and of grad. For groups they get one for
-// each piece, which a reduction must finish.
-template <typename T, int WIDTH, bool RAGGED>
+// each piece, laid out for parameter_totals.cu.
+template <typename T, typename Parameter, int WIDTH, bool RAGGED>
 __global__ void CLUSTERED __launch_bounds__(512, sizeof(T) < 8 && !RAGGED ? 2 : 1)
     channel_norm_backward(T* __restrict__ grad_input, accumulator_t<T>* grad_weight,
                           accumulator_t<T>* grad_bias, void* partials, const T* __restrict__ grad,
-                          const T* __restrict__ input, const accumulator_t<T>* __restrict__ weight,
+                          const T* __restrict__ input, const Parameter* __restrict__ weight,
                           const accumulator_t<T>* __restrict__ means,
                           const accumulator_t<T>* __restrict__ rstds, Sets sets, bool frozen,
                           int pass) {
@@ -190,12 +191,12 @@ __global__ void CLUSTERED __launch_bounds__(512, sizeof(T) < 8 && !RAGGED ? 2 : 
       });
       products *= rstd;
       // A batch's set has one weight, which is applied after the sums.
-      const Real scale = sets.groups && weight ? weight[piece.channel] : 1;
+      const Real scale = sets.groups && weight ? widen(weight[piece.channel]) : 1;
       sums.merge({products * scale, sum * scale});
       if (!sets.groups) return;
       products = row_sum(products), sum = row_sum(sum);
       if (threadIdx.x == 0 && piece.exists) {
-        const long long at = blockIdx.x * sets.planes * sets.cuts + piece.number;
+        const long long at = 2 * piece.share * sets.channels + piece.channel;
         grad_weight[at] = products, grad_bias[at] = sum;
       }
     });
@@ -206,7 +207,7 @@ __global__ void CLUSTERED __launch_bounds__(512, sizeof(T) < 8 && !RAGGED ? 2 : 
   if (!sets.groups && thread == 0 && blockIdx.y == 0)
     grad_weight[blockIdx.x] = sums.along, grad_bias[blockIdx.x] = sums.level;
 
-  const Real common = !sets.groups && weight ? weight[blockIdx.x] : 1;
+  const Real common = !sets.groups && weight ? widen(weight[blockIdx.x]) : 1;
   const Real share = common * rstd / Real(sets.planes * sets.pixels);
   const Real along = sums.along * (share * rstd), level = sums.level * share;
   for_each_piece<WIDTH, RAGGED>(sets, [&](const auto& piece) {
@@ -219,7 +220,7 @@ __global__ void CLUSTERED __launch_bounds__(512, sizeof(T) < 8 && !RAGGED ? 2 : 
         if (!frozen) x[pack] = piece.load(input + piece.gaps, at);
       }
     });
-    const Real scale = weight ? rstd * weight[piece.channel] : rstd;
+    const Real scale = weight ? rstd * widen(weight[piece.channel]) : rstd;
     piece.for_each_pack([&](int pack, int at) {
       piece.store(grad_input, at, [&](int lane) {
         const Real through_statistics = frozen ? 0 : level + (widen(x[pack][lane]) - mean) * along;

@@ -6,11 +6,12 @@
 #include "row_passes.cuh"
 
 // The weight or the bias. A block that has only a segment of each row may have room to keep its
-// part in shared memory from one row to the next, at `rows.stash`; `which` of `count` says where.
+// part in shared memory from one row to the next, at `rows.stash`; `which` is 0 for the first
+// there.
 template <typename T, int WIDTH, bool LONG>
 struct Affine {
   const T* __restrict__ values;
-  int otherwise, which, count;
+  int otherwise, which;
 
   template <typename Row>
   __device__ Pack<accumulator_t<T>, WIDTH> load(const Rows& rows, const Row& row, int at) const {
@@ -31,7 +32,7 @@ struct Affine {
         return load_stored<WIDTH>(values + row.column(at));
     };
     if (!LONG || rows.stash < 0) return widen_pack(read());
-    auto& kept = dynamic_shared<Stored<T, WIDTH>>(rows.stash)[at / WIDTH * count + which];
+    auto& kept = stored_at<WIDTH>(dynamic_shared<T>(rows.stash) + which * int(rows.segment) + at);
     if (row.index == this_row()) kept = read();
     return widen_pack(kept);
   }
@@ -86,7 +87,7 @@ __global__ void __launch_bounds__(512, FIT == WHOLE || (FIT == SPLIT && !LONG) ?
                        accumulator_t<T> eps, bool centered, Starts starts, void* summaries,
                        Rows rows) {
   using Real = accumulator_t<T>;
-  const Affine<Parameter, WIDTH, LONG> weights{weight, 1, 0, 2}, biases{bias, 0, 1, 2};
+  const Affine<Parameter, WIDTH, LONG> weights{weight, 1, 0}, biases{bias, 0, 1};
   for_each_row<LONG>(rows, [&](long long index) {
     Row<Stored<T, WIDTH>, WIDTH, HELD, FIT> row(rows, index);
     const T* const given = row.in(input, starts);
@@ -109,21 +110,13 @@ __global__ void __launch_bounds__(512, FIT == WHOLE || (FIT == SPLIT && !LONG) ?
   });
 }
 
-// Like store_each at `array + at`, for the elements before `end`.
-template <int WIDTH, typename T, typename Value>
-__device__ void store_before(T* array, long long at, long long end, Value value) {
-  if (at + WIDTH <= end) return store_global(array + at, make_pack<T, WIDTH>(value));
-#pragma unroll
-  for (int lane = 0; lane < WIDTH; ++lane)
-    if (at + lane < end) array[at + lane] = convert<T>(value(lane));
-}
-
 // grad_input = rstd * (g - mean(g) - n * mean(g * n)), where g = grad * weight and n is the
 // normalized input. Unless `centered`, mean(g) is left out. Each result may be null.
 //
 // On the way each team adds up grad * n and grad, which make grad_weight and grad_bias, in `slots`
 // packs for each thread at the start of dynamic shared memory. Given `partials`, of shape
-// (gridDim.x, 2, columns rounded up to whole packs), a block leaves its share of those there.
+// (gridDim.x, 2, columns rounded up to whole packs), a block leaves its share of those there,
+// for parameter_totals.cu.
 template <typename T, typename Parameter, typename Result, int WIDTH, int HELD, int FIT, bool LONG>
 __global__ void __launch_bounds__(512, WIDTH == 2 ? 1 : (WIDTH * HELD == 1 ? 2 : ANY_BLOCKS))
     layer_norm_backward(T* __restrict__ grad_input, Parameter* __restrict__ grad_weight,
@@ -150,7 +143,7 @@ __global__ void __launch_bounds__(512, WIDTH == 2 ? 1 : (WIDTH * HELD == 1 ? 2 :
   if (rows.pass == SUMMARIZE) slots = 0;
   for (int plane = 0; plane < slots * WIDTH; ++plane) shares(0, plane) = {};
 
-  const Affine<Parameter, WIDTH, LONG> weights{weight, 1, 0, 1};
+  const Affine<Parameter, WIDTH, LONG> weights{weight, 1, 0};
   for_each_row<true>(rows, [&](long long index) {
     OwnRow row(rows, index);
     const Real mean = row.exists ? means[row.index] : 0, rstd = row.exists ? rstds[row.index] : 0;
@@ -206,7 +199,7 @@ __global__ void __launch_bounds__(512, WIDTH == 2 ? 1 : (WIDTH * HELD == 1 ? 2 :
   combine_teams(dynamic_shared<Shares>(), slots * WIDTH, [](Shares a, Shares b) { return a + b; });
   const long long start = blockIdx.y * rows.segment, end = min(start + rows.segment, rows.columns);
   const long long padded = (rows.columns + WIDTH - 1) / WIDTH * WIDTH;
-  const auto write = [&](auto* totals, long long length, int which) {
+  const auto write = [&](auto* totals, auto zero, long long length, int which) {
     constexpr int MOST = OwnRow::IS_SPLIT ? SPLIT_RUN : 16 / sizeof(*totals);
     constexpr int RUN = WIDTH < MOST ? WIDTH : MOST;
     for (int at = thread_in_block() * RUN; start + at < end; at += threads * RUN) {
@@ -214,36 +207,16 @@ __global__ void __launch_bounds__(512, WIDTH == 2 ? 1 : (WIDTH * HELD == 1 ? 2 :
       const int slot = place / WIDTH / blockDim.x, thread = place / WIDTH % blockDim.x;
       const Shares* sums =
           dynamic_shared<Shares>() + (slot * WIDTH + place % WIDTH) * threads + thread;
-      store_before<RUN>(totals, start + at, length,
-                        [&](int lane) { return sums[lane * threads][which]; });
+      const auto total = [&](int lane) { return sums[lane * threads][which]; };
+      store_below(length, totals, start + at, make_pack<decltype(zero), RUN>(total));
     }
   };
   for (int which = 0; which < 2; ++which) {
     Parameter* const totals = which ? grad_bias : grad_weight;
     if (!totals) continue;
     if (partials)
-      write(partials + (2LL * blockIdx.x + which) * padded, padded, which);
+      write(partials + (2LL * blockIdx.x + which) * padded, Real(), padded, which);
     else
-      write(totals, rows.columns, which);
+      write(totals, Parameter(), rows.columns, which);
   }
-}
-
-// Adds up those partials. A block of 256 is a few packs wide, and its y takes the `count` shares
-// in turn. The grid's y is 0 for grad_weight and 1 for grad_bias.
-template <typename Parameter, int WIDTH>
-__global__ void __launch_bounds__(256)
-    layer_norm_backward_totals(Parameter* __restrict__ grad_weight,
-                               Parameter* __restrict__ grad_bias,
-                               const accumulator_t<Parameter>* __restrict__ partials, int count,
-                               long long columns, long long padded) {
-  Parameter* const totals = blockIdx.y ? grad_bias : grad_weight;
-  if (!totals) return;
-  const long long column = ((long long)blockIdx.x * blockDim.x + threadIdx.x) * WIDTH;
-  Pack<accumulator_t<Parameter>, WIDTH> sum = {};
-  if (column < columns)
-    for (int share = threadIdx.y; share < count; share += blockDim.y)
-      sum = sum + load_pack<WIDTH>(partials + (2 * share + blockIdx.y) * padded + column);
-  sum = column_sum<256>(sum);
-  if (column < columns && threadIdx.y == 0)
-    store_before<WIDTH>(totals, column, columns, [&](int lane) { return sum[lane]; });
 }

@@ -7,6 +7,7 @@ import autograd_gpu as torch
 import cudasim
 from autograd_gpu._backends.cuda import channel_norm
 from autograd_gpu._backends.cuda.chip import Chip, chip
+from autograd_gpu._backends.cuda.parameter_totals import MOST_SHARES
 from autograd_gpu.nn import functional as F
 from support.checks import same, to_numpy
 
@@ -68,11 +69,20 @@ def channels_last(images):
     return images.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
-def check(device, kind, shape, dtype=torch.float32, offset=0, last=(), is_sliced=False):
+def check(
+    device,
+    kind,
+    shape,
+    dtype=torch.float32,
+    offset=0,
+    last=(),
+    is_sliced=False,
+    of_parameters=torch.float32,
+):
     x, grad = (torch.randn(2, *shape) + 3).to(dtype)
-    weight, bias, *statistics = torch.rand(4, shape[1]) + 0.5
+    weight, bias, *statistics = (torch.rand(4, shape[1]) + 0.5).to(of_parameters)
     results = []
-    for place, own, wide in ((device, dtype, torch.float32), ("cpu", *[torch.float64] * 2)):
+    for place, own, wide in ((device, dtype, of_parameters), ("cpu", *[torch.float64] * 2)):
         shifted = torch.empty(x.numel() + offset, dtype=own, device=place)[offset:].view(shape)
         if "input" in last:
             shifted = shifted.view(shifted.movedim(1, -1).shape).movedim(-1, 1)
@@ -94,6 +104,22 @@ def check(device, kind, shape, dtype=torch.float32, offset=0, last=(), is_sliced
 @pytest.mark.parametrize("shape", SHAPES)
 def test_planes_of_any_size(device, residence, kind, shape):
     check(device, kind, SHAPES[shape])
+
+
+@pytest.mark.parametrize("last", [(), ("input",)], ids=["contiguous", "channels-last"])
+def test_groups_with_parameters_of_a_half_type(device, last):
+    check(device, "group", (3, 16, 40), torch.bfloat16, last=last, of_parameters=torch.bfloat16)
+
+
+@pytest.mark.parametrize("batch", [MOST_SHARES, MOST_SHARES + 1])
+def test_groups_add_up_the_gradients_of_many_samples(device, batch):
+    check(device, "group", (batch, 6, 3))
+
+
+def test_groups_of_an_empty_batch_give_zero_gradients(device):
+    weight, bias = (torch.ones(4, device=device, requires_grad=True) for _ in range(2))
+    F.group_norm(torch.ones(0, 4, 8, device=device), 2, weight, bias).sum().backward()
+    assert weight.grad.tolist() == bias.grad.tolist() == [0] * 4
 
 
 @pytest.mark.parametrize(("dtype", "offset"), [(torch.float32, 1), (torch.bfloat16, 0)])

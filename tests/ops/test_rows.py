@@ -355,7 +355,8 @@ def test_transposed_rows_are_read_in_place(name, shape, is_grad_transposed, leas
     with cudasim.profile() as counts:
         actual = run(*given)
     has_room = chip(0).shared_bytes >= least_shared_kb << 10
-    assert all(name in launch.name for launch in counts.trace) == has_room
+    launched = {launch.name for launch in counts.trace} - {"parameter_totals"}
+    assert all(name in each for each in launched) == has_room
     assert_close(actual, [to_numpy(each) for each in expected])
 
 

@@ -14,6 +14,7 @@ from .channels_last import channels_per_block
 from .chip import WARP, Chip, chip
 from .launcher import THREADS, Kernel
 from .memory import empty
+from .parameter_totals import MOST_SHARES, add_up
 from .pointwise import cast, contiguous
 from .recipes import planned_once
 from .reduction_plans import power_of_two
@@ -61,13 +62,13 @@ def _in_planes(images: Array) -> Array:
 def _sets(
     out: Array, groups: int, kept: int, input: Array, *grad: Array
 ) -> tuple[tuple[Any, ...], Plan]:
-    """The template and a plan. ``kept`` counts the arrays that are to stay on chip."""
+    """The end of the template, and a plan. ``kept`` counts the arrays that are to stay on chip."""
     pixels = _pixels(out)
     may_be_ragged = pixels * out.itemsize >= _SHORT_BYTES
     width = vector_width(0 if may_be_ragged else pixels, out, input, *grad)
     gap = 0 if input.flags.c_contiguous else (input.strides[0] - out.strides[0]) // out.itemsize
     plan = plans.sets(out.shape, groups, width, kept * out.itemsize, gap, _gpu())
-    return (out.dtype, width, pixels % width != 0), plan
+    return (width, pixels % width != 0), plan
 
 
 def _is_channels_last(images: Array) -> bool:
@@ -85,7 +86,7 @@ def _tiles(input: Array, groups: int, kept: int, staged: int = 1) -> Plan | None
 
 
 def _tiles_template(out: Array, input: Array, grad: Array | None = None) -> tuple[Any, ...]:
-    return out.dtype, vector_width(_pixels(out), out, grad), not channels_per_block(input)
+    return vector_width(_pixels(out), out, grad), not channels_per_block(input)
 
 
 def _is_short_or_odd(images: Array) -> bool:
@@ -136,10 +137,19 @@ def _wide(input: Array, *vectors: Array | None) -> list[Array | None]:
     return [None if each is None else contiguous(cast(each, wide)) for each in vectors]
 
 
+def _parameters(input: Array, groups: int, *vectors: Array | None) -> tuple[Any, ...]:
+    """The kernels' first two types, and then the vectors. Those for groups may be a half type."""
+    if groups and all(each is None or each.dtype == input.dtype for each in vectors):
+        return (input.dtype, input.dtype), *[
+            each if each is None else contiguous(each) for each in vectors
+        ]
+    return (input.dtype, accumulator_type(input.dtype)), *_wide(input, *vectors)
+
+
 def _normalize(
     input: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
 ) -> tuple[Array, ...]:
-    weight, bias = _wide(input, weight, bias)
+    types, weight, bias = _parameters(input, groups, weight, bias)
     out, wide = empty(input.shape, input.dtype), accumulator_type(input.dtype)
     shape = (len(input), groups) if groups else input.shape[1:2]
     results = _, mean, rstd, _ = out, *[empty(shape, wide) for _ in range(3)]
@@ -148,7 +158,7 @@ def _normalize(
         return *results, plan.partials(mean.size, wide), input, weight, bias, plan.struct, eps
 
     if plan := _tiles(input, groups, kept=1):
-        kernel = _tiles_forward[_tiles_template(out, input)]
+        kernel = _tiles_forward[types + _tiles_template(out, input)]
     elif not groups and (plan := _strips(out, input := _in_planes(input))):
         _launch(_strips_forward[out.dtype], plan, *arguments(plan, input))
         return results
@@ -158,7 +168,7 @@ def _normalize(
         return results
     else:
         template, plan = _sets(out, groups, 1, input := _in_planes(input))
-        kernel = _forward[template]
+        kernel = _forward[types + template]
     given = arguments(plan, input)
     for step in plan.passes:
         _launch(kernel, plan, *given, step)
@@ -174,7 +184,8 @@ def _gradients(
     groups: int = 0,
     frozen: bool = False,
 ) -> tuple[Array, ...]:
-    vectors = weight, mean, rstd = _wide(input, weight, mean, rstd)
+    types, weight = _parameters(input, groups, weight)
+    vectors = _, mean, rstd = weight, *_wide(input, mean, rstd)
     out = empty(input.shape, input.dtype)
     # The kernel for odd channels can read any such gradient, but the other only aligned packs.
     is_last = bool((channels_per_block if channels_per_block(input) else _is_channels_last)(grad))
@@ -183,23 +194,27 @@ def _gradients(
     grad, wide = grad if is_last else contiguous(grad), accumulator_type(out.dtype)
 
     def launch(kernel: Kernel, plan: Plan, *endings: tuple[int, ...]) -> tuple[Array, ...]:
-        shape = (*out.shape[:2], plan.cuts) if groups else out.shape[1:2]
-        totals = [empty(shape, wide) for _ in range(2)]
-        given = out, *totals, plan.partials(mean.size, wide), grad, input, *vectors, plan.struct
+        totals = sums = [empty(out.shape[1:2], wide) for _ in range(2)]
+        if groups:
+            shares = empty((len(out) * plan.cuts, 2, out.shape[1]), wide)
+            sums = [shares[:, 0], shares[:, 1]]
+        given = out, *sums, plan.partials(mean.size, wide), grad, input, *vectors, plan.struct
         for ending in endings:
             _launch(kernel, plan, *given, *ending)
-        if groups:
-            totals = [reduce("Sum", each, (0, 2), False, wide) for each in totals]
+        if groups and len(shares) <= MOST_SHARES:
+            add_up(totals, shares, wide, out.shape[1])
+        elif groups:
+            totals = [reduce("Sum", each, (0,), False, wide) for each in sums]
         return out, *totals
 
     if tiles:
-        kernel = _tiles_backward[_tiles_template(out, input, None if is_last else grad)]
+        kernel = _tiles_backward[types + _tiles_template(out, input, None if is_last else grad)]
         return launch(kernel, tiles, *[(is_last, frozen, step) for step in tiles.passes])
     if not groups and (strips := _strips(out, grad, input)):
         return launch(_strips_backward[out.dtype], strips, (frozen,))
     if groups or not _suits_columns(input):
         template, plan = _sets(out, groups, 2, input, grad)
-        return launch(_backward[template], plan, *[(frozen, step) for step in plan.passes])
+        return launch(_backward[types + template], plan, *[(frozen, step) for step in plan.passes])
     grad_weight, grad_bias = (empty(out.shape[1:2], wide) for _ in range(2))
     _sum_columns((grad_bias, grad_weight, None), grad, input, mean, rstd, 0)
     sums = (None, None) if frozen else (grad_bias, grad_weight)
@@ -226,15 +241,15 @@ def frozen_forward(
     input: Array, weight: Array | None, bias: Array | None, mean: Array, rstd: Array
 ) -> Array:
     out = empty(input.shape, input.dtype)
-    weight, bias, mean, rstd = _wide(input, weight, bias, mean, rstd)
+    types, weight, bias, mean, rstd = _parameters(input, 0, weight, bias, mean, rstd)
     if plan := _tiles(input, 0, kept=0):
-        kernel = _tiles_forward[_tiles_template(out, input)]
+        kernel = _tiles_forward[types + _tiles_template(out, input)]
     elif _suits_columns(input):
         _map_columns(out, None, contiguous(input), mean, rstd, weight, bias, None)
         return out
     else:
         template, plan = _sets(out, 0, 0, input := _in_planes(input))
-        kernel = _forward[template]
+        kernel = _forward[types + template]
     _launch(kernel, plan, out, mean, rstd, None, None, input, weight, bias, plan.struct, 0, FROZEN)
     return out
 

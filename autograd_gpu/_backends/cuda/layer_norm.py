@@ -2,13 +2,13 @@
 
 import math
 
-from ..rounding import ceil_div, round_up
+from ..rounding import round_up
 from ..types import Array, ArrayType, accumulator_type
 from . import planes
 from .arguments import VECTOR_BYTES
-from .chip import SECTOR_BYTES
-from .launcher import THREADS, Kernel
+from .launcher import Kernel
 from .memory import empty
+from .parameter_totals import add_up
 from .pointwise import aligned, contiguous, full
 from .recipes import planned_once
 from .row_inputs import as_rows
@@ -16,7 +16,6 @@ from .rows import Work, summarize_and_map
 
 _forward = Kernel.from_file("layer_norm.cu", "layer_norm_forward")
 _backward = Kernel.from_file("layer_norm.cu", "layer_norm_backward")
-_backward_totals = Kernel.from_file("layer_norm.cu", "layer_norm_backward_totals")
 _planes_forward = Kernel.from_file("layer_norm_planes.cu", "layer_norm_planes_forward")
 _planes_backward = Kernel.from_file("layer_norm_planes.cu", "layer_norm_planes_backward")
 _MOST_THREADS = 512
@@ -71,17 +70,6 @@ def forward(
     return results
 
 
-def _add_up(totals: list[Array | None], partials: Array, dtype: ArrayType, columns: int) -> None:
-    shares, _, padded = partials.shape
-    width = math.gcd(padded, VECTOR_BYTES // partials.itemsize)
-    packs = SECTOR_BYTES // (width * partials.itemsize)
-    lanes = min(shares, THREADS // packs)
-    while lanes * packs * 2 <= THREADS:
-        packs *= 2
-    launch = (ceil_div(columns, packs * width), 2), (packs, lanes)
-    _backward_totals[dtype, width](*launch, *totals, partials, shares, columns, padded)
-
-
 @planned_once
 def backward(
     grad: Array,
@@ -111,7 +99,7 @@ def backward(
         given = images.partials(mean.dtype), *inputs, centered
         images.launch(_planes_backward[types], grad_input, sums, *given)
         if sums is not None:
-            _add_up(totals, sums, dtype, columns)
+            add_up(totals, sums, dtype, columns)
         return results
     (grad, input), starts, packing = as_rows([grad, input], dims, input.itemsize)
     width = packing.width
@@ -137,5 +125,5 @@ def backward(
         slots = slots if sum_bytes else 0
         kernel(grid, block, *arguments, slots, *starts, summaries, rows, shared_bytes=shared_bytes)
     if partials is not None:
-        _add_up(totals, partials, dtype, columns)
+        add_up(totals, partials, dtype, columns)
     return results

@@ -177,7 +177,7 @@ def _parts(work: Work, gpu: Chip) -> int:
 def _mapped_columns(work: Work, gpu: Chip) -> int:
     if not (work.sum_bytes or work.parameters[1]):
         columns = max(THREADS * PACKS_PER_THREAD * work.width, _SEGMENT_COLUMNS)
-    elif work.rows * work.columns > 4 * gpu.processors * work.rows_per_block * _SEGMENT_COLUMNS:
+    elif work.rows * work.columns > gpu.processors * work.rows_per_block * _SEGMENT_COLUMNS:
         columns = _SEGMENT_COLUMNS
     else:  # rows taken in turn make few blocks
         columns = THREADS * max(work.width, PACKS_PER_THREAD)

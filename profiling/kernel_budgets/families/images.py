@@ -167,12 +167,12 @@ def _group_norm(make: Maker, x: Tensor) -> tuple[list[Tensor], Work]:
     return vectors, Work(lambda: make.F.group_norm(x, x.shape[1] // 8, *vectors), reads=[x])
 
 
-@case(**_GROUPS)
+@case(**_GROUPS, max_launches=1)
 def group_norm(make: Maker, shape: tuple[int, ...]) -> Work:
     return _group_norm(make, make.normal(*shape))[1]
 
 
-@case(**_GROUPS)
+@case(**_GROUPS, max_launches=4)  # two of them round the parameters' gradients to a half type
 def group_norm_backward(make: Maker, shape: tuple[int, ...]) -> Work:
     x = make.normal(*shape, requires_grad=True)
     vectors, forward = _group_norm(make, x)
