@@ -15,6 +15,7 @@ from pathlib import Path
 import autograd_gpu as torch
 
 from . import footprint, kernel_times, steps
+from .compile_ahead import compile_ahead
 from .kernel_budgets import all_cases
 from .report import BASELINE, OURS, SIMULATED, Report, Row, describe_problem, render
 from .steps import CONTENDERS, Method
@@ -88,6 +89,7 @@ def run_on_gpu(options: argparse.Namespace, method: Method, report: Report) -> N
     if not torch.cuda.is_bf16_supported():
         workloads = [name for name in workloads if name != "gpt2"]
         cases = [case for case in cases if case.dtype != "bfloat16"]
+    compile_ahead(cases, workloads, names, method)
     if not options.steps_only:
         report.set("ceilings", kernel_times.ceilings(method))
     early = [name for name in names if name != "torch.compile"]

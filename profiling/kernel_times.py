@@ -85,7 +85,7 @@ def difference(ours: Sequence[Any], theirs: Sequence[Any], dtype: str) -> str | 
     return None
 
 
-def _library(name: str, method: Method) -> Any:
+def library_of(name: str, method: Method) -> Any:
     library = CONTENDERS[name].library
     torch = importlib.import_module(method.pytorch if library == "torch" else library)
     if torch.__name__ == "torch":
@@ -101,13 +101,15 @@ def compiled(torch: Any, case: Case, work: Work, **options: Any) -> Work:
     return work.compiled(lambda run: torch.compile(run, fullgraph=is_whole, **options))
 
 
+def work_of(case: Case, name: str, method: Method) -> Work:
+    torch = library_of(name, method)
+    work = case.work(torch, case.small if method.toy else case.full)
+    return compiled(torch, case, work) if CONTENDERS[name].compiled else work
+
+
 def _figures(case: Case, name: str, method: Method, expected: list[Any]) -> Row:
     """The first contender to run fills in ``expected``."""
-    torch = _library(name, method)
-    sizes = case.small if method.toy else case.full
-    work = case.work(torch, sizes)
-    if CONTENDERS[name].compiled:
-        work = compiled(torch, case, work)
+    work = work_of(case, name, method)
     results = work.results()
     nbytes, sample = bytes_of([*work.reads, *results]), sample_of(results)
     del results
@@ -123,7 +125,7 @@ def _figures(case: Case, name: str, method: Method, expected: list[Any]) -> Row:
     }
     if case.memory_bound and name == "eager":
         del work
-        seconds = _in_series(lambda: case.work(torch, sizes), nbytes, method)
+        seconds = _in_series(lambda: work_of(case, name, method), nbytes, method)
         row["series_us"] = round(1e6 * seconds, 2)
         row["series_gb_per_second"] = round(nbytes / seconds / 1e9, 1)
         # Under some 50 MB, starting and ending take much of the time of a copy too.
@@ -144,7 +146,7 @@ def compare(case: Case, names: Sequence[str], method: Method) -> list[Row]:
         except Exception as error:  # one case must not cost the others their turn on the GPU
             reason = str(error).strip().partition("\n")[0]
             rows[name] = {"problem": f"{type(error).__name__}: {reason}"[:200]}
-        _library(name, method).cuda.empty_cache()
+        library_of(name, method).cuda.empty_cache()
         if name != BASELINE and "us" in rows[name] and rows.get(BASELINE, {}).get("us"):
             rows[name]["ratio"] = round(rows[name]["us"] / rows[BASELINE]["us"], 3)
     return [{"case": case.name, "contender": name} | row for name, row in rows.items()]
