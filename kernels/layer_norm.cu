@@ -3,11 +3,10 @@
 // may be null. row_passes.cuh gives the launch shape. The input, the parameters and the result each
 // have a type of their own, so that mixed precision needs no casts. LONG rows take two passes.
 #include "moments.cuh"
-#include "row_passes.cuh"
+#include "parameter_sums.cuh"
 
 // The weight or the bias. A block that has only a segment of each row may have room to keep its
-// part in shared memory from one row to the next, at `rows.stash`; `which` is 0 for the first
-// there.
+// part in shared memory from one row to the next, at `rows.stash`, in place `which`.
 template <typename T, int WIDTH, bool LONG>
 struct Affine {
   const T* __restrict__ values;
@@ -32,9 +31,9 @@ struct Affine {
         return load_stored<WIDTH>(values + row.column(at));
     };
     if (!LONG || rows.stash < 0) return widen_pack(read());
-    auto& kept = stored_at<WIDTH>(dynamic_shared<T>(rows.stash) + which * int(rows.segment) + at);
-    if (row.index == this_row()) kept = read();
-    return widen_pack(kept);
+    T* const kept = dynamic_shared<T>(rows.stash) + which * int(rows.segment) + at;
+    if (row.index == this_row()) stored_at<WIDTH>(kept) = read();
+    return widen_pack(load_stored<WIDTH>(kept));
   }
 };
 
@@ -113,12 +112,13 @@ __global__ void __launch_bounds__(512, FIT == WHOLE || (FIT == SPLIT && !LONG) ?
 // grad_input = rstd * (g - mean(g) - n * mean(g * n)), where g = grad * weight and n is the
 // normalized input. Unless `centered`, mean(g) is left out. Each result may be null.
 //
-// On the way each team adds up grad * n and grad, which make grad_weight and grad_bias, in `slots`
-// packs for each thread at the start of dynamic shared memory. Given `partials`, of shape
-// (gridDim.x, 2, columns rounded up to whole packs), a block leaves its share of those there,
-// for parameter_totals.cu.
+// On the way each team adds up grad * n and grad, which make grad_weight and grad_bias, unless
+// `slots` is zero. Given `partials`, of shape (gridDim.x, 2, columns rounded up to whole packs), a
+// block leaves its share of those there, for parameter_totals.cu.
 template <typename T, typename Parameter, typename Result, int WIDTH, int HELD, int FIT, bool LONG>
-__global__ void __launch_bounds__(512, WIDTH == 2 ? 1 : (WIDTH * HELD == 1 ? 2 : ANY_BLOCKS))
+__global__ void __launch_bounds__(512, WIDTH == 2 || FIT == ODD_TILED
+                                           ? 1
+                                           : (WIDTH * HELD == 1 ? 2 : ANY_BLOCKS))
     layer_norm_backward(T* __restrict__ grad_input, Parameter* __restrict__ grad_weight,
                         Parameter* __restrict__ grad_bias, accumulator_t<T>* __restrict__ partials,
                         const Result* __restrict__ grad, const T* __restrict__ input,
@@ -129,20 +129,8 @@ __global__ void __launch_bounds__(512, WIDTH == 2 ? 1 : (WIDTH * HELD == 1 ? 2 :
   using Real = accumulator_t<T>;
   using Item = Pair<Stored<Result, WIDTH>, Stored<T, WIDTH>>;
   using OwnRow = Row<Item, WIDTH, HELD, FIT>;
-  using Shares = Pack<Real, 2>;
-  const int threads = blockDim.x * blockDim.y;
-  const auto shares = [&](int slot, int lane) -> Shares& {
-    return dynamic_shared<Shares>()[(slot * WIDTH + lane) * threads + thread_in_block()];
-  };
-  // Where the sums are for the column of this thread's pack, in a row with this margin.
-  const auto shares_before = [&](int margin, int slot, int lane) -> Shares& {
-    if (!OwnRow::HAS_ENDS) return shares(slot, lane);
-    const int back = (margin - lane + WIDTH - 1) / WIDTH, wraps = int(threadIdx.x) < back;
-    return (&shares(slot - wraps, (lane - margin) & (WIDTH - 1)))[wraps * int(blockDim.x) - back];
-  };
   if (rows.pass == SUMMARIZE) slots = 0;
-  for (int plane = 0; plane < slots * WIDTH; ++plane) shares(0, plane) = {};
-
+  const ParameterSums<Real, WIDTH, OwnRow> shares(slots);
   const Affine<Parameter, WIDTH, LONG> weights{weight, 1, 0};
   for_each_row<true>(rows, [&](long long index) {
     OwnRow row(rows, index);
@@ -181,42 +169,21 @@ __global__ void __launch_bounds__(512, WIDTH == 2 ? 1 : (WIDTH * HELD == 1 ? 2 :
           return rstd * (g[lane] * w[lane] - shift - normalized(item, lane) * slope);
         });
       }
-      if (!slots) return;
-      Shares before[WIDTH];  // all at once: no load would be moved ahead of a store
-#pragma unroll
-      for (int lane = 0; lane < WIDTH; ++lane)
-        if (row.holds(at + lane)) before[lane] = shares_before(row.margin(), slot, lane);
-#pragma unroll
-      for (int lane = 0; lane < WIDTH; ++lane)
-        if (row.holds(at + lane))
-          shares_before(row.margin(), slot, lane) =
-              before[lane] + Shares{g[lane] * normalized(item, lane), g[lane]};
+      const auto terms = [&](int n) { return Pack<Real, 2>{g[n] * normalized(item, n), g[n]}; };
+      if (slots) shares.add(row, at, slot, terms);
     });
     if (grad_input) row.flush(grad_input);
   });
 
   if (!slots) return;
-  combine_teams(dynamic_shared<Shares>(), slots * WIDTH, [](Shares a, Shares b) { return a + b; });
-  const long long start = blockIdx.y * rows.segment, end = min(start + rows.segment, rows.columns);
+  shares.finish();
   const long long padded = (rows.columns + WIDTH - 1) / WIDTH * WIDTH;
-  const auto write = [&](auto* totals, auto zero, long long length, int which) {
-    constexpr int MOST = OwnRow::IS_SPLIT ? SPLIT_RUN : 16 / sizeof(*totals);
-    constexpr int RUN = WIDTH < MOST ? WIDTH : MOST;
-    for (int at = thread_in_block() * RUN; start + at < end; at += threads * RUN) {
-      const int place = OwnRow::IS_SPLIT ? unsplit(at, end - start) : at;
-      const int slot = place / WIDTH / blockDim.x, thread = place / WIDTH % blockDim.x;
-      const Shares* sums =
-          dynamic_shared<Shares>() + (slot * WIDTH + place % WIDTH) * threads + thread;
-      const auto total = [&](int lane) { return sums[lane * threads][which]; };
-      store_below(length, totals, start + at, make_pack<decltype(zero), RUN>(total));
-    }
-  };
   for (int which = 0; which < 2; ++which) {
     Parameter* const totals = which ? grad_bias : grad_weight;
     if (!totals) continue;
     if (partials)
-      write(partials + (2LL * blockIdx.x + which) * padded, Real(), padded, which);
+      shares.write(partials + (2LL * blockIdx.x + which) * padded, padded, which, rows);
     else
-      write(totals, Parameter(), rows.columns, which);
+      shares.write(totals, rows.columns, which, rows);
   }
 }
