@@ -135,7 +135,7 @@ def _kernels_table(rows: Sequence[Row], copy: float | None) -> str:
         if copy and line["in a series"]:
             share = line["in a series"] / copy
             line["of the ceiling"] = _judged(f"{share:.0%}", share >= COPY_SHARE)
-        if ours.get("equal_copy_us"):
+        if ours.get("series_us"):
             line["of an equal copy"] = f"{ours['equal_copy_us'] / ours['series_us']:.0%}"
         lines.append(line)
     return table(lines)

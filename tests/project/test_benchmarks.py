@@ -191,6 +191,11 @@ def test_no_two_runs_of_a_series_share_memory():
     assert len(set(addresses[-4:])) == 4
 
 
+@pytest.mark.parametrize("name", ["cpu.json", "gpu_bench.json"])
+def test_the_stored_results_can_be_shown_beside_new_ones(name):
+    assert "| mlp " in report.render(json.loads((bench.RESULTS / name).read_text()))
+
+
 def test_a_gpu_report_is_judged_and_drawn(tmp_path):
     found = report.Report({"gpu": "A made-up card"}, tmp_path / "gpu.json")
     found.set("ceilings", {"copy_gb_per_second": 1000.0})
