@@ -58,6 +58,19 @@ def test_the_workspace_is_bounded(shape):
     assert torch.cuda.max_memory_allocated() - before < 3.2 * x.nbytes
 
 
+@pytest.mark.simulator
+@pytest.mark.parametrize("outputs", [4, 32])
+def test_the_input_gradient_of_a_pointwise_convolution_needs_no_columns(outputs):
+    x, weight = torch.randn(3, 8, 12, 12).cuda().requires_grad_(), torch.randn(outputs, 8, 1, 1)
+    result = F.conv2d(x, weight.cuda())
+    grad = torch.randn_like(result)
+    with cudasim.profile() as counts:
+        (found,) = torch.autograd.grad(result, x, grad)
+    ours = [array.nbytes for launch in counts.trace for array in launch.arrays]
+    assert max(ours) < grad.nbytes / 2  # only the filters are moved, and cuBLAS does the rest
+    same(found, torch.einsum("nkhw,kc->nchw", grad.cpu(), weight[..., 0, 0]), 1e-5, 1e-5)
+
+
 def by_definition(x, weight, bias, stride, padding, dilation):
     """A 2D convolution as a sum over taps."""
     padded = F.pad(x, [padding] * 4)

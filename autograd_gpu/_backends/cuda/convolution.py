@@ -68,13 +68,18 @@ def fold(input: Array, windows: Windows) -> Array:
     return out
 
 
+def _is_pointwise(windows: Windows) -> bool:
+    """Whether each window is its own pixel, so that an image is its own columns."""
+    is_single = windows.taps == 1 == max(windows.stride)
+    return is_single and windows.input == windows.output and not any(windows.padding)
+
+
 def _multiply_images(
     out: Array, filters: Array, images: Array, windows: Windows, reverse_taps: bool, beta: int
 ) -> None:
     """One product for each image, straight into ``out``."""
     count, depth = math.prod(windows.output), filters.shape[1]
-    is_pointwise = windows.taps == 1 == max(windows.stride) and windows.input == windows.output
-    if is_pointwise and not any(windows.padding):
+    if _is_pointwise(windows):
         columns = contiguous(images).reshape(len(images), depth, count)
     else:
         columns = _columns(images, windows, reverse_taps).reshape(depth, -1, count).swapaxes(0, 1)
@@ -122,7 +127,8 @@ def backward_input(grad: Array, weight: Array, windows: Windows, groups: int) ->
     if depthwise.applies(grad, inputs * groups, groups):
         return depthwise.backward_input(grad, weight, windows)
     # Gathering is better coalesced than col2im, and rounds half types once.
-    if outputs <= 2 * inputs and (transposed := windows.transposed()):
+    gathers = outputs <= 2 * inputs or _is_pointwise(windows)
+    if gathers and (transposed := windows.transposed()):
         swapped = contiguous(weight).reshape(groups, outputs, inputs, windows.taps).swapaxes(1, 2)
         swapped = contiguous(swapped).reshape(groups * inputs, outputs, windows.taps)
         return forward(grad, swapped, None, transposed, groups, True)
