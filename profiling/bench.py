@@ -89,7 +89,8 @@ def run_on_gpu(options: argparse.Namespace, method: Method, report: Report) -> N
     if not torch.cuda.is_bf16_supported():
         workloads = [name for name in workloads if name != "gpt2"]
         cases = [case for case in cases if case.dtype != "bfloat16"]
-    compile_ahead(cases, workloads, names, method)
+    if "eager" in names:
+        compile_ahead(cases, method)
     if not options.steps_only:
         report.set("ceilings", kernel_times.ceilings(method))
     early = [name for name in names if name != "torch.compile"]

@@ -85,7 +85,7 @@ def difference(ours: Sequence[Any], theirs: Sequence[Any], dtype: str) -> str | 
     return None
 
 
-def library_of(name: str, method: Method) -> Any:
+def _library(name: str, method: Method) -> Any:
     library = CONTENDERS[name].library
     torch = importlib.import_module(method.pytorch if library == "torch" else library)
     if torch.__name__ == "torch":
@@ -102,7 +102,7 @@ def compiled(torch: Any, case: Case, work: Work, **options: Any) -> Work:
 
 
 def work_of(case: Case, name: str, method: Method) -> Work:
-    torch = library_of(name, method)
+    torch = _library(name, method)
     work = case.work(torch, case.small if method.toy else case.full)
     return compiled(torch, case, work) if CONTENDERS[name].compiled else work
 
@@ -146,7 +146,7 @@ def compare(case: Case, names: Sequence[str], method: Method) -> list[Row]:
         except Exception as error:  # one case must not cost the others their turn on the GPU
             reason = str(error).strip().partition("\n")[0]
             rows[name] = {"problem": f"{type(error).__name__}: {reason}"[:200]}
-        library_of(name, method).cuda.empty_cache()
+        _library(name, method).cuda.empty_cache()
         if name != BASELINE and "us" in rows[name] and rows.get(BASELINE, {}).get("us"):
             rows[name]["ratio"] = round(rows[name]["us"] / rows[BASELINE]["us"], 3)
     return [{"case": case.name, "contender": name} | row for name, row in rows.items()]

@@ -132,11 +132,13 @@ def _kernels_table(rows: Sequence[Row], copy: float | None) -> str:
         ours = group.get("eager", {})
         line |= {"our TFLOP/s": ours.get("tflop_per_second"), "our GB/s": ours.get("gb_per_second")}
         line["in a series"] = ours.get("series_gb_per_second")
-        if copy and line["in a series"]:
-            share = line["in a series"] / copy
+        if copy and line["our GB/s"]:  # stored rows may have been timed only alone
+            share = (line["in a series"] or line["our GB/s"]) / copy
             line["of the ceiling"] = _judged(f"{share:.0%}", share >= COPY_SHARE)
-        if ours.get("series_us"):
-            line["of an equal copy"] = f"{ours['equal_copy_us'] / ours['series_us']:.0%}"
+        if ours.get("equal_copy_us"):
+            line["of an equal copy"] = (
+                f"{ours['equal_copy_us'] / ours.get('series_us', ours['us']):.0%}"
+            )
         lines.append(line)
     return table(lines)
 

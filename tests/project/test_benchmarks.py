@@ -12,6 +12,7 @@ import autograd_gpu as torch
 from profiling import bench, kernel_times, plot, report, steps, workloads
 from profiling.kernel_budgets import Case, Miss, Work, budgets, cases
 from profiling.kernel_budgets.__main__ import main as kernel_report
+from support.machine import run_python
 
 TOY = ["--toy", "--rounds=2", "--seconds=0", "--pytorch=autograd_gpu"]
 
@@ -191,9 +192,39 @@ def test_no_two_runs_of_a_series_share_memory():
     assert len(set(addresses[-4:])) == 4
 
 
-@pytest.mark.parametrize("name", ["cpu.json", "gpu_bench.json"])
-def test_the_stored_results_can_be_shown_beside_new_ones(name):
-    assert "| mlp " in report.render(json.loads((bench.RESULTS / name).read_text()))
+def test_the_stored_results_keep_their_verdicts():
+    stored = bench.RESULTS / "gpu_bench.json"
+    texts = report.render(json.loads(stored.read_text())), stored.with_suffix(".md").read_text()
+    shown, written = (re.findall(r"\d+%[ A-Za-z]*?(?= *\|)", text) for text in texts)
+    assert len(written) > 100
+    assert shown == written
+
+
+PRINTS_WHAT_IT_COMPILES = """
+import cudasim, multiprocessing
+cudasim.install()
+from autograd_gpu._backends.cuda.launcher import Kernel
+
+def printing(kernel, device, load=Kernel._load):
+    is_child = bool(multiprocessing.parent_process())
+    print(f"{kernel.name} on {device} in a child: {is_child}")
+    return load(kernel, device)
+
+Kernel._load = printing
+"""
+
+
+@pytest.mark.simulator
+@pytest.mark.two_gpus
+def test_kernels_are_compiled_ahead_in_other_processes(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(PRINTS_WHAT_IT_COMPILES)
+    code = (
+        "from profiling.compile_ahead import Method, all_cases, compile_ahead; "
+        "compile_ahead(all_cases(['.add.']), Method('cuda:1', 1, 0, toy=True))"
+    )
+    done = run_python("-c", code, paths=[tmp_path])
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.count("pointwise_add on 1 in a child: True") == 2
 
 
 def test_a_gpu_report_is_judged_and_drawn(tmp_path):
