@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import autograd_gpu
+from autograd_gpu._backends.rounding import ceil_div
 from autograd_gpu.utils.benchmark import Measurement, Timer
 
 from .kernel_budgets import Case, Maker, Work
@@ -48,7 +49,7 @@ def _in_series(build: Callable[[], Work], nbytes: int, method: Method) -> float:
     A lone run pays for its events, and for evicting what the flush wrote, but not for what it
     leaves in the cache itself. In a series, as in a model, each pays for its own bytes.
     """
-    count = 2 if method.toy else min(-(-SERIES_BYTES // nbytes), LONGEST_SERIES)
+    count = 2 if method.toy else min(ceil_div(SERIES_BYTES, nbytes), LONGEST_SERIES)
     works = [build() for _ in range(count)]
     # The results stay alive, so that no two runs write to the same memory.
     series = Work(lambda: [each.run() for each in works], [])

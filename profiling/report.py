@@ -136,9 +136,8 @@ def _kernels_table(rows: Sequence[Row], copy: float | None) -> str:
             share = (line["in a series"] or line["our GB/s"]) / copy
             line["of the ceiling"] = _judged(f"{share:.0%}", share >= COPY_SHARE)
         if ours.get("equal_copy_us"):
-            line["of an equal copy"] = (
-                f"{ours['equal_copy_us'] / ours.get('series_us', ours['us']):.0%}"
-            )
+            share = ours["equal_copy_us"] / ours.get("series_us", ours["us"])
+            line["of an equal copy"] = f"{share:.0%}"
         lines.append(line)
     return table(lines)
 

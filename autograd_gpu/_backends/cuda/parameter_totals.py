@@ -10,7 +10,7 @@ from .chip import SECTOR_BYTES
 from .launcher import THREADS, Kernel
 
 _totals = Kernel.from_file("parameter_totals.cu", "parameter_totals")
-MOST_SHARES = 2048  # that one block adds up in about the time of a launch
+MOST_SHARES = 2048  # a block takes them all, so more are better left to a reduction
 
 
 def add_up(totals: Sequence[Array | None], partials: Array, dtype: ArrayType, columns: int) -> None:
