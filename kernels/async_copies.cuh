@@ -9,7 +9,7 @@ __device__ inline unsigned shared_address(const void* pointer) {
 template <int COUNT, typename T>
 __device__ __forceinline__ void start_copy(T* to, const T* from, bool present = true) {
   [[maybe_unused]] constexpr int BYTES = COUNT * sizeof(T);
-  if constexpr (!IS_AMPERE_OR_LATER || BYTES < 4)
+  if constexpr (!IS_AMPERE_OR_LATER)
     store_pack(to, present ? load_pack<COUNT>(from) : Pack<T, COUNT>{});
   else if constexpr (BYTES == 16)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
@@ -19,13 +19,11 @@ __device__ __forceinline__ void start_copy(T* to, const T* from, bool present = 
                  "l"(from), "n"(BYTES), "r"(present ? BYTES : 0));
 }
 
-// After this, a thread sees the copies that it has started itself.
-__device__ __forceinline__ void finish_own_copies() {
-  if constexpr (IS_AMPERE_OR_LATER) asm volatile("cp.async.wait_all;" ::: "memory");
-}
-
 // A barrier, after which the block sees all the copies that it has started.
-__device__ __forceinline__ void finish_copies() { finish_own_copies(), __syncthreads(); }
+__device__ __forceinline__ void finish_copies() {
+  if constexpr (IS_AMPERE_OR_LATER) asm volatile("cp.async.wait_all;" ::: "memory");
+  __syncthreads();
+}
 
 // A team of `threads` asks for `count` elements to be brought into the L2 cache.
 template <typename T>
