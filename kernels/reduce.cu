@@ -174,12 +174,13 @@ __device__ void take_in(typename Reducer::State (&states)[ACROSS], Reader reader
 // neighbouring outputs; at most one of the two exceeds 1. Such loads must be aligned, unless an
 // output's elements are one contiguous run, or they are SHIFTED: then a block has 32 teams.
 // TILED loads of ALONG elements may belong to any outputs. For each block along x, `arrivals` has a
-// zero for each group of partials in each round.
-template <typename Reducer, typename Real, typename In, typename Out, typename Index, int RANK,
-          Access ACCESS, int ALONG, int ACROSS>
-__global__ void reduce(Out* __restrict__ out, void* partials, unsigned* arrivals,
-                       const In* __restrict__ input, Layout<RANK, 1> kept, Layout<RANK, 2> reduced,
-                       Tiling tiling, Real divisor) {
+// zero for each group of partials in each round. Unless it is void, `second` is laid out like
+// `out`.
+template <typename Reducer, typename Real, typename In, typename Out, typename Second,
+          typename Index, int RANK, Access ACCESS, int ALONG, int ACROSS>
+__global__ void reduce(Out* __restrict__ out, Second* __restrict__ second, void* partials,
+                       unsigned* arrivals, const In* __restrict__ input, Layout<RANK, 1> kept,
+                       Layout<RANK, 2> reduced, Tiling tiling, Real divisor) {
   using State = typename Reducer::State;
   const Team team{};
   long long first_output = ((long long)blockIdx.x * blockDim.y + threadIdx.y) * ACROSS;
@@ -201,6 +202,8 @@ __global__ void reduce(Out* __restrict__ out, void* partials, unsigned* arrivals
     take_in_tiles<Reducer>(states[0], packs, kept, reduced, tiling, first, count, own, divisor,
                            [&] {
                              out[first_output] = convert<Out>(Reducer::finish(states[0], divisor));
+                             if constexpr (!is_same<Second, void>)
+                               second[first_output] = convert<Second>(Reducer::second(states[0]));
                              states[0] = Reducer::identity(), first_output += blockDim.y;
                            });
   } else if constexpr (ACCESS == SHIFTED) {
@@ -263,18 +266,23 @@ __global__ void reduce(Out* __restrict__ out, void* partials, unsigned* arrivals
       }
     }
   }
-  Pack<Out, ACROSS> results;
+  const auto store = [&](auto* to, auto finish) {
+    Pack<decltype(finish(states[0])), ACROSS> results;
 #pragma unroll
-  for (int k = 0; k < ACROSS; ++k) results[k] = convert<Out>(Reducer::finish(states[k], divisor));
-  if constexpr (ACCESS == DIRECT && ACROSS > 1 && sizeof results > 16) {
-    const bool is_paired = !team.lane && blockDim.y > 1 && (first_output | ACROSS) < kept.count();
-    const unsigned members = __ballot_sync(ALL_LANES, is_paired);
-    if (is_paired) return store_in_pairs(out + (first_output & ~ACROSS), results, members);
-  }
-  if (!outputs || team.lane) return;
-  if (ACCESS != SHIFTED || (outputs == ACROSS && first_output % ACROSS == 0))
-    return store_pack(out + first_output, results);
+    for (int k = 0; k < ACROSS; ++k) results[k] = finish(states[k]);
+    if constexpr (ACCESS == DIRECT && ACROSS > 1 && sizeof results > 16) {
+      const bool is_paired = !team.lane && blockDim.y > 1 && (first_output | ACROSS) < kept.count();
+      const unsigned members = __ballot_sync(ALL_LANES, is_paired);
+      if (is_paired) return store_in_pairs(to + (first_output & ~ACROSS), results, members);
+    }
+    if (!outputs || team.lane) return;
+    if (ACCESS != SHIFTED || (outputs == ACROSS && first_output % ACROSS == 0))
+      return store_pack(to + first_output, results);
 #pragma unroll
-  for (int k = 0; k < ACROSS; ++k)
-    if (k < outputs) out[first_output + k] = results[k];
+    for (int k = 0; k < ACROSS; ++k)
+      if (k < outputs) to[first_output + k] = results[k];
+  };
+  store(out, [&](State state) { return convert<Out>(Reducer::finish(state, divisor)); });
+  if constexpr (!is_same<Second, void>)
+    store(second, [](State state) { return convert<Second>(Reducer::second(state)); });
 }

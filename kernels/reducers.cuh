@@ -1,5 +1,6 @@
 // What a reduction computes: a State, made from each element, combined in any order, then finished.
 // `divisor` is the number of elements, less any correction; for a PowerNorm it is the exponent.
+// Some can also give a `second` result from the same State.
 #include "scalar.cuh"
 
 template <typename T>
@@ -65,6 +66,40 @@ struct Mean : Sum<T> {
 };
 
 template <typename T>
+struct NonZeros : Sum<T> {
+  template <typename In>
+  __device__ static T lift(In element, long long) {
+    return convert<bool>(element);
+  }
+};
+
+template <typename T>
+struct NanSum : Sum<T> {
+  template <typename In>
+  __device__ static T lift(In element, long long) {
+    return scalar::isnan(convert<T>(element)) ? 0 : convert<T>(element);
+  }
+};
+
+template <typename T>
+struct NanMean {
+  struct alignas(2 * sizeof(T)) State {
+    T sum, count;
+  };
+  static constexpr bool ABSORBS = false;
+  __device__ static State identity() { return {0, 0}; }
+  template <typename In>
+  __device__ static State lift(In element, long long) {
+    return scalar::isnan(convert<T>(element)) ? identity() : State{convert<T>(element), 1};
+  }
+  __device__ static State combine(State a, State b) { return {a.sum + b.sum, a.count + b.count}; }
+  template <typename Real>
+  __device__ static T finish(State state, Real) {
+    return state.sum / state.count;
+  }
+};
+
+template <typename T>
 struct EuclideanNorm : Sum<T> {
   template <typename In>
   __device__ static T lift(In element, long long) {
@@ -124,6 +159,68 @@ using MaxNorm = OfMagnitudes<Max<T>>;
 template <typename T>
 using MinNorm = OfMagnitudes<Min<T>>;
 
+// The `second` result counts the elements that equal the extreme, and so share its gradient.
+template <typename Extreme>
+struct Tied {
+  using T = typename Extreme::State;
+  struct alignas(2 * sizeof(T)) State {
+    T value, ties;
+  };
+  static constexpr bool ABSORBS = true;
+  __device__ static State identity() { return {Extreme::identity(), 0}; }
+  __device__ static bool wins(T value, T extreme) { return (value == extreme) | (value != value); }
+  __device__ static State combine(State a, State b) {
+    const T extreme = Extreme::combine(a.value, b.value);
+    return {extreme, (wins(a.value, extreme) ? a.ties : 0) + (wins(b.value, extreme) ? b.ties : 0)};
+  }
+  template <typename In, int COUNT, typename Position, typename Real>
+  __device__ static State absorb(State state, const In (&batch)[COUNT], Position, Real) {
+    T extreme = state.value;
+#pragma unroll
+    for (In element : batch) extreme = Extreme::combine(extreme, Extreme::lift(element, 0));
+    T ties = wins(state.value, extreme) ? state.ties : 0;
+#pragma unroll
+    for (In element : batch)
+      if (wins(Extreme::lift(element, 0), extreme)) ++ties;
+    return {extreme, ties};
+  }
+  template <typename Real>
+  __device__ static T finish(State state, Real) {
+    return state.value;
+  }
+  __device__ static T second(State state) { return state.ties; }
+};
+
+template <typename T>
+using TiedMax = Tied<Max<T>>;
+template <typename T>
+using TiedMin = Tied<Min<T>>;
+template <typename T>
+using TiedMaxNorm = Tied<MaxNorm<T>>;
+template <typename T>
+using TiedMinNorm = Tied<MinNorm<T>>;
+
+template <typename T>
+struct MinAndMax {
+  struct alignas(2 * sizeof(T)) State {
+    T low, high;
+  };
+  static constexpr bool ABSORBS = false;
+  __device__ static State identity() { return {highest<T>(), lowest<T>()}; }
+  template <typename In>
+  __device__ static State lift(In element, long long) {
+    return {convert<T>(element), convert<T>(element)};
+  }
+  __device__ static State combine(State a, State b) {
+    return {scalar::minimum(a.low, b.low), scalar::maximum(a.high, b.high)};
+  }
+  template <typename Real>
+  __device__ static T finish(State state, Real) {
+    return state.low;
+  }
+  __device__ static T second(State state) { return state.high; }
+};
+
 // The position of the extreme value. NaN wins, and a tie goes to the first position or the LAST.
 template <typename T, bool LARGEST, bool LAST, typename Index = long long>
 struct PositionOf {
@@ -159,6 +256,7 @@ struct PositionOf {
   __device__ static long long finish(State state, Real) {
     return state.position;
   }
+  __device__ static T second(State state) { return state.value; }
 };
 
 template <typename T, typename Index = long long>
@@ -171,13 +269,15 @@ template <typename T>
 using ArgLastMin = PositionOf<T, false, true>;
 
 // Welford's method: `squares` are measured from the mean so far, so a large mean cancels nothing.
-template <typename T>
+// The `second` result, which needs WITH_MEAN, is the mean.
+template <typename T, bool WITH_MEAN = false>
 struct Variance {
   struct alignas(16) State {
     T count, mean, squares;
+    T total;  // for the mean of infinite elements, which Welford's method makes NaN
   };
   static constexpr bool ABSORBS = true;
-  __device__ static State identity() { return {0, 0, 0}; }
+  __device__ static State identity() { return {}; }
   // Only corrections to a mean are scaled by this, so its last bit does not matter.
   __device__ static T inverse(T count) {
     if constexpr (is_same<T, float>)
@@ -189,7 +289,8 @@ struct Variance {
   __device__ static State combine(State a, State b) {
     const T count = a.count + b.count, gap = b.mean - a.mean;
     const T shift = a.count == 0 ? gap : gap * (b.count * inverse(count));
-    return {count, a.mean + shift, a.squares + b.squares + gap * (shift * a.count)};
+    return {count, a.mean + shift, a.squares + b.squares + gap * (shift * a.count),
+            WITH_MEAN ? a.total + b.total : 0};
   }
   // Measures the whole batch from one origin, which then moves to the new mean.
   template <typename In, int COUNT, typename Position, typename Real>
@@ -201,24 +302,39 @@ struct Variance {
       const T gap = convert<T>(batch[k]) - origin;
       sum += gap, squares += gap * gap;
     }
+    T total = 0;
+    if constexpr (WITH_MEAN) {
+      total = state.total;
+#pragma unroll
+      for (In element : batch) total += convert<T>(element);
+    }
     const T count = state.count + COUNT, shift = sum * inverse(count);
     // Fused, so that squares that overflow stay infinite. An infinite element gives NaN.
-    return {count, origin + shift, state.squares + fma(-sum, shift, squares)};
+    return {count, origin + shift, state.squares + fma(-sum, shift, squares), total};
   }
   template <typename Real>
   __device__ static T finish(State state, Real divisor) {
     // Tiny squares flush to zero, while what `absorb` takes off them may not.
     return (state.squares <= 0 ? 0 : state.squares) / T(divisor);
   }
+  __device__ static T second(State state) {
+    return state.count > 0 && scalar::isfinite(state.mean) ? state.mean : state.total / state.count;
+  }
+};
+
+template <typename T, bool WITH_MEAN = false>
+struct Deviation : Variance<T, WITH_MEAN> {
+  using Base = Variance<T, WITH_MEAN>;
+  template <typename Real>
+  __device__ static T finish(typename Base::State state, Real divisor) {
+    return sqrt(Base::finish(state, divisor));
+  }
 };
 
 template <typename T>
-struct Deviation : Variance<T> {
-  template <typename Real>
-  __device__ static T finish(typename Variance<T>::State state, Real divisor) {
-    return sqrt(Variance<T>::finish(state, divisor));
-  }
-};
+using VarianceAndMean = Variance<T, true>;
+template <typename T>
+using DeviationAndMean = Deviation<T, true>;
 
 template <typename T>
 struct LogSumExp {
@@ -251,6 +367,7 @@ struct LogSumExp {
   __device__ static T finish(State state, Real) {
     return state.largest + log(state.sum);
   }
+  __device__ static T second(State state) { return finish(state, 0); }
 };
 
 // h = factor * h + term, from h = 0, for elements (factor, term). Only for scans: order matters.

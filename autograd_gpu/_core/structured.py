@@ -105,6 +105,28 @@ def primitive(
     return declare
 
 
+@overload
+def gpu_primitive(name: str) -> Callable[[OnArrays], Primitive[Tensor]]: ...
+@overload
+def gpu_primitive(
+    name: str, *, results: tuple[str, ...], differentiable: int = 1
+) -> Callable[[OnArrays], Primitive[Tensors]]: ...
+def gpu_primitive(name: str, **options: Any) -> Callable[[OnArrays], Primitive[Any]]:
+    """Make a primitive for CUDA tensors alone, of a function that calls one that is planned once.
+
+    It does in one pass what other primitives do in several, so those are its reference. It may
+    share the ``name`` of the one that it stands in for.
+    """
+
+    def declare(cuda: OnArrays) -> Primitive[Any]:
+        compute = _dispatcher(name, cuda, cuda, False)
+        op: Primitive[Any] = Primitive(name, compute, _signature(cuda)[1], **options)
+        op.can_rehearse = True
+        return op
+
+    return declare
+
+
 def inplace_primitive(
     *, cuda: OnArrays, node: str | None = None
 ) -> Callable[[OnArrays], InplacePrimitive]:

@@ -72,6 +72,18 @@ def test_variances_survive_a_large_mean(layout):
     same(on_gpu.var(dims), on_cpu.numpy().var(dims, float, ddof=1), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_ties_are_counted_in_the_same_pass(layout):
+    """The second result is also twice as wide as the first."""
+    *inputs, dims = on_both(layout, torch.bfloat16)
+    grads = []
+    for input in inputs:
+        largest = input.requires_grad_().amax(dims)
+        grads.append([largest, *torch.autograd.grad(largest.sum(), input)])
+    for on_cpu, on_gpu in zip(*grads, strict=True):
+        same(on_gpu, on_cpu, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("shape", [(1203, 131), (300, 128), (35, 601), (131, 3, 49)], ids=str)
 def test_special_values_in_a_batch_of_loads(shape):
     """The first shape has so many partial results that they are combined in two rounds."""
@@ -86,6 +98,51 @@ def test_special_values_in_a_batch_of_loads(shape):
         variances, logarithms = wide.var(0, ddof=1), np.log(np.exp(wide).sum(0))
     np.testing.assert_allclose(to_numpy(x.var(0)), variances, rtol=1e-5)
     np.testing.assert_allclose(to_numpy(x.logsumexp(0)), logarithms, rtol=1e-6)
+
+
+def with_special_values(device):
+    array = np.random.default_rng(0).integers(-9, 10, (300, 128)).astype(np.float32)
+    array[[9, 10, 33], 0], array[3, 0] = np.nan, np.inf
+    array[:, 1], array[[0, -1], 2], array[:-1, 3], array[:, 4] = -np.inf, np.inf, -np.inf, np.nan
+    array[:, 5], array[[0, 1], 6] = 0, (3e38, -3e38)
+    return torch.tensor(array, device=device)
+
+
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        lambda x: torch.aminmax(x, dim=0),
+        lambda x: x.min(0),
+        lambda x: torch.std_mean(x[:, :6], 0),
+        lambda x: [torch.var_mean(x, 0)[1][:6], torch.var_mean(x, 0)[1][6].isfinite()],
+        lambda x: [x[2:].nansum(0), x[2:].nanmean(0), x.count_nonzero(0)],
+    ],
+    ids=["aminmax", "min", "std_mean", "var_mean", "counts"],
+)
+def test_special_values_in_results_of_one_pass(reduce):
+    results = [reduce(with_special_values(device)) for device in ("cuda", "cpu")]
+    for actual, expected in zip(*results, strict=True):
+        assert actual.dtype is expected.dtype
+        np.testing.assert_allclose(to_numpy(actual), to_numpy(expected), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        lambda x: x.amin(0),
+        lambda x: x.logsumexp(0),
+        lambda x: x[:, 4:6].std(0),
+        *[lambda x, ord=ord: x.norm(ord, 0) for ord in (1, 2, 3, np.inf, -np.inf)],
+    ],
+    ids=["amin", "logsumexp", "std", *["1", "2", "3", "inf", "-inf"]],
+)
+def test_fused_gradients_of_special_values(reduce):
+    x = with_special_values("cuda")[:, :6].contiguous().requires_grad_()
+    fused, general = (
+        to_numpy(torch.autograd.grad(reduce(x).sum(), x, create_graph=flag)[0])
+        for flag in (False, True)
+    )
+    np.testing.assert_allclose(fused, general, rtol=1e-5)
 
 
 @pytest.mark.parametrize("ord", [3, -0.5])

@@ -301,6 +301,34 @@ def test_autocast_widens_what_needs_the_range():
         assert x.sum(dtype=torch.float16).dtype is x.mean().dtype is torch.float16
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["sum", "nansum", "cumsum", "cumprod", "logsumexp", "norm"])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_autocast_reduces_halves_as_it_would_their_wide_copies(name, requires_grad):
+    """That includes what backward reads, so the input may be changed in place."""
+    leaf = torch.rand(3, 5, dtype=torch.float16, device="cuda", requires_grad=requires_grad)
+    expected, half = getattr(leaf.float(), name)(dim=1), leaf.clone()
+    with torch.autocast("cuda"):
+        result = getattr(half, name)(dim=1)
+    half.zero_()
+    assert result.dtype is torch.float32
+    same(result, expected, rtol=1e-6)
+    if requires_grad:
+        same(*[torch.autograd.grad(each.sum(), leaf)[0] for each in (result, expected)], rtol=0)
+
+
+@pytest.mark.parametrize("name", ["var_mean", "std_mean"])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_mean_beside_a_spread_has_its_own_gradient_and_may_change(device, name, create_graph):
+    x = torch.tensor([[1.0, 3.0], [np.inf, 0.0]], device=device, requires_grad=True)
+    spread, mean = getattr(torch, name)(x, 1, correction=0)
+    assert mean.tolist() == [2, np.inf]
+    options = {"retain_graph": True, "create_graph": create_graph}
+    assert torch.autograd.grad(mean.mul_(4).sum(), x, **options)[0].tolist() == [[2, 2], [2, 2]]
+    slope = 1 if name == "var_mean" else 0.5
+    assert torch.autograd.grad(spread[0], x, **options)[0][0].tolist() == [-slope, slope]
+
+
 def test_the_gradient_of_a_float16_norm_does_not_underflow(device):
     x = torch.tensor([2.0**-10] + [1.0] * 200, dtype=torch.float16, device=device)
     (grad,) = torch.autograd.grad(torch.linalg.vector_norm(x.requires_grad_(), 0.5), x)

@@ -14,11 +14,10 @@ from .channels_last import channels_per_block
 from .chip import WARP, Chip, chip
 from .launcher import THREADS, Kernel
 from .memory import empty
-from .parameter_totals import MOST_SHARES, add_up
+from .parameter_totals import add_up
 from .pointwise import cast, contiguous
 from .recipes import planned_once
 from .reduction_plans import power_of_two
-from .reductions import reduce
 from .runtime import api
 
 _forward = Kernel.from_file("channel_norm.cu", "channel_norm_forward")
@@ -201,10 +200,8 @@ def _gradients(
         given = out, *sums, plan.partials(mean.size, wide), grad, input, *vectors, plan.struct
         for ending in endings:
             _launch(kernel, plan, *given, *ending)
-        if groups and len(shares) <= MOST_SHARES:
+        if groups:
             add_up(totals, shares, wide, out.shape[1])
-        elif groups:
-            totals = [reduce("Sum", each, (0,), False, wide) for each in sums]
         return out, *totals
 
     if tiles:

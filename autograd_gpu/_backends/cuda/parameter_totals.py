@@ -1,4 +1,4 @@
-"""The last step of a norm's backward: the gradients of its weight and bias, in one launch."""
+"""The last step of a norm's backward: the gradients of its weight and bias."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from ..types import Array, ArrayType
 from .arguments import VECTOR_BYTES
 from .chip import SECTOR_BYTES
 from .launcher import THREADS, Kernel
+from .reductions import reduce_into
 
 _totals = Kernel.from_file("parameter_totals.cu", "parameter_totals")
 MOST_SHARES = 2048  # a block takes them all, so more are better left to a reduction
@@ -16,6 +17,11 @@ MOST_SHARES = 2048  # a block takes them all, so more are better left to a reduc
 def add_up(totals: Sequence[Array | None], partials: Array, dtype: ArrayType, columns: int) -> None:
     """``partials`` has a row for each of the two ``totals`` in each share, perhaps padded."""
     shares, _, padded = partials.shape
+    if shares > MOST_SHARES:
+        for row, total in enumerate(totals):
+            if total is not None:
+                reduce_into([total], "Sum", partials[:, row, :columns], (0,))
+        return
     width = math.gcd(padded, VECTOR_BYTES // partials.itemsize)
     packs = SECTOR_BYTES // (width * partials.itemsize)
     lanes = min(shares or 1, THREADS // packs)

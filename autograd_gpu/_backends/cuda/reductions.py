@@ -1,6 +1,7 @@
 """Reductions and scans. A reducer is the name of a struct in ``kernels/reducers.cuh``."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -21,7 +22,11 @@ _scan_by_blocks = Kernel.from_file("scan.cu", "scan_by_blocks")
 _ITEMS_PER_THREAD = 16  # of a scan; with fewer, combining costs more than reading
 _WORTH_VECTORS = 4096  # elements; a smaller input does not repay compiling another kernel
 _STATE_BYTES = 32  # the largest State
-_STATE_NUMBERS = {"Variance": 4, "Deviation": 4, "LogSumExp": 2}
+_STATE_NUMBERS = {
+    **dict.fromkeys(("Variance", "Deviation", "VarianceAndMean", "DeviationAndMean"), 4),
+    **dict.fromkeys(("TiedMax", "TiedMin", "TiedMaxNorm", "TiedMinNorm"), 2),
+    **dict.fromkeys(("LogSumExp", "MinAndMax", "NanMean"), 2),
+}
 
 
 def _computed_type(reducer: str, input: Array, dtype: ArrayType) -> ArrayType:
@@ -41,7 +46,11 @@ def _width(input: Array) -> int:
     return min(VECTOR_BYTES // input.itemsize, 8) if input.size >= _WORTH_VECTORS else 1
 
 
-def _reduce_into(out: Array, reducer: str, input: Array, dims: Shape, divisor: float) -> Array:
+def reduce_into(
+    results: Sequence[Array], reducer: str, input: Array, dims: Shape, divisor: float = 1
+) -> None:
+    """``results`` are contiguous: one, and perhaps the reducer's ``second``."""
+    out, second = results[0], results[1] if len(results) > 1 else None
     computed, ordered = _computed_type(reducer, input, out.dtype), reducer.startswith("Arg")
     chosen = plan(
         *(input.shape, element_strides(input), input.itemsize, dims, ordered),
@@ -56,10 +65,38 @@ def _reduce_into(out: Array, reducer: str, input: Array, dims: Shape, divisor: f
         zero(arrivals)
     types = f"{C_TYPES[computed]}, {chosen.template[0]}" if ordered else C_TYPES[computed]
     real = FLOAT64 if computed.char in "dD" else FLOAT32
-    _reduce[(f"{reducer}<{types}>", real, input.dtype, out.dtype, *chosen.template)](
-        chosen.grid, chosen.block, out, partials, arrivals, input, *chosen.layouts, divisor
+    stored = input.dtype, out.dtype, "void" if second is None else second.dtype
+    _reduce[(f"{reducer}<{types}>", real, *stored, *chosen.template)](
+        chosen.grid, chosen.block, out, second, partials, arrivals, input, *chosen.layouts, divisor
     )
-    return out
+
+
+def _results(
+    reducer: str,
+    input: Array,
+    dims: Shape,
+    keepdim: bool,
+    dtypes: Sequence[ArrayType],
+    constant: float,
+) -> list[Array]:
+    sizes = enumerate(input.shape)
+    shape = tuple([1 if d in dims else n for d, n in sizes if keepdim or d not in dims])
+    if 0 in shape:
+        return [empty(shape, dtype) for dtype in dtypes]
+    count = input.size // math.prod(shape)
+    divisor = float(constant if reducer == "PowerNorm" else max(count - constant, 0))
+    if not input.flags.c_contiguous:
+        kept = [dim for dim, size in enumerate(input.shape) if dim not in dims and size > 1]
+        order = sorted(kept, key=lambda dim: -(input.strides[dim] or math.inf))
+        if order != kept:  # read in the order of memory, and transpose the smaller results
+            axes = [order[kept.index(dim)] if dim in kept else dim for dim in range(input.ndim)]
+            turned = [empty(tuple([input.shape[dim] for dim in order]), each) for each in dtypes]
+            reduce_into(turned, reducer, input.transpose(axes), dims, divisor)
+            back = [order.index(dim) for dim in kept]
+            return [contiguous(each.transpose(back)).reshape(shape) for each in turned]
+    results = [empty(shape, dtype) for dtype in dtypes]
+    reduce_into(results, reducer, input, dims, divisor)
+    return results
 
 
 @planned_once
@@ -67,21 +104,27 @@ def reduce(
     reducer: str, input: Array, dims: Shape, keepdim: bool, dtype: ArrayType, constant: float = 0
 ) -> Array:
     """``constant`` is the correction of a variance, or the exponent of a ``PowerNorm``."""
-    sizes = enumerate(input.shape)
-    shape = tuple([1 if d in dims else n for d, n in sizes if keepdim or d not in dims])
-    if 0 in shape:
-        return empty(shape, dtype)
-    count = input.size // math.prod(shape)
-    divisor = float(constant if reducer == "PowerNorm" else max(count - constant, 0))
-    if not input.flags.c_contiguous:
-        kept = [dim for dim, size in enumerate(input.shape) if dim not in dims and size > 1]
-        order = sorted(kept, key=lambda dim: -(input.strides[dim] or math.inf))
-        if order != kept:  # read in the order of memory, and transpose the smaller result
-            axes = [order[kept.index(dim)] if dim in kept else dim for dim in range(input.ndim)]
-            turned = empty(tuple([input.shape[dim] for dim in order]), dtype)
-            _reduce_into(turned, reducer, input.transpose(axes), dims, divisor)
-            return contiguous(turned.transpose([order.index(dim) for dim in kept])).reshape(shape)
-    return _reduce_into(empty(shape, dtype), reducer, input, dims, divisor)
+    return _results(reducer, input, dims, keepdim, [dtype], constant)[0]
+
+
+@planned_once
+def with_statistic(
+    reducer: str, input: Array, dims: Shape, keepdim: bool, correction: float = 0
+) -> tuple[Array, ...]:
+    """The result in the input's type, and the reducer's ``second`` one, which is not rounded."""
+    dtypes = input.dtype, accumulator_type(input.dtype)
+    return tuple(_results(reducer, input, dims, keepdim, dtypes, correction))
+
+
+@planned_once
+def min_and_max(input: Array, dims: Shape, keepdim: bool) -> tuple[Array, ...]:
+    return tuple(_results("MinAndMax", input, dims, keepdim, [input.dtype] * 2, 0))
+
+
+@planned_once
+def extreme_along(reducer: str, input: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
+    indices, values = _results(reducer, input, (dim,), keepdim, (INT64, input.dtype), 0)
+    return values, indices
 
 
 def position(reducer: str, input: Array, dims: Shape, keepdim: bool) -> Array:

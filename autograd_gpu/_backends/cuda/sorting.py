@@ -1,4 +1,4 @@
-"""Sorting, picking by rank, and searching in sorted arrays."""
+"""Sorting, and searching in sorted arrays."""
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from .memory import empty
 from .pointwise import contiguous
 from .recipes import planned_once
 from .reduction_plans import power_of_two
-from .reductions import position
 
 _sort_tiles = Kernel.from_file("sort.cu", "sort_tiles")
 _merge_runs = Kernel.from_file("sort.cu", "merge_runs")
@@ -61,13 +60,6 @@ def argsort(input: Array, dim: int, descending: bool, keep: int) -> Array:
 def sort(input: Array, dim: int, descending: bool, keep: int) -> tuple[Array, Array]:
     indices = argsort(input, dim, descending, keep)
     return gather(input, dim, indices), indices
-
-
-@planned_once
-def extreme_along(reducer: str, input: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
-    indices = position(reducer, input, (dim,), True)
-    values = gather(input, dim, indices)
-    return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
 
 
 def searchsorted(sequence: Array, values: Array, right: bool) -> Array:

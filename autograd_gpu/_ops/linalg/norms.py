@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from ..._backends.cpu.arrays import narrow, widen
-from ..._backends.cuda import norms as kernels
-from ..._backends.types import Array, Shape
 from ..._core import autocast
 from ..._core.dtypes import DType, accumulator, as_dtype, promote_types
-from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ...autograd._abridging import abridged
 from ..checks import Ints, check_alike, check_tensors, integers, reduced_dims, wrap_dims
 from ..declare import returns_own
 from ..pointwise.complex_numbers import view_as_real
-from ..reductions.common import shared_gradient, with_kept_dims
+from ..reductions.common import with_kept_dims
 from ..spellings import accepts_axis
 from .decompositions import svdvals
 from .matrices import check_inexact, check_matrices, without_autocast
+from .norm_primitives import _linalg_vector_norm, norm_on_gpu
 
 __all__ = ["cdist", "dist", "norm"]
 
@@ -32,50 +27,9 @@ _MOST_POINTS_SUBTRACTED = {
 }
 
 
-@primitive(cuda=kernels.vector_norm)
-def _linalg_vector_norm(input: Array, ord: float, dims: Shape, keepdim: bool) -> Array:
-    """Only on CUDA may ``ord`` be infinite."""
-    wide = widen(input)
-    if ord == 2:
-        return narrow(np.sqrt(np.square(wide).sum(dims, keepdims=keepdim)), input.dtype)
-    return narrow((np.abs(wide) ** ord).sum(dims, keepdims=keepdim) ** (1 / ord), input.dtype)
-
-
-@_linalg_vector_norm.gradient("input")
-def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, ord: float, dims: Shape) -> Tensor:
-    if math.isinf(ord):
-        return shared_gradient(grad, input.abs(), result, dims) * _slope(input)
-    # Where the norm has a kink, its gradient is taken to be zero.
-    grad, result = (with_kept_dims(each, input.shape, dims) for each in (grad, result))
-    divisor = result.masked_fill(result == 0, math.inf)
-    if ord == 2:
-        return grad * (input / divisor)
-    wide = accumulator(input.dtype)  # in float16 the ratio would underflow before its power does
-    ratio = input.to(wide) / divisor
-    return grad * ratio.sign() * ratio.abs().masked_fill(ratio == 0, 1) ** (ord - 1)
-
-
-@primitive(cuda=lambda input, dims, keepdim: kernels.vector_norm(input, 1, dims, keepdim))
-def _sum_of_magnitudes(input: Array, dims: Shape, keepdim: bool) -> Array:
-    """The 1-norm. It does not save its result, which may therefore be changed in place."""
-    return narrow(np.abs(widen(input)).sum(dims, keepdims=keepdim), input.dtype)
-
-
-@_sum_of_magnitudes.gradient("input")
-def _sum_of_magnitudes_gradient(grad: Tensor, input: Tensor, dims: Shape) -> Tensor:
-    return with_kept_dims(grad, input.shape, dims) * _slope(input)
-
-
-def _slope(input: Tensor) -> Tensor:
-    """Of the magnitude."""
-    return input.sign().masked_fill(input != input, math.nan)
-
-
-def _converted(name: str, input: Tensor, dtype: DType | None) -> Tensor:
+def _result_type(name: str, input: Tensor, dtype: DType | None) -> DType:
     check_inexact(name, input)
-    if dtype is None:
-        (input,) = autocast.widened(input)
-    dtype = as_dtype(dtype, input.dtype)
+    dtype = as_dtype(dtype, autocast.widened_dtype(input))
     if dtype._kind is not input.dtype._kind:
         kind = "complex" if input.is_complex() else "real"
         raise RuntimeError(f"{name}: dtype should be {kind} for {kind} inputs, but got {dtype}")
@@ -84,7 +38,7 @@ def _converted(name: str, input: Tensor, dtype: DType | None) -> Tensor:
             f"{name}: the dtype of the input ({input.dtype}) should be convertible without "
             f"narrowing to the specified dtype ({dtype})"
         )
-    return input.to(dtype)
+    return dtype
 
 
 @accepts_axis
@@ -109,17 +63,16 @@ def vector_norm(
     if isinstance(ord, str | complex):
         kind = TypeError if isinstance(ord, str) else RuntimeError
         raise kind(f"{name}: Expected a non-complex scalar as the order of norm, got {ord!r}")
-    x, ord = _converted(name, x, dtype), float(ord)
+    dtype, ord = _result_type(name, x, dtype), float(ord)
     dims = reduced_dims(name, x, dim)
     if (ord < 0 or ord == math.inf) and any(x.shape[each] == 0 for each in dims):
         raise RuntimeError(
             f"{name} cannot compute the {ord} norm on an empty dimension of shape {list(x.shape)}"
             " because the operation does not have an identity"
         )
-    if x.is_cuda and ord and not x.is_complex():  # one read, with no array of magnitudes
-        if ord == 1:
-            return _sum_of_magnitudes(x, dims, keepdim)
-        return _linalg_vector_norm(x, ord, dims, keepdim)
+    if x.is_cuda and ord and not x.is_complex():
+        return norm_on_gpu(x, ord, dims, keepdim, dtype)
+    x = x.to(dtype)
     if math.isinf(ord):
         return x.abs().amax(dims, keepdim) if ord > 0 else x.abs().amin(dims, keepdim)
     if ord in (0, 1):
@@ -149,7 +102,7 @@ def matrix_norm(
     largest column sum) or infinity (the largest row sum). A negative one takes the smallest.
     """
     name = "linalg.matrix_norm"
-    input = _converted(name, input, dtype)
+    input = input.to(_result_type(name, input, dtype))
     check_matrices(name, input)
     dims = wrap_dims(name, dim, input.ndim)
     if len(dims) != 2:

@@ -107,6 +107,8 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 @accepts_axis
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product along ``dim``."""
+    if dtype is None:
+        (input,) = autocast.widened(input)  # backward reads this copy, so the input may change
     return _scan(_cumprod, input, dim, dtype)
 
 

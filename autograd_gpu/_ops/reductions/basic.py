@@ -9,16 +9,16 @@ from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cpu.reductions import total
 from ..._backends.cuda import reductions as kernels
 from ..._backends.layout import broadcasts_to, repeated_dims
-from ..._backends.types import Array, ArrayType, Shape, accumulator_type
+from ..._backends.types import INT64, Array, ArrayType, Shape, accumulator_type
 from ..._core.dtypes import DType, accumulator, as_dtype, bool_, int64, uint8
-from ..._core.structured import primitive
+from ..._core.structured import gpu_primitive, primitive
 from ..._core.tensor import Tensor
 from ..._core.views import as_own
 from ...autograd._abridging import abridged
 from ..checks import Ints, check_tensors, integers, reduced_dims
 from ..spellings import accepts_axis
 from . import extremes
-from .common import accumulation, count_of, with_kept_dims
+from .common import accumulation, count_of, is_differentiated, with_kept_dims
 from .extremes import amax, amin, aminmax, argmax, argmin, max, min
 from .spelling import array_method, as_numpy_float
 
@@ -129,11 +129,33 @@ def all(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor
     return result.to(uint8) if input.dtype is uint8 else result
 
 
+@gpu_primitive("count_nonzero")
+def _count_nonzero(input: Array, dims: Shape) -> Array:
+    return kernels.reduce("NonZeros", input, dims, False, INT64)
+
+
 @accepts_axis
 def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
     """How many elements along ``dim`` are not zero."""
     dims = reduced_dims("count_nonzero", input, dim)
+    if input.is_cuda and input.dtype is not bool_:
+        return _count_nonzero(input, dims)
     return _sum(input.to(bool_), dims, False, int64)
+
+
+@gpu_primitive("nansum")
+def _nansum(input: Array, dims: Shape, keepdim: bool, dtype: ArrayType) -> Array:
+    return kernels.reduce("NanSum", input, dims, keepdim, dtype)
+
+
+@gpu_primitive("nanmean")
+def _nanmean(input: Array, dims: Shape, keepdim: bool, dtype: ArrayType) -> Array:
+    return kernels.reduce("NanMean", input, dims, keepdim, dtype)
+
+
+def _needs_no_mask(input: Tensor, dtype: DType | None) -> bool:
+    is_real = input.is_floating_point() and as_dtype(dtype, input.dtype).is_floating_point
+    return is_real and input.is_cuda and not is_differentiated(input)
 
 
 @accepts_axis
@@ -142,9 +164,11 @@ def nansum(
 ) -> Tensor:
     """The sum over ``dim``, with NaN counted as zero."""
     dims = reduced_dims("nansum", input, dim)
-    input = input.where(~input.isnan(), 0) if input.dtype._differentiable else input
+    op = _nansum if _needs_no_mask(input, dtype) else _sum
+    if op is _sum and input.dtype._differentiable:
+        input = input.where(~input.isnan(), 0)
     input, dtype = accumulation(input, dtype)
-    return _sum(input, dims, keepdim, dtype)
+    return op(input, dims, keepdim, dtype)
 
 
 @accepts_axis
@@ -158,6 +182,8 @@ def nanmean(
             "nanmean(): expected input to have floating point or complex dtype, but got "
             f"{input.dtype} and dtype={dtype}"
         )
+    if _needs_no_mask(input, dtype):
+        return _nanmean(accumulation(input, dtype)[0], dims, keepdim, dtype)
     summed = nansum(input.to(dtype), dims, keepdim, dtype=accumulator(dtype))
     return (summed / _sum(~input.isnan(), dims, keepdim, int64)).to(dtype)
 

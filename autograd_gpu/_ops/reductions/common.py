@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from ..._backends.types import Shape
 from ..._core import autocast
 from ..._core.dtypes import DType, as_dtype, int64
+from ..._core.state import local
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import check_tensors
+from ..declare import Value
 
 
 class ValuesAndIndices(NamedTuple):
@@ -28,6 +32,16 @@ def with_kept_dims(reduced: Tensor, input_shape: Shape, dims: Shape) -> Tensor:
     return reduced if reduced._array.shape == shape else reduced.reshape(shape)
 
 
+def is_differentiated(input: Tensor) -> bool:
+    """Whether an op on ``input`` may need its gradient rule, in backward or in forward mode."""
+    state = local.state
+    return (state.grad_enabled and input.requires_grad) or state.duals is not None
+
+
+def against(input: Tensor, dims: Shape, *reduced: Tensor) -> list[Tensor]:
+    return [with_kept_dims(each, input._array.shape, dims) for each in reduced]
+
+
 def accumulation(input: Tensor, dtype: DType | None) -> tuple[Tensor, DType]:
     """The input of a sum or a product, and the dtype of the result: int64 for all integers."""
     if dtype is not None:
@@ -35,8 +49,7 @@ def accumulation(input: Tensor, dtype: DType | None) -> tuple[Tensor, DType]:
         # Reading in a wider type needs no copy, but each element must be rounded to a narrower one.
         exact = dtype._kind >= input.dtype._kind and dtype.itemsize > input.itemsize
         return input if exact else input.to(dtype), dtype
-    (input,) = autocast.widened(input)
-    return input, input.dtype if input.dtype._differentiable else int64
+    return input, autocast.widened_dtype(input) if input.dtype._differentiable else int64
 
 
 def check_ordered(name: str, input: Tensor, kind: type[Exception] = NotImplementedError) -> None:
@@ -69,3 +82,8 @@ def shared_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Shape) ->
     grad, result = (with_kept_dims(each, input.shape, dims) for each in (grad, result))
     winners = (input == result) | (input.isnan() & result.isnan())
     return (grad / winners.sum(dims, True)).where(winners, 0)
+
+
+def share_of(value: Value, result: Value, grad: Value, ties: Value) -> Value:
+    """``shared_gradient`` of one element. If that is NaN, so is the result."""
+    return np.where((value == result) | np.isnan(value), grad / ties, 0)

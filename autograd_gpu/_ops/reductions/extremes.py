@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, overload
 
 import numpy as np
 
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cuda import reductions as kernels
-from ..._backends.cuda.sorting import extreme_along
 from ..._backends.types import Array, Shape
 from ..._core.dtypes import bool_
 from ..._core.primitive import Primitive
-from ..._core.structured import Tensors, primitive
+from ..._core.structured import Tensors, gpu_primitive, primitive
 from ..._core.tensor import Tensor
 from ...autograd._abridging import abridged
 from ..checks import Ints, reduced_dims
+from ..declare import Returns, Value, pointwise
 from ..pointwise.selection import maximum, minimum
 from ..spellings import accepts_axis
 from .common import (
     ValuesAndIndices,
+    against,
     check_ordered,
+    is_differentiated,
     nonempty_dim,
     only_element,
     picked_gradient,
+    share_of,
     shared_gradient,
 )
 from .spelling import array_method
@@ -60,29 +63,75 @@ def _amin(input: Array, dims: Shape, keepdim: bool) -> Array:
     return narrow(widen(input).min(dims, keepdims=keepdim), input.dtype)
 
 
-_amax.gradient("input")(shared_gradient)
-_amin.gradient("input")(shared_gradient)
+@gpu_primitive("amax", results=("result", "ties"))
+def _amax_with_ties(input: Array, dims: Shape, keepdim: bool) -> tuple[Array, ...]:
+    return kernels.with_statistic("TiedMax", input, dims, keepdim)
+
+
+@gpu_primitive("amin", results=("result", "ties"))
+def _amin_with_ties(input: Array, dims: Shape, keepdim: bool) -> tuple[Array, ...]:
+    return kernels.with_statistic("TiedMin", input, dims, keepdim)
+
+
+@gpu_primitive("aminmax", results=MinAndMax._fields)
+def _aminmax(input: Array, dims: Shape, keepdim: bool) -> tuple[Array, ...]:
+    return kernels.min_and_max(input, dims, keepdim)
+
+
+@pointwise(Returns.FIRST)
+def _extreme_backward(input: Value, result: Value, grad: Value, ties: Value) -> Value:
+    return share_of(input, result, grad, ties)
+
+
+def _fused_gradient(
+    grad: Tensor, input: Tensor, result: Tensor, ties: Tensor, dims: Shape
+) -> Tensor:
+    return _extreme_backward(input, *against(input, dims, result, grad, ties))
+
+
+for _op in (_amax, _amin, _amax_with_ties, _amin_with_ties):
+    _op.gradient("input")(shared_gradient)
+_amax_with_ties.fused_gradient("input", _fused_gradient)
+_amin_with_ties.fused_gradient("input", _fused_gradient)
+
+
+def _counts_ties(input: Tensor) -> bool:
+    return input.is_cuda and input.is_floating_point() and is_differentiated(input)
+
+
+def _largest(input: Tensor, dims: Shape, keepdim: bool) -> Tensor:
+    if _counts_ties(input):
+        return _amax_with_ties(input, dims, keepdim)[0]
+    return _amax(input, dims, keepdim)
+
+
+def _smallest(input: Tensor, dims: Shape, keepdim: bool) -> Tensor:
+    if _counts_ties(input):
+        return _amin_with_ties(input, dims, keepdim)[0]
+    return _amin(input, dims, keepdim)
 
 
 @accepts_axis
 @abridged
 def amax(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """The largest value along ``dim``. Ties share the gradient."""
-    return _amax(input, _ordered_dims("amax", input, dim), keepdim)
+    return _largest(input, _ordered_dims("amax", input, dim), keepdim)
 
 
 @accepts_axis
 @abridged
 def amin(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """The smallest value along ``dim``. Ties share the gradient."""
-    return _amin(input, _ordered_dims("amin", input, dim), keepdim)
+    return _smallest(input, _ordered_dims("amin", input, dim), keepdim)
 
 
 @accepts_axis
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
     """``amin`` and ``amax``, as the fields ``min`` and ``max``."""
     dims = _ordered_dims("aminmax", input, dim)
-    return MinAndMax(_amin(input, dims, keepdim), _amax(input, dims, keepdim))
+    if input.is_cuda and not is_differentiated(input):
+        return MinAndMax(*_aminmax(input, dims, keepdim))
+    return MinAndMax(_smallest(input, dims, keepdim), _largest(input, dims, keepdim))
 
 
 @primitive(cuda=functools.partial(kernels.position, "ArgMax"))
@@ -119,12 +168,16 @@ def _picked(input: Array, dim: int, keepdim: bool, indices: Array) -> tuple[Arra
     return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
 
 
-@primitive(cuda=functools.partial(extreme_along, "ArgMax"), results=ValuesAndIndices._fields)
+@primitive(
+    cuda=functools.partial(kernels.extreme_along, "ArgMax"), results=ValuesAndIndices._fields
+)
 def _max(input: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
     return _picked(input, dim, keepdim, widen(input).argmax(dim, keepdims=True))
 
 
-@primitive(cuda=functools.partial(extreme_along, "ArgMin"), results=ValuesAndIndices._fields)
+@primitive(
+    cuda=functools.partial(kernels.extreme_along, "ArgMin"), results=ValuesAndIndices._fields
+)
 def _min(input: Array, dim: int, keepdim: bool) -> tuple[Array, Array]:
     return _picked(input, dim, keepdim, widen(input).argmin(dim, keepdims=True))
 
@@ -135,7 +188,7 @@ _min.gradient("input")(picked_gradient)
 
 def _extreme(
     along: Primitive[Tensors],
-    of_all: Primitive[Tensor],
+    of_all: Callable[[Tensor, Shape, bool], Tensor],
     input: Tensor,
     dim: int | None,
     keepdim: bool,
@@ -171,7 +224,7 @@ def max(
     """The largest element; or the largest along ``dim``, with positions; or ``maximum``."""
     if other is not None or isinstance(dim, Tensor):
         return maximum(input, _second_operand("max", dim, keepdim, other))
-    return _extreme(_max, _amax, input, dim, keepdim)
+    return _extreme(_max, _largest, input, dim, keepdim)
 
 
 @overload
@@ -189,7 +242,7 @@ def min(
     """The smallest element; or the smallest along ``dim``, with positions; or ``minimum``."""
     if other is not None or isinstance(dim, Tensor):
         return minimum(input, _second_operand("min", dim, keepdim, other))
-    return _extreme(_min, _amin, input, dim, keepdim)
+    return _extreme(_min, _smallest, input, dim, keepdim)
 
 
 class Methods:

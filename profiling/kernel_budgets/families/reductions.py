@@ -1,8 +1,12 @@
 """Reductions over each kind of axis, and in several layouts."""
 
+from collections.abc import Callable
+
 from .. import Maker, Miss, Work, case
+from ..cases import Tensor
 
 _rows = case(small={"rows": 96}, full={"rows": 8192}, max_launches=1)
+_half_rows = case(small={"rows": 96}, full={"rows": 8192}, dtypes=["bfloat16"], max_launches=1)
 
 
 @case(small={"rows": 512}, full={"rows": 8192}, max_launches=1)
@@ -189,3 +193,57 @@ def sum_of_some_short_rows(make: Maker, rows: int) -> Work:
 def largest_magnitude(make: Maker, rows: int) -> Work:
     x = make.normal(rows, 768)
     return Work(lambda: make.torch.linalg.vector_norm(x, float("inf")), [x])
+
+
+def _gradient_of_rows(make: Maker, rows: int, reduce: Callable[[Tensor], Tensor]) -> Work:
+    x = make.normal(rows, 768, requires_grad=True)
+    return make.backward(lambda: reduce(x), [x], [x])
+
+
+@_half_rows
+def maximum_and_its_ties(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 768, requires_grad=True)
+    return Work(lambda: x.amax(1), [x])
+
+
+@_rows
+def maximum_backward(make: Maker, rows: int) -> Work:
+    return _gradient_of_rows(make, rows, lambda x: x.amax(1))
+
+
+@_rows
+def deviation_backward(make: Maker, rows: int) -> Work:
+    return _gradient_of_rows(make, rows, lambda x: x.std(1))
+
+
+@_half_rows
+def logsumexp_backward(make: Maker, rows: int) -> Work:
+    return _gradient_of_rows(make, rows, lambda x: x.logsumexp(1))
+
+
+@_half_rows
+def two_norm_backward(make: Maker, rows: int) -> Work:
+    return _gradient_of_rows(make, rows, lambda x: x.norm(dim=1))
+
+
+@case(small={"rows": 512}, full={"rows": 8192}, dtypes=["float32"], max_launches=1)
+def variance_and_mean_of_each_column(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 768)
+    return Work(lambda: make.torch.var_mean(x, 0), [x])
+
+
+@_half_rows
+def range_of_all(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 768)
+    return Work(lambda: make.torch.aminmax(x), [x])
+
+
+@_half_rows
+def sum_under_autocast(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 768)
+
+    def add_up() -> Tensor:
+        with make.torch.autocast(make.device):
+            return x.sum(1)
+
+    return Work(add_up, [x])
