@@ -89,8 +89,10 @@ class Strip {
   }
 
   // For the thread of each channel, its element of `vector`.
-  __device__ Real own(const Real* vector, Real otherwise = 0) const {
-    return vector && threadIdx.x < channels ? vector[first_channel + threadIdx.x] : otherwise;
+  template <typename Element>
+  __device__ Real own(const Element* vector, Real otherwise = 0) const {
+    return vector && threadIdx.x < channels ? widen(vector[first_channel + threadIdx.x])
+                                            : otherwise;
   }
   __device__ void set(Real* vector, Real value) const {
     if (threadIdx.x < channels && blockIdx.y == 0) vector[first_channel + threadIdx.x] = value;
@@ -110,12 +112,12 @@ class Strip {
   }
 };
 
-template <typename T>
+template <typename T, typename Parameter>
 __global__ void CLUSTERED __launch_bounds__(STRIP_THREADS)
     batch_norm_strips_forward(T* __restrict__ result, accumulator_t<T>* means,
                               accumulator_t<T>* rstds, accumulator_t<T>* variances, void* partials,
-                              const T* __restrict__ input, const accumulator_t<T>* weight,
-                              const accumulator_t<T>* bias, Strips all, accumulator_t<T> eps) {
+                              const T* __restrict__ input, const Parameter* weight,
+                              const Parameter* bias, Strips all, accumulator_t<T> eps) {
   using Real = accumulator_t<T>;
   constexpr int WIDTH = 16 / sizeof(T);
   const Strip<Real, WIDTH> strip(all);
@@ -151,12 +153,12 @@ __global__ void CLUSTERED __launch_bounds__(STRIP_THREADS)
 }
 
 // The formula is that of channel_norm_backward.
-template <typename T>
+template <typename T, typename Parameter>
 __global__ void CLUSTERED __launch_bounds__(STRIP_THREADS)
     batch_norm_strips_backward(T* __restrict__ grad_input, accumulator_t<T>* grad_weight,
                                accumulator_t<T>* grad_bias, void* partials,
                                const T* __restrict__ grad, const T* __restrict__ input,
-                               const accumulator_t<T>* weight, const accumulator_t<T>* means,
+                               const Parameter* weight, const accumulator_t<T>* means,
                                const accumulator_t<T>* rstds, Strips all, bool frozen) {
   using Real = accumulator_t<T>;
   constexpr int WIDTH = 16 / sizeof(T);

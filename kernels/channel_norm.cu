@@ -13,10 +13,17 @@
 //
 // RAGGED planes are not whole packs. Each is widened to the aligned packs that it touches, and the
 // elements of its neighbours are left out.
+//
+// For a half input, the Result and its gradient may be float. Packs are then four elements, or
+// SPLIT ones if each plane gives all the threads of a warp as many.
 #include "sets.cuh"
 #include "shifted.cuh"
+#include "split.cuh"
 
 constexpr int PACKS = 4;  // that a thread loads from a piece, all in flight together
+
+template <typename Result, int WIDTH>
+constexpr bool IS_SPLIT = sizeof(Result) * WIDTH > 16;
 
 struct Sets {
   long long planes, pixels, pitch, cuts;  // in a set; in a plane, and a staged one; its pieces
@@ -26,7 +33,7 @@ struct Sets {
 };
 
 // A thread's part of a piece. A position `at` counts elements from its first pack.
-template <int WIDTH, bool RAGGED>
+template <int WIDTH, bool RAGGED, bool SPLIT>
 struct Piece {
   long long start, size;  // position 0 in the array, and the array's end
   long long gaps;         // how much further on it is in the input
@@ -48,8 +55,12 @@ struct Piece {
 
   template <typename T>
   __device__ Stored<T, WIDTH> load(const T* array, int at) const {
-    if constexpr (RAGGED) return load_within<WIDTH>(array, start + at, 0LL, size);
-    return load_stored<WIDTH>(array + start + at);
+    if constexpr (RAGGED)
+      return load_within<WIDTH>(array, start + at, 0LL, size);
+    else if constexpr (SPLIT)
+      return settled(Split::of_whole_warp().load(array + start + at));
+    else
+      return load_stored<WIDTH>(array + start + at);
   }
 
   template <typename T>
@@ -60,6 +71,7 @@ struct Piece {
   template <typename T, typename Value>
   __device__ void store(T* array, int at, Value value) const {
     const auto pack = make_pack<T, WIDTH>(value);
+    if constexpr (SPLIT) return Split::of_whole_warp().store(array + start + at, pack);
     if (holds(at) && holds(at + WIDTH - 1)) return store_global(array + start + at, pack);
 #pragma unroll
     for (int lane = 0; lane < WIDTH; ++lane)
@@ -68,7 +80,7 @@ struct Piece {
 };
 
 // All threads make the same number of visits. Some of the last are to pieces with no packs.
-template <int WIDTH, bool RAGGED, typename Visit>
+template <typename Result, int WIDTH, bool RAGGED, typename Visit>
 __device__ void for_each_piece(const Sets& sets, Visit visit) {
   const unsigned cuts = sets.cuts, length = PACKS * blockDim.x * WIDTH, pitch = sets.pitch;
   const unsigned top = blockIdx.y * unsigned(sets.share);
@@ -84,27 +96,28 @@ __device__ void for_each_piece(const Sets& sets, Visit visit) {
     const bool exists = first + threadIdx.y < bottom;
     const int end = exists ? min(sets.pixels - pixel, (long long)length) : 0;
     const unsigned sample = sets.groups ? blockIdx.x / unsigned(sets.groups) : plane;
-    visit(Piece<WIDTH, RAGGED>{row * sets.pixels + pixel, sets.size, RAGGED ? 0 : sample * sets.gap,
-                               int(plane * pitch + unsigned(place) - skipped),
-                               int(max(-pixel, 0LL)), end,
-                               int(sets.groups ? first_channel + plane : blockIdx.x),
-                               (long long)sample * cuts + number % cuts, exists});
+    visit(Piece<WIDTH, RAGGED, IS_SPLIT<Result, WIDTH>>{
+        row * sets.pixels + pixel, sets.size, RAGGED ? 0 : sample * sets.gap,
+        int(plane * pitch + unsigned(place) - skipped), int(max(-pixel, 0LL)), end,
+        int(sets.groups ? first_channel + plane : blockIdx.x),
+        (long long)sample * cuts + number % cuts, exists});
   }
 }
 
 // Given no count of blocks, the assembler spills to fit more.
-template <typename T, typename Parameter, int WIDTH, bool RAGGED>
+template <typename T, typename Parameter, typename Result, int WIDTH, bool RAGGED>
 __global__ void CLUSTERED __launch_bounds__(512, 2)
-    channel_norm_forward(T* __restrict__ result, accumulator_t<T>* means, accumulator_t<T>* rstds,
-                         accumulator_t<T>* variances, void* partials, const T* __restrict__ input,
-                         const Parameter* __restrict__ weight, const Parameter* __restrict__ bias,
-                         Sets sets, accumulator_t<T> eps, int pass) {
+    channel_norm_forward(Result* __restrict__ result, accumulator_t<T>* means,
+                         accumulator_t<T>* rstds, accumulator_t<T>* variances, void* partials,
+                         const T* __restrict__ input, const Parameter* __restrict__ weight,
+                         const Parameter* __restrict__ bias, Sets sets, accumulator_t<T> eps,
+                         int pass) {
   using Real = accumulator_t<T>;
   const int thread = thread_in_block();
   T* const staged = dynamic_shared<T>();
   Moments<Real> moments{};
   if (pass == WHOLE || pass == MEASURE) {
-    for_each_piece<WIDTH, RAGGED>(sets, [&](const auto& piece) {
+    for_each_piece<Result, WIDTH, RAGGED>(sets, [&](const auto& piece) {
       Stored<T, WIDTH> x[PACKS] = {};
       piece.for_each_pack([&](int pack, int at) { x[pack] = piece.load(input + piece.gaps, at); });
       const Real origin = piece.holds(0) ? widen(x[0][0]) : widen(x[0][WIDTH - 1]);
@@ -137,7 +150,7 @@ __global__ void CLUSTERED __launch_bounds__(512, 2)
     }
   }
 
-  for_each_piece<WIDTH, RAGGED>(sets, [&](const auto& piece) {
+  for_each_piece<Result, WIDTH, RAGGED>(sets, [&](const auto& piece) {
     Stored<T, WIDTH> x[PACKS];
     piece.for_each_pack([&](int pack, int at) {
       if (pass == WHOLE)
@@ -159,22 +172,26 @@ __global__ void CLUSTERED __launch_bounds__(512, 2)
 //
 // grad_weight and grad_bias get the sums of grad * unit and of grad. For groups they get one for
 // each piece, laid out for parameter_totals.cu.
-template <typename T, typename Parameter, int WIDTH, bool RAGGED>
-__global__ void CLUSTERED __launch_bounds__(512, sizeof(T) < 8 && !RAGGED ? 2 : 1)
+template <typename T, typename Parameter, typename Result, int WIDTH, bool RAGGED>
+__global__ void CLUSTERED
+__launch_bounds__(512, sizeof(T) < 8 && !RAGGED && !IS_SPLIT<Result, WIDTH> ? 2 : 1)
     channel_norm_backward(T* __restrict__ grad_input, accumulator_t<T>* grad_weight,
-                          accumulator_t<T>* grad_bias, void* partials, const T* __restrict__ grad,
-                          const T* __restrict__ input, const Parameter* __restrict__ weight,
+                          accumulator_t<T>* grad_bias, void* partials,
+                          const Result* __restrict__ grad, const T* __restrict__ input,
+                          const Parameter* __restrict__ weight,
                           const accumulator_t<T>* __restrict__ means,
                           const accumulator_t<T>* __restrict__ rstds, Sets sets, bool frozen,
                           int pass) {
   using Real = accumulator_t<T>;
   const int thread = thread_in_block();
   const Real mean = means[blockIdx.x], rstd = rstds[blockIdx.x];
-  T *staged_grad = dynamic_shared<T>(), *staged_input = staged_grad + int(sets.room);
+  Result* const staged_grad = dynamic_shared<Result>();
+  T* const staged_input = reinterpret_cast<T*>(staged_grad + int(sets.room));
   Slopes<Real> sums{};
   if (pass != APPLY) {
-    for_each_piece<WIDTH, RAGGED>(sets, [&](const auto& piece) {
-      Stored<T, WIDTH> g[PACKS], x[PACKS];
+    for_each_piece<Result, WIDTH, RAGGED>(sets, [&](const auto& piece) {
+      Stored<Result, WIDTH> g[PACKS];
+      Stored<T, WIDTH> x[PACKS];
       piece.for_each_pack([&](int pack, int at) {
         g[pack] = piece.load(grad, at), x[pack] = piece.load(input + piece.gaps, at);
       });
@@ -210,8 +227,9 @@ __global__ void CLUSTERED __launch_bounds__(512, sizeof(T) < 8 && !RAGGED ? 2 : 
   const Real common = !sets.groups && weight ? widen(weight[blockIdx.x]) : 1;
   const Real share = common * rstd / Real(sets.planes * sets.pixels);
   const Real along = sums.along * (share * rstd), level = sums.level * share;
-  for_each_piece<WIDTH, RAGGED>(sets, [&](const auto& piece) {
-    Stored<T, WIDTH> g[PACKS], x[PACKS] = {};
+  for_each_piece<Result, WIDTH, RAGGED>(sets, [&](const auto& piece) {
+    Stored<Result, WIDTH> g[PACKS];
+    Stored<T, WIDTH> x[PACKS] = {};
     piece.for_each_pack([&](int pack, int at) {
       if (pass == WHOLE) {
         g[pack] = piece.in(staged_grad, at), x[pack] = piece.in(staged_input, at);

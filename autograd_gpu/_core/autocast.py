@@ -91,12 +91,3 @@ def widened_dtype(tensor: Tensor, *, on_cpu: bool = False) -> DType:
     state, dtype = local.state, tensor._dtype
     enabled = on_cpu and state.autocast_cpu if tensor._device is CPU else state.autocast_cuda
     return float32 if enabled and dtype in (float16, bfloat16) else dtype
-
-
-def set_aside(input: Tensor, *others: Tensor | None) -> Tensor:
-    """For an op that widens ``input`` as it reads, and saves it: a copy, if there is a backward.
-
-    As after a cast, the caller may then change ``input`` in place.
-    """
-    is_saved = any(each is not None and each.requires_grad for each in (input, *others))
-    return input.clone() if is_saved and local.state.grad_enabled else input

@@ -109,7 +109,7 @@ def primitive(
 def gpu_primitive(name: str) -> Callable[[OnArrays], Primitive[Tensor]]: ...
 @overload
 def gpu_primitive(
-    name: str, *, results: tuple[str, ...], differentiable: int = 1
+    name: str, *, results: tuple[str, ...], differentiable: int = 1, node: str | None = None
 ) -> Callable[[OnArrays], Primitive[Tensors]]: ...
 def gpu_primitive(name: str, **options: Any) -> Callable[[OnArrays], Primitive[Any]]:
     """Make a primitive for CUDA tensors alone, of a function that calls one that is planned once.

@@ -27,6 +27,7 @@ __all__ = [
     "operator",
     "pointwise",
     "returns_own",
+    "set_aside",
     "unary",
 ]
 
@@ -132,6 +133,15 @@ def returns_own(function: Callable[_P, _Result]) -> Callable[_P, _Result]:
         return tuple(map(own, results)) if type(results) is tuple else own(results)
 
     return call
+
+
+def set_aside(saved: Tensor, *others: Tensor | None) -> Tensor:
+    """A copy of ``saved``, if an op on it and ``others`` will have a backward.
+
+    It may then be changed in place, as it may if autocast has given the op a wider copy.
+    """
+    has_backward = any(each is not None and each.requires_grad for each in (saved, *others))
+    return saved.clone() if has_backward and local.state.grad_enabled else saved
 
 
 def operator(

@@ -111,6 +111,36 @@ def test_groups_with_parameters_of_a_half_type(device, last):
     check(device, "group", (3, 16, 40), torch.bfloat16, last=last, of_parameters=torch.bfloat16)
 
 
+@pytest.mark.parametrize("kind", ["batch", "frozen"])
+@pytest.mark.parametrize("shape", [(3, 16, 40), (20, 8, 7, 7), (700, 6)], ids=str)
+def test_batches_with_statistics_of_a_half_type(device, kind, shape):
+    check(device, kind, shape, torch.bfloat16, of_parameters=torch.bfloat16)
+
+
+def test_a_running_variance_that_has_overflowed_stays_infinite(device):
+    mean, variance = torch.tensor([[0.0], [np.inf]], device=device)
+    F.batch_norm(torch.randn(4, 1, device=device), mean, variance, training=True)
+    assert variance.item() == np.inf
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("device", ["cuda"])
+@pytest.mark.parametrize("pixels", [1280, 256, 1027], ids=["split", "in fours", "ragged"])
+def test_groups_of_a_half_type_are_widened_under_autocast(device, residence, pixels):
+    x = (torch.randn(3, 4, pixels, device=device) + 3).bfloat16().requires_grad_()
+    weight, bias = (torch.rand(4, device=device, requires_grad=True) for _ in range(2))
+    expected, half = F.group_norm(x.float(), 2, weight, bias), x.clone()
+    with torch.autocast(device):
+        result = F.group_norm(half, 2, weight, bias)
+    half.zero_()  # backward reads a copy
+    assert result.dtype is torch.float32
+    same(result, expected, 1e-5, 1e-5)
+    grad = torch.randn_like(result)
+    grads = [torch.autograd.grad(each, (x, weight, bias), grad) for each in (result, expected)]
+    for got, want in zip(*grads, strict=True):
+        same(got, want, 2**-7 if got.dtype is x.dtype else 1e-4, 1e-5)
+
+
 @pytest.mark.parametrize("batch", [MOST_SHARES, MOST_SHARES + 1])
 def test_groups_add_up_the_gradients_of_many_samples(device, batch):
     check(device, "group", (batch, 6, 3))

@@ -6,7 +6,7 @@
 import math
 from typing import Any
 
-from ..types import Array, accumulator_type
+from ..types import FLOAT32, Array, ArrayType, accumulator_type
 from . import channel_norm_plans as plans
 from .arguments import VECTOR_BYTES, vector_width
 from .channel_norm_plans import FROZEN, Plan
@@ -31,6 +31,7 @@ _tiles_forward = Kernel.from_file("batch_norm_tiles.cu", "batch_norm_tiles_forwa
 _tiles_backward = Kernel.from_file("batch_norm_tiles.cu", "batch_norm_tiles_backward")
 
 _SHORT_BYTES = 4 * VECTOR_BYTES  # reading a shorter plane by itself wastes sectors
+_SPLIT_WIDTH = 8  # as in split.cuh
 _SHORTEST_RAGGED_BYTES = 16 * VECTOR_BYTES  # in a shorter odd plane, the ends weigh too much
 
 
@@ -58,16 +59,20 @@ def _in_planes(images: Array) -> Array:
     return images if is_kept else contiguous(images)
 
 
-def _sets(
-    out: Array, groups: int, kept: int, input: Array, *grad: Array
-) -> tuple[tuple[Any, ...], Plan]:
-    """The end of the template, and a plan. ``kept`` counts the arrays that are to stay on chip."""
-    pixels = _pixels(out)
-    may_be_ragged = pixels * out.itemsize >= _SHORT_BYTES
-    width = vector_width(0 if may_be_ragged else pixels, out, input, *grad)
-    gap = 0 if input.flags.c_contiguous else (input.strides[0] - out.strides[0]) // out.itemsize
-    plan = plans.sets(out.shape, groups, width, kept * out.itemsize, gap, _gpu())
-    return (width, pixels % width != 0), plan
+def _sets(groups: int, result: Array, input: Array, *kept: Array) -> tuple[tuple[Any, ...], Plan]:
+    """The end of the template, and a plan. ``result`` may be the gradient of one.
+
+    The ``kept`` arrays are to stay on chip.
+    """
+    pixels = _pixels(input)
+    may_be_ragged = pixels * input.itemsize >= _SHORT_BYTES
+    width = vector_width(0 if may_be_ragged else pixels, result, input)
+    rounds, rest = divmod(pixels, WARP * _SPLIT_WIDTH)  # a team is a whole warp from two rounds on
+    if result.itemsize > input.itemsize and rounds > 1 and not rest and width > 1:
+        width = max(width, vector_width(pixels, input))
+    gap = 0 if input.flags.c_contiguous else input.strides[0] // input.itemsize - input[0].size
+    plan = plans.sets(input.shape, groups, width, sum(each.itemsize for each in kept), gap, _gpu())
+    return (result.dtype, width, pixels % width != 0), plan
 
 
 def _is_channels_last(images: Array) -> bool:
@@ -125,10 +130,14 @@ def _sum_columns(
     )
 
 
-def _map_columns(out: Array, grad: Array | None, input: Array | None, *vectors: Any) -> None:
+def _map_columns(
+    out: Array, grad: Array | None, input: Array | None, *vectors: Array | None
+) -> None:
     width = vector_width(out.size // len(out), out, grad, input)
     plan = plans.columns(out.shape, width, _gpu())
-    _launch(_by_columns[out.dtype, width], plan, out, grad, input, *vectors, plan.struct)
+    _launch(
+        _by_columns[out.dtype, width], plan, out, grad, input, *_wide(out, *vectors), plan.struct
+    )
 
 
 def _wide(input: Array, *vectors: Array | None) -> list[Array | None]:
@@ -136,9 +145,9 @@ def _wide(input: Array, *vectors: Array | None) -> list[Array | None]:
     return [None if each is None else contiguous(cast(each, wide)) for each in vectors]
 
 
-def _parameters(input: Array, groups: int, *vectors: Array | None) -> tuple[Any, ...]:
-    """The kernels' first two types, and then the vectors. Those for groups may be a half type."""
-    if groups and all(each is None or each.dtype == input.dtype for each in vectors):
+def _parameters(input: Array, *vectors: Array | None) -> tuple[Any, ...]:
+    """The kernels' first two types, and then the vectors."""
+    if all(each is None or each.dtype == input.dtype for each in vectors):
         return (input.dtype, input.dtype), *[
             each if each is None else contiguous(each) for each in vectors
         ]
@@ -146,10 +155,15 @@ def _parameters(input: Array, groups: int, *vectors: Array | None) -> tuple[Any,
 
 
 def _normalize(
-    input: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
+    input: Array,
+    weight: Array | None,
+    bias: Array | None,
+    groups: int,
+    eps: float,
+    dtype: ArrayType,
 ) -> tuple[Array, ...]:
-    types, weight, bias = _parameters(input, groups, weight, bias)
-    out, wide = empty(input.shape, input.dtype), accumulator_type(input.dtype)
+    types, weight, bias = _parameters(input, weight, bias)
+    out, wide = empty(input.shape, dtype), accumulator_type(input.dtype)
     shape = (len(input), groups) if groups else input.shape[1:2]
     results = _, mean, rstd, _ = out, *[empty(shape, wide) for _ in range(3)]
 
@@ -159,14 +173,15 @@ def _normalize(
     if plan := _tiles(input, groups, kept=1):
         kernel = _tiles_forward[types + _tiles_template(out, input)]
     elif not groups and (plan := _strips(out, input := _in_planes(input))):
-        _launch(_strips_forward[out.dtype], plan, *arguments(plan, input))
+        _launch(_strips_forward[types], plan, *arguments(plan, input))
         return results
     elif not groups and _suits_columns(input):
         _sum_columns(results[1:], None, input, None, None, eps)
         _map_columns(out, None, input, mean, rstd, weight, bias, None)
         return results
     else:
-        template, plan = _sets(out, groups, 1, input := _in_planes(input))
+        input = _in_planes(input)
+        template, plan = _sets(groups, out, input, input)
         kernel = _forward[types + template]
     given = arguments(plan, input)
     for step in plan.passes:
@@ -183,7 +198,7 @@ def _gradients(
     groups: int = 0,
     frozen: bool = False,
 ) -> tuple[Array, ...]:
-    types, weight = _parameters(input, groups, weight)
+    types, weight = _parameters(input, weight)
     vectors = _, mean, rstd = weight, *_wide(input, mean, rstd)
     out = empty(input.shape, input.dtype)
     # The kernel for odd channels can read any such gradient, but the other only aligned packs.
@@ -208,9 +223,9 @@ def _gradients(
         kernel = _tiles_backward[types + _tiles_template(out, input, None if is_last else grad)]
         return launch(kernel, tiles, *[(is_last, frozen, step) for step in tiles.passes])
     if not groups and (strips := _strips(out, grad, input)):
-        return launch(_strips_backward[out.dtype], strips, (frozen,))
+        return launch(_strips_backward[types], strips, (frozen,))
     if groups or not _suits_columns(input):
-        template, plan = _sets(out, groups, 2, input, grad)
+        template, plan = _sets(groups, grad, input, grad, input)
         return launch(_backward[types + template], plan, *[(frozen, step) for step in plan.passes])
     grad_weight, grad_bias = (empty(out.shape[1:2], wide) for _ in range(2))
     _sum_columns((grad_bias, grad_weight, None), grad, input, mean, rstd, 0)
@@ -223,14 +238,22 @@ def _gradients(
 def batch_forward(
     input: Array, weight: Array | None, bias: Array | None, eps: float
 ) -> tuple[Array, ...]:
-    return _normalize(input, weight, bias, 0, eps)
+    return _normalize(input, weight, bias, 0, eps, input.dtype)
 
 
 @planned_once
 def group_forward(
     input: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
 ) -> tuple[Array, ...]:
-    return _normalize(input, weight, bias, groups, eps)
+    return _normalize(input, weight, bias, groups, eps, input.dtype)
+
+
+@planned_once
+def widened_group_forward(
+    input: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
+) -> tuple[Array, ...]:
+    """A float32 result from a half input, which must be contiguous."""
+    return _normalize(input, weight, bias, groups, eps, FLOAT32)
 
 
 @planned_once
@@ -238,14 +261,15 @@ def frozen_forward(
     input: Array, weight: Array | None, bias: Array | None, mean: Array, rstd: Array
 ) -> Array:
     out = empty(input.shape, input.dtype)
-    types, weight, bias, mean, rstd = _parameters(input, 0, weight, bias, mean, rstd)
+    types, weight, bias = _parameters(input, weight, bias)
+    mean, rstd = _wide(input, mean, rstd)
     if plan := _tiles(input, 0, kept=0):
         kernel = _tiles_forward[types + _tiles_template(out, input)]
     elif _suits_columns(input):
         _map_columns(out, None, contiguous(input), mean, rstd, weight, bias, None)
         return out
     else:
-        template, plan = _sets(out, 0, 0, input := _in_planes(input))
+        template, plan = _sets(0, out, input := _in_planes(input))
         kernel = _forward[types + template]
     _launch(kernel, plan, out, mean, rstd, None, None, input, weight, bias, plan.struct, 0, FROZEN)
     return out

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from ..._core import autocast, devices
 from ..._core.dtypes import accumulator
 from ..._core.modes import is_grad_enabled
@@ -11,7 +13,14 @@ from ..._core.promotion import Operand
 from ..._core.tensor import Tensor
 from ...autograd._abridging import abridged
 from ..checks import check_floating, check_tensors
-from .normalization_primitives import _batch_norm, _frozen_batch_norm, _group_norm, over_channels
+from ..declare import Value, pointwise, set_aside
+from .normalization_primitives import (
+    _batch_norm,
+    _frozen_batch_norm,
+    _group_norm,
+    _widened_group_norm,
+    over_channels,
+)
 
 __all__ = ["batch_norm", "group_norm", "instance_norm"]
 
@@ -63,15 +72,22 @@ def _running_statistics(
     return mean, variance
 
 
+@pointwise()
+def _moving_average(old: Value, new: Value, momentum: Value) -> Value:
+    return (1 - momentum) * old + momentum * new
+
+
+@pointwise()
+def _inverse_deviation(variance: Value, eps: Value) -> Value:
+    return 1 / np.sqrt(variance + eps)
+
+
 def _blend(
     running: tuple[Tensor, Tensor], mean: Tensor, variance: Tensor, momentum: Operand
 ) -> None:
     """Move the running statistics towards the batch's."""
     for old, new in zip(running, (mean, variance), strict=True):
-        if old._dtype is new._dtype and not isinstance(momentum, Tensor):
-            old.lerp_(new, momentum)
-        else:
-            old.add_((new - old) * momentum)
+        _moving_average.inplace(old, new, momentum)
 
 
 def _empty_result(input: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -114,9 +130,10 @@ def batch_norm(
         return _empty_result(input, weight, bias)
     if running and not training:
         wide = accumulator(input.dtype)
-        # A copy, since a training step may change the running mean before this one's backward.
-        mean, rstd = running[0].to(wide, copy=True), (running[1].to(wide) + eps).rsqrt()
-        return _frozen_batch_norm(input, weight, bias, mean, rstd)
+        mean, variance = (each.to(wide) for each in running)
+        if mean is running[0]:  # a training step may change it before this one's backward
+            mean = set_aside(mean, input, weight, bias)
+        return _frozen_batch_norm(input, weight, bias, mean, _inverse_deviation(variance, eps))
     result, mean, _, variance = _batch_norm(input, weight, bias, float(eps))
     if running:
         _blend(running, mean, variance, momentum)
@@ -167,13 +184,19 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Standardise each sample in ``num_groups`` runs of channels, then scale and shift those."""
-    input, weight, bias = autocast.widened(input, weight, bias)
+    check_tensors("group_norm", input)
+    weight, bias = autocast.widened(weight, bias)
     _check_channels("group_norm", input, weight=weight, bias=bias)
     if num_groups < 1 or input.shape[1] % num_groups:
         raise RuntimeError(
             "group_norm: Expected number of channels in input to be divisible by a positive "
             f"num_groups, but got input of shape {list(input.shape)} and num_groups={num_groups}"
         )
+    if autocast.widened_dtype(input) is not input.dtype:
+        if input.numel() and input.is_contiguous():
+            input = set_aside(input, weight, bias)
+            return _widened_group_norm(input, weight, bias, num_groups, float(eps))[0]
+        (input,) = autocast.widened(input)
     if not input.numel():
         return _empty_result(input, weight, bias)
     return _group_norm(input, weight, bias, num_groups, float(eps))[0]

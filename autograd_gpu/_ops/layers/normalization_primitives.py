@@ -13,7 +13,7 @@ from ..._backends.cpu.rows import center, is_swamped
 from ..._backends.cuda import channel_norm as kernels
 from ..._backends.types import Array, Shape
 from ..._core.dtypes import accumulator
-from ..._core.structured import primitive
+from ..._core.structured import gpu_primitive, primitive
 from ..._core.tensor import Tensor
 from .layer_norm import standardize, standardize_gradient
 
@@ -99,6 +99,13 @@ def _group_norm(
     return result, mean, rstd, squares / (count - 1)
 
 
+@gpu_primitive("group_norm", results=_RESULTS, node="NativeGroupNormBackward0")
+def _widened_group_norm(
+    input: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
+) -> tuple[Array, ...]:
+    return kernels.widened_group_forward(input, weight, bias, groups, eps)
+
+
 def _other_axes(input: Tensor) -> Shape:
     return (0, *range(2, input.ndim))
 
@@ -129,6 +136,7 @@ def _frozen_weight_gradient(grad: Tensor, input: Tensor, mean: Tensor, rstd: Ten
 
 
 @_group_norm.gradient("input")
+@_widened_group_norm.gradient("input")
 def _group_input_gradient(
     grad: Tensor, input: Tensor, weight: Tensor | None, groups: int, eps: float
 ) -> Tensor:
@@ -139,6 +147,7 @@ def _group_input_gradient(
 
 
 @_group_norm.gradient("weight")
+@_widened_group_norm.gradient("weight")
 def _group_weight_gradient(grad: Tensor, input: Tensor, groups: int, eps: float) -> Tensor:
     normalized = standardize(input.reshape(len(input), groups, -1), (2,), eps)[0]
     return (grad * normalized.reshape(input.shape)).sum(_other_axes(input))
@@ -147,6 +156,7 @@ def _group_weight_gradient(grad: Tensor, input: Tensor, groups: int, eps: float)
 @_batch_norm.gradient("bias")
 @_frozen_batch_norm.gradient("bias")
 @_group_norm.gradient("bias")
+@_widened_group_norm.gradient("bias")
 def _bias_gradient(grad: Tensor) -> Tensor:
     return grad.sum(_other_axes(grad), dtype=accumulator(grad.dtype))
 
@@ -199,3 +209,4 @@ def _group_norm_backward(
 _batch_norm.fused_gradient(("input", "weight", "bias"), _batch_norm_backward)
 _frozen_batch_norm.fused_gradient(("input", "weight", "bias"), _frozen_batch_norm_backward)
 _group_norm.fused_gradient(("input", "weight", "bias"), _group_norm_backward)
+_widened_group_norm.fused_gradient(("input", "weight", "bias"), _group_norm_backward)

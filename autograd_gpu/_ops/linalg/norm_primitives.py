@@ -9,11 +9,10 @@ import numpy as np
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cuda import norms as kernels
 from ..._backends.types import FLOAT32, Array, Shape
-from ..._core import autocast
 from ..._core.dtypes import DType, accumulator, float32
 from ..._core.structured import gpu_primitive, primitive
 from ..._core.tensor import Tensor
-from ..declare import Returns, Value, pointwise
+from ..declare import Returns, Value, pointwise, set_aside
 from ..reductions.common import (
     against,
     is_differentiated,
@@ -122,7 +121,7 @@ def norm_on_gpu(input: Tensor, ord: float, dims: Shape, keepdim: bool, dtype: DT
     # The kernel's other powers of half types are only as exact as a half result needs.
     can_widen = ord == 2 or (not has_gradient and ord in (1, math.inf, -math.inf))
     if can_widen and dtype is float32 and input.itemsize == 2:
-        return _widened_norm(autocast.set_aside(input), ord, dims, keepdim)
+        return _widened_norm(set_aside(input), ord, dims, keepdim)
     input = input.to(dtype)
     if math.isinf(ord) and has_gradient:
         return _extreme_with_ties(input, ord, dims, keepdim)[0]

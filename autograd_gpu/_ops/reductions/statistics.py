@@ -16,7 +16,7 @@ from ..._core.structured import gpu_primitive, primitive
 from ..._core.tensor import Tensor
 from ...autograd._abridging import abridged
 from ..checks import Ints, reduced_dims
-from ..declare import Returns, Value, pointwise
+from ..declare import Returns, Value, pointwise, set_aside
 from ..spellings import accepts_axis
 from . import quantiles, variances
 from .common import against, is_differentiated
@@ -87,7 +87,7 @@ _logsumexp_of_halves.fused_gradient("input", _from_unrounded)
 
 def _logsumexp_of_reals(input: Tensor, dims: Shape, keepdim: bool) -> Tensor:
     if autocast.widened_dtype(input) is not input.dtype:
-        return _widened_logsumexp(autocast.set_aside(input), dims, keepdim)
+        return _widened_logsumexp(set_aside(input), dims, keepdim)
     if input.is_cuda and input.itemsize == 2 and is_differentiated(input):
         return _logsumexp_of_halves(input, dims, keepdim)[0]
     return _logsumexp(input, dims, keepdim)

@@ -179,6 +179,23 @@ def group_norm_backward(make: Maker, shape: tuple[int, ...]) -> Work:
     return make.backward(forward.run, [x, *vectors], reads=[x])
 
 
+def _group_norm_under_autocast(make: Maker, x: Tensor, *vectors: Tensor) -> Tensor:
+    with make.torch.autocast(make.device, x.dtype):
+        return make.F.group_norm(x, x.shape[1] // 8, *vectors)
+
+
+@case(**_GROUPS, dtypes=["bfloat16"], max_launches=1)
+def group_norm_under_autocast(make: Maker, shape: tuple[int, ...]) -> Work:
+    tensors = [each.detach() for each in _images(make, shape)]
+    return Work(lambda: _group_norm_under_autocast(make, *tensors), reads=tensors[:1])
+
+
+@case(**_GROUPS, dtypes=["bfloat16"], max_launches=2)
+def group_norm_under_autocast_backward(make: Maker, shape: tuple[int, ...]) -> Work:
+    tensors = _images(make, shape)
+    return make.backward(lambda: _group_norm_under_autocast(make, *tensors), tensors, tensors[:1])
+
+
 @case(**_GROUPS, dtypes=["float32"], max_launches=1)
 def group_norm_of_channels_last(make: Maker, shape: tuple[int, ...]) -> Work:
     return _group_norm(make, _channels_last(make.normal(*shape)))[1]
