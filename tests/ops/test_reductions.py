@@ -166,7 +166,14 @@ def test_logsumexp_of_extreme_values(device):
     same(torch.tensor(array, device=device).logsumexp(0), scipy.special.logsumexp(array), rtol=1e-6)
 
 
-SCANS = [((2, 31), 1), ((3, 700), 1), ((13001,), 0), ((9000, 2), 0), ((2, 40, 50), 1)]
+SCANS = [
+    ((2, 31), 1),
+    ((3, 700), 1),
+    ((13001,), 0),
+    ((9000, 2), 0),
+    ((2, 40, 50), 1),
+    ((7, 1027), 1),
+]
 
 
 @pytest.mark.parametrize(("shape", "dim"), SCANS)
@@ -174,6 +181,9 @@ def test_scans_of_every_launch_shape(device, shape, dim):
     array = whole_numbers(*shape)
     x = torch.tensor(array, device=device)
     same_exactly(x.cumsum(dim), array.cumsum(dim))
+    same_exactly(x.flatten()[1:].cumsum(0), array.flatten()[1:].cumsum())
+    (grad,) = torch.autograd.grad((leaf := x.clone().requires_grad_()).cumsum(dim), leaf, x)
+    same_exactly(grad, np.flip(np.flip(array, dim).cumsum(dim), dim))
     values, indices = x.cummax(dim)
     same_exactly(values, np.maximum.accumulate(array, dim))
     same_exactly(indices, to_numpy(x.cpu().cummax(dim).indices))

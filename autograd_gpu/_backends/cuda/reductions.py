@@ -1,4 +1,4 @@
-"""Reductions and scans. A reducer is the name of a struct in ``kernels/reducers.cuh``."""
+"""Reductions. A reducer is the name of a struct in ``kernels/reducers.cuh``."""
 
 import math
 from collections.abc import Sequence
@@ -6,22 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..layout import element_strides
-from ..rounding import ceil_div
 from ..types import FLOAT32, FLOAT64, INT64, Array, ArrayType, Shape, accumulator_type
 from .arguments import C_TYPES, VECTOR_BYTES
-from .launcher import THREADS, Kernel, cover
+from .launcher import Kernel
 from .memory import empty, zero
-from .pointwise import assign, contiguous
+from .pointwise import contiguous
 from .recipes import planned_once
-from .reduction_plans import BUSY_BLOCKS, plan, power_of_two
+from .reduction_plans import plan
 
 _reduce = Kernel.from_file("reduce.cu", "reduce")
-_scan_by_threads = Kernel.from_file("scan.cu", "scan_by_threads")
-_scan_by_blocks = Kernel.from_file("scan.cu", "scan_by_blocks")
 
-_ITEMS_PER_THREAD = 16  # of a scan; with fewer, combining costs more than reading
-_WORTH_VECTORS = 4096  # elements; a smaller input does not repay compiling another kernel
-_STATE_BYTES = 32  # the largest State
+WORTH_VECTORS = 4096  # elements; a smaller input does not repay compiling another kernel
 _STATE_NUMBERS = {
     **dict.fromkeys(("Variance", "Deviation", "VarianceAndMean", "DeviationAndMean"), 4),
     **dict.fromkeys(("TiedMax", "TiedMin", "TiedMaxNorm", "TiedMinNorm"), 2),
@@ -29,21 +24,13 @@ _STATE_NUMBERS = {
 }
 
 
-def _computed_type(reducer: str, input: Array, dtype: ArrayType) -> ArrayType:
+def computed_type(reducer: str, input: Array, dtype: ArrayType) -> ArrayType:
     """A reducer computes in the precision of ``dtype``; the ``Arg`` ones compare in the input's."""
     return accumulator_type(input.dtype if reducer.startswith("Arg") else dtype)
 
 
-def _instance(reducer: str, input: Array, dtype: ArrayType) -> str:
-    return f"{reducer}<{C_TYPES[_computed_type(reducer, input, dtype)]}>"
-
-
-def _states(lines: int, parts: int) -> Array | None:
-    return empty((lines, parts, _STATE_BYTES), np.dtype(np.uint8)) if parts > 1 else None
-
-
 def _width(input: Array) -> int:
-    return min(VECTOR_BYTES // input.itemsize, 8) if input.size >= _WORTH_VECTORS else 1
+    return min(VECTOR_BYTES // input.itemsize, 8) if input.size >= WORTH_VECTORS else 1
 
 
 def reduce_into(
@@ -51,7 +38,7 @@ def reduce_into(
 ) -> None:
     """``results`` are contiguous: one, and perhaps the reducer's ``second``."""
     out, second = results[0], results[1] if len(results) > 1 else None
-    computed, ordered = _computed_type(reducer, input, out.dtype), reducer.startswith("Arg")
+    computed, ordered = computed_type(reducer, input, out.dtype), reducer.startswith("Arg")
     chosen = plan(
         *(input.shape, element_strides(input), input.itemsize, dims, ordered),
         _width(input),
@@ -136,39 +123,3 @@ def in_own_type(
     reducer: str, input: Array, dims: Shape, keepdim: bool, correction: float = 0
 ) -> Array:
     return reduce(reducer, input, dims, keepdim, input.dtype, correction)
-
-
-def _scan_into(out: Array, reducer: str, input: Array, element: str, dim: int) -> Array:
-    if not out.size:
-        return out
-    template = _instance(reducer, input, out.dtype), element, out.dtype
-    length, inner = out.shape[dim], math.prod(out.shape[dim + 1 :])
-    lines = out.size // length
-    if length < 32 or (inner > 1 and lines >= min(length, BUSY_BLOCKS)):
-        _scan_by_threads[template](*cover(lines), out, input, lines, length, inner)
-        return out
-    segments = max(1, min(BUSY_BLOCKS // lines, length // (THREADS * _ITEMS_PER_THREAD), THREADS))
-    launch, totals = ((lines, segments), (power_of_two(length, THREADS),)), _states(lines, segments)
-    for target in (None, out) if segments > 1 else (out,):
-        _scan_by_blocks[template](
-            *launch, target, totals, input, length, inner, ceil_div(length, segments)
-        )
-    return out
-
-
-@planned_once
-def scan(reducer: str, input: Array, dim: int, dtype: ArrayType) -> Array:
-    out = empty(input.shape, dtype)
-    return _scan_into(out, reducer, contiguous(input), C_TYPES[input.dtype], dim)
-
-
-def scan_positions(reducer: str, input: Array, dim: int) -> Array:
-    return scan(reducer, input, dim, INT64)
-
-
-def recurrence(factors: Array, terms: Array, dim: int) -> Array:
-    pairs = empty((*terms.shape, 2), terms.dtype)
-    assign(pairs[..., 0], factors)
-    assign(pairs[..., 1], terms)
-    out = empty(terms.shape, terms.dtype)
-    return _scan_into(out, "Recurrence", pairs, f"Pack<{C_TYPES[terms.dtype]}, 2>", dim)

@@ -16,7 +16,7 @@ from .indexing import Places, launch_over, places_along, places_at
 from .launcher import Kernel, cover
 from .memory import empty
 from .pointwise import assign, cast, copy, evaluate, full, shares_memory
-from .reductions import scan
+from .scans import scan
 from .sorting import argsort
 from .transfer import download
 

@@ -11,6 +11,7 @@ import numpy as np
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cpu.reductions import recurrence
 from ..._backends.cuda import reductions as kernels
+from ..._backends.cuda import scans
 from ..._backends.types import Array, ArrayType, Shape, accumulator_type
 from ..._core import autocast
 from ..._core.dtypes import DType, accumulator, bool_, get_default_dtype, promote_types
@@ -43,14 +44,24 @@ def _running(function: np.ufunc, input: Array, dim: int, dtype: ArrayType) -> Ar
     return narrow(function.accumulate(widen(input), dim, wide), dtype)
 
 
-@primitive(cuda=functools.partial(kernels.scan, "Sum"))
+@primitive(cuda=functools.partial(scans.scan, "Sum"))
 def _cumsum(input: Array, dim: int, dtype: ArrayType) -> Array:
     return _running(np.add, input, dim, dtype)
 
 
+@primitive(cuda=lambda input, dim: scans.scan("Sum", input, dim, input.dtype, True))
+def _cumsum_from_the_end(input: Array, dim: int) -> Array:
+    return np.flip(_running(np.add, np.flip(input, dim), dim, input.dtype), dim).copy()
+
+
 @_cumsum.gradient("input")
 def _cumsum_gradient(grad: Tensor, dim: int) -> Tensor:
-    return _cumsum(grad.flip(dim), dim, grad.dtype).flip(dim)
+    return _cumsum_from_the_end(grad, dim)
+
+
+@_cumsum_from_the_end.gradient("input")
+def _cumsum_from_the_end_gradient(grad: Tensor, dim: int) -> Tensor:
+    return _cumsum(grad, dim, grad.dtype)
 
 
 def _shifted(input: Tensor, dim: int, first: int) -> Tensor:
@@ -61,7 +72,7 @@ def _shifted(input: Tensor, dim: int, first: int) -> Tensor:
     return cat([filler, input.narrow(dim, 0, input.shape[dim] - 1)], dim)
 
 
-@primitive(cuda=kernels.recurrence)
+@primitive(cuda=scans.recurrence)
 def _recurrence(factors: Array, terms: Array, dim: int) -> Array:
     return recurrence(factors, terms, dim)
 
@@ -79,7 +90,7 @@ def _recurrence_gradients(
     return of_terms * _shifted(result, dim, 0).conj(), of_terms
 
 
-@primitive(cuda=functools.partial(kernels.scan, "Product"))
+@primitive(cuda=functools.partial(scans.scan, "Product"))
 def _cumprod(input: Array, dim: int, dtype: ArrayType) -> Array:
     return _running(np.multiply, input, dim, dtype)
 
@@ -151,12 +162,12 @@ def _latest_extreme(function: np.ufunc, input: Array, dim: int) -> Array:
     return np.maximum.accumulate(positions, -1).swapaxes(dim, -1)
 
 
-@primitive(cuda=functools.partial(kernels.scan_positions, "ArgLastMax"))
+@primitive(cuda=functools.partial(scans.scan_positions, "ArgLastMax"))
 def _cummax(input: Array, dim: int) -> Array:
     return _latest_extreme(np.maximum, input, dim)
 
 
-@primitive(cuda=functools.partial(kernels.scan_positions, "ArgLastMin"))
+@primitive(cuda=functools.partial(scans.scan_positions, "ArgLastMin"))
 def _cummin(input: Array, dim: int) -> Array:
     return _latest_extreme(np.minimum, input, dim)
 

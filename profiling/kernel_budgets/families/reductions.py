@@ -247,3 +247,15 @@ def sum_under_autocast(make: Maker, rows: int) -> Work:
             return x.sum(1)
 
     return Work(add_up, [x])
+
+
+@_rows
+def running_sum_backward(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 768, requires_grad=True)
+    return make.backward(lambda: x.cumsum(1), [x], [])
+
+
+@case(small={"rows": 2}, full={"rows": 1024}, dtypes=["float32"])
+def running_sum_of_a_vocabulary(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 50257)
+    return Work(lambda: x.cumsum(1), [x], rereads=[x])
