@@ -1,4 +1,4 @@
-"""Resizing images, one dimension at a time, and trading their pixels for channels."""
+"""Resizing images, and trading their pixels for channels."""
 
 from __future__ import annotations
 
@@ -6,68 +6,23 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ..._backends.cuda.resampling import Resizing
 from ..._backends.types import Shape
 from ..._core import autocast
-from ..._core.dtypes import DType, accumulator, float32
 from ..._core.tensor import Tensor
 from ...autograd._abridging import abridged
 from ..checks import Ints, check_floating, check_tensors, integers
 from ..declare import returns_own
-from ..tensors.creation import arange
 from ..tensors.formats import contiguous_format
-from .filters import antialiasing_weights, neighbours, run_from
 from .grid_sampling import affine_grid, grid_sample
 from .pooling import adaptive_avg_pool
+from .resizing import blended, nearest
 
 __all__ = ["affine_grid", "grid_sample", "interpolate", "pixel_shuffle", "pixel_unshuffle"]
 
 # The number of spatial dimensions of each mode that blends neighbours.
 _BLENDING = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _MODES = ("nearest", "nearest-exact", "area", *_BLENDING)
-
-
-def _counting(input: Tensor, count: int, offset: float, dtype: DType) -> Tensor:
-    return arange(offset, count, dtype=dtype, device=input.device)
-
-
-def _nearest(input: Tensor, dim: int, count: int, step: float, exact: bool) -> Tensor:
-    """``step`` is the distance between two of the ``count`` new samples, in old ones."""
-    size = input.shape[dim]
-    repeats = count // size
-    if repeats * size == count and step == 1 / repeats:  # the gradient is then a plain sum
-        copies = input.unsqueeze(dim + 1).expand(
-            *input.shape[: dim + 1], repeats, *input.shape[dim + 1 :]
-        )
-        return copies.clone(memory_format=contiguous_format).flatten(dim, dim + 1)
-    # In float32 for every dtype, as in PyTorch: rounding decides between neighbours.
-    places = _counting(input, count, 0.5 * exact, float32) * step
-    return input.index_select(dim, places.long().clamp_max(size - 1))
-
-
-def _blend(input: Tensor, dim: int, places: Tensor, weights: Tensor) -> Tensor:
-    """``places`` and ``weights`` are ``(taps, count)``. Places beyond an edge read that edge."""
-    index = places.long().clamp(0, input.shape[dim] - 1)
-    taken = input.index_select(dim, index.flatten()).unflatten(dim, index.shape)
-    return (taken * weights[..., *[None] * (input.ndim - 1 - dim)]).sum(dim)
-
-
-def _interpolated(
-    input: Tensor, dim: int, count: int, step: float, cubic: bool, aligned: bool
-) -> Tensor:
-    centre = 0 if aligned else 0.5
-    at = _counting(input, count, centre, input.dtype) * step - centre
-    return _blend(input, dim, *neighbours(at if cubic else at.clamp_min(0), cubic))
-
-
-def _antialiased(input: Tensor, dim: int, count: int, step: float, cubic: bool) -> Tensor:
-    """The filter widens with the step, so that every old sample counts."""
-    stretch = max(step, 1)
-    radius = stretch * (2 if cubic else 1)
-    centres = _counting(input, count, 0.5, input.dtype) * step
-    places = run_from((centres + (0.5 - radius)).floor().clamp_min(0), 2 * math.ceil(radius) + 1)
-    weights = antialiasing_weights((places + 0.5 - centres).abs() / stretch, cubic)
-    weights = weights.where(places < input.shape[dim], 0)
-    return _blend(input, dim, places, weights / weights.sum(0))
 
 
 def _for_each_dimension(argument: str, value: Any, input: Tensor) -> list[Any]:
@@ -153,25 +108,21 @@ def interpolate(
     target, steps = _target(input, size, scale_factor, bool(recompute_scale_factor))
     if mode == "area":
         return adaptive_avg_pool(len(target), input, target)
-    (input,) = autocast.widened(input)
-    if mode in _BLENDING:
-        check_floating(f"interpolate in the mode {mode!r}", input)
-    result: Tensor = input.to(accumulator(input.dtype)) if mode in _BLENDING else input
-    cubic = mode == "bicubic"
-    for dim, (count, step) in enumerate(zip(target, steps, strict=True), 2):
+    cubic, resizings = mode == "bicubic", []
+    for dim, (old, new, step) in enumerate(zip(input.shape[2:], target, steps, strict=True), 2):
         if align_corners:
-            step = (input.shape[dim] - 1) / (count - 1) if count > 1 else 0
-        elif mode == "nearest" and input.ndim == 4 and count / input.shape[dim] in (1, 2):
-            step = input.shape[dim] / count  # here PyTorch overrules the scale factor
-        if mode not in _BLENDING:
-            result = _nearest(result, dim, count, step, mode == "nearest-exact")
-        elif count == input.shape[dim] and (antialias or not cubic):
-            continue
-        elif antialias:
-            result = _antialiased(result, dim, count, step, cubic)
-        else:
-            result = _interpolated(result, dim, count, step, cubic, bool(align_corners))
-    return result.to(input.dtype, copy=result is input).contiguous()
+            step = (old - 1) / (new - 1) if new > 1 else 0.0
+        elif mode == "nearest" and input.ndim == 4 and new / old in (1, 2):
+            step = old / new  # here PyTorch overrules the scale factor
+        # As in PyTorch, these filters leave a dimension alone if its length stays.
+        if mode not in _BLENDING or new != old or (cubic and not antialias):
+            corners = bool(align_corners) and not antialias
+            resizings.append(Resizing(dim, old, new, step, cubic, bool(antialias), corners))
+    if mode not in _BLENDING:
+        (input,) = autocast.widened(input)
+        return nearest(input, resizings, mode == "nearest-exact")
+    check_floating(f"interpolate in the mode {mode!r}", input)
+    return blended(input, resizings, autocast.widened_dtype(input))
 
 
 def _check_shuffle(name: str, input: Tensor, factor: int, divisors: Shape) -> None:

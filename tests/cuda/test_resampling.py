@@ -1,0 +1,60 @@
+"""The kernel that blends neighbours, against the tensor ops that do so on the CPU."""
+
+import numpy as np
+import pytest
+
+import autograd_gpu as torch
+from autograd_gpu.nn import functional as F
+from support.checks import same
+
+pytestmark = pytest.mark.cuda
+
+FILTERS = {
+    "linear": {"mode": "bilinear"},
+    "aligned": {"mode": "bilinear", "align_corners": True},
+    "cubic": {"mode": "bicubic"},
+    "antialiased": {"mode": "bicubic", "antialias": True},
+}
+SIZES = [((5, 8), (13, 16)), ((1, 2), (40, 37)), ((33, 40), (4, 1)), ((9, 4), (2, 12))]
+
+
+def result_and_gradient(x, size, device, **options):
+    x = x.to(device, copy=True).requires_grad_()
+    result = F.interpolate(x, size, **options)
+    grad = torch.arange(result.numel()).cos().view(result.shape).to(result)
+    return result, *torch.autograd.grad(result, x, grad)
+
+
+@pytest.mark.parametrize("filter", FILTERS)
+@pytest.mark.parametrize(("old", "new"), SIZES, ids=str)
+def test_growing_and_shrinking(filter, old, new):
+    x = torch.randn(3, 3, *old)
+    results = [result_and_gradient(x, new, each, **FILTERS[filter]) for each in ("cuda", "cpu")]
+    for got, want in zip(*results, strict=True):
+        same(got, want, 1e-5, 1e-5)
+
+
+def test_half_types_are_rounded_once_and_under_autocast_not_at_all():
+    x = torch.randn(1, 2, 4, 8, device="cuda").half()
+    wide = F.interpolate(x.float(), (7, 16), mode="bilinear")
+    same(F.interpolate(x, (7, 16), mode="bilinear"), wide.half(), 0, 0)
+    with torch.autocast("cuda"):
+        same(F.interpolate(x, (7, 16), mode="bilinear"), wide, 0, 0)
+
+
+def test_an_infinite_gradient_reaches_only_the_samples_that_were_blended(device):
+    x = torch.zeros(1, 1, 6, device=device, requires_grad=True)
+    grad = torch.zeros(1, 1, 12, device=device)
+    grad[..., 5] = np.inf
+    F.interpolate(x, 12, mode="linear").backward(grad)
+    assert x.grad.flatten().tolist() == [0, 0, np.inf, np.inf, 0, 0]
+
+
+def test_a_compiled_step_resamples():
+    def step(x):
+        return torch.autograd.grad(F.interpolate(x, (13, 16), mode="bilinear").square().sum(), x)[0]
+
+    compiled = torch.compile(step, fullgraph=True)
+    for _ in range(4):
+        x = torch.randn(3, 3, 5, 8, device="cuda", requires_grad=True)
+        same(compiled(x), step(x), 1e-6)
