@@ -274,7 +274,7 @@ template <typename T, bool WITH_MEAN = false>
 struct Variance {
   struct alignas(16) State {
     T count, mean, squares;
-    T total;  // for the mean of infinite elements, which Welford's method makes NaN
+    T total;  // unlike `mean`, exact for whole numbers and not NaN for an infinite one
   };
   static constexpr bool ABSORBS = true;
   __device__ static State identity() { return {}; }
@@ -317,9 +317,7 @@ struct Variance {
     // Tiny squares flush to zero, while what `absorb` takes off them may not.
     return (state.squares <= 0 ? 0 : state.squares) / T(divisor);
   }
-  __device__ static T second(State state) {
-    return state.count > 0 && scalar::isfinite(state.mean) ? state.mean : state.total / state.count;
-  }
+  __device__ static T second(State state) { return state.total / state.count; }
 };
 
 template <typename T, bool WITH_MEAN = false>

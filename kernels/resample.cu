@@ -10,6 +10,7 @@ template <bool CUBIC, bool ANTIALIASED, typename Real, typename Index>
 struct Filter {
   Index old_length, new_length;
   Real step, centre;  // between new samples, in old ones; and of a sample, 0 if corners are aligned
+  const Real* totals;  // of each new sample's weights, if they are to be divided by that
 
   __device__ Real stretch() const { return ANTIALIASED ? fmax(step, Real(1)) : 1; }
   __device__ Real radius() const { return stretch() * (CUBIC ? 2 : 1); }
@@ -21,19 +22,18 @@ struct Filter {
     return d < 2 ? (((d - 5) * d + 8) * d - 4) * SLOPE : 0;
   }
 
-  // Calls visit(place, weight) for each old sample that new sample `index` blends.
+  // Calls visit(place, weight) for each old sample that new sample `index` blends. It may skip
+  // those that are not in [first, end).
   template <typename Visit>
-  __device__ void for_each_tap(Index index, Visit visit) const {
+  __device__ void for_each_tap(Index index, Index first, Index end, Visit visit) const {
     const Real at = (index + centre) * step - centre;
     if constexpr (ANTIALIASED) {
-      const Index first = max(Index(floor(at + 1 - radius())), Index(0));
-      const Index end = min(Index(floor(at + 1 + radius())), old_length);
-      const auto weight = [&](Index place) { return weight_at(fabs(place - at) / stretch()); };
-      Real total = 0;
+      const Real total = totals ? totals[index] : 1;
+      first = max(first, Index(floor(at + 1 - radius())));
+      end = min(end, Index(floor(at + 1 + radius())));
 #pragma unroll 1
-      for (Index place = first; place < end; ++place) total += weight(place);
-#pragma unroll 1
-      for (Index place = first; place < end; ++place) visit(place, weight(place) / total);
+      for (Index place = first; place < end; ++place)
+        visit(place, weight_at(fabs(place - at) / stretch()) / total);
     } else {
       const Real within = CUBIC ? at : fmax(at, Real(0)), below = floor(within);
       const Real past = within - below;
@@ -53,14 +53,16 @@ struct Filter {
     const auto clamped = [&](Real index) {
       return min(Index(fmin(fmax(index, Real(0)), Real(new_length))), new_length - 1);
     };
-    const Real middle = (place + centre) / step - centre, reach = radius() / step;
+    constexpr Real ROUNDING = sizeof(Real) == 4 ? 0x1p-21 : 0x1p-50;  // of coordinates, both ways
+    const Real middle = (place + centre) / step - centre;
+    const Real reach = radius() / step + middle * ROUNDING;
     const Index first = place == 0 ? 0 : clamped(floor(middle - reach));
     const Index last = place == old_length - 1 ? new_length - 1 : clamped(ceil(middle + reach));
 #pragma unroll 1
     for (Index index = first; index <= last; ++index) {
       Real total = 0;
       bool is_read = false;
-      for_each_tap(index, [&](Index tap, Real weight) {
+      for_each_tap(index, place, place + 1, [&](Index tap, Real weight) {
         if (tap == place) total += weight, is_read = true;
       });
       if (is_read) visit(index, total);
@@ -68,15 +70,28 @@ struct Filter {
   }
 };
 
+// The weights of an antialiasing filter do not add up to one by themselves.
+template <typename Real, typename Index, bool CUBIC>
+__global__ void resample_totals(Real* __restrict__ totals, Index old_length, Index new_length,
+                                Real step) {
+  const Filter<CUBIC, true, Real, Index> filter{old_length, new_length, step, 0.5, nullptr};
+  for_each_item<Index>(new_length, [&](Index index) {
+    Real total = 0;
+    filter.for_each_tap(index, 0, old_length, [&](Index, Real weight) { total += weight; });
+    totals[index] = total;
+  });
+}
+
 // A thread computes LANES results that share their weights. If PACKED they are an aligned pack
 // along `inner`, and otherwise neighbours along `outer`.
 template <typename In, typename Out, typename Index, bool CUBIC, bool ANTIALIASED, bool TRANSPOSED,
           int LANES, bool PACKED>
 __global__ void resample(Out* __restrict__ out, const In* __restrict__ input, Index outer,
                          Index old_length, Index new_length, Index inner, accumulator_t<In> step,
-                         accumulator_t<In> centre) {
+                         accumulator_t<In> centre, const accumulator_t<In>* __restrict__ totals) {
   using Real = accumulator_t<In>;
-  const Filter<CUBIC, ANTIALIASED, Real, Index> filter{old_length, new_length, step, centre};
+  const Filter<CUBIC, ANTIALIASED, Real, Index> filter{old_length, new_length, step, centre,
+                                                       totals};
   const Index read = TRANSPOSED ? new_length : old_length;
   const Index written = TRANSPOSED ? old_length : new_length;
   const Index columns = PACKED ? inner / LANES : inner;
@@ -99,7 +114,7 @@ __global__ void resample(Out* __restrict__ out, const In* __restrict__ input, In
     if constexpr (TRANSPOSED)
       filter.for_each_reader(index, add);
     else
-      filter.for_each_tap(index, add);
+      filter.for_each_tap(index, 0, old_length, add);
     const auto results = make_pack<Out, LANES>([&](int lane) { return sums[lane]; });
     Out* const first = out + (line * written + index) * inner + column;
     if constexpr (PACKED) store_global(first, results);

@@ -109,10 +109,10 @@ def primitive(
 def gpu_primitive(name: str) -> Callable[[OnArrays], Primitive[Tensor]]: ...
 @overload
 def gpu_primitive(
-    name: str, *, results: tuple[str, ...], differentiable: int = 1, node: str | None = None
+    name: str, *, results: tuple[str, ...], node: str | None = None
 ) -> Callable[[OnArrays], Primitive[Tensors]]: ...
 def gpu_primitive(name: str, **options: Any) -> Callable[[OnArrays], Primitive[Any]]:
-    """Make a primitive for CUDA tensors alone, of a function that calls one that is planned once.
+    """Make a primitive for CUDA tensors alone, of a function that keeps to Note [Planned once].
 
     It does in one pass what other primitives do in several, so those are its reference. It may
     share the ``name`` of the one that it stands in for.

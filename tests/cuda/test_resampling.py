@@ -58,3 +58,11 @@ def test_a_compiled_step_resamples():
     for _ in range(4):
         x = torch.randn(3, 3, 5, 8, device="cuda", requires_grad=True)
         same(compiled(x), step(x), 1e-6)
+
+
+def test_backward_finds_every_reader_where_coordinates_are_rounded():
+    """Beyond 2 ** 23, float32 has no halves."""
+    old, new = 500_001, 2**23 + 2**18
+    x = torch.zeros(1, 1, old, device="cuda", requires_grad=True)
+    F.interpolate(x, new, mode="linear").sum().backward()
+    assert x.grad.sum(dtype=torch.float64).item() == pytest.approx(new, abs=0.5)

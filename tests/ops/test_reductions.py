@@ -1,5 +1,6 @@
 """Reductions, scans and softmax: every launch shape, special values, and precision."""
 
+import functools
 import math
 
 import numpy as np
@@ -333,10 +334,17 @@ def test_a_mean_beside_a_spread_has_its_own_gradient_and_may_change(device, name
     x = torch.tensor([[1.0, 3.0], [np.inf, 0.0]], device=device, requires_grad=True)
     spread, mean = getattr(torch, name)(x, 1, correction=0)
     assert mean.tolist() == [2, np.inf]
-    options = {"retain_graph": True, "create_graph": create_graph}
-    assert torch.autograd.grad(mean.mul_(4).sum(), x, **options)[0].tolist() == [[2, 2], [2, 2]]
-    slope = 1 if name == "var_mean" else 0.5
-    assert torch.autograd.grad(spread[0], x, **options)[0][0].tolist() == [-slope, slope]
+    mean.mul_(4)
+    slope, gradient = (
+        1 if name == "var_mean" else 0.5,
+        functools.partial(torch.autograd.grad, inputs=x, create_graph=create_graph),
+    )
+    assert gradient(spread[0])[0][0].tolist() == [-slope, slope]
+    assert gradient(mean.sum())[0].tolist() == [
+        [2, 2],
+        [2, 2],
+    ]  # though the spread's graph is freed
+    assert getattr(torch, name)(torch.arange(-3.0, 4, device=device))[1].item() == 0
 
 
 def test_the_gradient_of_a_float16_norm_does_not_underflow(device):

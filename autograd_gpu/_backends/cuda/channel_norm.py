@@ -59,10 +59,12 @@ def _in_planes(images: Array) -> Array:
     return images if is_kept else contiguous(images)
 
 
-def _sets(groups: int, result: Array, input: Array, *kept: Array) -> tuple[tuple[Any, ...], Plan]:
+def _sets(
+    groups: int, result: Array, input: Array, kept_bytes: int
+) -> tuple[tuple[Any, ...], Plan]:
     """The end of the template, and a plan. ``result`` may be the gradient of one.
 
-    The ``kept`` arrays are to stay on chip.
+    ``kept_bytes`` of each element are to stay on chip.
     """
     pixels = _pixels(input)
     may_be_ragged = pixels * input.itemsize >= _SHORT_BYTES
@@ -71,7 +73,7 @@ def _sets(groups: int, result: Array, input: Array, *kept: Array) -> tuple[tuple
     if result.itemsize > input.itemsize and rounds > 1 and not rest and width > 1:
         width = max(width, vector_width(pixels, input))
     gap = 0 if input.flags.c_contiguous else input.strides[0] // input.itemsize - input[0].size
-    plan = plans.sets(input.shape, groups, width, sum(each.itemsize for each in kept), gap, _gpu())
+    plan = plans.sets(input.shape, groups, width, kept_bytes, gap, _gpu())
     return (result.dtype, width, pixels % width != 0), plan
 
 
@@ -180,8 +182,7 @@ def _normalize(
         _map_columns(out, None, input, mean, rstd, weight, bias, None)
         return results
     else:
-        input = _in_planes(input)
-        template, plan = _sets(groups, out, input, input)
+        template, plan = _sets(groups, out, input := _in_planes(input), input.itemsize)
         kernel = _forward[types + template]
     given = arguments(plan, input)
     for step in plan.passes:
@@ -225,7 +226,7 @@ def _gradients(
     if not groups and (strips := _strips(out, grad, input)):
         return launch(_strips_backward[types], strips, (frozen,))
     if groups or not _suits_columns(input):
-        template, plan = _sets(groups, grad, input, grad, input)
+        template, plan = _sets(groups, grad, input, grad.itemsize + input.itemsize)
         return launch(_backward[types + template], plan, *[(frozen, step) for step in plan.passes])
     grad_weight, grad_bias = (empty(out.shape[1:2], wide) for _ in range(2))
     _sum_columns((grad_bias, grad_weight, None), grad, input, mean, rstd, 0)
@@ -269,7 +270,7 @@ def frozen_forward(
         _map_columns(out, None, contiguous(input), mean, rstd, weight, bias, None)
         return out
     else:
-        template, plan = _sets(0, out, input := _in_planes(input))
+        template, plan = _sets(0, out, input := _in_planes(input), kept_bytes=0)
         kernel = _forward[types + template]
     _launch(kernel, plan, out, mean, rstd, None, None, input, weight, bias, plan.struct, 0, FROZEN)
     return out

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ..rounding import ceil_div
-from ..types import Array, ArrayType
+from ..types import Array, ArrayType, accumulator_type
 from .arguments import vector_width
 from .launcher import Kernel, cover
 from .memory import empty
@@ -12,6 +12,7 @@ from .pointwise import contiguous
 from .recipes import planned_once
 
 _resample = Kernel.from_file("resample.cu", "resample")
+_totals = Kernel.from_file("resample.cu", "resample_totals")
 _LINES = 8  # that share a thread, where its elements cannot be a pack
 
 
@@ -33,11 +34,17 @@ def resample(input: Array, how: Resizing, transposed: bool, dtype: ArrayType) ->
     out, outer, inner = empty((*before, length, *after), dtype), math.prod(before), math.prod(after)
     width = vector_width(inner, out, input)
     items = out.size // width if width > 1 else ceil_div(outer, _LINES) * length * inner
-    index = "int" if max(input.size, out.size) < 2**30 else "long long"
+    index = (
+        "int" if max(input.size, out.size, how.old_length, how.new_length) < 2**30 else "long long"
+    )
+    totals, lengths = None, (how.old_length, how.new_length)
+    if how.antialias:
+        totals = empty((how.new_length,), accumulator_type(dtype))
+        _totals[totals.dtype, index, how.cubic](*cover(totals.size), totals, *lengths, how.step)
     lanes = (width, True) if width > 1 else (_LINES, False)
     _resample[(input.dtype, dtype, index, how.cubic, how.antialias, transposed, *lanes)](
         *cover(items),
-        *(out, input, outer, how.old_length, how.new_length, inner),
-        *(how.step, 0 if how.align_corners else 0.5),
+        *(out, input, outer, *lengths, inner),
+        *(how.step, 0 if how.align_corners else 0.5, totals),
     )
     return out

@@ -133,7 +133,9 @@ def batch_norm(
         mean, variance = (each.to(wide) for each in running)
         if mean is running[0]:  # a training step may change it before this one's backward
             mean = set_aside(mean, input, weight, bias)
-        return _frozen_batch_norm(input, weight, bias, mean, _inverse_deviation(variance, eps))
+        return _frozen_batch_norm(
+            input, weight, bias, mean, _inverse_deviation(variance, float(eps))
+        )
     result, mean, _, variance = _batch_norm(input, weight, bias, float(eps))
     if running:
         _blend(running, mean, variance, momentum)

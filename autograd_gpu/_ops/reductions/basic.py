@@ -80,7 +80,7 @@ def _mean(input: Array, dims: Shape, keepdim: bool, dtype: ArrayType) -> Array:
 
 
 @_mean.gradient("input")
-def _mean_gradient(grad: Tensor, input_shape: Shape, dims: Shape) -> Tensor:
+def mean_gradient(grad: Tensor, input_shape: Shape, dims: Shape) -> Tensor:
     return _sum_gradient(grad / count_of(input_shape, dims), input_shape, dims)
 
 
@@ -164,11 +164,11 @@ def nansum(
 ) -> Tensor:
     """The sum over ``dim``, with NaN counted as zero."""
     dims = reduced_dims("nansum", input, dim)
-    op = _nansum if _needs_no_mask(input, dtype) else _sum
-    if op is _sum and input.dtype._differentiable:
+    skips_nan = _needs_no_mask(input, dtype)
+    if input.dtype._differentiable and not skips_nan:
         input = input.where(~input.isnan(), 0)
     input, dtype = accumulation(input, dtype)
-    return op(input, dims, keepdim, dtype)
+    return (_nansum if skips_nan else _sum)(input, dims, keepdim, dtype)
 
 
 @accepts_axis

@@ -12,14 +12,15 @@ import numpy as np
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cpu.reductions import total
 from ..._backends.cuda import reductions as kernels
+from ..._backends.cuda.pointwise import converted
 from ..._backends.types import Array, Shape
 from ..._core.dtypes import DType, accumulator
-from ..._core.node import Grads
 from ..._core.structured import Tensors, gpu_primitive, primitive
 from ..._core.tensor import Tensor
 from ..checks import Ints, reduced_dims
 from ..declare import Returns, Value, pointwise
 from ..spellings import accepts_axis
+from .basic import mean_gradient
 from .common import against, count_of, is_differentiated, with_kept_dims
 from .spelling import array_method, as_numpy_float
 
@@ -44,22 +45,25 @@ def _std(input: Array, dims: Shape, keepdim: bool, correction: float) -> Array:
 
 
 # On a GPU the same pass gives the mean, so backward is one pointwise kernel.
-_RESULTS = "result", "mean"
 
 
+@gpu_primitive("var", results=("result", "mean"))
 def _var_and_mean(input: Array, dims: Shape, keepdim: bool, correction: float) -> tuple[Array, ...]:
     return kernels.with_statistic("VarianceAndMean", input, dims, keepdim, correction)
 
 
+@gpu_primitive("std", results=("result", "mean"))
 def _std_and_mean(input: Array, dims: Shape, keepdim: bool, correction: float) -> tuple[Array, ...]:
     return kernels.with_statistic("DeviationAndMean", input, dims, keepdim, correction)
 
 
-_var_keeping_mean = gpu_primitive("var", results=_RESULTS)(_var_and_mean)
-_std_keeping_mean = gpu_primitive("std", results=_RESULTS)(_std_and_mean)
-_var_mean = gpu_primitive("var_mean", results=_RESULTS, differentiable=2)(_var_and_mean)
-_std_mean = gpu_primitive("std_mean", results=_RESULTS, differentiable=2)(_std_and_mean)
-_ON_GPU = {op.name: op for op in (_var_keeping_mean, _std_keeping_mean, _var_mean, _std_mean)}
+@gpu_primitive("mean")
+def _known_mean(input: Array, mean: Array, dims: Shape) -> Array:
+    """A copy of ``mean``, with the history that computing it would give."""
+    return converted(mean, input.dtype)
+
+
+_known_mean.gradient("input")(mean_gradient)
 
 
 def _per_freedom(input: Tensor, dims: Shape, correction: float) -> float:
@@ -68,7 +72,7 @@ def _per_freedom(input: Tensor, dims: Shape, correction: float) -> float:
 
 
 @_var.gradient("input")
-@_var_keeping_mean.gradient("input")
+@_var_and_mean.gradient("input")
 def _var_gradient(grad: Tensor, input: Tensor, dims: Shape, correction: float) -> Tensor:
     wide = accumulator(input.dtype)
     scale = with_kept_dims(grad.to(wide), input.shape, dims)
@@ -77,7 +81,7 @@ def _var_gradient(grad: Tensor, input: Tensor, dims: Shape, correction: float) -
 
 
 @_std.gradient("input")
-@_std_keeping_mean.gradient("input")
+@_std_and_mean.gradient("input")
 def _std_gradient(
     grad: Tensor, input: Tensor, result: Tensor, dims: Shape, correction: float
 ) -> Tensor:
@@ -86,77 +90,32 @@ def _std_gradient(
     return _var_gradient(grad / divisor, input, dims, correction)
 
 
-def _with_mean_gradient(
-    of_spread: Tensor | None, grad_mean: Tensor | None, input: Tensor, dims: Shape
-) -> Tensor | None:
-    if grad_mean is None:
-        return of_spread
-    of_mean = with_kept_dims(grad_mean, input.shape, dims) / count_of(input.shape, dims)
-    return of_mean.expand(input.shape) if of_spread is None else of_spread + of_mean
-
-
-@_var_mean.gradient("input")
-def _var_mean_gradient(
-    grads: Grads, input: Tensor, dims: Shape, correction: float
-) -> Tensor | None:
-    grad, grad_mean = grads
-    of_spread = None if grad is None else _var_gradient(grad, input, dims, correction)
-    return _with_mean_gradient(of_spread, grad_mean, input, dims)
-
-
-@_std_mean.gradient("input")
-def _std_mean_gradient(
-    grads: Grads, input: Tensor, result: Tensor, dims: Shape, correction: float
-) -> Tensor | None:
-    grad, grad_mean = grads
-    of_spread = None if grad is None else _std_gradient(grad, input, result, dims, correction)
-    return _with_mean_gradient(of_spread, grad_mean, input, dims)
+@pointwise(Returns.FIRST)
+def _var_backward(input: Value, mean: Value, grad: Value, scale: Value) -> Value:
+    return grad * (2 * scale) * (input - mean)
 
 
 @pointwise(Returns.FIRST)
-def _spread_backward(
-    input: Value,
-    mean: Value,
-    grad: Value,
-    divisor: Value,
-    scale: Value,
-    grad_mean: Value,
-    count: Value,
-) -> Value:
-    slope = grad / np.where(divisor == 0, math.inf, divisor) * scale
-    return slope * (input - mean) + grad_mean / count
-
-
-def _fused_std_gradient(
-    grads: Tensor | Grads,
-    input: Tensor,
-    result: Tensor | None,
-    mean: Tensor,
-    dims: Shape,
-    correction: float,
-) -> Tensor | None:
-    """Without a ``result``, that of the variance."""
-    grad, grad_mean = (grads, None) if isinstance(grads, Tensor) else grads
-    if grad is None:
-        return _with_mean_gradient(None, grad_mean, input, dims)
-    return _spread_backward(
-        input,
-        *against(input, dims, mean, grad),
-        0.5 if result is None else with_kept_dims(result, input.shape, dims),
-        _per_freedom(input, dims, correction),
-        0 if grad_mean is None else with_kept_dims(grad_mean, input.shape, dims),
-        count_of(input.shape, dims),
-    )
+def _std_backward(input: Value, mean: Value, grad: Value, result: Value, scale: Value) -> Value:
+    return grad / np.where(result == 0, math.inf, result) * scale * (input - mean)
 
 
 def _fused_var_gradient(
-    grads: Tensor | Grads, input: Tensor, mean: Tensor, dims: Shape, correction: float
-) -> Tensor | None:
-    return _fused_std_gradient(grads, input, None, mean, dims, correction)
+    grad: Tensor, input: Tensor, mean: Tensor, dims: Shape, correction: float
+) -> Tensor:
+    scale = _per_freedom(input, dims, correction)
+    return _var_backward(input, *against(input, dims, mean, grad), scale)
 
 
-for _name, _op in _ON_GPU.items():
-    _op.fused_gradient("input", _fused_std_gradient if "std" in _name else _fused_var_gradient)
+def _fused_std_gradient(
+    grad: Tensor, input: Tensor, result: Tensor, mean: Tensor, dims: Shape, correction: float
+) -> Tensor:
+    scale = _per_freedom(input, dims, correction)
+    return _std_backward(input, *against(input, dims, mean, grad, result), scale)
+
+
+_var_and_mean.fused_gradient("input", _fused_var_gradient)
+_std_and_mean.fused_gradient("input", _fused_std_gradient)
 
 
 def _root(variance: Tensor) -> Tensor:
@@ -164,15 +123,17 @@ def _root(variance: Tensor) -> Tensor:
     return variance.masked_fill(constant, 1).sqrt().masked_fill(constant, 0)
 
 
-def _results(name: str, input: Tensor, dims: Shape, keepdim: bool, correction: float) -> Tensors:
-    arguments, root, with_mean = (dims, keepdim, correction), "std" in name, "mean" in name
+def _results(
+    input: Tensor, dims: Shape, keepdim: bool, correction: float, *, root: bool, with_mean: bool
+) -> Tensors:
+    arguments, has_gradient = (dims, keepdim, correction), is_differentiated(input)
     if input.is_complex():
         spread = _var(input.real, *arguments) + _var(input.imag, *arguments)
         spread = _root(spread) if root else spread
-    elif input.is_cuda and (with_mean or is_differentiated(input)):
-        spread, mean = _ON_GPU[name](input, *arguments)
-        # Backward reads the mean, so the caller gets a copy.
-        return (spread, mean.to(input.dtype, copy=mean.requires_grad)) if with_mean else (spread,)
+    elif input.is_cuda and (with_mean or has_gradient):
+        spread, mean = (_std_and_mean if root else _var_and_mean)(input, *arguments)
+        if with_mean:
+            return spread, _known_mean(input, mean, dims) if has_gradient else mean.to(input.dtype)
     else:
         spread = (_std if root else _var)(input, *arguments)
     return (spread, input.mean(dims, keepdim)) if with_mean else (spread,)
@@ -205,7 +166,8 @@ def _spread(
             "element(s).",
             stacklevel=4,
         )
-    return _results(name, input, dims, keepdim, correction)
+    kind, _, mean = name.partition("_")
+    return _results(input, dims, keepdim, correction, root=kind == "std", with_mean=bool(mean))
 
 
 @accepts_axis
