@@ -104,7 +104,7 @@ struct Tiles : Tiling {
         const unsigned pixel = before + at, later = pixel / unsigned(pixels);
         return start + later * (channels - 1) * pixels + pixel;
       };
-      for_each_loaded(
+      for_each_loaded<4, true>(
           int(threadIdx.x * WIDTH), count, blockDim.x * WIDTH,
           [&](int at) { return read(offset(at), at); },
           [&](const auto& loaded, int at) { visit(loaded, offset(at), at); });

@@ -20,7 +20,7 @@ __device__ void stage_planes(T* planes, int room, const T* source, long long pit
   if (top >= step) return;
 #pragma unroll 1
   for (int channel = thread % across * WIDTH; channel < channels; channel += across * WIDTH)
-    for_each_loaded(
+    for_each_loaded<4, true>(
         top, count, step,
         [&](int pixel) { return load_stored<WIDTH>(source + pixel * pitch + channel); },
         [&](const auto& pack, int pixel) {

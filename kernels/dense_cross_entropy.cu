@@ -56,7 +56,9 @@ struct Operands<T, long long, WIDTH> {
 
 // Along each row. row_passes.cuh gives the launch shape.
 template <typename T, typename Target, int WIDTH, int HELD, int FIT>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(256, is_half<T> && (FIT == SHIFTED || FIT == ODD_TILED)
+                                           ? 3
+                                           : ANY_BLOCKS)
     dense_cross_entropy_forward(accumulator_t<T>* __restrict__ losses,
                                 accumulator_t<T>* __restrict__ largest,
                                 accumulator_t<T>* __restrict__ log_sum,

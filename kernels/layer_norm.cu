@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(512, FIT == WHOLE || (FIT == SPLIT && !LONG) ?
 // `slots` is zero. Given `partials`, of shape (gridDim.x, 2, columns rounded up to whole packs), a
 // block leaves its share of those there, for parameter_totals.cu.
 template <typename T, typename Parameter, typename Result, int WIDTH, int HELD, int FIT, bool LONG>
-__global__ void __launch_bounds__(512, WIDTH == 2 || FIT == ODD_TILED
+__global__ void __launch_bounds__(512, WIDTH == 2 || FIT == ODD_TILED || sizeof(T) != sizeof(Result)
                                            ? 1
                                            : (WIDTH * HELD == 1 ? 2 : ANY_BLOCKS))
     layer_norm_backward(T* __restrict__ grad_input, Parameter* __restrict__ grad_weight,

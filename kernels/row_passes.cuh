@@ -207,7 +207,7 @@ class Row {
   template <typename Read>
   __device__ void fetch(Read read) {
     if constexpr (FIT == SHIFTED || IS_SPLIT) {
-      decltype(read(0)) loaded[HELD];
+      decltype(read(0)) loaded[HELD] = {};  // or they would hold registers from turn to turn
 #pragma unroll
       for (int k = 0; k < HELD; ++k)
         if (loads(batch + k)) loaded[k] = read(position(batch + k));

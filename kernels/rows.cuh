@@ -130,14 +130,17 @@ __device__ Pair<First, Second> pair(const First& first, const Second& second) {
 
 // Calls use(read(at), at) for each `step` from `first` to below `end`, with LOADS reads in flight.
 // In a loop that is merely unrolled, each read would wait for the last one's use.
-template <int LOADS = 4, typename Index, typename Read, typename Use>
+// CLEARED frees their registers between turns, but makes reads that branch wait for each other.
+template <int LOADS = 4, bool CLEARED = false, typename Index, typename Read, typename Use>
 __device__ void for_each_loaded(Index first, Index end, int step, Read read, Use use) {
 #pragma unroll 1
   for (; first < end; first += LOADS * step) {
     decltype(read(first)) loaded[LOADS];
 #pragma unroll
-    for (int turn = 0; turn < LOADS; ++turn)
+    for (int turn = 0; turn < LOADS; ++turn) {
+      if constexpr (CLEARED) loaded[turn] = {};
       if (const Index at = first + turn * step; at < end) loaded[turn] = read(at);
+    }
 #pragma unroll
     for (int turn = 0; turn < LOADS; ++turn)
       if (const Index at = first + turn * step; at < end) use(loaded[turn], at);

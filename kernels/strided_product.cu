@@ -119,7 +119,8 @@ __device__ void store_tile(Out* data, const Sum* cells, int teams, const Walk& w
 
 // A third block adds loads in flight. It leaves 80 registers, which other types and GPUs exceed.
 template <typename T>
-constexpr int BLOCKS_PER_SM = __CUDA_ARCH__ >= 900 && (sizeof(T) == 2 || sizeof(T) == 4) ? 3 : 2;
+constexpr int BLOCKS_PER_SM =
+    __CUDA_ARCH__ >= 900 && __CUDA_ARCH__ < 1200 && (sizeof(T) == 2 || sizeof(T) == 4) ? 3 : 2;
 
 // `tiles` has a block's offsets in left, right, out and addend, and its first item, row and column.
 // `steps` has a step's offsets in left and right, and its first depth. The blocks along y take

@@ -509,3 +509,14 @@ def test_the_deterministic_embedding_gradient_adds_in_order(monkeypatch, tokens,
     expected = np.zeros((9, columns), np.float32)
     np.add.at(expected, ids[ids != 3], g[ids != 3].astype(np.float32))
     same(table.grad, expected, 0, 0)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("shape", "view"), [((256, 201), torch.t), ((8, 4099), lambda x: x[:, 1:-2])]
+)
+def test_odd_layouts_of_half_probabilities(shape, view):
+    """These instances are short of registers, and no test may spill any."""
+    x = view(torch.rand(shape, device="cuda").bfloat16())
+    wide = x.cpu().double()
+    same(F.cross_entropy(x, x), F.cross_entropy(wide, wide), rtol=2**-7)
