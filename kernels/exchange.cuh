@@ -59,11 +59,20 @@ __device__ Packed spliced(const Packed& first, const Packed& second, unsigned sk
   return same_bits<Packed>(words);
 }
 
+// Passes each word of `value` through shuffle(word).
+template <typename Value, typename Shuffle>
+__device__ Value shuffled(const Value& value, Shuffle shuffle) {
+  constexpr int WORDS = (sizeof value + 3) / 4;
+  Pack<unsigned, WORDS> words = {};
+  memcpy(&words, &value, sizeof value);
+#pragma unroll
+  for (int word = 0; word < WORDS; ++word) words[word] = shuffle(words[word]);
+  Value result;
+  memcpy(&result, &words, sizeof result);
+  return result;
+}
+
 template <typename Packed>
 __device__ Packed from_next_thread(const Packed& pack, unsigned members = 0xffffffff) {
-  auto words = same_bits<Pack<unsigned, sizeof pack / 4>>(pack);
-#pragma unroll
-  for (int word = 0; word < sizeof pack / 4; ++word)
-    words[word] = __shfl_down_sync(members, words[word], 1);
-  return same_bits<Packed>(words);
+  return shuffled(pack, [&](unsigned word) { return __shfl_down_sync(members, word, 1); });
 }

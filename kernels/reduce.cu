@@ -13,12 +13,7 @@ constexpr int PARTIALS_PER_LANE = 16;  // in a group
 
 template <typename State>
 __device__ State from_lane_xor(State state, int bit, unsigned members = ALL_LANES) {
-  unsigned words[(sizeof(State) + 3) / 4] = {};
-  memcpy(words, &state, sizeof state);
-#pragma unroll
-  for (unsigned& word : words) word = __shfl_xor_sync(members, word, bit);
-  memcpy(&state, words, sizeof state);
-  return state;
+  return shuffled(state, [&](unsigned word) { return __shfl_xor_sync(members, word, bit); });
 }
 
 // Stores the packs of two neighbouring teams, which swap pieces so that each store fills sectors.

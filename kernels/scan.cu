@@ -1,5 +1,6 @@
 // Running reductions along the middle of contiguous (outer, length, inner) arrays. A REVERSED one
 // runs from the end of each line to its start. Values are combined in a fixed order.
+#include "exchange.cuh"
 #include "layout.cuh"
 #include "reducers.cuh"
 #include "rows.cuh"
@@ -29,12 +30,7 @@ __global__ void scan_by_threads(Out* __restrict__ out, const In* __restrict__ in
 
 template <typename State>
 __device__ State from_earlier_lane(State state, int distance) {
-  unsigned words[(sizeof(State) + 3) / 4] = {};
-  memcpy(words, &state, sizeof state);
-#pragma unroll
-  for (unsigned& word : words) word = __shfl_up_sync(ALL_LANES, word, distance);
-  memcpy(&state, words, sizeof state);
-  return state;
+  return shuffled(state, [&](unsigned word) { return __shfl_up_sync(ALL_LANES, word, distance); });
 }
 
 // A barrier. Returns `carried` combined with the states of all threads before this one, and adds

@@ -134,7 +134,7 @@ def test_special_values_in_results_of_one_pass(reduce):
         lambda x: x[:, 4:6].std(0),
         *[lambda x, ord=ord: x.norm(ord, 0) for ord in (1, 2, 3, np.inf, -np.inf)],
     ],
-    ids=["amin", "logsumexp", "std", *["1", "2", "3", "inf", "-inf"]],
+    ids=["amin", "logsumexp", "std", "1", "2", "3", "inf", "-inf"],
 )
 def test_fused_gradients_of_special_values(reduce):
     x = with_special_values("cuda")[:, :6].contiguous().requires_grad_()

@@ -335,15 +335,11 @@ def test_a_mean_beside_a_spread_has_its_own_gradient_and_may_change(device, name
     spread, mean = getattr(torch, name)(x, 1, correction=0)
     assert mean.tolist() == [2, np.inf]
     mean.mul_(4)
-    slope, gradient = (
-        1 if name == "var_mean" else 0.5,
-        functools.partial(torch.autograd.grad, inputs=x, create_graph=create_graph),
-    )
+    slope = 1 if name == "var_mean" else 0.5
+    gradient = functools.partial(torch.autograd.grad, inputs=x, create_graph=create_graph)
     assert gradient(spread[0])[0][0].tolist() == [-slope, slope]
-    assert gradient(mean.sum())[0].tolist() == [
-        [2, 2],
-        [2, 2],
-    ]  # though the spread's graph is freed
+    # The spread's graph may be freed by now.
+    assert gradient(mean.sum())[0].tolist() == [[2, 2], [2, 2]]
     assert getattr(torch, name)(torch.arange(-3.0, 4, device=device))[1].item() == 0
 
 

@@ -18,6 +18,7 @@ from .parameter_totals import add_up
 from .pointwise import cast, contiguous
 from .recipes import planned_once
 from .reduction_plans import power_of_two
+from .row_inputs import SPLIT_WIDTH
 from .runtime import api
 
 _forward = Kernel.from_file("channel_norm.cu", "channel_norm_forward")
@@ -31,7 +32,6 @@ _tiles_forward = Kernel.from_file("batch_norm_tiles.cu", "batch_norm_tiles_forwa
 _tiles_backward = Kernel.from_file("batch_norm_tiles.cu", "batch_norm_tiles_backward")
 
 _SHORT_BYTES = 4 * VECTOR_BYTES  # reading a shorter plane by itself wastes sectors
-_SPLIT_WIDTH = 8  # as in split.cuh
 _SHORTEST_RAGGED_BYTES = 16 * VECTOR_BYTES  # in a shorter odd plane, the ends weigh too much
 
 
@@ -69,7 +69,7 @@ def _sets(
     pixels = _pixels(input)
     may_be_ragged = pixels * input.itemsize >= _SHORT_BYTES
     width = vector_width(0 if may_be_ragged else pixels, result, input)
-    rounds, rest = divmod(pixels, WARP * _SPLIT_WIDTH)  # a team is a whole warp from two rounds on
+    rounds, rest = divmod(pixels, WARP * SPLIT_WIDTH)  # a team is a whole warp from two rounds on
     if result.itemsize > input.itemsize and rounds > 1 and not rest and width > 1:
         width = max(width, vector_width(pixels, input))
     gap = 0 if input.flags.c_contiguous else input.strides[0] // input.itemsize - input[0].size
@@ -142,18 +142,19 @@ def _map_columns(
     )
 
 
+def _in_type(dtype: ArrayType, *vectors: Array | None) -> list[Array | None]:
+    return [None if each is None else contiguous(cast(each, dtype)) for each in vectors]
+
+
 def _wide(input: Array, *vectors: Array | None) -> list[Array | None]:
-    wide = accumulator_type(input.dtype)
-    return [None if each is None else contiguous(cast(each, wide)) for each in vectors]
+    return _in_type(accumulator_type(input.dtype), *vectors)
 
 
 def _parameters(input: Array, *vectors: Array | None) -> tuple[Any, ...]:
     """The kernels' first two types, and then the vectors."""
-    if all(each is None or each.dtype == input.dtype for each in vectors):
-        return (input.dtype, input.dtype), *[
-            each if each is None else contiguous(each) for each in vectors
-        ]
-    return (input.dtype, accumulator_type(input.dtype)), *_wide(input, *vectors)
+    are_alike = all(each is None or each.dtype == input.dtype for each in vectors)
+    dtype = input.dtype if are_alike else accumulator_type(input.dtype)
+    return (input.dtype, dtype), *_in_type(dtype, *vectors)
 
 
 def _normalize(

@@ -10,6 +10,7 @@ from .launcher import Kernel, cover
 from .memory import empty
 from .pointwise import contiguous
 from .recipes import planned_once
+from .windows import index_for
 
 _resample = Kernel.from_file("resample.cu", "resample")
 _totals = Kernel.from_file("resample.cu", "resample_totals")
@@ -34,10 +35,8 @@ def resample(input: Array, how: Resizing, transposed: bool, dtype: ArrayType) ->
     out, outer, inner = empty((*before, length, *after), dtype), math.prod(before), math.prod(after)
     width = vector_width(inner, out, input)
     items = out.size // width if width > 1 else ceil_div(outer, _LINES) * length * inner
-    index = (
-        "int" if max(input.size, out.size, how.old_length, how.new_length) < 2**30 else "long long"
-    )
     totals, lengths = None, (how.old_length, how.new_length)
+    index = index_for(input.size, out.size, *lengths)
     if how.antialias:
         totals = empty((how.new_length,), accumulator_type(dtype))
         _totals[totals.dtype, index, how.cubic](*cover(totals.size), totals, *lengths, how.step)

@@ -15,7 +15,7 @@ from .launcher import THREADS
 from .pointwise import copy
 
 PACKS_PER_THREAD = 4
-_SPLIT_WIDTH = 8
+SPLIT_WIDTH = 8  # as in split.cuh
 _STARTS_RANK = 4
 _SHORTEST_RAGGED = 128  # columns; in shorter rows the two ends outweigh the whole packs
 _TILED_PER_THREAD = 16  # elements; with fewer, setting up costs more than they do
@@ -114,11 +114,11 @@ def _packing(
             return tiled
     if is_transposed:
         return None
-    if result_size and sizes == {2, 4} and columns % _SPLIT_WIDTH == 0 == common % _SPLIT_WIDTH:
-        if columns % (WARP * _SPLIT_WIDTH) == 0:
-            return Packing(_SPLIT_WIDTH, Fit.SPLIT)
+    if result_size and sizes == {2, 4} and columns % SPLIT_WIDTH == 0 == common % SPLIT_WIDTH:
+        if columns % (WARP * SPLIT_WIDTH) == 0:
+            return Packing(SPLIT_WIDTH, Fit.SPLIT)
         if is_large:
-            return Packing(_SPLIT_WIDTH, Fit.PART_SPLIT)
+            return Packing(SPLIT_WIDTH, Fit.PART_SPLIT)
     if columns < _SHORTEST_RAGGED or is_whole:
         return Packing(math.gcd(width, columns, common), Fit.WHOLE)
     return Packing(width, Fit.SHIFTED if common % width else Fit.RAGGED)

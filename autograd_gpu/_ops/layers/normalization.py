@@ -186,7 +186,6 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Standardise each sample in ``num_groups`` runs of channels, then scale and shift those."""
-    check_tensors("group_norm", input)
     weight, bias = autocast.widened(weight, bias)
     _check_channels("group_norm", input, weight=weight, bias=bias)
     if num_groups < 1 or input.shape[1] % num_groups:

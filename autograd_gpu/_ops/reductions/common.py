@@ -39,6 +39,7 @@ def is_differentiated(input: Tensor) -> bool:
 
 
 def against(input: Tensor, dims: Shape, *reduced: Tensor) -> list[Tensor]:
+    """``with_kept_dims`` of each."""
     return [with_kept_dims(each, input._array.shape, dims) for each in reduced]
 
 
@@ -79,7 +80,7 @@ def picked_gradient(grad: Tensor, input_shape: Shape, dim: int, indices: Tensor)
 
 def shared_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Shape) -> Tensor:
     """The rule of an op that returns the value of an element: all with that value share it."""
-    grad, result = (with_kept_dims(each, input.shape, dims) for each in (grad, result))
+    grad, result = against(input, dims, grad, result)
     winners = (input == result) | (input.isnan() & result.isnan())
     return (grad / winners.sum(dims, True)).where(winners, 0)
 

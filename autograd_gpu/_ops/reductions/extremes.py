@@ -95,20 +95,20 @@ _amax_with_ties.fused_gradient("input", _fused_gradient)
 _amin_with_ties.fused_gradient("input", _fused_gradient)
 
 
-def _counts_ties(input: Tensor) -> bool:
-    return input.is_cuda and input.is_floating_point() and is_differentiated(input)
+def _extreme_value(
+    plain: Primitive[Tensor],
+    with_ties: Primitive[Tensors],
+    input: Tensor,
+    dims: Shape,
+    keepdim: bool,
+) -> Tensor:
+    if input.is_cuda and input.is_floating_point() and is_differentiated(input):
+        return with_ties(input, dims, keepdim)[0]
+    return plain(input, dims, keepdim)
 
 
-def _largest(input: Tensor, dims: Shape, keepdim: bool) -> Tensor:
-    if _counts_ties(input):
-        return _amax_with_ties(input, dims, keepdim)[0]
-    return _amax(input, dims, keepdim)
-
-
-def _smallest(input: Tensor, dims: Shape, keepdim: bool) -> Tensor:
-    if _counts_ties(input):
-        return _amin_with_ties(input, dims, keepdim)[0]
-    return _amin(input, dims, keepdim)
+_largest = functools.partial(_extreme_value, _amax, _amax_with_ties)
+_smallest = functools.partial(_extreme_value, _amin, _amin_with_ties)
 
 
 @accepts_axis
