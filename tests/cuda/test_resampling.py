@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import autograd_gpu as torch
+from autograd_gpu._backends.cuda import windows
 from autograd_gpu.nn import functional as F
 from support.checks import same
 
@@ -32,6 +33,12 @@ def test_growing_and_shrinking(filter, old, new):
     results = [result_and_gradient(x, new, each, **FILTERS[filter]) for each in ("cuda", "cpu")]
     for got, want in zip(*results, strict=True):
         same(got, want, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("filter", ["linear", "antialiased"])
+def test_with_64_bit_indices(monkeypatch, filter):
+    monkeypatch.setattr(windows, "_SMALL", 0)
+    test_growing_and_shrinking(filter, (9, 4), (2, 12))
 
 
 def test_half_types_are_rounded_once_and_under_autocast_not_at_all():

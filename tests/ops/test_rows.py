@@ -7,7 +7,7 @@ import scipy.special
 import autograd_gpu as torch
 import cudasim
 from autograd_gpu._backends import determinism
-from autograd_gpu._backends.cuda import dense_cross_entropy, lines, rows, softmax
+from autograd_gpu._backends.cuda import dense_cross_entropy, lines, parameter_totals, rows, softmax
 from autograd_gpu._backends.cuda.chip import Chip, chip
 from autograd_gpu.nn import functional as F
 from support.checks import raises, same, to_numpy
@@ -520,3 +520,18 @@ def test_odd_layouts_of_half_probabilities(shape, view):
     x = view(torch.rand(shape, device="cuda").bfloat16())
     wide = x.cpu().double()
     same(F.cross_entropy(x, x), F.cross_entropy(wide, wide), rtol=2**-7)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("columns", "dtype"), [(768, torch.bfloat16), (1027, torch.float32)])
+def test_many_shares_of_layer_norms_parameters_are_left_to_a_reduction(monkeypatch, columns, dtype):
+    """Those of odd rows are padded."""
+    monkeypatch.setattr(parameter_totals, "MOST_SHARES", 1)
+    x, grad = torch.randn(2, 200, columns).to(dtype)
+    found = []
+    for place in (("cuda", dtype), ("cpu", torch.float64)):
+        weight, bias = (torch.ones(columns).to(*place).requires_grad_() for _ in range(2))
+        result = F.layer_norm(x.to(*place), (columns,), weight, bias)
+        found.append(torch.autograd.grad(result, (weight, bias), grad.to(*place)))
+    for got, want in zip(*found, strict=True):
+        same(got, want, 2**-8 if dtype is torch.bfloat16 else 1e-5, 1e-4)
