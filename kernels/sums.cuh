@@ -1,8 +1,8 @@
 // The loop of a fused kernel that also sums some of its values. No atomics, so runs repeat.
 //
 // Each pack of the kept dimensions has a team of threads, which takes turns along the summed ones
-// and adds up in shared memory. A long sum is cut in parts, for several blocks; each part's total
-// is stored, and another launch adds those. Launch SUM_THREADS threads in each block.
+// and then adds up. A long sum is cut in parts, for several blocks; each part's total is stored,
+// and another launch adds those. Launch SUM_THREADS threads in each block.
 #include "pointwise.cuh"
 
 constexpr int SUM_THREADS = 256;
@@ -62,7 +62,8 @@ struct Summation {
     for (int lane = 0; lane < WIDTH; ++lane)
       sum[lane % LANES] = lane < LANES ? own[lane] : sum[0] + own[lane];
     const unsigned spacing = INNER ? 1 : SUM_THREADS / team;
-    for (unsigned half = team / 2; half; half /= 2) {
+    unsigned half = team / 2;
+    for (; half >= (INNER ? 32 : 1); half /= 2) {
       if (turn >= half && turn < 2 * half) {
 #pragma unroll
         for (int lane = 0; lane < LANES; ++lane) cells[lane][threadIdx.x] = sum[lane];
@@ -74,7 +75,16 @@ struct Summation {
           sum[lane] = sum[lane] + cells[lane][threadIdx.x + half * spacing];
       }
     }
-    __syncthreads();  // the next total reuses the cells
+    if (!INNER || team > 32) __syncthreads();  // the next total reuses the cells
+    if constexpr (INNER) {
+#pragma unroll
+      for (unsigned distance = 16; distance; distance /= 2) {
+        const auto from_above = [&](unsigned word) {
+          return __shfl_down_sync(~0u, word, distance);
+        };
+        if (distance <= half) sum[0] = sum[0] + shuffled(sum[0], from_above);
+      }
+    }
     return sum;
   }
 

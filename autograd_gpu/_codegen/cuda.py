@@ -2,8 +2,8 @@
 
 import enum
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Hashable, Sequence
+from typing import NamedTuple, Protocol
 
 from .formula import Atom, Formula
 
@@ -58,6 +58,9 @@ class Loop(NamedTuple):
         extent = f"Layout<{self.rank}, {arrays}> layout" if self.rank else "long long count"
         return [extent, f"Layout<1, {arrays}> sweep"] if self.hoisted else [extent]
 
+    def lines(self, body: "Body") -> list[str]:
+        return _loop_lines(body, self)
+
 
 class Operand(NamedTuple):
     """A result or an input. In a formula's text, an element of it is ``name`` and an underscore."""
@@ -86,6 +89,17 @@ class Body(NamedTuple):
             f"const {c_type}* {name}_data" if is_array else f"{c_type} {name}_"
             for name, c_type, is_array in self.inputs
         ]
+
+
+class AnyLoop(Hashable, Protocol):
+    @property
+    def header(self) -> str: ...
+
+    @property
+    def parameters(self) -> list[str]: ...
+
+    def lines(self, body: Body) -> list[str]:
+        """The whole loop, given the parameters of both and a ``share`` of the grid."""
 
 
 def expression(atom: Atom, c_type: str) -> str:
@@ -124,16 +138,24 @@ def total_name(position: int) -> str:
 
 
 def formulas_body(
-    formulas: Sequence[Formula], inputs: Sequence[Operand], compute: str, result: str
+    formulas: Sequence[Formula],
+    inputs: Sequence[Operand],
+    compute: str,
+    types: Sequence[str],
+    summed: Collection[int] = (),
 ) -> Body:
-    """One result for each formula. Each has a scope of its own, since their steps share names."""
+    """One result for each formula. Each has a scope of its own, since their steps share names.
+
+    The terms of those that are ``summed`` are not rounded to their ``types``.
+    """
     lines, names = [f"using T = {compute};"], [f"_out{at}" for at in range(len(formulas))]
     for at, (name, formula) in enumerate(zip(names, formulas, strict=True)):
+        result = compute if at in summed else types[at]
         value = expression(formula.program.result, result)
         if any(each.name == total_name(at) for each in inputs):
             value = f"add_unfused({total_name(at)}_, {value})"
         lines += f"{result} {name}_;", *block("{", [*statements(formula), f"{name}_ = {value};"])
-    results = tuple([Operand(name, result) for name in names])
+    results = tuple(map(Operand, names, types))
     return Body(results, tuple(inputs), tuple(lines), tuple([f"{name}_" for name in names]))
 
 
@@ -196,8 +218,7 @@ def _tile_lines(body: Body, loop: Loop, tile: Tile) -> list[str]:
     return [*stages, *visit(f"for_each_tile<{template}>(share, layout, ", lines, "tile")]
 
 
-def loop_lines(body: Body, loop: Loop) -> list[str]:
-    """The whole loop, given the parameters of both and a ``share`` of the grid."""
+def _loop_lines(body: Body, loop: Loop) -> list[str]:
     if loop.tile is not None:
         return _tile_lines(body, loop, loop.tile)
     lines = _pack_lines(body, loop)
@@ -221,8 +242,8 @@ def function(head: str, parameters: Sequence[str], lines: Sequence[str]) -> str:
     return "\n".join([*block(f"{head}({', '.join(parameters)}) {{", lines), ""])
 
 
-def kernel_source(name: str, body: Body, loop: Loop) -> str:
+def kernel_source(name: str, body: Body, loop: AnyLoop) -> str:
     """A kernel with the parameters of the body, and then those of the loop."""
-    lines = ["const Share share = whole_grid();", *loop_lines(body, loop)]
+    lines = ["const Share share = whole_grid();", *loop.lines(body)]
     head = f'#include "{loop.header}"\n\nextern "C" __global__ void {name}'
     return function(head, [*body.parameters, *loop.parameters], lines)

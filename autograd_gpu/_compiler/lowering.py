@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._backends import layout
-from .._core.dtypes import accumulator, bool_
+from .._codegen.formula import Formula
+from .._core.dtypes import BY_ARRAY_TYPE, DType, accumulator, bool_
+from .._core.joint import Joint
 from .._core.pointwise import Pointwise
 from .._core.primitive import Primitive
-from .ir import Call, Graph, Op, Ref
+from .ir import Call, Graph, Op, Ref, refs_in
 from .loops import Body, Loop, Store, copy_loop
 
 
@@ -20,18 +22,18 @@ def pointwise_op(primitive: Primitive[Any]) -> Pointwise | None:
     return owner if isinstance(owner, Pointwise) else None
 
 
-def _pointwise(call: Call, op: Pointwise) -> list[Loop]:
-    assert call.common is not None
-    body, target, wide = Body(), call.writes[0], accumulator(call.common)
-    values: dict[str, int] = {}
-    for name, is_boolean, operand in zip(
-        op.parameters, op.formula.booleans, call.args, strict=True
+def _evaluated(
+    formula: Formula, operands: Sequence[Any], wide: DType, target: Ref, name: str, region: int
+) -> Loop:
+    """``operands`` are Refs and numbers, and ``wide`` is the dtype to compute in."""
+    body, values = Body(), {}
+    for parameter, is_boolean, operand in zip(
+        formula.parameters, formula.booleans, operands, strict=True
     ):
         if isinstance(operand, Ref):
-            values[name] = body.load(operand.expand(target.shape))
+            values[parameter] = body.load(operand.expand(target.shape))
         else:
-            number = op._as_number(operand, call.common)
-            values[name] = body.constant(number, bool_ if is_boolean else wide)
+            values[parameter] = body.constant(operand, bool_ if is_boolean else wide)
 
     def value_of(atom: Any, is_boolean: bool) -> int:
         dtype = bool_ if is_boolean else wide
@@ -39,20 +41,50 @@ def _pointwise(call: Call, op: Pointwise) -> list[Loop]:
             return body.convert(values[atom], dtype)
         return body.constant(atom, dtype)
 
-    program = op.formula.program
+    program = formula.program
     for step in program.steps:
-        operands = [
+        arguments = [
             value_of(each, step.takes_boolean(at)) for at, each in enumerate(step.arguments)
         ]
-        values[step.target] = body.apply(step.function, *operands)
+        values[step.target] = body.apply(step.function, *arguments)
     result = (
         values[program.result]
         if program.steps and isinstance(program.result, str)
         else value_of(program.result, False)
     )
-    return [
-        body.finish([Store(target, body.convert(result, target.dtype))], [call.name], call.region)
-    ]
+    return body.finish([Store(target, body.convert(result, target.dtype))], [name], region)
+
+
+def _pointwise(call: Call, op: Pointwise) -> list[Loop]:
+    assert call.common is not None
+    operands = [e if isinstance(e, Ref) else op._as_number(e, call.common) for e in call.args]
+    wide = accumulator(call.common)
+    return [_evaluated(op.formula, operands, wide, call.writes[0], call.name, call.region)]
+
+
+def _joint(call: Call, op: Joint) -> list[Loop] | None:
+    """A loop for each formula and each sum. Fusion knows better which belong together."""
+    operands = dict(zip(op.parameters, call.args, strict=True))
+    compute, shape, targets = operands["task"]
+    if 0 in shape or not all(layout.broadcasts_to(ref.shape, shape) for ref in call.reads):
+        return None
+    wide, loops = BY_ARRAY_TYPE[compute], []
+    for formula, target, result in zip(op.formulas, targets, call.results, strict=True):
+        given, whole = [operands[name] for name in formula.parameters], result.expand(shape)
+        if result.size == whole.size:
+            loops.append(_evaluated(formula, given, wide, whole, formula.name, call.region))
+            continue
+        full = (
+            e
+            for e in refs_in(given)
+            if e.shape == shape and not layout.is_expanded(shape, e.strides)
+        )
+        terms, body = Ref.new(shape, wide, result.buffer.device), Body()
+        terms = terms.restride(shape, layout.dense_strides(shape, next(full, terms).strides))
+        loops.append(_evaluated(formula, given, wide, terms, formula.name, call.region))
+        total = Store(whole, body.load(terms), target.divisor)
+        loops.append(body.finish([total], ["sum" if target.divisor == 1 else "mean"], call.region))
+    return loops
 
 
 def _copy(call: Call) -> list[Loop]:
@@ -100,7 +132,11 @@ def _is_sound(loop: Loop) -> bool:
 
 def _as_loops(call: Call) -> list[Loop] | None:
     op = pointwise_op(call.primitive)
-    if len(call.devices) != 1 or call.is_barrier or not (op or call.name in _RULES):
+    if len(call.devices) != 1 or call.is_barrier:
+        return None
+    if isinstance(call.primitive, Joint):
+        return _joint(call, call.primitive)
+    if not (op or call.name in _RULES):
         return None
     target = call.writes[0]
     if not target.size:

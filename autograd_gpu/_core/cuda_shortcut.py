@@ -54,6 +54,9 @@ class _Case:
         self.dtype, self.device, self.shape = outcome.dtype, outcome.device, outcome.shape
         self.number_type = self.dtype._compute.type
         self.computed = [at for at, each in op.derivatives.items() if not each.passes_through]
+        # The general path sums or casts these gradients in the kernel that computes them.
+        own = self.dtype._numpy, self.shape
+        self.refitted = [at for at in self.computed if operands[at] and operands[at][:2] != own]
         self.backwards: dict[tuple[int, ...], _Backward] = {}
 
     @functools.cached_property
@@ -171,6 +174,9 @@ class _OnGpu(RuleNode):
             return RuleNode._backward(self, grads, edges)
         if is_watched and not allows_backward_shortcuts(state):
             return RuleNode._backward(self, grads, edges)
+        for position in case.refitted:
+            if edges[position] is not None:
+                return RuleNode._backward(self, grads, edges)
         array, a, b, result = grad._array, self._a, self._b, self._result
         is_plain = array._c_contiguous and not array.data.ptr % VECTOR_BYTES
         if result is not None:

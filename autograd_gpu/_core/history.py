@@ -122,3 +122,9 @@ class AccumulateGrad(Node):
             for observer in list(leaf._leaf_hooks.observers.values()):
                 observer()
         return ()
+
+
+def is_differentiated(input: Tensor) -> bool:
+    """Whether an op on ``input`` may need its gradient rule, in backward or in forward mode."""
+    state = local.state
+    return (state.grad_enabled and input.requires_grad) or state.duals is not None

@@ -24,6 +24,8 @@ from .._codegen.formula import Atom, Formula, Step, Value
 from . import devices, dtypes
 from .devices import CPU, Device
 from .dtypes import DType, Kind
+from .joint import JointGradients
+from .node import Edges, Grads
 from .primitive import InplacePrimitive, Primitive
 from .promotion import Operand, as_operand, common_device, common_dtype
 from .state import local
@@ -31,6 +33,7 @@ from .tensor import Tensor, wrap
 
 ALL_KINDS = frozenset(Kind)
 REAL = ALL_KINDS - {Kind.COMPLEX}
+_MOST_JOINT_OPERANDS = 5  # each, and its gradient, keeps a pack in registers
 
 
 class Returns(enum.Enum):
@@ -71,6 +74,8 @@ class Pointwise(Primitive[Tensor]):
         self.can_rehearse = self._inplace.can_rehearse = True
         self._outcomes: dict[tuple[Any, ...], Outcome] = {}
         self.call: Callable[..., Tensor] = self  # or the same with a shortcut in front
+        self._joint_gradients = JointGradients(self.name)
+        self.rules.at_once = self._gradients_at_once
         self.instances.append(self)
 
     def add_derivative(self, input: str, function: Callable[..., Value]) -> None:
@@ -80,6 +85,29 @@ class Pointwise(Primitive[Tensor]):
         self.rules.add(derivative.in_tensor_ops, [input], False, derivative.names)
         self.rules.add(derivative.fused, [input], True, derivative.names)
         self._expose(derivative.names)
+
+    def _gradients_at_once(
+        self, grads: Grads, load: Callable[[str], Any], edges: Edges
+    ) -> Grads | None:
+        """On a GPU, if there are several to compute, or one that would be summed or cast next."""
+        (grad,) = grads
+        if grad is None or grad._device is CPU or len(self.parameters) > _MOST_JOINT_OPERANDS:
+            return None
+        dtype, shape, formulas, fits = grad._dtype, grad._array.shape, {}, True
+        for slot, (position, edge) in enumerate(zip(self.rules.inputs, edges, strict=True)):
+            if edge is not None and not (derivative := self.derivatives[position]).passes_through:
+                if edge.dtype.is_complex:
+                    return None
+                formulas[slot] = derivative.formula
+                fits = fits and edge.shape == shape and edge.dtype is dtype
+        if dtype.is_complex or (fits and len(formulas) < 2):
+            return None
+
+        def operand(name: str) -> Any:
+            return grad if name == "grad" else load(name)
+
+        results = self._joint_gradients(formulas, edges, operand, dtype._compute, shape)
+        return [results.get(slot, grad) for slot in range(len(edges))]
 
     def inplace(self, input: Tensor, *others: Operand) -> Tensor:
         state = local.state

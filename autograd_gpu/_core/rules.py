@@ -30,6 +30,11 @@ _PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
 }
 
 
+# at_once(grads, load, edges) gives all first derivatives, or None to leave them to the rules. It
+# loads only what those would.
+AtOnce = Callable[[Grads, Callable[[str], Any], Edges], Grads | None]
+
+
 class Read(NamedTuple):
     name: str
     from_results: bool
@@ -62,6 +67,7 @@ class RuleSet:
         self._plans: dict[tuple[bool, ...], Plan] = {}
         self.inputs: tuple[int, ...] = ()  # the positions of the differentiable arguments
         self.on_arrays: Rule | None = None
+        self.at_once: AtOnce | None = None
 
     def add(
         self,
@@ -221,7 +227,12 @@ class RuleNode(Node):
             return [None] * len(edges)
         plan = (edges is self._edges and self._plan) or self._rules.plan_for(edges)
         state = local.state
-        rules = plan.general if state.grad_enabled or state.duals else plan.fastest
+        if state.grad_enabled or state.duals:
+            rules = plan.general
+        else:
+            rules, at_once = plan.fastest, self._rules.at_once
+            if at_once is not None and (results := at_once(grads, self._load, edges)) is not None:
+                return results
         load = self._load if len(rules) == 1 else _once(self._load)
         return self._rules.run(rules, grads if self._takes_all_grads else grads[0], load, edges)
 

@@ -326,7 +326,7 @@ def _fit_all(source: Node | None, edges: Edges, grads: Grads) -> Grads:
 
 
 def _fitted(source: Node | None, position: int, grad: Tensor | None, edge: Edge) -> Tensor | None:
-    """Undo broadcasting and type promotion. This is the one place that does."""
+    """Undo broadcasting and type promotion, unless the node's kernel has done so."""
     if grad is None:
         return None
     if grad._array.shape != edge.shape:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..._codegen import cuda as printer
@@ -41,16 +41,35 @@ def parameters_of(formulas: Formulas) -> dict[str, bool]:
     return dict(itertools.chain(*pairs))
 
 
+def strided(array: Signature, shape: Shape) -> Strided:
+    dtype, own_shape, in_bytes, address = array
+    strides = [step // dtype.itemsize for step in broadcast_strides(own_shape, in_bytes, shape)]
+    return Strided(dtype.itemsize, tuple(strides), address)
+
+
+def declared(
+    parameters: dict[str, bool], compute: ArrayType, operands: Sequence[Signature | None]
+) -> tuple[printer.Operand, ...]:
+    return tuple(
+        printer.Operand(
+            name, C_TYPES[each[0] if each else BOOL if boolean else compute], bool(each)
+        )
+        for (name, boolean), each in zip(parameters.items(), operands, strict=True)
+    )
+
+
 @functools.cache
-def _kernel(
+def generated_kernel(
     formulas: Formulas,
     operands: tuple[printer.Operand, ...],
-    compute: str,
-    result: str,
-    loop: printer.Loop,
+    compute: ArrayType,
+    types: tuple[str, ...],
+    loop: printer.AnyLoop,
+    summed: frozenset[int] = frozenset(),
 ) -> Kernel:
-    name = f"pointwise_{'_and_'.join(each.name for each in formulas)}"
-    body = printer.formulas_body(formulas, operands, compute, result)
+    names = "_and_".join(dict.fromkeys(each.name for each in formulas))
+    name = f"{'summing' if summed else 'pointwise'}_{names}"
+    body = printer.formulas_body(formulas, operands, C_TYPES[compute], types, summed)
     return Kernel(printer.kernel_source(name, body, loop), name)
 
 
@@ -69,18 +88,10 @@ def plan_for(
     parameters = parameters_of(formulas) | {printer.total_name(at): False for at in added}
     operands += (out,) * len(added)
     result_type, shape, _, _ = out
-    arrays = []
-    for dtype, own_shape, in_bytes, address in (*[out] * len(formulas), *filter(None, operands)):
-        strides = [step // dtype.itemsize for step in broadcast_strides(own_shape, in_bytes, shape)]
-        arrays.append(Strided(dtype.itemsize, tuple(strides), address))
-    walk = traverse(shape, arrays, len(formulas))
-    declared = tuple(
-        printer.Operand(
-            name, C_TYPES[each[0] if each else BOOL if boolean else compute], bool(each)
-        )
-        for (name, boolean), each in zip(parameters.items(), operands, strict=True)
-    )
-    kernel = _kernel(formulas, declared, C_TYPES[compute], C_TYPES[result_type], walk.loop)
+    arrays = [strided(each, shape) for each in (*[out] * len(formulas), *filter(None, operands))]
+    walk, types = traverse(shape, arrays, len(formulas)), (C_TYPES[result_type],) * len(formulas)
+    inputs = declared(parameters, compute, operands)
+    kernel = generated_kernel(formulas, inputs, compute, types, walk.loop)
     return Plan(kernel, *walk.extents, walk.arguments)
 
 
@@ -173,16 +184,24 @@ def _extent(array: Signature) -> int:
     return span_in_bytes(shape, in_bytes, dtype.itemsize)
 
 
+def as_arguments(
+    operands: Sequence[Array | Number], booleans: Iterable[bool], compute: ArrayType
+) -> tuple[list[Any], list[Signature | None]]:
+    """What a kernel takes for each operand, and its signature."""
+    values, signatures, array_type = [], [], cupy.ndarray
+    for operand, boolean in zip(operands, booleans, strict=True):
+        is_array = isinstance(operand, array_type)
+        values.append(operand if is_array else as_scalar(operand, BOOL if boolean else compute))
+        signatures.append(signature(operand) if is_array else None)
+    return values, signatures
+
+
 def _launch(
     out: Array, formula: Formula, operands: Sequence[Array | Number], compute: ArrayType
 ) -> None:
     if not out.size:
         return
-    values, signatures, array_type = [], [], cupy.ndarray
-    for operand, boolean in zip(operands, formula.booleans, strict=True):
-        is_array = isinstance(operand, array_type)
-        values.append(operand if is_array else as_scalar(operand, BOOL if boolean else compute))
-        signatures.append(signature(operand) if is_array else None)
+    values, signatures = as_arguments(operands, formula.booleans, compute)
     kernel, grid, block, rest = plan_for((formula,), compute, signature(out), *signatures)
     kernel(grid, block, out, *values, *rest)
 

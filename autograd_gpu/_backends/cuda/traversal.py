@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..._codegen.cuda import Access, Loop
-from ..layout import coalesce, contiguous_strides
+from ..layout import coalesce, contiguous_strides, is_expanded
 from ..types import Shape
 from .arguments import index_type, layout_struct, rank_class
 from .chip import WARP
@@ -32,9 +32,15 @@ class Traversal(NamedTuple):
         return (min(self.items // TILE_THREADS, MAX_BLOCKS),), (TILE_THREADS,)
 
 
+def main_array(shape: Shape, arrays: Sequence[Strided]) -> Strided:
+    """The first that is neither summed nor broadcast, or else the last."""
+    return next((each for each in arrays if not is_expanded(shape, each.strides)), arrays[-1])
+
+
 def in_memory_order(shape: Shape, arrays: Sequence[Strided]) -> tuple[Shape, list[Strided]]:
-    """The fewest dimensions, ordered as in the memory of the first array."""
-    order = sorted(range(len(shape)), key=lambda dim: -arrays[0].strides[dim])
+    """The fewest dimensions, ordered as in the memory of the main array."""
+    main = main_array(shape, arrays)
+    order = sorted(range(len(shape)), key=lambda dim: -main.strides[dim])
     permuted = [tuple([each.strides[dim] for dim in order]) for each in arrays]
     shape, strides = coalesce(tuple([shape[dim] for dim in order]), permuted)
     return shape, [each._replace(strides=own) for each, own in zip(arrays, strides, strict=True)]

@@ -23,6 +23,10 @@ class Code(NamedTuple):
     parameters: tuple[str, ...]
     lines: tuple[str, ...]
 
+    @staticmethod
+    def of(body: printer.Body, loop: printer.AnyLoop) -> Code:
+        return Code(loop.header, (*body.parameters, *loop.parameters), tuple(loop.lines(body)))
+
 
 class Job(NamedTuple):
     name: str

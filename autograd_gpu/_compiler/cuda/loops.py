@@ -53,8 +53,7 @@ def pointwise_job(loop: Loop) -> Job:
     # A long formula on few elements is better spread over more threads, and compiles much faster.
     packs = cost(loop) < _LONG or math.prod(loop.shape) > _FEW
     walk = traverse(loop.shape, arrays, len(loop.writes), packs)
-    parameters = *body.parameters, *walk.loop.parameters
-    code = Code(walk.loop.header, parameters, tuple(printer.loop_lines(body, walk.loop)))
+    code = Code.of(body, walk.loop)
     (blocks,), (threads,) = walk.extents
     return Job(
         *(loop.name, code, tuple(loop.writes), tuple(loop.reads), walk.arguments),

@@ -143,10 +143,7 @@ def _copy_kernel() -> Kernel:
         (printer.Operand("to", byte),), (printer.Operand("from", byte),), (), ("from_",)
     )
     loop = printer.Loop(VECTOR_BYTES, "long long", 0, (packed, packed))
-    code = Code(
-        loop.header, (*body.parameters, *loop.parameters), tuple(printer.loop_lines(body, loop))
-    )
-    return batch_kernel("copy_many", (code,))
+    return batch_kernel("copy_many", (Code.of(body, loop),))
 
 
 @functools.lru_cache(maxsize=256)

@@ -18,7 +18,7 @@ from ...autograd._abridging import abridged
 from ..checks import check_alike, check_floating, check_tensors
 from ..tensors.creation import arange
 from .dense_cross_entropy import check_labels, dense_cross_entropy
-from .losses import read_reduction, reduce_losses
+from .elementwise_loss import read_reduction, reduce_losses
 
 __all__ = ["cross_entropy", "nll_loss", "one_hot"]
 

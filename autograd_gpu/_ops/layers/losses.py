@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,10 +12,19 @@ from ..._backends.layout import broadcasts_to
 from ..._codegen import special
 from ..._core import autocast
 from ..._core.promotion import common_dtype
+from ..._core.sums import Sums, Term
 from ..._core.tensor import Tensor
 from ..checks import check_alike, check_floating, check_tensors
 from ..declare import ONLY_FLOATING, Returns, Value, pointwise
 from ..indexing.assertions import require
+from .elementwise_loss import (
+    ElementwiseLoss,
+    loss_dtype,
+    read_reduction,
+    reduce_losses,
+    summed,
+    takes_one_pass,
+)
 
 __all__ = [
     "binary_cross_entropy",
@@ -26,29 +37,9 @@ __all__ = [
 ]
 
 
-def read_reduction(
-    name: str, reduction: str, size_average: bool | None = None, reduce: bool | None = None
-) -> str:
-    """The reduction to use. The two deprecated flags override ``reduction``."""
-    if size_average is not None or reduce is not None:
-        reduced, averaged = (flag is None or flag for flag in (reduce, size_average))
-        reduction = ("mean" if averaged else "sum") if reduced else "none"
-        warnings.warn(
-            f"{name}: size_average and reduce args will be deprecated; use reduction={reduction!r}",
-            stacklevel=3,
-        )
-    if reduction not in ("none", "mean", "sum"):
-        raise ValueError(f"{name}: {reduction} is not a valid value for reduction")
-    return reduction
-
-
-def reduce_losses(losses: Tensor, reduction: str) -> Tensor:
-    return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
-
-
-def _regression_pair(
+def _check_regression(
     name: str, input: Tensor, target: Tensor, weight: Tensor | None = None
-) -> tuple[Tensor, ...]:
+) -> None:
     check_tensors(name, input, target)
     if input.shape != target.shape:
         warnings.warn(
@@ -61,17 +52,22 @@ def _regression_pair(
             f"{name}: Weights and input must have the same size, but got {list(weight.shape)} and "
             f"{list(input.shape)}"
         )
-    return autocast.widened(input, target, on_cpu=True)
 
 
-def _weighted(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
-    """Like ``reduce_losses``, but a mean divides by the sum of the weights."""
-    if weight is None:
-        return reduce_losses(losses, reduction)
-    losses = losses * weight
-    return losses.sum() / weight.sum() if reduction == "mean" else reduce_losses(losses, reduction)
+def _by_weights(
+    loss: Callable[..., Tensor],
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: str,
+) -> Tensor:
+    """A mean divides by the sum of the weights."""
+    if weight is None or reduction != "mean":
+        return loss(input, target, weight=weight, reduction=reduction)
+    return loss(input, target, weight=weight, reduction="sum") / weight.sum()
 
 
+@ElementwiseLoss
 @pointwise(
     kinds=ONLY_FLOATING,
     input=lambda grad, input, target: grad * 2 * (input - target),
@@ -96,8 +92,31 @@ def mse_loss(
     5.0
     """
     reduction = read_reduction("mse_loss", reduction, size_average, reduce)
-    input, target = _regression_pair("mse_loss", input, target, weight)
-    return _weighted(_mse_loss.call(input, target), weight, reduction)
+    _check_regression("mse_loss", input, target, weight)
+    return _by_weights(_mse_loss, input, target, weight, reduction)
+
+
+_ABSOLUTE_ERROR = Term.new(
+    "l1_loss",
+    lambda input, target: np.absolute(input - target),
+    input=lambda grad, error: grad * np.sign(error),
+    target=lambda grad, error: -(grad * np.sign(error)),
+)
+_ERROR = Term.new(
+    "error",
+    lambda input, target: input - target,
+    input=lambda grad: grad,
+    target=lambda grad: -grad,
+)
+_l1_sum = Sums("l1_loss", _ABSOLUTE_ERROR, kept=_ERROR)
+
+
+def _l1_loss(input: Tensor, target: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
+    if weight is None and takes_one_pass(input, target, weight, reduction):
+        return summed(_l1_sum, reduction, input, target)[0]
+    input, target = autocast.widened(input, target, on_cpu=True)
+    losses = (input - target).abs()
+    return reduce_losses(losses if weight is None else losses * weight, reduction)
 
 
 def l1_loss(
@@ -110,14 +129,15 @@ def l1_loss(
 ) -> Tensor:
     """The absolute error. With ``weight``, a mean divides by the sum of the weights."""
     reduction = read_reduction("l1_loss", reduction, size_average, reduce)
-    input, target = _regression_pair("l1_loss", input, target, weight)
-    return _weighted((input - target).abs(), weight, reduction)
+    _check_regression("l1_loss", input, target, weight)
+    return _by_weights(_l1_loss, input, target, weight, reduction)
 
 
 def _huber_slope(error: Value, delta: Value) -> Value:
     return np.where(np.absolute(error) < delta, error, delta * np.sign(error))
 
 
+@ElementwiseLoss
 @pointwise(
     input=lambda grad, input, target, delta, divisor: (
         grad * (_huber_slope(input - target, delta) / divisor)
@@ -132,10 +152,9 @@ def _huber_loss(input: Value, target: Value, delta: Value, divisor: Value) -> Va
     return curved / divisor * (distance - 0.5 * curved)
 
 
-def _huber(name: str, input: Tensor, target: Tensor, delta: float, divisor: float) -> Tensor:
+def _check_floats(name: str, input: Tensor, target: Tensor) -> None:
     if not (dtype := common_dtype((input, target))).is_floating_point:
         raise NotImplementedError(f"{name} is not implemented for {dtype}: it needs floats")
-    return _huber_loss(input, target, delta, divisor)
 
 
 def smooth_l1_loss(
@@ -151,9 +170,11 @@ def smooth_l1_loss(
     reduction = read_reduction(name, reduction, size_average, reduce)
     if beta < 0:
         raise RuntimeError(f"{name} does not support negative values for beta, got {beta}")
-    input, target = _regression_pair(name, input, target)
-    losses = _huber(name, input, target, beta, beta) if beta else (input - target).abs()
-    return reduce_losses(losses, reduction)
+    _check_regression(name, input, target)
+    if not beta:
+        return _l1_loss(input, target, None, reduction)
+    _check_floats(name, input, target)
+    return _huber_loss(input, target, beta, beta, reduction=reduction)
 
 
 def huber_loss(
@@ -168,9 +189,9 @@ def huber_loss(
     reduction = read_reduction(name, reduction)
     if delta <= 0:
         raise RuntimeError(f"{name} does not support non-positive values for delta, got {delta}")
-    input, target = _regression_pair(name, input, target, weight)
-    losses = _huber(name, input, target, delta, 1)
-    return reduce_losses(losses if weight is None else losses * weight, reduction)
+    _check_regression(name, input, target, weight)
+    _check_floats(name, input, target)
+    return _huber_loss(input, target, delta, 1, weight=weight, reduction=reduction)
 
 
 def _check_binary(name: str, input: Tensor, target: Tensor, *weights: Tensor | None) -> None:
@@ -215,6 +236,24 @@ def _binary_cross_entropy(input: Value, target: Value) -> Value:
     return (target - 1) * of_zero - target * of_one
 
 
+def _outlier(value: Value) -> Value:
+    """Infinite unless it is a probability, so that no mean of these rounds to zero."""
+    return np.where(_is_probability.formula.function(value), 0, math.inf)
+
+
+_binary_sums = Sums(
+    "binary_cross_entropy",
+    Term.of(_binary_cross_entropy).times("weight"),
+    Term.new("outliers", lambda input: _outlier(input)),
+    Term.new("outliers", lambda target: _outlier(target)),
+)
+
+
+def _require_probabilities(in_input: Tensor, in_target: Tensor) -> None:
+    for role, holds in (("input", in_input), ("target", in_target)):
+        require(holds, f"binary_cross_entropy: all elements of {role} should be between 0 and 1")
+
+
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -237,13 +276,19 @@ def binary_cross_entropy(
         )
     input, target = autocast.widened(input, target, on_cpu=True)
     check_alike(name, input, target)
-    for role, values in (("input", input), ("target", target)):
-        message = f"{name}: all elements of {role} should be between 0 and 1"
-        require(_is_probability(values), message)
-    losses = _binary_cross_entropy.call(input, target)
-    return reduce_losses(losses if weight is None else losses * weight.to(losses.dtype), reduction)
+    weight = None if weight is None else weight.to(input.dtype)
+    if not takes_one_pass(input, target, weight, reduction):
+        _require_probabilities(_is_probability(input), _is_probability(target))
+        losses = _binary_cross_entropy.call(input, target)
+        return reduce_losses(losses if weight is None else losses * weight, reduction)
+    loss, *outliers = summed(
+        _binary_sums, reduction, input, target, 1 if weight is None else weight
+    )
+    _require_probabilities(*(each == 0 for each in outliers))
+    return loss
 
 
+@ElementwiseLoss
 @pointwise(
     input=lambda grad, input, target, pos_weight: (
         grad
@@ -276,13 +321,16 @@ def binary_cross_entropy_with_logits(
     name = "binary_cross_entropy_with_logits"
     reduction = read_reduction(name, reduction, size_average, reduce)
     _check_binary(name, input, target, weight, pos_weight)
-    input, target = autocast.widened(input, target, on_cpu=True)
     check_floating(name, input)
-    positive = 1 if pos_weight is None else pos_weight.to(input.dtype)
-    losses = _binary_cross_entropy_with_logits(input, target, positive)
-    return reduce_losses(losses if weight is None else losses * weight.to(losses.dtype), reduction)
+    dtype = autocast.widened_dtype(input, on_cpu=True)
+    positive = 1 if pos_weight is None else pos_weight.to(dtype)
+    weight = None if weight is None else weight.to(loss_dtype(input, target))
+    return _binary_cross_entropy_with_logits(
+        input, target, positive, weight=weight, reduction=reduction
+    )
 
 
+@ElementwiseLoss
 @pointwise(
     kinds=ONLY_FLOATING,
     input=lambda grad, target: -grad * target,
@@ -290,6 +338,22 @@ def binary_cross_entropy_with_logits(
 )
 def _kl_div(input: Value, target: Value) -> Value:
     return target * (np.log(np.where(target == 0, 1, target)) - input)
+
+
+_kl_div_of_logs = Sums(
+    "kl_div",
+    Term.new(
+        "kl_div",
+        lambda input, target: np.exp(target) * (target - input),
+        input=lambda grad, probability: -grad * probability,
+        target=lambda grad, input, target, probability: grad * probability * (target - input + 1),
+    ),
+    kept=Term.new(
+        "probability",
+        lambda target: np.exp(target),
+        target=lambda grad, probability: grad * probability,
+    ),
+)
 
 
 def kl_div(
@@ -314,9 +378,13 @@ def kl_div(
             "divergence itself, use 'batchmean'.",
             stacklevel=2,
         )
-    input, target = autocast.widened(input, target, on_cpu=True)
     check_floating(name, input)
     check_floating(name, target)
-    losses = target.exp() * (target - input) if log_target else _kl_div.call(input, target)
-    loss = reduce_losses(losses, reduction)
+    if not log_target:
+        loss = _kl_div(input, target, reduction=reduction)
+    elif takes_one_pass(input, target, None, reduction) and not target.requires_grad:
+        (loss,) = summed(_kl_div_of_logs, reduction, input, target)
+    else:
+        input, target = autocast.widened(input, target, on_cpu=True)
+        loss = reduce_losses(target.exp() * (target - input), reduction)
     return loss / len(input) if per_example and input.ndim else loss

@@ -10,12 +10,12 @@ from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cuda import norms as kernels
 from ..._backends.types import FLOAT32, Array, Shape
 from ..._core.dtypes import DType, accumulator, float32
+from ..._core.history import is_differentiated
 from ..._core.structured import gpu_primitive, primitive
 from ..._core.tensor import Tensor
 from ..declare import Returns, Value, pointwise, set_aside
 from ..reductions.common import (
     against,
-    is_differentiated,
     share_of,
     shared_gradient,
     with_kept_dims,

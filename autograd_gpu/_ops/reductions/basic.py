@@ -5,20 +5,24 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cpu.reductions import total
 from ..._backends.cuda import reductions as kernels
 from ..._backends.layout import broadcasts_to, repeated_dims
 from ..._backends.types import INT64, Array, ArrayType, Shape, accumulator_type
 from ..._core.dtypes import DType, accumulator, as_dtype, bool_, int64, uint8
+from ..._core.history import is_differentiated
 from ..._core.structured import gpu_primitive, primitive
+from ..._core.sums import Sums, Term
 from ..._core.tensor import Tensor
 from ..._core.views import as_own
 from ...autograd._abridging import abridged
 from ..checks import Ints, check_tensors, integers, reduced_dims
 from ..spellings import accepts_axis
 from . import extremes
-from .common import accumulation, count_of, is_differentiated, with_kept_dims
+from .common import accumulation, count_of, kept_shape, with_kept_dims, without_dims
 from .extremes import amax, amin, aminmax, argmax, argmin, max, min
 from .spelling import array_method, as_numpy_float
 
@@ -153,9 +157,28 @@ def _nanmean(input: Array, dims: Shape, keepdim: bool, dtype: ArrayType) -> Arra
     return kernels.reduce("NanMean", input, dims, keepdim, dtype)
 
 
-def _needs_no_mask(input: Tensor, dtype: DType | None) -> bool:
+def _is_real_on_gpu(input: Tensor, dtype: DType | None) -> bool:
     is_real = input.is_floating_point() and as_dtype(dtype, input.dtype).is_floating_point
-    return is_real and input.is_cuda and not is_differentiated(input)
+    return is_real and input.is_cuda and input.numel() > 0
+
+
+_NUMBERS = Term.new(
+    "nansum",
+    lambda input: np.where(np.isnan(input), 0, input),
+    input=lambda grad, mask: np.where(mask, 0, grad),
+)
+_MASK = Term.new("mask", lambda input: np.isnan(input))
+_masked_sum = Sums("nansum", _NUMBERS, kept=_MASK)
+_masked_sum_and_count = Sums(
+    "nanmean", _NUMBERS, Term.new("count", lambda input: ~np.isnan(input)), kept=_MASK
+)
+
+
+def _masked(sums: Sums, input: Tensor, dims: Shape, keepdim: bool, dtype: DType) -> list[Tensor]:
+    """Backward keeps a mask, so that the input may be changed in place."""
+    shape = input._array.shape
+    results = sums.over([input], shape, kept_shape(shape, dims), dtype, kept_dtype=bool_)
+    return [each if keepdim else without_dims(each, dims) for each in results]
 
 
 @accepts_axis
@@ -164,11 +187,15 @@ def nansum(
 ) -> Tensor:
     """The sum over ``dim``, with NaN counted as zero."""
     dims = reduced_dims("nansum", input, dim)
-    skips_nan = _needs_no_mask(input, dtype)
-    if input.dtype._differentiable and not skips_nan:
+    if _is_real_on_gpu(input, dtype):
+        input, dtype = accumulation(input, dtype)
+        if is_differentiated(input):
+            return _masked(_masked_sum, input, dims, keepdim, dtype)[0]
+        return _nansum(input, dims, keepdim, dtype)
+    if input.dtype._differentiable:
         input = input.where(~input.isnan(), 0)
     input, dtype = accumulation(input, dtype)
-    return (_nansum if skips_nan else _sum)(input, dims, keepdim, dtype)
+    return _sum(input, dims, keepdim, dtype)
 
 
 @accepts_axis
@@ -182,10 +209,15 @@ def nanmean(
             "nanmean(): expected input to have floating point or complex dtype, but got "
             f"{input.dtype} and dtype={dtype}"
         )
-    if _needs_no_mask(input, dtype):
-        return _nanmean(accumulation(input, dtype)[0], dims, keepdim, dtype)
-    summed = nansum(input.to(dtype), dims, keepdim, dtype=accumulator(dtype))
-    return (summed / _sum(~input.isnan(), dims, keepdim, int64)).to(dtype)
+    if _is_real_on_gpu(input, dtype):
+        input = accumulation(input, dtype)[0]
+        if not is_differentiated(input):
+            return _nanmean(input, dims, keepdim, dtype)
+        summed, count = _masked(_masked_sum_and_count, input, dims, keepdim, accumulator(dtype))
+    else:
+        summed = nansum(input.to(dtype), dims, keepdim, dtype=accumulator(dtype))
+        count = _sum(~input.isnan(), dims, keepdim, int64)
+    return (summed / count).to(dtype)
 
 
 def _numpy_mean(

@@ -10,8 +10,8 @@ import numpy as np
 from ..._backends.types import Shape
 from ..._core import autocast
 from ..._core.dtypes import DType, as_dtype, int64
-from ..._core.state import local
 from ..._core.tensor import Tensor, wrap_dim
+from ..._core.views import as_own
 from ..checks import check_tensors
 from ..declare import Value
 
@@ -26,16 +26,19 @@ def count_of(shape: Shape, dims: Shape) -> int:
     return math.prod([shape[dim] for dim in dims])
 
 
+def kept_shape(shape: Shape, dims: Shape) -> Shape:
+    return tuple([1 if dim in dims else size for dim, size in enumerate(shape)])
+
+
+def without_dims(reduced: Tensor, dims: Shape) -> Tensor:
+    """A new result that has kept its reduced ``dims``, as if it had not."""
+    return as_own(reduced.view([n for dim, n in enumerate(reduced.shape) if dim not in dims]))
+
+
 def with_kept_dims(reduced: Tensor, input_shape: Shape, dims: Shape) -> Tensor:
     """The result of a reduction, or its gradient, in a shape that broadcasts against the input."""
-    shape = tuple([1 if dim in dims else size for dim, size in enumerate(input_shape)])
+    shape = kept_shape(input_shape, dims)
     return reduced if reduced._array.shape == shape else reduced.reshape(shape)
-
-
-def is_differentiated(input: Tensor) -> bool:
-    """Whether an op on ``input`` may need its gradient rule, in backward or in forward mode."""
-    state = local.state
-    return (state.grad_enabled and input.requires_grad) or state.duals is not None
 
 
 def against(input: Tensor, dims: Shape, *reduced: Tensor) -> list[Tensor]:

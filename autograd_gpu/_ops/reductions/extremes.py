@@ -13,6 +13,7 @@ from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cuda import reductions as kernels
 from ..._backends.types import Array, Shape
 from ..._core.dtypes import bool_
+from ..._core.history import is_differentiated
 from ..._core.primitive import Primitive
 from ..._core.structured import Tensors, gpu_primitive, primitive
 from ..._core.tensor import Tensor
@@ -25,7 +26,6 @@ from .common import (
     ValuesAndIndices,
     against,
     check_ordered,
-    is_differentiated,
     nonempty_dim,
     only_element,
     picked_gradient,

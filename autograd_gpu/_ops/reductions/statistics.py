@@ -12,6 +12,7 @@ from ..._backends.cuda import reductions as kernels
 from ..._backends.types import FLOAT32, Array, Shape
 from ..._core import autocast
 from ..._core.dtypes import accumulator, get_default_dtype
+from ..._core.history import is_differentiated
 from ..._core.structured import gpu_primitive, primitive
 from ..._core.tensor import Tensor
 from ...autograd._abridging import abridged
@@ -19,7 +20,7 @@ from ..checks import Ints, reduced_dims
 from ..declare import Returns, Value, pointwise, set_aside
 from ..spellings import accepts_axis
 from . import quantiles, variances
-from .common import against, is_differentiated
+from .common import against
 from .quantiles import median, nanmedian, nanquantile, quantile
 from .variances import std, std_mean, var, var_mean
 

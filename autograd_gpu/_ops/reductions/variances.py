@@ -15,13 +15,14 @@ from ..._backends.cuda import reductions as kernels
 from ..._backends.cuda.pointwise import converted
 from ..._backends.types import Array, Shape
 from ..._core.dtypes import DType, accumulator
+from ..._core.history import is_differentiated
 from ..._core.structured import Tensors, gpu_primitive, primitive
 from ..._core.tensor import Tensor
 from ..checks import Ints, reduced_dims
 from ..declare import Returns, Value, pointwise
 from ..spellings import accepts_axis
 from .basic import mean_gradient
-from .common import against, count_of, is_differentiated, with_kept_dims
+from .common import against, count_of, with_kept_dims
 from .spelling import array_method, as_numpy_float
 
 

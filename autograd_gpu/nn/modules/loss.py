@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._core.tensor import Tensor
-from ..._ops.layers.losses import read_reduction
+from ..._ops.layers.elementwise_loss import read_reduction
 from .. import functional as F
 from .module import Module
 

@@ -67,3 +67,17 @@ def add_bias_to_logits(make: Maker, rows: int) -> Work:
 def compare_integers(make: Maker, rows: int) -> Work:
     ids = make.integers(4, rows, 1024)
     return Work(lambda: ids == 0, reads=[ids])
+
+
+@case(small={"rows": 512}, full={"rows": 8192}, max_launches=2)
+def scale_columns_backward(make: Maker, rows: int) -> Work:
+    """The scales are float32, as they are under autocast."""
+    x = make.normal(rows, 768, requires_grad=True)
+    scales = make.normal(768, requires_grad=True, dtype=make.torch.float32)
+    return make.backward(lambda: x * scales, [x, scales], [x, scales])
+
+
+@case(small={"rows": 96}, full={"rows": 8192}, dtypes=["bfloat16"], max_launches=1)
+def scale_rows_backward(make: Maker, rows: int) -> Work:
+    pair = [make.normal(rows, columns, requires_grad=True) for columns in (768, 1)]
+    return make.backward(lambda: pair[0] * pair[1], pair, pair)
