@@ -1,20 +1,6 @@
 // Windows that slide over contiguous images. Index is int, or long long when sizes need it.
 #include "layout.cuh"
-
-// A size that is divided by. In 32 bits that takes a multiplication, which the host has prepared.
-template <typename Index>
-struct Size {
-  Index value, multiplier, shift;
-
-  __device__ operator Index() const { return value; }
-  // number / value, for a number that is not negative.
-  __device__ Index into(Index number) const {
-    if constexpr (sizeof(Index) == 4)
-      return (__umulhi(number, multiplier) + unsigned(number)) >> shift;
-    else
-      return number / value;
-  }
-};
+#include "sizes.cuh"
 
 // What the compiler knows of undilated windows, so that it can unroll their loops: they have KERNEL
 // taps and this STRIDE in the first dimension, and SIDE taps in each other one. In any dimension,

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._backends.cuda.pointwise import assign, full
+from ..._backends.cuda import remapping as kernels
+from ..._backends.cuda.pointwise import assign, copy, full
 from ..._backends.cuda.recipes import planned_once
+from ..._backends.cuda.remapping import Remapping
 from ..._backends.types import Array, Number, Shape, as_scalar
 from ..._core import autocast
 from ..._core.structured import primitive
@@ -16,6 +18,7 @@ from ...autograd._abridging import abridged
 from ..checks import check_fill_value, check_tensors, integers
 from ..shapes.joining import cat
 from ..tensors.formats import contiguous_format
+from .remapping import remap
 
 __all__ = ["pad"]
 
@@ -34,10 +37,33 @@ def _kept(array: Array, margins: _Margins, sign: int) -> Array:
     return array[*[slice(before, max(size - after, 0)) for size, (before, after) in pairs], ...]
 
 
+def _remapping(mode: str, shape: Shape, margins: _Margins) -> Remapping:
+    befores = tuple([before for before, _ in margins])
+    return Remapping(mode.upper(), shape, _padded_shape(shape, margins), befores)
+
+
+def _merged(shape: Shape, margins: _Margins) -> tuple[Shape, _Margins]:
+    """The dimensions that have margins, each with the ones after it that have none."""
+    sizes, pairs, inner = list[int](), list[tuple[int, int]](), 1
+    for size, (before, after) in zip(reversed(shape), reversed(margins), strict=True):
+        if before or after:
+            sizes.insert(0, size * inner)
+            pairs.insert(0, (before * inner, after * inner))
+        inner = 1 if before or after else inner * size
+    return tuple(sizes), tuple(pairs)
+
+
 @planned_once
 def _constant_pad_on_cuda(input: Array, margins: _Margins, value: Number) -> Array:
-    out = full(_padded_shape(input.shape, margins), value, input.dtype)
-    assign(_kept(out, margins, 1), _kept(input, margins, -1))
+    shape, kept = _padded_shape(input.shape, margins), _kept(input, margins, -1)
+    if kept.shape == shape:
+        return copy(kept)
+    sizes, added = _merged(kept.shape, tuple([(max(a, 0), max(b, 0)) for a, b in margins]))
+    if kept.size and kept.flags.c_contiguous and len(sizes) <= kernels.MOST_AXES:
+        how = _remapping("constant", sizes, added)
+        return kernels.remap(kept.reshape(-1, *sizes), how, False, value).reshape(shape)
+    out = full(shape, value, input.dtype)
+    assign(_kept(out, margins, 1), kept)
     return out
 
 
@@ -60,8 +86,22 @@ def _crop(input: Tensor, dim: int, before: int, after: int) -> Tensor:
     )
 
 
+def _check_reach(dim: int, size: int, before: int, after: int, mode: str) -> None:
+    if mode == "circular" and max(before, after) > size:
+        raise RuntimeError(
+            f"pad: Padding value causes wrapping around more than once: got ({before}, {after}) "
+            f"for dimension {dim} of size {size}"
+        )
+    if mode == "reflect" and max(before, after) >= size:
+        raise RuntimeError(
+            "pad: Padding size should be less than the corresponding input dimension, but got "
+            f"({before}, {after}) for dimension {dim} of size {size}"
+        )
+
+
 def _edges(input: Tensor, dim: int, before: int, after: int, mode: str) -> tuple[Tensor, Tensor]:
     size = input.shape[dim]
+    _check_reach(dim, size, before, after, mode)
     if mode == "replicate":
         head, tail = (
             input.narrow(dim, place, 1).expand(*input.shape[:dim], count, *input.shape[dim + 1 :])
@@ -69,17 +109,7 @@ def _edges(input: Tensor, dim: int, before: int, after: int, mode: str) -> tuple
         )
         return head, tail
     if mode == "circular":
-        if max(before, after) > size:
-            raise RuntimeError(
-                f"pad: Padding value causes wrapping around more than once: got ({before}, "
-                f"{after}) for dimension {dim} of size {size}"
-            )
         return input.narrow(dim, size - before, before), input.narrow(dim, 0, after)
-    if max(before, after) >= size:
-        raise RuntimeError(
-            "pad: Padding size should be less than the corresponding input dimension, but got "
-            f"({before}, {after}) for dimension {dim} of size {size}"
-        )
     head, tail = input.narrow(dim, 1, before), input.narrow(dim, size - 1 - after, after)
     return head.flip(dim), tail.flip(dim)
 
@@ -150,6 +180,10 @@ def pad(
         )
     if mode != "circular" and input.is_cpu:
         (input,) = autocast.widened(input, on_cpu=True)
+    if input.is_cuda and input.numel() and min(counts) >= 0:
+        for dim in range(input.ndim - rank, input.ndim):
+            _check_reach(dim, input.shape[dim], *margins[dim], mode)
+        return remap(input, _remapping(mode, input._array.shape[-rank:], margins[-rank:]), False)
     result = input
     for dim in range(input.ndim - rank, input.ndim):
         result = _extend(result, dim, *margins[dim], mode)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ..._backends.cuda import resampling as kernels
+from ..._backends.cuda.remapping import Remapping
 from ..._backends.cuda.resampling import Resizing
 from ..._backends.types import Array, ArrayType
 from ..._core.dtypes import DType, accumulator, float32
@@ -14,6 +15,7 @@ from ..._core.tensor import Tensor
 from ..tensors.creation import arange
 from ..tensors.formats import contiguous_format
 from .filters import antialiasing_weights, neighbours, run_from
+from .remapping import remap
 
 
 def _counting(input: Tensor, count: int, offset: float, dtype: DType) -> Tensor:
@@ -26,7 +28,12 @@ def _only_repeats(how: Resizing) -> bool:
 
 
 def nearest(input: Tensor, resizings: Sequence[Resizing], exact: bool) -> Tensor:
-    """A new, contiguous tensor."""
+    """A new, contiguous tensor. There is a resizing for each of the last dimensions."""
+    if input.is_cuda and input.numel() and not all(map(_only_repeats, resizings)):
+        _, old, new, steps, *_ = zip(*resizings, strict=True)
+        return remap(
+            input, Remapping("NEAREST_EXACT" if exact else "NEAREST", old, new, steps), False
+        )
     for how in resizings:
         if not _only_repeats(how):
             # In float32 for every dtype, as in PyTorch: rounding decides between neighbours.

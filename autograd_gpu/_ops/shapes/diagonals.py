@@ -7,10 +7,11 @@ from typing import Unpack
 
 import numpy as np
 
+from ..._backends.cuda import remapping
 from ..._backends.layout import Geometry
-from ..._backends.types import Number, Shape
+from ..._backends.types import Array, Number, Shape
 from ..._core.dtypes import int64
-from ..._core.structured import view_primitive
+from ..._core.structured import gpu_primitive, view_primitive
 from ..._core.tensor import Tensor, wrap_dim
 from ...autograd._abridging import abridged
 from ..checks import check_tensors
@@ -127,28 +128,41 @@ def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tens
     return self
 
 
-def _diagonal_numbers(name: str, input: Tensor) -> Tensor:
+@gpu_primitive("band")
+def _band(input: Array, lowest: int, highest: int) -> Array:
+    return remapping.band(input, lowest, highest)
+
+
+@_band.gradient("input")
+def _band_gradient(grad: Tensor, lowest: int, highest: int) -> Tensor:
+    return _band(grad, lowest, highest)
+
+
+def _triangle(name: str, input: Tensor, diagonal: int) -> Tensor:
     check_tensors(name, input)
     if input.ndim < 2:
         raise RuntimeError(
             f"{name}: input tensor must have at least 2 dimensions, not {input.ndim}"
         )
-    rows, columns = (arange(size, dtype=int64, device=input.device) for size in input.shape[-2:])
-    return columns - rows.unsqueeze(1)
+    height, width = input.shape[-2:]
+    if input.is_cuda and input.is_contiguous() and type(diagonal) is int:
+        edge = min(max(diagonal, -height), width)
+        return _band(input, edge, width) if name == "triu" else _band(input, -height, edge)
+    rows, columns = (arange(size, dtype=int64, device=input.device) for size in (height, width))
+    numbers = columns - rows.unsqueeze(1)
+    return input.masked_fill(numbers < diagonal if name == "triu" else numbers > diagonal, 0)
 
 
 @abridged
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above its diagonal number ``diagonal``."""
-    numbers = _diagonal_numbers("tril", input)
-    return input.masked_fill(numbers > diagonal, 0)
+    return _triangle("tril", input, diagonal)
 
 
 @abridged
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below its diagonal number ``diagonal``."""
-    numbers = _diagonal_numbers("triu", input)
-    return input.masked_fill(numbers < diagonal, 0)
+    return _triangle("triu", input, diagonal)
 
 
 def _triangle_indices(name: str, row: int, col: int, offset: int, options: Options) -> Tensor:

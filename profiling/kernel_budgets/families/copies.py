@@ -90,3 +90,27 @@ def cat_columns(make: Maker, rows: int) -> Work:
 def interleave(make: Maker, rows: int) -> Work:
     parts = [make.normal(rows, 768) for _ in range(2)]
     return Work(lambda: make.torch.stack(parts, -1), reads=parts)
+
+
+@case(small={"batch": 1}, full={"batch": 64}, dtypes=["bfloat16"], max_launches=1)
+def pad_with_zeros(make: Maker, batch: int) -> Work:
+    x = make.normal(batch, 64, 56, 56)
+    return Work(lambda: make.F.pad(x, (1, 1, 1, 1)), reads=[x])
+
+
+@case(small={"batch": 1}, full={"batch": 64}, dtypes=["float32"], max_launches=1)
+def reflect(make: Maker, batch: int) -> Work:
+    x = make.normal(batch, 64, 56, 56)
+    return Work(lambda: make.F.pad(x, (1, 1, 1, 1), "reflect"), reads=[x])
+
+
+@case(small={"batch": 1}, full={"batch": 64}, dtypes=["float32"], max_launches=1)
+def reflect_backward(make: Maker, batch: int) -> Work:
+    x = make.normal(batch, 64, 56, 56, requires_grad=True)
+    return make.backward(lambda: make.F.pad(x, (1, 1, 1, 1), "reflect"), [x], [])
+
+
+@case(small={"rows": 256}, full={"rows": 4096}, dtypes=["float32"], max_launches=1)
+def upper_triangle(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, rows)
+    return Work(lambda: x.triu(), reads=[x[: rows // 2]])  # as many as lie in the triangle
