@@ -74,6 +74,33 @@ def test_softmax_of_rows(device, small_chip, shape, dtype):
     check_softmax(device, shape, 1, dtype, log=False)
 
 
+def check_normalize(x, values, dim):
+    grad, g = drawn("cuda", *x.shape, dtype=x.dtype)
+    result, norm = F.normalize(x, dim=dim), np.linalg.norm(values, axis=dim, keepdims=True)
+    unit = values / norm
+    slopes = (g - unit * (g * unit).sum(dim, keepdims=True)) / norm
+    assert_close([result, *torch.autograd.grad(result, x, grad)], [unit, slopes], x.dtype)
+    assert result.stride() == (x * 1).stride()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("shape", "dtype"), CASES, ids=str)
+def test_normalizing_rows(small_chip, shape, dtype):
+    check_normalize(*drawn("cuda", *shape, dtype=dtype), 1)
+
+
+@pytest.mark.cuda
+def test_normalizing_rows_that_a_cluster_shares(small_clusters):
+    check_normalize(*drawn("cuda", 2, 50_257), 1)
+
+
+@pytest.mark.cuda
+def test_normalizing_any_dimension_of_a_permuted_tensor():
+    x, values = drawn("cuda", 3, 5, 9)
+    for dim in range(3):
+        check_normalize(x.permute(2, 0, 1)[1:], values.transpose(2, 0, 1)[1:], dim)
+
+
 @pytest.mark.cuda
 def test_softmax_of_rows_that_a_cluster_shares(small_clusters):
     check_softmax("cuda", (2, 50_257), 1, torch.float32, log=False)

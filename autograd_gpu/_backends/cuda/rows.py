@@ -1,7 +1,9 @@
 """Launch shapes for kernels that give each row to a team of threads (``kernels/rows.cuh``)."""
 
 import functools
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,9 +11,9 @@ from ..rounding import ceil_div, round_up
 from ..types import Array
 from .arguments import Struct
 from .chip import BLOCKS_PER_PROCESSOR, CACHED_BYTES, WARP, Chip, chip
-from .launcher import THREADS, Extent
+from .launcher import THREADS, Extent, Kernel, TemplateArgument
 from .memory import empty
-from .row_inputs import PACKS_PER_THREAD, Fit, Packing
+from .row_inputs import PACKS_PER_THREAD, Fit, Packing, as_rows
 
 _BOTH, SUMMARIZE, MAP = range(3)  # as in row_passes.cuh
 _SUMMARY_BYTES = 32  # the largest Summary
@@ -220,3 +222,23 @@ def only_map(work: Work, device: int) -> Plan:
     segment = min(work.columns, _mapped_columns(work, gpu))
     team = _team(_packs(work, segment), template[1], THREADS)
     return Plan(template, (_pass(work, gpu, MAP, team, segment),), 0)
+
+
+def along_rows(
+    kernel: Kernel,
+    template: tuple[TemplateArgument, ...],
+    most_threads: int,
+    out: Array,
+    given: Sequence[Array],
+    dims: int,
+    *options: Any,
+) -> None:
+    """Launch a ``CLUSTERED`` kernel that keeps all it is ``given`` between its two steps."""
+    arrays, starts, packing = as_rows(given, dims, out.itemsize)
+    columns, kept_bytes = math.prod(out.shape[-dims:]), len(arrays) * arrays[0].itemsize
+    work = Work(out.size // columns, columns, packing, kept_bytes, most_threads, is_clustered=True)
+    plan = summarize_and_map(work, out.data.device_id)
+    kernel = kernel[template + plan.template].in_clusters(plan.cluster)
+    arguments = out, *arrays, *starts, *options, plan.summaries()
+    for grid, block, rows, shared_bytes, _ in plan.passes:
+        kernel(grid, block, *arguments, rows, shared_bytes=shared_bytes)

@@ -13,8 +13,8 @@ from .lines import Lines, lines_of
 from .memory import empty
 from .pointwise import contiguous
 from .recipes import planned_once
-from .row_inputs import as_rows, is_tiled_in_packs
-from .rows import MAP, SUMMARIZE, Work, summarize_and_map
+from .row_inputs import is_tiled_in_packs
+from .rows import MAP, SUMMARIZE, along_rows
 
 
 class _Kernels(NamedTuple):
@@ -40,23 +40,6 @@ _COMBINING_BYTES = 2 * 32 * THREADS  # the static shared memory of column_combin
 
 
 _Template = tuple[ArrayType, ArrayType, bool]  # T, Result, LOG
-
-
-def _along_rows(
-    kernels: _Kernels, template: _Template, out: Array, arrays: list[Array], dims: int
-) -> None:
-    arrays, starts, packing = as_rows(arrays, dims, out.itemsize)
-    columns, kept_bytes = math.prod(out.shape[-dims:]), len(arrays) * arrays[0].itemsize
-    work = Work(
-        out.size // columns, columns, packing, kept_bytes, kernels.most_threads, is_clustered=True
-    )
-    plan = summarize_and_map(work, out.data.device_id)
-    kernel, summaries = (
-        kernels.rows[template + plan.template].in_clusters(plan.cluster),
-        plan.summaries(),
-    )
-    for grid, block, rows, shared_bytes, _ in plan.passes:
-        kernel(grid, block, out, *arrays, *starts, summaries, rows, shared_bytes=shared_bytes)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -115,7 +98,7 @@ def _along(kernels: _Kernels, template: _Template, out: Array, dim: int, *given:
     if not out.size:
         return out
     if math.prod(out.shape[dim + 1 :]) == 1:
-        _along_rows(kernels, template, out, [*given], out.ndim - dim)
+        along_rows(kernels.rows, template, kernels.most_threads, out, given, out.ndim - dim)
     else:
         _along_middle(kernels, template, out, [*map(contiguous, given)], dim)
     return out

@@ -341,3 +341,15 @@ def embedding(make: Maker, entries: int, tokens: int) -> Work:
 def embedding_backward(make: Maker, entries: int, tokens: int) -> Work:
     table, ids = make.normal(entries, WIDTH, requires_grad=True), make.integers(entries, tokens)
     return make.backward(lambda: make.F.embedding(ids, table), [table], reads=[ids])
+
+
+@case(**_sizes(WIDTH, 48, TOKENS), dtypes=["bfloat16"], max_launches=1)
+def normalize(make: Maker, shape: tuple[int, int]) -> Work:
+    x = make.normal(*shape)
+    return Work(lambda: make.F.normalize(x), [x])
+
+
+@case(**_sizes(WIDTH, 48, TOKENS), dtypes=["float32"], max_launches=1)
+def normalize_backward(make: Maker, shape: tuple[int, int]) -> Work:
+    x = make.normal(*shape, requires_grad=True)
+    return make.backward(lambda: make.F.normalize(x), [x], [x])
