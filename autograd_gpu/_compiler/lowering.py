@@ -66,7 +66,8 @@ def _joint(call: Call, op: Joint) -> list[Loop] | None:
     """A loop for each formula and each sum. Fusion knows better which belong together."""
     operands = dict(zip(op.parameters, call.args, strict=True))
     compute, shape, targets = operands["task"]
-    if 0 in shape or not all(layout.broadcasts_to(ref.shape, shape) for ref in call.reads):
+    shape = layout.broadcast_shapes(call.name, [shape, *(ref.shape for ref in call.reads)])
+    if 0 in shape:
         return None
     wide, loops = BY_ARRAY_TYPE[compute], []
     for formula, target, result in zip(op.formulas, targets, call.results, strict=True):

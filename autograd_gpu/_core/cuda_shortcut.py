@@ -9,14 +9,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from .._backends.cuda import joint
 from .._backends.cuda import pointwise as on_cuda
 from .._backends.cuda.arguments import VECTOR_BYTES
 from .._backends.cuda.memory import empty
 from .._backends.cuda.runtime import api
 from .._backends.cuda.streams import current_by_device
 from .._backends.types import Array
+from .dtypes import BY_ARRAY_TYPE
 from .history import gradient_edge
 from .node import Edges, Grads, Node, TakeTotal, next_sequence_nr
 from .pointwise import Outcome
@@ -24,7 +26,7 @@ from .record import OP, allows_backward_shortcuts, recorded
 from .rules import RuleNode
 from .state import ThreadState, local
 from .storage import Storage
-from .tensor import Tensor
+from .tensor import Tensor, wrap
 
 if TYPE_CHECKING:
     from .fastpath import FastPointwise
@@ -54,10 +56,10 @@ class _Case:
         self.dtype, self.device, self.shape = outcome.dtype, outcome.device, outcome.shape
         self.number_type = self.dtype._compute.type
         self.computed = [at for at, each in op.derivatives.items() if not each.passes_through]
-        # The general path sums or casts these gradients in the kernel that computes them.
         own = self.dtype._numpy, self.shape
         self.refitted = [at for at in self.computed if operands[at] and operands[at][:2] != own]
         self.backwards: dict[tuple[int, ...], _Backward] = {}
+        self._refittings: dict[tuple[int, ...], tuple[Any, ...]] = {}
 
     @functools.cached_property
     def forward(self) -> Callable[..., Array]:
@@ -90,6 +92,22 @@ class _Case:
         launch = on_cuda.prepare_several(formulas, added, grad, saved)
         self.backwards[tasks] = _Backward(name, launch, pick)
         return self.backwards[tasks]
+
+    def refit(self, grad: Tensor, values: tuple[Any, ...], edges: Edges) -> Grads:
+        """The gradients, if one must be summed or cast. ``values`` are (grad, a, b, result)."""
+        wanted = tuple([at for at in self.computed if edges[at] is not None])
+        if wanted not in self._refittings:
+            formulas = tuple([self._op.derivatives[at].formula for at in wanted])
+            targets = tuple(
+                [joint.Target(self._operands[at][1], self._operands[at][0]) for at in wanted]
+            )
+            pick = self._op.picker([*on_cuda.parameters_of(formulas)][1:])
+            self._refittings[wanted] = pick, formulas, self.dtype._compute, self.shape, targets
+        pick, *task = self._refittings[wanted]
+        results = [grad] * len(edges)
+        for at, array in zip(wanted, joint.evaluate(*task, *pick(values)), strict=True):
+            results[at] = wrap(array, BY_ARRAY_TYPE[array.dtype], self.device)
+        return results
 
     def adopt(self, array: Array, inference: bool) -> Tensor:
         storage = _new(Storage)
@@ -168,15 +186,12 @@ class _OnGpu(RuleNode):
         return self
 
     def _backward(self: Any, grads: Grads, edges: Edges, take: TakeTotal | None = None) -> Grads:
-        state, grad, case = local.state, grads[0], self._case
+        state, grad, case = local.state, grads[0], cast(_Case, self._case)
         is_watched = state.watching.on
         if grad is None or state.grad_enabled or self._freed:
             return RuleNode._backward(self, grads, edges)
         if is_watched and not allows_backward_shortcuts(state):
             return RuleNode._backward(self, grads, edges)
-        for position in case.refitted:
-            if edges[position] is not None:
-                return RuleNode._backward(self, grads, edges)
         array, a, b, result = grad._array, self._a, self._b, self._result
         is_plain = array._c_contiguous and not array.data.ptr % VECTOR_BYTES
         if result is not None:
@@ -189,6 +204,11 @@ class _OnGpu(RuleNode):
             b = b._array
         if not is_plain:
             return RuleNode._backward(self, grads, edges)
+        for position in case.refitted:
+            if edges[position] is not None:
+                if is_watched:
+                    return RuleNode._backward(self, grads, edges)
+                return case.refit(grad, (array, a, b, result), edges)
         results: list[Tensor | None] = [grad] * len(edges)  # the engine ignores the unwanted
         tasks: tuple[int, ...] = ()
         outs: tuple[Array, ...] = ()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from .tensor import Tensor, wrap
 
 class Task(NamedTuple):
     compute: ArrayType
-    shape: Shape  # to which the operands are broadcast
+    shape: Shape  # to which the operands are broadcast, unless they are larger
     targets: tuple[Target, ...]  # for each formula
 
 
@@ -59,21 +59,23 @@ class JointGradients:
 
     def __call__(
         self,
-        formulas: Mapping[int, Formula],
-        edges: Edges,
+        formulas: Sequence[Formula | None],
+        given: Mapping[str, Operand],
         load: Callable[[str], Operand],
+        edges: Edges,
         compute: ArrayType,
         shape: Shape,
-    ) -> dict[int, Tensor]:
-        """``formulas``, like the results, go by the position of the edge."""
-        if not formulas:
-            return {}
-        chosen = tuple(formulas.values())
-        joint = self._known.get(chosen)
+    ) -> list[Tensor | None]:
+        """A gradient for each edge that has a formula. What is not ``given`` is loaded."""
+        chosen = {at: each for at, each in enumerate(formulas) if each and edges[at] is not None}
+        if not chosen:
+            return [None] * len(edges)
+        joint = self._known.get(key := tuple(chosen.values()))
         if joint is None:
-            name = chosen[0].name if len(chosen) == 1 else f"{self._name}_backward"
-            joint = self._known[chosen] = Joint(name, chosen)
-        wanted = filter(None, [edges[slot] for slot in formulas])
+            name = key[0].name if len(key) == 1 else f"{self._name}_backward"
+            joint = self._known[key] = Joint(name, key)
+        wanted = filter(None, [edges[at] for at in chosen])
         task = Task(compute, shape, tuple([Target(e.shape, e.dtype._numpy) for e in wanted]))
-        results = joint(*map(load, joint.parameters[:-1]), task)
-        return dict(zip(formulas, results, strict=True))
+        operands = [given[name] if name in given else load(name) for name in joint.parameters[:-1]]
+        results = dict(zip(chosen, joint(*operands, task), strict=True))
+        return [results.get(at) for at in range(len(edges))]

@@ -75,7 +75,7 @@ class Pointwise(Primitive[Tensor]):
         self._outcomes: dict[tuple[Any, ...], Outcome] = {}
         self.call: Callable[..., Tensor] = self  # or the same with a shortcut in front
         self._joint_gradients = JointGradients(self.name)
-        self.rules.at_once = self._gradients_at_once
+        self.gradients_at_once()(self._gradients_at_once)
         self.instances.append(self)
 
     def add_derivative(self, input: str, function: Callable[..., Value]) -> None:
@@ -93,21 +93,21 @@ class Pointwise(Primitive[Tensor]):
         (grad,) = grads
         if grad is None or grad._device is CPU or len(self.parameters) > _MOST_JOINT_OPERANDS:
             return None
-        dtype, shape, formulas, fits = grad._dtype, grad._array.shape, {}, True
-        for slot, (position, edge) in enumerate(zip(self.rules.inputs, edges, strict=True)):
-            if edge is not None and not (derivative := self.derivatives[position]).passes_through:
-                if edge.dtype.is_complex:
-                    return None
-                formulas[slot] = derivative.formula
-                fits = fits and edge.shape == shape and edge.dtype is dtype
-        if dtype.is_complex or (fits and len(formulas) < 2):
+        dtype, shape, formulas = grad._dtype, grad._array.shape, self._computed
+        wanted = [edge for edge, each in zip(edges, formulas, strict=True) if edge and each]
+        if len(wanted) < 2 and all(edge.shape == shape and edge.dtype is dtype for edge in wanted):
             return None
+        if dtype.is_complex or any(edge.dtype.is_complex for edge in wanted):
+            return None
+        given = {"grad": grad}
+        results = self._joint_gradients(formulas, given, load, edges, dtype._compute, shape)
+        return [grad if each is None else each for each in results]
 
-        def operand(name: str) -> Any:
-            return grad if name == "grad" else load(name)
-
-        results = self._joint_gradients(formulas, edges, operand, dtype._compute, shape)
-        return [results.get(slot, grad) for slot in range(len(edges))]
+    @functools.cached_property
+    def _computed(self) -> list[Formula | None]:
+        """For each edge, the formula of its gradient, unless that just passes through."""
+        derivatives = [self.derivatives[position] for position in self.rules.inputs]
+        return [None if each.passes_through else each.formula for each in derivatives]
 
     def inplace(self, input: Tensor, *others: Operand) -> Tensor:
         state = local.state

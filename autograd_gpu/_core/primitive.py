@@ -18,7 +18,7 @@ from .history import gradient_edge
 from .node import Edge, Edges, next_sequence_nr
 from .origin import user_stack
 from .record import OP, Range, start_range
-from .rules import RuleNode, RuleSet, save_inputs
+from .rules import AtOnce, RuleNode, RuleSet, save_inputs
 from .saved import SavedTensor
 from .state import ThreadState, local, process
 from .tensor import Tensor, alias
@@ -96,6 +96,15 @@ class Primitive(Generic[Result]):
         names = (inputs,) if isinstance(inputs, str) else inputs
         reads = backward.parameters[1:] if isinstance(backward, Primitive) else None
         self._expose(self.rules.add(backward, names, True, reads).names)
+
+    def gradients_at_once(self, *saved: str) -> Callable[[AtOnce], AtOnce]:
+        """Declare an ``AtOnce``. It may load what the rules name, and what is ``saved`` for it."""
+
+        def register(function: AtOnce) -> AtOnce:
+            self.rules.add_at_once(function, saved)
+            return function
+
+        return register
 
     def gradient_on_arrays(self, *, takes_products: bool = False) -> Callable[[_Rule], _Rule]:
         """Declare a shortcut for first derivatives: all rules as one function on NumPy arrays.

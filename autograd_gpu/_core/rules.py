@@ -30,8 +30,8 @@ _PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
 }
 
 
-# at_once(grads, load, edges) gives all first derivatives, or None to leave them to the rules. It
-# loads only what those would.
+# at_once(grads, load, edges) gives all first derivatives, or None to leave them to the rules.
+# Unlike a fused rule, it sees the shapes and dtypes that the edges want.
 AtOnce = Callable[[Grads, Callable[[str], Any], Edges], Grads | None]
 
 
@@ -68,6 +68,7 @@ class RuleSet:
         self.inputs: tuple[int, ...] = ()  # the positions of the differentiable arguments
         self.on_arrays: Rule | None = None
         self.at_once: AtOnce | None = None
+        self._always_saved: Sequence[str] = ()
 
     def add(
         self,
@@ -90,6 +91,10 @@ class RuleSet:
             raise TypeError(f"a gradient on arrays names {unsaved}, which no other rule saves")
         self.on_arrays = Rule(function, self.inputs, names, True)
 
+    def add_at_once(self, function: AtOnce, saved: Sequence[str]) -> None:
+        self.at_once, self._always_saved = function, saved
+        self._reads |= {name: self._locate(name) for name in saved}
+
     def _locate(self, name: str) -> Read:
         owner, _, suffix = name.rpartition("_")
         for source, read in ((name, None), (owner, _PROPERTIES.get(suffix))):
@@ -110,7 +115,7 @@ class RuleSet:
                 if wanted.intersection(rule.inputs)
             ]
             fused = {position for rule in rules if rule.fused for position in rule.inputs}
-            named = {name for rule in rules for name in rule.names}
+            named = {name for rule in rules for name in rule.names} | {*self._always_saved}
             reads = [read for read in self._reads.values() if read.name in named]
             reads.sort(key=lambda read: (read.from_results, read.position))
             whole = [read for read in reads if read.property is None]

@@ -76,7 +76,7 @@ class Sums(Joint):
                 names = *dict.fromkeys(n for part in parts for n in part.parameters[1:]), "task"
                 rule = functools.partial(self._in_tensor_ops, input, names)
                 self._expose(self.rules.add(rule, [input], False, names).names)
-        self.rules.at_once = self._all_gradients
+        self.gradients_at_once()(self._all_gradients)
 
     def over(
         self,
@@ -135,17 +135,12 @@ class Sums(Joint):
     def _all_gradients(self, grads: Grads, load: Callable[[str], Any], edges: Edges) -> Grads:
         given, (compute, shape, targets) = _present(grads), load("task")
         known: dict[str, Operand] = {f"_grad{at}": grad for at, grad in given.items()}
-        known["_divisor"], formulas = targets[0].divisor, {}
-        for slot, position in enumerate(self.rules.inputs):
-            case = self.parameters[position], tuple(given), targets[0].divisor != 1
-            if edges[slot] is not None and (formula := self._gradient_formula(*case)):
-                formulas[slot] = formula
-
-        def operand(name: str) -> Operand:
-            return known[name] if name in known else load(name)
-
-        results = self._gradients(formulas, edges, operand, compute, shape)
-        return [results.get(slot) for slot in range(len(edges))]
+        known["_divisor"] = divisor = targets[0].divisor
+        formulas = [
+            self._gradient_formula(self.parameters[position], tuple(given), divisor != 1)
+            for position in self.rules.inputs
+        ]
+        return self._gradients(formulas, known, load, edges, compute, shape)
 
 
 def _present(grads: Tensor | Grads) -> dict[int, Tensor]:

@@ -210,3 +210,13 @@ def test_the_distance_between_equal_points_has_no_slope():
     x, y = on_gpu(torch.ones(2, 3), torch.ones(2, 3))
     F.pairwise_distance(x, y, eps=0).sum().backward()
     assert not x.grad.any() and not y.grad.any()
+
+
+def test_the_gradient_of_the_cosine_of_very_long_vectors():
+    x, y = drawn(3, 8) * 1e18, drawn(3, 8) * 1e18
+    assert_like_the_cpu(lambda x, y: F.cosine_similarity(x, y) * 1e-9, x, y)
+
+
+def test_a_threshold_that_is_a_tensor_takes_part_in_promotion(device):
+    x, delta = drawn(3, 8).to(device), torch.ones(1, dtype=torch.float64, device=device)
+    assert F.huber_loss(x, 2 * x, delta=delta).dtype is torch.float64

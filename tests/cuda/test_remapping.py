@@ -47,6 +47,11 @@ def test_padding_of_other_sizes_of_element(dtype):
     assert_like_the_cpu(lambda x: F.pad(x, (1, 2, 2, 1), value=3), 9, 11, 13, dtype=dtype)
 
 
+@pytest.mark.parametrize(("dtype", "value"), [(torch.int64, 2.7), (torch.uint8, -1)], ids=str)
+def test_a_constant_is_converted_to_the_dtype(dtype, value):
+    assert_like_the_cpu(lambda x: F.pad(x, (1, 2), value=value), 3, 9, dtype=dtype)
+
+
 def test_a_circle_may_wrap_around_once_on_each_side():
     assert_like_the_cpu(lambda x: F.pad(x, (5, 5, 1, 1), "circular"), 2, 1, 5)
 

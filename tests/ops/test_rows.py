@@ -258,6 +258,25 @@ def test_class_weights_may_be_learned(smoothing):
         )
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_the_likelihood_of_many_labels_in_any_layout(reduction):
+    logs, labels, weight = torch.randn(3, 31, 29, 5), torch.randint(5, (3, 29, 31)), torch.rand(10)
+    results = []
+    for device in ("cuda", "cpu"):
+        x = logs.to(device, copy=True).requires_grad_()
+        given = x.movedim(-1, 1), labels.to(device).mT, weight.to(device)[::2]
+        loss = F.nll_loss(*given, ignore_index=2, reduction=reduction)
+        results.append([to_numpy(loss), to_numpy(*torch.autograd.grad(loss, x, loss))])
+    assert_close(*results)
+
+
+def test_the_likelihood_with_every_label_ignored(device):
+    x = torch.full((2, 3), -np.inf, device=device, requires_grad=True)
+    loss = F.nll_loss(x, torch.tensor([-100, -100], device=device))
+    assert loss.isnan() and not torch.autograd.grad(loss, x)[0].any()
+
+
 def test_cross_entropy_with_every_row_ignored(device):
     x = torch.full((3, 4), np.nan, device=device, requires_grad=True)
     labels = torch.full((3,), -100, device=device)

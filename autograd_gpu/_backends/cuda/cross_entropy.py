@@ -18,6 +18,12 @@ BAD_TARGET = faults.register("cross_entropy: Target {index} is out of bounds for
 _TOTAL_THREADS = 1024
 
 
+def add_tallies(loss: Array, divisor: Array, tallies: Array, reduction: str) -> None:
+    """Each row of ``tallies`` is a sum of losses, and how much those count in a mean."""
+    threads = min(round_up(len(tallies) or 1, WARP), _TOTAL_THREADS)
+    _total[loss.dtype]((1,), (threads,), loss, divisor, tallies, len(tallies), reduction == "mean")
+
+
 @planned_once
 def forward(
     input: Array, target: Array, ignore_index: int, smoothing: float, reduction: str
@@ -44,9 +50,8 @@ def forward(
     )
     for grid, block, rows, shared_bytes, _ in plan.passes:
         kernel(grid, block, *arguments, BAD_TARGET, summaries, rows, shared_bytes=shared_bytes)
-    if reduces:
-        threads = min(round_up(blocks or 1, WARP), _TOTAL_THREADS)
-        _total[wide]((1,), (threads,), loss, statistics[2], tallies, blocks, reduction == "mean")
+    if tallies is not None:
+        add_tallies(loss, statistics[2], tallies, reduction)
     return loss, *statistics
 
 

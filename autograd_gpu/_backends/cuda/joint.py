@@ -130,11 +130,10 @@ def evaluate(
 ) -> tuple[Array, ...]:
     """``given`` has an array or a number for each of the formulas' parameters.
 
-    They broadcast to ``shape``. Each set of dimensions that is summed takes a pass.
+    They broadcast with ``shape``. Each set of dimensions that is summed takes a pass.
     """
     operands = dict(zip(parameters_of(formulas), given, strict=True))
     arrays = [each for each in given if isinstance(each, cupy.ndarray)]
-    # ``.data =`` may have given a saved tensor another shape.
     shape = broadcast_shapes(formulas[0].name, [shape, *(each.shape for each in arrays)])
     if 0 in shape:
         return tuple([full(each.shape, 0, each.dtype) for each in targets])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..rounding import ceil_div
-from ..types import Array, Number, Shape
+from ..types import Array, Number, Shape, accumulator_type, as_scalar
 from .arguments import VECTOR_BYTES
 from .chip import SECTOR_BYTES
 from .launcher import ENOUGH_BLOCKS, THREADS, Kernel, cover
@@ -68,7 +68,7 @@ def remap(input: Array, how: Remapping, transposed: bool, fill: Number = 0) -> A
     axes = sizes_struct(f"Axes<{rule}, {rank}, {index}>", index, (*old, *new), settings)
     _remap[input.dtype, rule, rank, index, transposed, width](
         *((ceil_div(out.size, length),), (THREADS,), out, input, out.size, axes),
-        *(length, capacity, fill),
+        *(length, capacity, as_scalar(fill, accumulator_type(out.dtype))),
         shared_bytes=capacity * input.itemsize + SLACK,
     )
     return out

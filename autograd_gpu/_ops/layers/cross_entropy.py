@@ -11,6 +11,7 @@ from ..._backends.cuda import labels as label_kernels
 from ..._backends.types import Array
 from ..._core import autocast
 from ..._core.dtypes import accumulator, float64, int64, promote_types, uint8
+from ..._core.state import local
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..._core.views import as_own
@@ -19,6 +20,7 @@ from ..checks import check_alike, check_floating, check_tensors
 from ..tensors.creation import arange
 from .dense_cross_entropy import check_labels, dense_cross_entropy
 from .elementwise_loss import read_reduction, reduce_losses
+from .nll_loss import nll_loss_on_gpu
 
 __all__ = ["cross_entropy", "nll_loss", "one_hot"]
 
@@ -224,12 +226,18 @@ def _reduced_cross_entropy(
             return reduce_losses(losses, reduction).to(dtype)
         shares = counted = labels != ignore_index
         if weight is not None:
-            shares = weight[labels.where(counted, 0)] * counted
+            places = labels.where(counted, 0).flatten()
+            shares = weight.index_select(0, places) * counted.flatten()
         return _reduce_shares(losses, shares, reduction).to(dtype)
     rows = logits if logits.ndim == 2 else logits.reshape(labels.numel(), input.shape[dim])
     flat = labels if labels.ndim == 1 else labels.flatten()
     loss = _cross_entropy(rows, flat, ignore_index, smoothing, reduction)[0].to(dtype)
     return loss if reduction != "none" or flat is labels else as_own(loss.view(labels.shape))
+
+
+def _is_constant(tensor: Tensor) -> bool:
+    duals = local.state.duals
+    return not tensor.requires_grad and (duals is None or duals.tangent(tensor) is None)
 
 
 def nll_loss(
@@ -242,11 +250,23 @@ def nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """Like ``cross_entropy`` with class indices, for an ``input`` of log-probabilities."""
+    reduction = read_reduction("nll_loss", reduction, size_average, reduce)
+    return _reduced_nll_loss(input, target, weight, ignore_index, reduction)
+
+
+@abridged
+def _reduced_nll_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str
+) -> Tensor:
     name = "nll_loss"
-    reduction = read_reduction(name, reduction, size_average, reduce)
     input, weight = autocast.widened(input, weight, on_cpu=True)
     dim = _class_dim(name, input, target, weight)
     labels = _labels(name, input, target)
+    is_plain = reduction != "none" or labels.is_contiguous()  # or the result is laid out like them
+    if input.is_cuda and input.numel() and is_plain and (weight is None or _is_constant(weight)):
+        return nll_loss_on_gpu(input, labels, weight, dim, ignore_index, reduction)[0].to(
+            input.dtype
+        )
     shares = counted = labels != ignore_index
     labels = _checked_labels(labels, input.shape[dim], ignore_index, name)
     chosen = input.gather(dim, labels.unsqueeze(dim)).squeeze(dim)

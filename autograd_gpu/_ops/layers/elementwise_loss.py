@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from ..._backends.layout import broadcasts_to
 from ..._core import autocast
 from ..._core.dtypes import DType, promote_types
 from ..._core.pointwise import Pointwise
@@ -40,17 +41,22 @@ def loss_dtype(input: Tensor, target: Tensor) -> DType:
     return promote_types(*(autocast.widened_dtype(each, on_cpu=True) for each in (input, target)))
 
 
-def takes_one_pass(input: Tensor, target: Tensor, weight: Tensor | None, reduction: str) -> bool:
-    """Whether ``Sums`` can reduce their losses, and save nothing that separate ops would not."""
+def takes_one_pass(
+    reduction: str, weight: Tensor | None, input: Tensor, target: Tensor, *constants: Operand
+) -> bool:
+    """Whether ``Sums`` can reduce these losses, and save nothing that separate ops would not."""
     if reduction == "none" or not (input.is_cuda and target.is_cuda and input.numel()):
         return False
-    if not (input.is_floating_point() and target.is_floating_point()):
+    shape = input._array.shape
+    if not (input.is_floating_point() and target.is_floating_point() and target.shape == shape):
         return False
-    if weight is not None and (
-        weight.requires_grad or weight.dtype is not loss_dtype(input, target)
-    ):
-        return False
-    return input.shape == target.shape
+
+    def fits(other: Any) -> bool:
+        if not isinstance(other, Tensor):
+            return other is None or isinstance(other, int | float)
+        return other.dtype is loss_dtype(input, target) and broadcasts_to(other._array.shape, shape)
+
+    return all(map(fits, (weight, *constants))) and (weight is None or not weight.requires_grad)
 
 
 def summed(
@@ -78,7 +84,7 @@ class ElementwiseLoss:
         weight: Tensor | None = None,
         reduction: str,
     ) -> Tensor:
-        if takes_one_pass(input, target, weight, reduction):
+        if takes_one_pass(reduction, weight, input, target, *constants):
             return self._in_one_pass(reduction, weight, input, target, *constants)
         losses = self._op.call(*autocast.widened(input, target, on_cpu=True), *constants)
         return reduce_losses(losses if weight is None else losses * weight, reduction)

@@ -112,7 +112,7 @@ _l1_sum = Sums("l1_loss", _ABSOLUTE_ERROR, kept=_ERROR)
 
 
 def _l1_loss(input: Tensor, target: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
-    if weight is None and takes_one_pass(input, target, weight, reduction):
+    if weight is None and takes_one_pass(reduction, weight, input, target):
         return summed(_l1_sum, reduction, input, target)[0]
     input, target = autocast.widened(input, target, on_cpu=True)
     losses = (input - target).abs()
@@ -277,7 +277,7 @@ def binary_cross_entropy(
     input, target = autocast.widened(input, target, on_cpu=True)
     check_alike(name, input, target)
     weight = None if weight is None else weight.to(input.dtype)
-    if not takes_one_pass(input, target, weight, reduction):
+    if not takes_one_pass(reduction, weight, input, target):
         _require_probabilities(_is_probability(input), _is_probability(target))
         losses = _binary_cross_entropy.call(input, target)
         return reduce_losses(losses if weight is None else losses * weight, reduction)
@@ -382,7 +382,7 @@ def kl_div(
     check_floating(name, target)
     if not log_target:
         loss = _kl_div(input, target, reduction=reduction)
-    elif takes_one_pass(input, target, None, reduction) and not target.requires_grad:
+    elif takes_one_pass(reduction, None, input, target) and not target.requires_grad:
         (loss,) = summed(_kl_div_of_logs, reduction, input, target)
     else:
         input, target = autocast.widened(input, target, on_cpu=True)

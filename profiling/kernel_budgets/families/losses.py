@@ -29,13 +29,13 @@ def absolute_error_with_grad(make: Maker, rows: int) -> Work:
     return Work(lambda: make.F.l1_loss(x, y), [x, y])
 
 
-@case(small={"rows": 96}, full={"rows": 8192}, dtypes=["bfloat16"], max_launches=3)
+@case(small={"rows": 96}, full={"rows": 8192}, dtypes=["bfloat16"], max_launches=2)
 def cosine_similarity(make: Maker, rows: int) -> Work:
     x, y = make.normal(rows, 768), make.normal(rows, 768)
     return Work(lambda: make.F.cosine_similarity(x, y), [x, y])
 
 
-@case(small={"rows": 96}, full={"rows": 8192}, dtypes=["float32"], max_launches=2)
+@case(small={"rows": 96}, full={"rows": 8192}, dtypes=["float32"], max_launches=1)
 def cosine_similarity_backward(make: Maker, rows: int) -> Work:
     pair = [make.normal(rows, 768, requires_grad=True) for _ in range(2)]
     return make.backward(lambda: make.F.cosine_similarity(*pair), pair, pair)
