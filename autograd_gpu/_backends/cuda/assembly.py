@@ -122,7 +122,8 @@ def cat(tensors: Sequence[Array], dim: int) -> Array:
     return out
 
 
-def flip(input: Array, dims: Sequence[int]) -> Array:
+@planned_once
+def flip(input: Array, dims: Shape) -> Array:
     out = empty(input.shape, input.dtype)
     assign(out, input[tuple(slice(None, None, -1 if d in dims else 1) for d in range(input.ndim))])
     return out

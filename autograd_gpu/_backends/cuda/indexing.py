@@ -95,8 +95,13 @@ def index_select(input: Array, dim: int, index: Array) -> Array:
     return _read(input, places._replace(shape=shape, id_strides=steps))
 
 
-def index(input: Array, dim: int, indices: Sequence[Array]) -> Array:
+@planned_once
+def _index(input: Array, dim: int, *indices: Array) -> Array:
     return _read(input, places_at("index", input, dim, indices))
+
+
+def index(input: Array, dim: int, indices: Sequence[Array]) -> Array:
+    return _index(input, dim, *indices)
 
 
 def assert_all(condition: Array, message: str) -> None:

@@ -145,6 +145,7 @@ def _rearranged(input: Tensor, split: Shape, order: Shape, merged: Shape) -> Ten
     return moved.clone(memory_format=contiguous_format).view(*leading, *merged)
 
 
+@abridged
 @returns_own
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """Rearrange ``(..., C * r * r, H, W)`` into ``(..., C, H * r, W * r)``."""
@@ -155,6 +156,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     return _rearranged(input, split, (0, 1, 4, 2, 5, 3), merged)
 
 
+@abridged
 @returns_own
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """The inverse of ``pixel_shuffle``."""

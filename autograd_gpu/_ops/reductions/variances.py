@@ -18,6 +18,7 @@ from ..._core.dtypes import DType, accumulator
 from ..._core.history import is_differentiated
 from ..._core.structured import Tensors, gpu_primitive, primitive
 from ..._core.tensor import Tensor
+from ...autograd._abridging import abridged
 from ..checks import Ints, reduced_dims
 from ..declare import Returns, Value, pointwise
 from ..spellings import accepts_axis
@@ -140,6 +141,13 @@ def _results(
     return (spread, input.mean(dims, keepdim)) if with_mean else (spread,)
 
 
+@abridged
+def _only_spread(
+    input: Tensor, dims: Shape, keepdim: bool, correction: float, root: bool
+) -> Tensor:
+    return _results(input, dims, keepdim, correction, root=root, with_mean=False)[0]
+
+
 def _spread(
     name: str,
     input: Tensor,
@@ -168,7 +176,9 @@ def _spread(
             stacklevel=4,
         )
     kind, _, mean = name.partition("_")
-    return _results(input, dims, keepdim, correction, root=kind == "std", with_mean=bool(mean))
+    if mean:
+        return _results(input, dims, keepdim, correction, root=kind == "std", with_mean=True)
+    return (_only_spread(input, dims, keepdim, correction, kind == "std"),)
 
 
 @accepts_axis

@@ -12,6 +12,7 @@ from ..._backends.types import Array, Shape
 from ..._core.dtypes import promote_types
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap_dim
+from ...autograd._abridging import abridged
 from ..checks import Ints, check_tensors, integers, wrap_dims
 from ..declare import returns_own
 from ..spellings import dim_or_axis, one_spelling
@@ -139,6 +140,7 @@ def _flip_gradient(grad: Tensor, dims: Shape) -> Tensor:
     return _flip(grad, dims)
 
 
+@abridged
 def flip(input: Tensor, *order: Ints, dims: Sequence[int] | None = None) -> Tensor:
     """A copy with the dimensions ``dims`` reversed."""
     check_tensors("flip", input)
