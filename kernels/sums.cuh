@@ -27,11 +27,13 @@ struct Summation {
   __device__ Summation(Share share, const Layout<RANK, ARRAYS>& kept,
                        const Layout<RANK, ARRAYS>& summed, unsigned team, unsigned parts)
       : summed(summed), team(team), parts(parts), start{} {
-    const unsigned teams = SUM_THREADS / team, blocks_per_part = share.blocks / parts;
-    part = share.block / blocks_per_part;
-    turn = INNER ? threadIdx.x % team : threadIdx.x / teams;
-    const Index item = Index(share.block % blocks_per_part) * teams +
-                       (INNER ? threadIdx.x / team : threadIdx.x % teams);
+    // With short rows, divisions here would cost a thread more than its terms do.
+    const unsigned teams = SUM_THREADS >> (31 - __clz(team)), run = INNER ? team : teams;
+    const unsigned within = threadIdx.x & (run - 1), across = threadIdx.x >> (31 - __clz(run));
+    unsigned block = share.block;
+    part = 0, turn = INNER ? within : across;
+    if (parts > 1) part = block / (share.blocks / parts), block %= share.blocks / parts;
+    const Index item = Index(block) * teams + (INNER ? across : within);
     is_active = item < Index(kept.count());
     kept.advance(start.offsets, item);
   }

@@ -83,8 +83,8 @@ def _joint(call: Call, op: Joint) -> list[Loop] | None:
         terms, body = Ref.new(shape, wide, result.buffer.device), Body()
         terms = terms.restride(shape, layout.dense_strides(shape, next(full, terms).strides))
         loops.append(_evaluated(formula, given, wide, terms, formula.name, call.region))
-        total = Store(whole, body.load(terms), target.divisor)
-        loops.append(body.finish([total], ["sum" if target.divisor == 1 else "mean"], call.region))
+        total = Store(whole, body.load(terms), target.divisor(shape))
+        loops.append(body.finish([total], ["mean" if target.is_mean else "sum"], call.region))
     return loops
 
 

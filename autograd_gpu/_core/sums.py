@@ -84,7 +84,7 @@ class Sums(Joint):
         shape: Shape,
         to: Shape,
         dtype: DType,
-        divisor: int = 1,
+        is_mean: bool = False,
         kept_dtype: DType | None = None,
     ) -> tuple[Tensor, ...]:
         """Sum over a ``shape`` that is not empty, ``to`` one that broadcasts to it.
@@ -92,7 +92,7 @@ class Sums(Joint):
         The kept term has the ``dtype`` of the sums, unless it is given its own.
         """
         count = len(self._only_sums.formulas)
-        compute, targets = dtype._compute, (Target(to, dtype._numpy, divisor),) * count
+        compute, targets = dtype._compute, (Target(to, dtype._numpy, is_mean),) * count
         if not any(isinstance(each, Tensor) and is_differentiated(each) for each in operands):
             return self._only_sums(*operands, Task(compute, shape, targets))
         if self._kept is not None:
@@ -125,7 +125,7 @@ class Sums(Joint):
         known, given = dict(zip(names, values, strict=True)), _present(grads)
         _, shape, targets = known["task"]
         for at, grad in given.items():
-            divisor = targets[at].divisor
+            divisor = targets[at].divisor(shape)
             known[f"_grad{at}"] = (grad if divisor == 1 else grad / divisor).expand(shape)
         formula = self._gradient_formula(input, tuple(given), False)
         if formula is None:
@@ -135,7 +135,7 @@ class Sums(Joint):
     def _all_gradients(self, grads: Grads, load: Callable[[str], Any], edges: Edges) -> Grads:
         given, (compute, shape, targets) = _present(grads), load("task")
         known: dict[str, Operand] = {f"_grad{at}": grad for at, grad in given.items()}
-        known["_divisor"] = divisor = targets[0].divisor
+        known["_divisor"] = divisor = targets[0].divisor(shape)
         formulas = [
             self._gradient_formula(self.parameters[position], tuple(given), divisor != 1)
             for position in self.rules.inputs

@@ -38,6 +38,7 @@ BROADCASTS = {
     "columns": ((40, 64), (64,)),
     "columns in parts": ((700, 256), (256,)),
     "odd columns in parts": ((5000, 7), (7,)),
+    "many odd rows": ((3000, 49), (3000, 1)),
     "rows": ((33, 200), (33, 1)),
     "long rows in parts": ((2, 40_000), (2, 1)),
     "channels": ((3, 5, 7, 7), (5, 1, 1)),
@@ -124,6 +125,10 @@ each_sum = pytest.mark.parametrize("name", SUMS)
 @each_sum
 def test_long_sums(name):
     assert_like_the_cpu(SUMS[name], drawn(150, 256), drawn(150, 256))
+
+
+def test_the_mean_of_very_many_odd_terms():
+    assert_like_the_cpu(F.mse_loss, drawn(3, 211, 211), drawn(3, 211, 211))
 
 
 @pytest.mark.parametrize("name", ["l1", "cosine"])

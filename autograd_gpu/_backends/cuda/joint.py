@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..._codegen import cuda as printer
 from ..._codegen.formula import Formula
-from ..layout import broadcast_shapes, dense_strides, repeated_dims, result_strides
+from ..layout import broadcast_shapes, repeated_dims, result_strides
 from ..types import Array, ArrayType, Shape
 from .arguments import C_TYPES
 from .launcher import THREADS
@@ -27,9 +27,13 @@ from .pointwise import (
     strided,
 )
 from .recipes import planned_once
+from .reductions import in_own_type
 from .runtime import cupy
 from .summation import Summation, Total
-from .traversal import in_memory_order, main_array, traverse
+from .traversal import in_memory_order, traverse
+
+_LARGE = 1 << 17  # elements; fewer take about as long as a launch, however they are read
+_NARROWEST = 8  # bytes in an access; with fewer, a summing loop has too little in flight
 
 
 class Target(NamedTuple):
@@ -37,7 +41,10 @@ class Target(NamedTuple):
 
     shape: Shape
     dtype: ArrayType
-    divisor: int = 1  # of a sum
+    is_mean: bool = False
+
+    def divisor(self, shape: Shape) -> int:
+        return math.prod(shape) // math.prod(self.shape) if self.is_mean else 1
 
 
 class _Pass(NamedTuple):
@@ -47,37 +54,30 @@ class _Pass(NamedTuple):
     compute: ArrayType
     shape: Shape
     divisors: tuple[int | None, ...]  # for each result; None unless it is summed
-    may_cut: bool = True
+    is_final: bool = False  # whether it adds up the parts that another has left
 
     def summation(self, arrays: Sequence[Strided], part_stride: int = 0) -> Summation:
         totals = [None if n is None else Total(self.compute, n, part_stride) for n in self.divisors]
         return Summation(*in_memory_order(self.shape, arrays), totals)
 
 
-class _Detour(NamedTuple):
-    """The arrays that take the place of the sums, for a second pass to add up."""
-
-    shape: Shape
-    strides: Shape | None
-    may_cut: bool
-
-
-def summed_dims(target: Shape, shape: Shape) -> Shape:
+def _summed_dims(target: Shape, shape: Shape) -> Shape:
     return tuple([dim for dim in repeated_dims(target, shape) if shape[dim] > 1])
 
 
 @functools.lru_cache(maxsize=1024)
 def _plan(
     work: _Pass, results: tuple[Signature, ...], operands: tuple[Signature | None, ...]
-) -> tuple[Plan, _Detour | None]:
-    formulas, compute, shape, divisors, may_cut = work
+) -> tuple[Plan, Shape | None] | None:
+    """The launch, and the shape of the parts that it leaves in place of each sum, if any.
+
+    None if the terms are better stored, since other loops and reductions suit more layouts.
+    """
+    formulas, compute, shape, divisors, is_final = work
     summed = frozenset(at for at, divisor in enumerate(divisors) if divisor is not None)
 
     def arrays() -> list[Strided]:
         return [strided(each, shape) for each in (*results, *filter(None, operands))]
-
-    def replacing_sums(other: Signature) -> tuple[Signature, ...]:
-        return tuple([other if at in summed else each for at, each in enumerate(results)])
 
     def plan(loop: printer.AnyLoop, *launch: Any) -> Plan:
         inputs = declared(parameters_of(formulas), compute, operands)
@@ -87,22 +87,20 @@ def _plan(
     if not summed:
         walk = traverse(shape, arrays(), len(results))
         return plan(walk.loop, *walk.extents, walk.arguments), None
-    summation, detour = work.summation(arrays()), None
-    if summation.needs_tiles:
-        strides = dense_strides(shape, main_array(shape, arrays()).strides)
-        results = replacing_sums(signature_of_new(compute, shape, strides))
-        unsummed = work._replace(divisors=(None,) * len(results))
-        return _plan(unsummed, results, operands)[0], _Detour(shape, strides, True)
-    division = summation.divide(may_cut)
+    summation, parts = work.summation(arrays()), None
+    division = summation.divide(may_cut=not is_final)
+    access = division.run * max(each[0].itemsize for each in filter(None, operands))
+    is_narrow = access < _NARROWEST and math.prod(shape) >= _LARGE and not is_final
+    if is_narrow or summation.needs_tiles:
+        return None
     if division.parts > 1:
-        dims = summed_dims(results[min(summed)][1], shape)
-        kept = tuple([1 if dim in dims else size for dim, size in enumerate(shape)])
-        results = replacing_sums(signature_of_new(compute, kept))
+        kept = (1,) * (len(shape) - len(own := results[min(summed)][1])) + own
+        parts, part = (division.parts, *kept), signature_of_new(compute, kept)
+        results = tuple([part if at in summed else each for at, each in enumerate(results)])
         undivided = work._replace(divisors=tuple([divisor and 1 for divisor in divisors]))
         summation = undivided.summation(arrays(), math.prod(kept))
-        detour = _Detour((division.parts, *kept), None, False)
     loop, arguments = summation.loop(division)
-    return plan(loop, (division.blocks,), (THREADS,), arguments), detour
+    return plan(loop, (division.blocks,), (THREADS,), arguments), parts
 
 
 @functools.cache
@@ -110,18 +108,20 @@ def _totals(count: int) -> Formulas:
     return tuple([Formula("total", lambda part: part, (f"part{at}",)) for at in range(count)])
 
 
-def _run(work: _Pass, results: Sequence[Array], operands: Sequence[Any]) -> None:
+def _launch(work: _Pass, results: Sequence[Array], operands: Sequence[Any]) -> bool:
+    """Whether it had a plan."""
     values, signatures = as_arguments(operands, parameters_of(work.formulas).values(), work.compute)
-    plan, detour = _plan(work, tuple(map(signature, results)), tuple(signatures))
-    if detour is None:
-        plan.kernel(plan.grid, plan.block, *results, *values, *plan.rest)
-        return
+    if (planned := _plan(work, tuple(map(signature, results)), tuple(signatures))) is None:
+        return False
+    (kernel, grid, block, rest), shape = planned
+    if shape is None:
+        kernel(grid, block, *results, *values, *rest)
+        return True
     divisors = {at: each for at, each in enumerate(work.divisors) if each is not None}
-    parts = {at: empty(detour.shape, work.compute, detour.strides) for at in divisors}
-    written = [parts.get(at, each) for at, each in enumerate(results)]
-    plan.kernel(plan.grid, plan.block, *written, *values, *plan.rest)
-    adding = _totals(len(parts)), work.compute, detour.shape, tuple(divisors.values())
-    _run(_Pass(*adding, detour.may_cut), [results[at] for at in parts], [*parts.values()])
+    parts = {at: empty(shape, work.compute) for at in divisors}
+    kernel(grid, block, *[parts.get(at, each) for at, each in enumerate(results)], *values, *rest)
+    adding = _Pass(_totals(len(parts)), work.compute, shape, tuple(divisors.values()), True)
+    return _launch(adding, [results[at] for at in parts], [*parts.values()])
 
 
 @planned_once
@@ -140,17 +140,24 @@ def evaluate(
     strides = result_strides(shape, arrays)
     results, groups = [], dict[Shape, list[int]]()
     for at, target in enumerate(targets):
-        dims = summed_dims(target.shape, shape)
+        dims = _summed_dims(target.shape, shape)
         own = None if dims or strides is None else strides[len(shape) - len(target.shape) :]
         results.append(empty(target.shape, target.dtype, own))
         groups.setdefault(dims, []).append(at)
     whole = groups.pop((), [])
-    for summed in groups.values() or [[]]:
-        chosen = tuple([formulas[at] for at in whole + summed])
-        divisors = (None,) * len(whole) + tuple([targets[at].divisor for at in summed])
-        inputs = [operands[name] for name in parameters_of(chosen)]
-        _run(
-            _Pass(chosen, compute, shape, divisors), [results[at] for at in whole + summed], inputs
+    for dims, summed in groups.items() or [((), [])]:
+        chosen, whole = whole + summed, []
+        divisors = tuple([targets[at].divisor(shape) if at in summed else None for at in chosen])
+        work = _Pass(tuple([formulas[at] for at in chosen]), compute, shape, divisors)
+        inputs = [operands[name] for name in parameters_of(work.formulas)]
+        if _launch(work, [results[at] for at in chosen], inputs):
+            continue
+        for at in summed:
+            results[at] = empty(shape, targets[at].dtype, strides)
+        _launch(
+            work._replace(divisors=(None,) * len(chosen)), [results[at] for at in chosen], inputs
         )
-        whole = []
+        for at in summed:
+            reducer = "Mean" if targets[at].is_mean else "Sum"
+            results[at] = in_own_type(reducer, results[at], dims, True).reshape(targets[at].shape)
     return tuple(results)

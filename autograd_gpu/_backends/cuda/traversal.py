@@ -32,14 +32,9 @@ class Traversal(NamedTuple):
         return (min(self.items // TILE_THREADS, MAX_BLOCKS),), (TILE_THREADS,)
 
 
-def main_array(shape: Shape, arrays: Sequence[Strided]) -> Strided:
-    """The first that is neither summed nor broadcast, or else the last."""
-    return next((each for each in arrays if not is_expanded(shape, each.strides)), arrays[-1])
-
-
 def in_memory_order(shape: Shape, arrays: Sequence[Strided]) -> tuple[Shape, list[Strided]]:
-    """The fewest dimensions, ordered as in the memory of the main array."""
-    main = main_array(shape, arrays)
+    """The fewest dimensions, ordered as in the memory of the first array that has them all."""
+    main = next((each for each in arrays if not is_expanded(shape, each.strides)), arrays[-1])
     order = sorted(range(len(shape)), key=lambda dim: -main.strides[dim])
     permuted = [tuple([each.strides[dim] for dim in order]) for each in arrays]
     shape, strides = coalesce(tuple([shape[dim] for dim in order]), permuted)

@@ -63,9 +63,8 @@ def summed(
     sums: Sums, reduction: str, input: Tensor, target: Tensor, *others: Operand
 ) -> tuple[Tensor, ...]:
     """Half types are widened as they are read."""
-    divisor = input.numel() if reduction == "mean" else 1
-    operands = input, target, *others
-    return sums.over(operands, input._array.shape, (), loss_dtype(input, target), divisor)
+    operands, is_mean = (input, target, *others), reduction == "mean"
+    return sums.over(operands, input._array.shape, (), loss_dtype(input, target), is_mean)
 
 
 class ElementwiseLoss:
