@@ -115,19 +115,20 @@ struct Axes {
   }
 };
 
+// `out` has `total` elements, and `input` has `available`.
 // A block makes a tile of `length` results, in packs that are no longer than a row. It stages at
 // most `capacity` elements of what those read, and finds any others where they are. With
 // CONSTANT margins there are no others, given a capacity of `length`.
 template <typename T, Rule RULE, int RANK, typename Index, bool TRANSPOSED, int WIDTH>
 __global__ void remap(T* __restrict__ out, const T* __restrict__ input, Index total,
-                      Axes<RULE, RANK, Index> axes, int length, int capacity,
+                      Index available, Axes<RULE, RANK, Index> axes, int length, int capacity,
                       accumulator_t<T> fill) {
   constexpr int LAST = RANK - 1;
   const Tile<Index> tile(total, length);
   const Index first = axes.template anchor<TRANSPOSED>(tile.first);
   const Index end = axes.PADS || TRANSPOSED ? axes.template anchor<TRANSPOSED>(tile.end)
                                             : axes.template anchor<false>(tile.end - 1) + 1;
-  const unsigned held = max(min(end - first, Index(capacity)), Index(0));
+  const unsigned held = max(min(min(end, available) - first, Index(capacity)), Index(0));
   const auto staged = Staging().read(input, first, first + Index(held), capacity);
   finish_copies();
   const auto read = [&](Index at) {
@@ -162,7 +163,8 @@ __global__ void remap(T* __restrict__ out, const T* __restrict__ input, Index to
       }
       pack = make_pack<T, WIDTH>([&](int lane) { return sums[lane]; });
     } else {
-      const Index own = axes.source_row(row), next = wraps ? axes.source_row(row + 1) : own;
+      const Index own = axes.source_row(row), spare = RULE == CONSTANT ? -1 : own;
+      const Index next = wraps ? axes.source_row(row + 1) : spare;  // for lanes past the end
 #pragma unroll
       for (int lane = 0; lane < WIDTH; ++lane) {
         const Index start = lane < room ? own : next, place = axes.source(LAST, column_of(lane));

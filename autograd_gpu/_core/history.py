@@ -128,3 +128,9 @@ def is_differentiated(input: Tensor) -> bool:
     """Whether an op on ``input`` may need its gradient rule, in backward or in forward mode."""
     state = local.state
     return (state.grad_enabled and input.requires_grad) or state.duals is not None
+
+
+def is_constant(tensor: Tensor) -> bool:
+    """Whether it neither requires grad nor has a tangent."""
+    duals = local.state.duals
+    return not tensor.requires_grad and (duals is None or duals.tangent(tensor) is None)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._backends.cuda.joint import Target
-from .._backends.types import Shape
+from .._backends.types import BOOL, Shape
 from .._codegen.formula import Formula, Value
 from .dtypes import DType
 from .history import is_differentiated
@@ -85,18 +85,14 @@ class Sums(Joint):
         to: Shape,
         dtype: DType,
         is_mean: bool = False,
-        kept_dtype: DType | None = None,
     ) -> tuple[Tensor, ...]:
-        """Sum over a ``shape`` that is not empty, ``to`` one that broadcasts to it.
-
-        The kept term has the ``dtype`` of the sums, unless it is given its own.
-        """
+        """Sum over a ``shape`` that is not empty, ``to`` one that broadcasts to it."""
         count = len(self._only_sums.formulas)
         compute, targets = dtype._compute, (Target(to, dtype._numpy, is_mean),) * count
         if not any(isinstance(each, Tensor) and is_differentiated(each) for each in operands):
             return self._only_sums(*operands, Task(compute, shape, targets))
         if self._kept is not None:
-            targets += (Target(shape, (kept_dtype or dtype)._numpy),)
+            targets += (Target(shape, BOOL if self._kept.formula.name == "mask" else dtype._numpy),)
         return self(*operands, Task(compute, shape, targets))[:count]
 
     def _chain(self, input: str, given: tuple[int, ...], divided: bool) -> Formula | None:

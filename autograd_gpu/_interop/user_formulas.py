@@ -164,7 +164,7 @@ def pointwise(formula: Scalar | None = None, /, **derivatives: Scalar) -> Any:
     """Make an op of a formula for one real element, written with NumPy's ufuncs and ``where``.
 
     The op broadcasts and promotes its tensors, arrays and numbers. On a GPU it is one kernel, and
-    so are the gradients of up to five arguments. It has all derivatives, and forward mode.
+    as a rule so is its backward. It has derivatives of every order, and forward mode.
 
     Each keyword gives the partial derivative by the argument of that name, as a formula whose
     parameters name arguments or ``result``. Those left out follow from the chain rule.

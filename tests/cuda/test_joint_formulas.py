@@ -225,3 +225,9 @@ def test_the_gradient_of_the_cosine_of_very_long_vectors():
 def test_a_threshold_that_is_a_tensor_takes_part_in_promotion(device):
     x, delta = drawn(3, 8).to(device), torch.ones(1, dtype=torch.float64, device=device)
     assert F.huber_loss(x, 2 * x, delta=delta).dtype is torch.float64
+
+
+def test_the_slope_of_a_divergence_from_constant_logs_is_constant(device):
+    x, y = drawn(3, 8).to(device).requires_grad_(), drawn(3, 8).to(device)
+    loss = F.kl_div(x, y, reduction="sum", log_target=True)
+    assert not torch.autograd.grad(loss, x, create_graph=True)[0].requires_grad

@@ -30,7 +30,10 @@ PADDINGS = [
     ((2, 5, 9), (8, 8, 4, 4)),
     ((70, 7, 7), (1, 2, 2, 1)),
     ((2, 61, 67), (3, 0, 5, 2)),
+    ((2, 5003), (70, 150)),
     ((2, 5003), (700, 1500)),
+    ((1, 1024), (0, 1)),  # the last block has a part of a pack
+    ((2, 16, 257), (0, 40, 3, 0)),
     ((1, 2, 6, 1, 21), (2, 1, 0, 0, 5, 3)),
 ]
 
@@ -70,7 +73,9 @@ RESIZINGS = [
     ((1, 2, 50, 61), (77, 40)),
     ((1, 1, 200, 90), (7, 9)),
     ((2, 1, 3001), (7000,)),
-    ((1, 1, 2), (3001,)),
+    ((1, 1, 2), (301,)),
+    ((1, 2, 4, 13, 19), (3, 8, 1)),  # nothing reads the last block's samples
+    ((1, 1, 300, 1001), (30, 100)),
     ((1, 2, 4, 5, 9), (9, 3, 20)),
 ]
 
@@ -88,6 +93,13 @@ def test_triangles(dtype):
         for diagonal in (0, 2, -3, 2**40, -(2**40)):
             assert_like_the_cpu(lambda x, at=diagonal: x.triu(at), *shape, dtype=dtype)
             assert_like_the_cpu(lambda x, at=diagonal: x[1:].tril(at), *shape, dtype=dtype)
+
+
+def test_the_gradient_of_a_sample_with_very_many_copies():
+    x = torch.ones(1, 1, 2, 2, device="cuda", requires_grad=True)
+    for result in F.pad(x, (200,) * 4, "replicate"), F.interpolate(x, (402, 403)):
+        (grad,) = torch.autograd.grad(result, x, torch.full_like(result, 0.05))
+        same(grad.sum(), result.numel() * 0.05, 2e-5)
 
 
 def test_with_64_bit_indices(monkeypatch):

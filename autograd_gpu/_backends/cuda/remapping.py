@@ -19,6 +19,7 @@ _remap = Kernel.from_file("remap.cu", "remap")
 _band = Kernel.from_file("band.cu", "band")
 MOST_AXES = 3
 _STAGED_BYTES = 20 << 10  # eight blocks then fit on a processor
+_MOST_READERS = 256  # of an old sample; one thread adds up their gradients, one after another
 _MOST_SKIPPED = 4  # elements for each that is read; with more, staging them all would not pay
 
 
@@ -29,6 +30,13 @@ class Remapping(NamedTuple):
     old_lengths: Shape
     new_lengths: Shape
     settings: tuple[float, ...]  # the margins in front, or the steps between new samples
+
+    @property
+    def has_few_readers(self) -> bool:
+        pairs = zip(self.old_lengths, self.new_lengths, strict=True)
+        if self.rule == "REPLICATE":
+            return math.prod([new - old + 1 for old, new in pairs]) <= _MOST_READERS
+        return math.prod([ceil_div(new, old) for old, new in pairs]) <= _MOST_READERS
 
 
 def _width(array: Array) -> int:
@@ -53,21 +61,19 @@ def _tile(out: Array, input: Array, made: Shape, read: Shape, width: int) -> tup
 def remap(input: Array, how: Remapping, transposed: bool, fill: Number = 0) -> Array:
     """``transposed``, it maps the gradient of a result to that of its input. Neither is empty."""
     rule, old, new, settings = how
-    input, rank, (made, read) = (
-        contiguous(input),
-        len(old),
-        (old, new) if transposed else (new, old),
-    )
+    made, read = (old, new) if transposed else (new, old)
+    input, rank = contiguous(input), len(old)
     out = empty((*input.shape[:-rank], *made), input.dtype)
     width = _width(out) if made[-1] >= _width(out) else 1
     length, capacity = _tile(out, input, made, read, width)
     if rule.startswith("NEAREST"):
         settings = tuple(np.array(settings, np.float32).view(np.int32).tolist())
-        capacity *= transposed or input.size <= _MOST_SKIPPED * out.size
+        if not transposed and input.size > _MOST_SKIPPED * out.size:
+            capacity = 0
     index = index_for(4 * input.size, 4 * out.size)  # a reflection's period is twice a length
     axes = sizes_struct(f"Axes<{rule}, {rank}, {index}>", index, (*old, *new), settings)
     _remap[input.dtype, rule, rank, index, transposed, width](
-        *((ceil_div(out.size, length),), (THREADS,), out, input, out.size, axes),
+        *((ceil_div(out.size, length),), (THREADS,), out, input, out.size, input.size, axes),
         *(length, capacity, as_scalar(fill, accumulator_type(out.dtype))),
         shared_bytes=capacity * input.itemsize + SLACK,
     )

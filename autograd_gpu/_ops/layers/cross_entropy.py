@@ -11,7 +11,7 @@ from ..._backends.cuda import labels as label_kernels
 from ..._backends.types import Array
 from ..._core import autocast
 from ..._core.dtypes import accumulator, float64, int64, promote_types, uint8
-from ..._core.state import local
+from ..._core.history import is_constant
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..._core.views import as_own
@@ -235,11 +235,6 @@ def _reduced_cross_entropy(
     return loss if reduction != "none" or flat is labels else as_own(loss.view(labels.shape))
 
 
-def _is_constant(tensor: Tensor) -> bool:
-    duals = local.state.duals
-    return not tensor.requires_grad and (duals is None or duals.tangent(tensor) is None)
-
-
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -263,7 +258,7 @@ def _reduced_nll_loss(
     dim = _class_dim(name, input, target, weight)
     labels = _labels(name, input, target)
     is_plain = reduction != "none" or labels.is_contiguous()  # or the result is laid out like them
-    if input.is_cuda and input.numel() and is_plain and (weight is None or _is_constant(weight)):
+    if input.is_cuda and input.numel() and is_plain and (weight is None or is_constant(weight)):
         return nll_loss_on_gpu(input, labels, weight, dim, ignore_index, reduction)[0].to(
             input.dtype
         )

@@ -11,6 +11,7 @@ import numpy as np
 from ..._backends.layout import broadcasts_to
 from ..._codegen import special
 from ..._core import autocast
+from ..._core.history import is_constant
 from ..._core.promotion import common_dtype
 from ..._core.sums import Sums, Term
 from ..._core.tensor import Tensor
@@ -346,13 +347,8 @@ _kl_div_of_logs = Sums(
         "kl_div",
         lambda input, target: np.exp(target) * (target - input),
         input=lambda grad, probability: -grad * probability,
-        target=lambda grad, input, target, probability: grad * probability * (target - input + 1),
     ),
-    kept=Term.new(
-        "probability",
-        lambda target: np.exp(target),
-        target=lambda grad, probability: grad * probability,
-    ),
+    kept=Term.new("probability", lambda target: np.exp(target)),
 )
 
 
@@ -382,7 +378,7 @@ def kl_div(
     check_floating(name, target)
     if not log_target:
         loss = _kl_div(input, target, reduction=reduction)
-    elif takes_one_pass(reduction, None, input, target) and not target.requires_grad:
+    elif takes_one_pass(reduction, None, input, target) and is_constant(target):
         (loss,) = summed(_kl_div_of_logs, reduction, input, target)
     else:
         input, target = autocast.widened(input, target, on_cpu=True)

@@ -31,9 +31,9 @@ def nearest(input: Tensor, resizings: Sequence[Resizing], exact: bool) -> Tensor
     """A new, contiguous tensor. There is a resizing for each of the last dimensions."""
     if input.is_cuda and input.numel() and not all(map(_only_repeats, resizings)):
         _, old, new, steps, *_ = zip(*resizings, strict=True)
-        return remap(
-            input, Remapping("NEAREST_EXACT" if exact else "NEAREST", old, new, steps), False
-        )
+        remapping = Remapping("NEAREST_EXACT" if exact else "NEAREST", old, new, steps)
+        if remapping.has_few_readers:
+            return remap(input, remapping, False)
     for how in resizings:
         if not _only_repeats(how):
             # In float32 for every dtype, as in PyTorch: rounding decides between neighbours.

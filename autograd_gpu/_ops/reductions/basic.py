@@ -177,7 +177,7 @@ _masked_sum_and_count = Sums(
 def _masked(sums: Sums, input: Tensor, dims: Shape, keepdim: bool, dtype: DType) -> list[Tensor]:
     """Backward keeps a mask, so that the input may be changed in place."""
     shape = input._array.shape
-    results = sums.over([input], shape, kept_shape(shape, dims), dtype, kept_dtype=bool_)
+    results = sums.over([input], shape, kept_shape(shape, dims), dtype)
     return [each if keepdim else without_dims(each, dims) for each in results]
 
 

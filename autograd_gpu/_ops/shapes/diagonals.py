@@ -138,7 +138,8 @@ def _band_gradient(grad: Tensor, lowest: int, highest: int) -> Tensor:
     return _band(grad, lowest, highest)
 
 
-def _triangle(name: str, input: Tensor, diagonal: int) -> Tensor:
+def _triangle(input: Tensor, diagonal: int, upper: bool) -> Tensor:
+    name = "triu" if upper else "tril"
     check_tensors(name, input)
     if input.ndim < 2:
         raise RuntimeError(
@@ -147,22 +148,22 @@ def _triangle(name: str, input: Tensor, diagonal: int) -> Tensor:
     height, width = input.shape[-2:]
     if input.is_cuda and input.is_contiguous() and type(diagonal) is int:
         edge = min(max(diagonal, -height), width)
-        return _band(input, edge, width) if name == "triu" else _band(input, -height, edge)
+        return _band(input, edge, width) if upper else _band(input, -height, edge)
     rows, columns = (arange(size, dtype=int64, device=input.device) for size in (height, width))
     numbers = columns - rows.unsqueeze(1)
-    return input.masked_fill(numbers < diagonal if name == "triu" else numbers > diagonal, 0)
+    return input.masked_fill(numbers < diagonal if upper else numbers > diagonal, 0)
 
 
 @abridged
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above its diagonal number ``diagonal``."""
-    return _triangle("tril", input, diagonal)
+    return _triangle(input, diagonal, upper=False)
 
 
 @abridged
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below its diagonal number ``diagonal``."""
-    return _triangle("triu", input, diagonal)
+    return _triangle(input, diagonal, upper=True)
 
 
 def _triangle_indices(name: str, row: int, col: int, offset: int, options: Options) -> Tensor:
