@@ -39,3 +39,17 @@ def cosine_similarity(make: Maker, rows: int) -> Work:
 def cosine_similarity_backward(make: Maker, rows: int) -> Work:
     pair = [make.normal(rows, 768, requires_grad=True) for _ in range(2)]
     return make.backward(lambda: make.F.cosine_similarity(*pair), pair, pair)
+
+
+@case(
+    small={"rows": 96},
+    full={"rows": 8192},
+    dtypes=["float32"],
+    max_launches=1,
+    miss=Miss(
+        "a memset writes the zeros, and the kernel one element a row", coalescing=0.35, wide=0
+    ),
+)
+def likelihood_backward(make: Maker, rows: int) -> Work:
+    logs, labels = make.normal(rows, 1000, requires_grad=True), make.integers(1000, rows)
+    return make.backward(lambda: make.F.nll_loss(logs, labels), [logs], [labels])

@@ -1,4 +1,4 @@
-"""Doubling the size of images, as a decoder does."""
+"""Enlarging images, as a decoder does."""
 
 import functools
 from typing import Any
@@ -20,3 +20,9 @@ def bilinear_upsampling(make: Maker, shape: tuple[int, ...]) -> Work:
 def bilinear_upsampling_backward(make: Maker, shape: tuple[int, ...]) -> Work:
     x = make.normal(*shape, requires_grad=True)
     return make.backward(lambda: make.F.interpolate(x, scale_factor=2, mode="bilinear"), [x], [])
+
+
+@case(**_SIZES, dtypes=["float32"], max_launches=1)
+def nearest_neighbours(make: Maker, shape: tuple[int, ...]) -> Work:
+    x = make.normal(*shape)
+    return Work(lambda: make.F.interpolate(x, size=(63, 63)), [x])
