@@ -83,6 +83,13 @@ def test_half_terms_are_not_rounded_before_they_are_added():
     assert w.grad.item() == 2
 
 
+def test_stored_terms_are_as_wide_as_the_op():
+    x = torch.tensor([1e5, -1e5, 1e5 + 1, -1e5], device="cuda").view(4, 1).repeat(512, 65)
+    (w,) = on_gpu(torch.ones(65, dtype=torch.float16))
+    (x * w).backward(torch.ones_like(x))
+    assert w.grad.tolist() == [512] * 65
+
+
 def test_a_saved_operand_that_gets_another_shape():
     x, w = on_gpu(drawn(4, 8), drawn(8))
     out = x * w

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..._codegen import cuda as printer
 from ..._codegen.formula import Formula
 from ..layout import broadcast_shapes, repeated_dims, result_strides
-from ..types import Array, ArrayType, Shape
+from ..types import BOOL, Array, ArrayType, Shape
 from .arguments import C_TYPES
 from .launcher import THREADS
 from .memory import empty
@@ -18,6 +18,7 @@ from .pointwise import (
     Plan,
     Signature,
     as_arguments,
+    cast,
     declared,
     full,
     generated_kernel,
@@ -124,6 +125,24 @@ def _launch(work: _Pass, results: Sequence[Array], operands: Sequence[Any]) -> b
     return _launch(adding, [results[at] for at in parts], [*parts.values()])
 
 
+def _through_terms(
+    work: _Pass, results: list[Array], operands: list[Any], dims: Shape, strides: Shape | None
+) -> list[Array]:
+    """``results``, with new arrays for the sums, whose terms are stored and then reduced."""
+    types = {each.dtype for each in operands if isinstance(each, cupy.ndarray)} - {BOOL}
+    written = results.copy()
+    for at, (result, divisor) in enumerate(zip(results, work.divisors, strict=True)):
+        if divisor is not None:  # a half type might not hold the terms of wider operands
+            dtype = result.dtype if types == {result.dtype} else work.compute
+            written[at] = empty(work.shape, dtype, strides)
+    _launch(work._replace(divisors=(None,) * len(results)), written, operands)
+    for at, (result, divisor) in enumerate(zip(results, work.divisors, strict=True)):
+        if divisor is not None:
+            total = in_own_type("Sum" if divisor == 1 else "Mean", written[at], dims, True)
+            written[at] = cast(total, result.dtype).reshape(result.shape)
+    return written
+
+
 @planned_once
 def evaluate(
     formulas: Formulas, compute: ArrayType, shape: Shape, targets: tuple[Target, ...], *given: Array
@@ -150,14 +169,9 @@ def evaluate(
         divisors = tuple([targets[at].divisor(shape) if at in summed else None for at in chosen])
         work = _Pass(tuple([formulas[at] for at in chosen]), compute, shape, divisors)
         inputs = [operands[name] for name in parameters_of(work.formulas)]
-        if _launch(work, [results[at] for at in chosen], inputs):
-            continue
-        for at in summed:
-            results[at] = empty(shape, targets[at].dtype, strides)
-        _launch(
-            work._replace(divisors=(None,) * len(chosen)), [results[at] for at in chosen], inputs
-        )
-        for at in summed:
-            reducer = "Mean" if targets[at].is_mean else "Sum"
-            results[at] = in_own_type(reducer, results[at], dims, True).reshape(targets[at].shape)
+        outs = [results[at] for at in chosen]
+        if not _launch(work, outs, inputs):
+            outs = _through_terms(work, outs, inputs, dims, strides)
+        for at, out in zip(chosen, outs, strict=True):
+            results[at] = out
     return tuple(results)
