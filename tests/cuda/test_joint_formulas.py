@@ -238,3 +238,16 @@ def test_the_slope_of_a_divergence_from_constant_logs_is_constant(device):
     x, y = drawn(3, 8).to(device).requires_grad_(), drawn(3, 8).to(device)
     loss = F.kl_div(x, y, reduction="sum", log_target=True)
     assert not torch.autograd.grad(loss, x, create_graph=True)[0].requires_grad
+
+
+def test_sums_of_one_term_are_contiguous(device):
+    x = drawn(2, 3, 1).to(device).requires_grad_().permute(1, 0, 2)
+    assert F.cosine_similarity(x, x, 2).is_contiguous()
+    assert x.nansum(2).is_contiguous() and x.nanmean(2, keepdim=True).is_contiguous()
+
+
+def test_the_cosine_is_differentiated_where_it_was_computed(device):
+    x = torch.tensor([[1.0, 2.0]], device=device, requires_grad=True)
+    result = F.cosine_similarity(x, x.detach().flip(1))
+    x.data = x.data * 2
+    same(torch.autograd.grad(result, x)[0], [[0.24, -0.12]], 1e-5)

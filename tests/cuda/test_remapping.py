@@ -3,6 +3,7 @@
 import pytest
 
 import autograd_gpu as torch
+import cudasim
 from autograd_gpu._backends.cuda import windows
 from autograd_gpu.nn import functional as F
 from support.checks import same
@@ -100,6 +101,14 @@ def test_the_gradient_of_a_sample_with_very_many_copies():
     for result in F.pad(x, (200,) * 4, "replicate"), F.interpolate(x, (402, 403)):
         (grad,) = torch.autograd.grad(result, x, torch.full_like(result, 0.05))
         same(grad.sum(), result.numel() * 0.05, 2e-5)
+
+
+@pytest.mark.simulator
+def test_wide_replicated_margins_take_one_launch():
+    x = torch.ones(1, 3, 20, 20, device="cuda")
+    with cudasim.profile() as counts:
+        F.pad(x, (15,) * 4, "replicate")
+    assert counts.launches == 1
 
 
 def test_with_64_bit_indices(monkeypatch):

@@ -7,6 +7,7 @@ from ..layout import broadcast_shapes
 from ..types import Array, accumulator_type
 from . import joint
 from .joint import Target
+from .pointwise import contiguous
 from .recipes import planned_once
 
 # For each vector: the inverse of its length, and the cosine, or zero if the length counts as eps.
@@ -61,4 +62,4 @@ def forward(x1: Array, x2: Array, dim: int, eps: float) -> tuple[Array, ...]:
     sums = joint.evaluate(_SUMS, wide, shape, (Target(kept, wide),) * 3, x1, x2)
     targets = Target(kept, x1.dtype), *[Target(kept, wide)] * 4
     cosine, *statistics = joint.evaluate(_RESULTS, wide, kept, targets, *sums, eps)
-    return cosine.squeeze(dim), *statistics
+    return contiguous(cosine.squeeze(dim)), *statistics

@@ -33,10 +33,13 @@ class Remapping(NamedTuple):
 
     @property
     def has_few_readers(self) -> bool:
-        pairs = zip(self.old_lengths, self.new_lengths, strict=True)
-        if self.rule == "REPLICATE":
-            return math.prod([new - old + 1 for old, new in pairs]) <= _MOST_READERS
-        return math.prod([ceil_div(new, old) for old, new in pairs]) <= _MOST_READERS
+        most = 1
+        for old, new, before in zip(self.old_lengths, self.new_lengths, self.settings, strict=True):
+            if self.rule == "REPLICATE" and old > 1:
+                most *= int(max(before, new - old - before)) + 1
+            else:
+                most *= ceil_div(new, old)
+        return most <= _MOST_READERS
 
 
 def _width(array: Array) -> int:

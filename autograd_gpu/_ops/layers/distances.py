@@ -107,6 +107,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
         raise RuntimeError(f"{name}: eps must be non-negative, got {eps}")
     shape, x1, x2 = broadcast_shapes(name, [x1.shape, x2.shape]), x1.to(dtype), x2.to(dtype)
     if isinstance(dim, int) and _suit_kernels(eps, x1, x2):
+        x1, x2 = x1.view(x1.shape), x2.view(x2.shape)  # so that ``.data =`` leaves backward alone
         return _cosine(_to_save(x1, x2), _to_save(x2, x1), wrap_dim(name, dim, len(shape)), eps)[0]
     first, second = (_unit(each.expand(shape), 2, dim, eps) for each in (x1, x2))
     return (first * second).sum(dim).to(dtype)

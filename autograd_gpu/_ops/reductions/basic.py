@@ -178,7 +178,8 @@ def _masked(sums: Sums, input: Tensor, dims: Shape, keepdim: bool, dtype: DType)
     """Backward keeps a mask, so that the input may be changed in place."""
     shape = input._array.shape
     results = sums.over([input], shape, kept_shape(shape, dims), dtype)
-    return [each if keepdim else without_dims(each, dims) for each in results]
+    # With nothing to add up, they are laid out like the input.
+    return [(each if keepdim else without_dims(each, dims)).contiguous() for each in results]
 
 
 @accepts_axis
