@@ -193,12 +193,12 @@ def test_inputs_that_may_be_changed_before_backward(name):
 
 def test_losses_under_autocast_read_half_types_and_give_float32():
     x, y = on_gpu(drawn(40, 64, dtype=torch.float16) * 900, drawn(40, 64, dtype=torch.float16))
-    for loss in (F.mse_loss, F.l1_loss, F.binary_cross_entropy_with_logits):
+    for loss in (F.mse_loss, F.l1_loss, F.binary_cross_entropy_with_logits, F.cosine_similarity):
         with torch.autocast("cuda"):
             actual = loss(x, y)
         expected = loss(x.float(), y.float())
         assert actual.dtype is torch.float32
-        results = [(each, *torch.autograd.grad(each, (x, y))) for each in (actual, expected)]
+        results = [(each, *torch.autograd.grad(each.sum(), (x, y))) for each in (actual, expected)]
         assert_results_close(*results, "float32", 1, loss.__name__)
 
 

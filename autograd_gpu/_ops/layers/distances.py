@@ -9,7 +9,7 @@ from typing import Any
 from ..._backends.cuda import cosine, unit_rows
 from ..._backends.layout import broadcast_shapes
 from ..._core import autocast
-from ..._core.dtypes import accumulator
+from ..._core.dtypes import DType, accumulator, promote_types
 from ..._core.joint import JointGradients
 from ..._core.node import Edges, Grads
 from ..._core.promotion import common_dtype
@@ -48,9 +48,9 @@ def _suit_kernels(eps: float, *tensors: Tensor) -> bool:
     )
 
 
-def _to_save(input: Tensor, *others: Tensor) -> Tensor:
-    """``_unit`` saves its input only if that is wide and requires grad. Others may be changed."""
-    is_saved = input.requires_grad and input.dtype is accumulator(input.dtype)
+def _to_save(input: Tensor, dtype: DType, *others: Tensor) -> Tensor:
+    """Separate ops save an input only if it needs no cast and requires grad. Others may change."""
+    is_saved = input.requires_grad and input.dtype is accumulator(dtype)
     return input if is_saved else set_aside(input, *others)
 
 
@@ -66,7 +66,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Ints = 1, eps: float = 1e-12) 
     if p == 2 and isinstance(dim, int) and _suit_kernels(eps, input):
         dim = wrap_dim("normalize", dim, input.ndim)
         if unit_rows.lies_in_rows(input._array, dim):
-            return _unit_rows(_to_save(input), dim, eps)
+            return _unit_rows(_to_save(input, input.dtype), dim, eps)
     return _unit(input, p, dim, eps).to(input.dtype)
 
 
@@ -79,7 +79,7 @@ def _cosine_gradients(
     grad: Tensor, x1: Tensor, x2: Tensor, dim: int, eps: float, needs: tuple[bool, ...]
 ) -> tuple[Tensor, ...]:
     shape = broadcast_shapes("cosine_similarity", [x1.shape, x2.shape])
-    pair = x1.expand(shape), x2.expand(shape)
+    pair = [each.to(accumulator(grad.dtype)).expand(shape) for each in (x1, x2)]
     return tuple(
         _unit_gradient(grad.unsqueeze(dim) * _unit(other, 2, dim, eps), own, dim, eps)
         for own, other in itertools.compress((pair, pair[::-1]), needs)
@@ -99,17 +99,21 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     """The cosine of the angle between vectors along ``dim``. Lengths count as at least ``eps``."""
     name = "cosine_similarity"
     check_tensors(name, x1, x2)
-    x1, x2 = autocast.widened(x1, x2)
-    dtype = common_dtype((x1, x2))
+    if suits_kernels := isinstance(dim, int) and _suit_kernels(eps, x1, x2):
+        dtype = promote_types(autocast.widened_dtype(x1), autocast.widened_dtype(x2))
+    else:
+        x1, x2 = autocast.widened(x1, x2)
+        dtype = common_dtype((x1, x2))
     if not dtype.is_floating_point:
         raise RuntimeError(f"{name}: expected common dtype to be floating point, but got {dtype}")
     if eps < 0:
         raise RuntimeError(f"{name}: eps must be non-negative, got {eps}")
-    shape, x1, x2 = broadcast_shapes(name, [x1.shape, x2.shape]), x1.to(dtype), x2.to(dtype)
-    if isinstance(dim, int) and _suit_kernels(eps, x1, x2):
+    shape = broadcast_shapes(name, [x1.shape, x2.shape])
+    if suits_kernels:
         x1, x2 = x1.view(x1.shape), x2.view(x2.shape)  # so that ``.data =`` leaves backward alone
-        return _cosine(_to_save(x1, x2), _to_save(x2, x1), wrap_dim(name, dim, len(shape)), eps)[0]
-    first, second = (_unit(each.expand(shape), 2, dim, eps) for each in (x1, x2))
+        saved = _to_save(x1, dtype, x2), _to_save(x2, dtype, x1)
+        return _cosine(*saved, wrap_dim(name, dim, len(shape)), eps, dtype)[0]
+    first, second = (_unit(each.to(dtype).expand(shape), 2, dim, eps) for each in (x1, x2))
     return (first * second).sum(dim).to(dtype)
 
 
