@@ -250,4 +250,6 @@ def test_the_cosine_is_differentiated_where_it_was_computed(device):
     x = torch.tensor([[1.0, 2.0]], device=device, requires_grad=True)
     result = F.cosine_similarity(x, x.detach().flip(1))
     x.data = x.data * 2
-    same(torch.autograd.grad(result, x)[0], [[0.24, -0.12]], 1e-5)
+    (grad,) = torch.autograd.grad(result, x)
+    same(grad, [[0.24, -0.12]], 1e-5)
+    assert grad._base is None

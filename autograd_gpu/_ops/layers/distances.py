@@ -110,7 +110,8 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
         raise RuntimeError(f"{name}: eps must be non-negative, got {eps}")
     shape = broadcast_shapes(name, [x1.shape, x2.shape])
     if suits_kernels:
-        x1, x2 = x1.view(x1.shape), x2.view(x2.shape)  # so that ``.data =`` leaves backward alone
+        # Views are saved, so that ``.data =`` leaves backward alone.
+        x1, x2 = x1.expand(x1.shape), x2.expand(x2.shape)
         saved = _to_save(x1, dtype, x2), _to_save(x2, dtype, x1)
         return _cosine(*saved, wrap_dim(name, dim, len(shape)), eps, dtype)[0]
     first, second = (_unit(each.to(dtype).expand(shape), 2, dim, eps) for each in (x1, x2))
