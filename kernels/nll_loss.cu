@@ -28,7 +28,7 @@ __global__ void nll_loss_forward(
     if (!tallies && item == 0) *divisor = 1;
   });
   if (!tallies) return;
-  tally = team_combine(blockDim.x, tally, [](auto a, auto b) { return a + b; });
+  tally = row_sum(tally);
   if (threadIdx.x == 0) store_pack(tallies + 2LL * blockIdx.x, tally);
 }
 

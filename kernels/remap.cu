@@ -163,8 +163,9 @@ __global__ void remap(T* __restrict__ out, const T* __restrict__ input, Index to
       }
       pack = make_pack<T, WIDTH>([&](int lane) { return sums[lane]; });
     } else {
-      const Index own = axes.source_row(row), spare = RULE == CONSTANT ? -1 : own;
-      const Index next = wraps ? axes.source_row(row + 1) : spare;  // for lanes past the end
+      const Index own = axes.source_row(row);
+      const Index spare = RULE == CONSTANT ? -1 : own;  // for lanes past the end
+      const Index next = wraps ? axes.source_row(row + 1) : spare;
 #pragma unroll
       for (int lane = 0; lane < WIDTH; ++lane) {
         const Index start = lane < room ? own : next, place = axes.source(LAST, column_of(lane));

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from .types import Array, Shape
@@ -74,6 +74,11 @@ def repeated_dims(shape: Shape, target: Shape) -> Shape:
     """The dimensions of ``target`` along which broadcasting adds or repeats those of ``shape``."""
     extra = len(target) - len(shape)
     return tuple([d for d, size in enumerate(target) if d < extra or shape[d - extra] != size])
+
+
+def kept_shape(shape: Shape, dims: Collection[int]) -> Shape:
+    """That of a reduction over ``dims`` with ``keepdim``."""
+    return tuple([1 if dim in dims else size for dim, size in enumerate(shape)])
 
 
 def along(dim: int, index: int | slice) -> tuple[int | slice, ...]:

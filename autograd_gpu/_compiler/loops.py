@@ -133,7 +133,7 @@ class Loop(Op):
         inner = [dim for dim in self.summed if dim not in dims]
         if len(inner) == len(self.summed):
             return [self]
-        shape = tuple([1 if dim in inner else size for dim, size in enumerate(self.shape)])
+        shape = layout.kept_shape(self.shape, inner)
         stores, finals = [], []
         for store in self.stores:
             if store.summed:

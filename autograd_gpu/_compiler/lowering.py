@@ -108,7 +108,7 @@ def _sum(call: Call) -> list[Loop] | None:
     (input, dims, *_), (result,) = call.args, call.results
     if not input.size or result.dtype is bool_:
         return None
-    kept = result.view(tuple([1 if dim in dims else size for dim, size in enumerate(input.shape)]))
+    kept = result.view(layout.kept_shape(input.shape, dims))
     assert kept is not None
     body, count = Body(), math.prod([input.shape[dim] for dim in dims])
     value = body.convert(body.load(input), accumulator(result.dtype) if count > 1 else result.dtype)

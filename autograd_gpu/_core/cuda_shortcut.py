@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._backends.cuda import joint
 from .._backends.cuda import pointwise as on_cuda
@@ -186,7 +186,8 @@ class _OnGpu(RuleNode):
         return self
 
     def _backward(self: Any, grads: Grads, edges: Edges, take: TakeTotal | None = None) -> Grads:
-        state, grad, case = local.state, grads[0], cast(_Case, self._case)
+        case: _Case = self._case
+        state, grad = local.state, grads[0]
         is_watched = state.watching.on
         if grad is None or state.grad_enabled or self._freed:
             return RuleNode._backward(self, grads, edges)

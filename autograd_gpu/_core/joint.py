@@ -68,8 +68,6 @@ class JointGradients:
     ) -> list[Tensor | None]:
         """A gradient for each edge that has a formula. What is not ``given`` is loaded."""
         chosen = {at: each for at, each in enumerate(formulas) if each and edges[at] is not None}
-        if not chosen:
-            return [None] * len(edges)
         joint = self._known.get(key := tuple(chosen.values()))
         if joint is None:
             name = key[0].name if len(key) == 1 else f"{self._name}_backward"

@@ -53,7 +53,9 @@ class Term(NamedTuple):
 
 
 class Sums(Joint):
-    """The sum of each of the ``terms``, for real CUDA tensors. Those with derivatives come first.
+    """The sum of each of the ``terms``, for real CUDA tensors.
+
+    The terms that have derivatives come first, and have them for the same inputs.
 
     A ``kept`` term is not summed. Derivatives may read it by its name, in place of operands that
     must stay free to be changed in place. If it is called ``mask``, it holds booleans.
@@ -95,13 +97,9 @@ class Sums(Joint):
             targets += (Target(shape, BOOL if self._kept.formula.name == "mask" else dtype._numpy),)
         return self(*operands, Task(compute, shape, targets))[:count]
 
-    def _chain(self, input: str, given: tuple[int, ...], divided: bool) -> Formula | None:
+    def _chain(self, input: str, given: tuple[int, ...], divided: bool) -> Formula:
         """The gradient of ``input`` from those of the ``given`` results, called ``_grad0``, ..."""
-        parts = {
-            at: self._terms[at].derivatives[input]
-            for at in given
-            if input in self._terms[at].derivatives
-        }
+        parts = {at: self._terms[at].derivatives[input] for at in given}
         names = [f"_grad{at}" for at in parts] + ["_divisor"] * divided
         names += dict.fromkeys(name for part in parts.values() for name in part.parameters[1:])
 
@@ -113,19 +111,17 @@ class Sums(Joint):
                 shares.append(part.function(grad, *[known[n] for n in part.parameters[1:]]))
             return functools.reduce(operator.add, shares)
 
-        return Formula(f"{self.name}_backward_{input}", gradient, tuple(names)) if parts else None
+        return Formula(f"{self.name}_backward_{input}", gradient, tuple(names))
 
     def _in_tensor_ops(
         self, input: str, names: Sequence[str], grads: Tensor | Grads, *values: Any
-    ) -> Tensor | None:
+    ) -> Tensor:
         known, given = dict(zip(names, values, strict=True)), _present(grads)
         _, shape, targets = known["task"]
         for at, grad in given.items():
             divisor = targets[at].divisor(shape)
             known[f"_grad{at}"] = (grad if divisor == 1 else grad / divisor).expand(shape)
         formula = self._gradient_formula(input, tuple(given), False)
-        if formula is None:
-            return None
         return interpret(formula, *[known[name] for name in formula.parameters])
 
     def _all_gradients(self, grads: Grads, load: Callable[[str], Any], edges: Edges) -> Grads:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._codegen.formula import Formula, Value
-from ..layout import broadcast_shapes
+from ..layout import broadcast_shapes, kept_shape
 from ..types import Array, ArrayType, accumulator_type
 from . import joint
 from .joint import Target
@@ -58,7 +58,7 @@ _RESULTS = (
 def forward(x1: Array, x2: Array, dim: int, eps: float, dtype: ArrayType) -> tuple[Array, ...]:
     """The cosine, and the ``STATISTICS``, which keep ``dim``."""
     shape = broadcast_shapes("cosine_similarity", [x1.shape, x2.shape])
-    kept, wide = (*shape[:dim], 1, *shape[dim + 1 :]), accumulator_type(dtype)
+    kept, wide = kept_shape(shape, (dim,)), accumulator_type(dtype)
     sums = joint.evaluate(_SUMS, wide, shape, (Target(kept, wide),) * 3, x1, x2)
     targets = Target(kept, dtype), *[Target(kept, wide)] * 4
     cosine, *statistics = joint.evaluate(_RESULTS, wide, kept, targets, *sums, eps)

@@ -30,10 +30,15 @@ def is_uncached(shape: Shape, array: Strided) -> bool:
     return distinct(shape, array) * array.itemsize >= CACHED_BYTES
 
 
+def vector_length(itemsize: int) -> int:
+    """The elements that one access takes at most."""
+    return min(max(VECTOR_BYTES // itemsize, 1), 8)
+
+
 def vector_of(arrays: Sequence[Strided], dim: int) -> int:
     """The elements in a vector of the widest array that moves along ``dim``."""
     sizes = [each.itemsize for each in arrays if each.strides[dim]]
-    return min(8, VECTOR_BYTES // max(sizes, default=VECTOR_BYTES))
+    return vector_length(max(sizes, default=VECTOR_BYTES))
 
 
 def pack_width(arrays: Sequence[Strided], dim: int, results: int, size: int = 0) -> int:

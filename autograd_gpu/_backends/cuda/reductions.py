@@ -10,6 +10,7 @@ from ..types import FLOAT32, FLOAT64, INT64, Array, ArrayType, Shape, accumulato
 from .arguments import C_TYPES, VECTOR_BYTES
 from .launcher import Kernel
 from .memory import empty, zero
+from .packs import vector_length
 from .pointwise import contiguous
 from .recipes import planned_once
 from .reduction_plans import plan
@@ -30,7 +31,7 @@ def computed_type(reducer: str, input: Array, dtype: ArrayType) -> ArrayType:
 
 
 def _width(input: Array) -> int:
-    return min(VECTOR_BYTES // input.itemsize, 8) if input.size >= WORTH_VECTORS else 1
+    return vector_length(input.itemsize) if input.size >= WORTH_VECTORS else 1
 
 
 def reduce_into(

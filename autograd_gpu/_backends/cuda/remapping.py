@@ -7,10 +7,10 @@ import numpy as np
 
 from ..rounding import ceil_div
 from ..types import Array, Number, Shape, accumulator_type, as_scalar
-from .arguments import VECTOR_BYTES
 from .chip import SECTOR_BYTES
 from .launcher import ENOUGH_BLOCKS, THREADS, Kernel, cover
 from .memory import empty
+from .packs import vector_length
 from .pointwise import aligned, contiguous
 from .recipes import planned_once
 from .windows import SLACK, index_for, sizes_struct
@@ -42,11 +42,6 @@ class Remapping(NamedTuple):
         return most <= _MOST_READERS
 
 
-def _width(array: Array) -> int:
-    width: int = min(VECTOR_BYTES // array.itemsize, 8)
-    return width
-
-
 def _tile(out: Array, input: Array, made: Shape, read: Shape, width: int) -> tuple[int, int]:
     """The results of a block, and the most elements that it stages."""
     room, ratio = _STAGED_BYTES // input.itemsize, input.size / out.size
@@ -67,7 +62,8 @@ def remap(input: Array, how: Remapping, transposed: bool, fill: Number = 0) -> A
     made, read = (old, new) if transposed else (new, old)
     input, rank = contiguous(input), len(old)
     out = empty((*input.shape[:-rank], *made), input.dtype)
-    width = _width(out) if made[-1] >= _width(out) else 1
+    vector = vector_length(out.itemsize)
+    width = vector if made[-1] >= vector else 1
     length, capacity = _tile(out, input, made, read, width)
     if rule.startswith("NEAREST"):
         settings = tuple(np.array(settings, np.float32).view(np.int32).tolist())
@@ -86,7 +82,8 @@ def remap(input: Array, how: Remapping, transposed: bool, fill: Number = 0) -> A
 @planned_once
 def band(input: Array, lowest: int, highest: int) -> Array:
     """Contiguous matrices with only those diagonals, which lie within their rows and columns."""
-    out, width, index = empty(input.shape, input.dtype), _width(input), index_for(input.size)
+    out = empty(input.shape, input.dtype)
+    width, index = vector_length(out.itemsize), index_for(out.size)
     matrix = sizes_struct(f"Band<{index}>", index, input.shape[-2:], (lowest, highest))
     _band[input.dtype, index, width](
         *cover(ceil_div(out.size, width)), out, aligned(input), out.size, matrix

@@ -6,10 +6,11 @@ import numpy as np
 
 from ..rounding import ceil_div
 from ..types import INT64, Array, ArrayType
-from .arguments import C_TYPES, VECTOR_BYTES
+from .arguments import C_TYPES
 from .chip import WARP
 from .launcher import THREADS, Kernel, cover
 from .memory import empty
+from .packs import vector_length
 from .pointwise import assign, contiguous
 from .recipes import planned_once
 from .reduction_plans import BUSY_BLOCKS, power_of_two
@@ -25,7 +26,7 @@ _STATE_BYTES = 32  # the largest State
 def _width(out: Array, input: Array, inner: int) -> int:
     """An element of ``input`` may be several numbers."""
     size = input.nbytes // out.size
-    width: int = min(max(VECTOR_BYTES // max(size, out.itemsize), 1), 8)
+    width = vector_length(max(size, out.itemsize))
     is_aligned = input.data.ptr % (width * size) == 0
     return width if inner == 1 and is_aligned and out.size >= WORTH_VECTORS else 1
 

@@ -11,9 +11,17 @@ from typing import NamedTuple
 from ..._codegen.cuda import Access, Loop, Tile, TileWalk
 from ..rounding import ceil_div
 from ..types import Shape
-from .arguments import VECTOR_BYTES, index_type, rank_class
+from .arguments import index_type, rank_class
 from .chip import LINE_BYTES, SECTOR_BYTES
-from .packs import Strided, direct_access, distinct, is_uncached, pack_width, vector_of
+from .packs import (
+    Strided,
+    direct_access,
+    distinct,
+    is_uncached,
+    pack_width,
+    vector_length,
+    vector_of,
+)
 
 TILE_THREADS = 256  # as in the kernel
 _SMALLEST_TILED = 2048  # elements; fewer are not worth compiling another kernel
@@ -198,7 +206,7 @@ def _choose(
     if math.prod(sizes) < _LARGE:
         return plain
     smallest = min([smallest, *(e.itemsize for e in arrays if is_uncached(sizes[::-1], e))])
-    odd = _odd_side(sizes, order, min(8, VECTOR_BYTES // smallest))
+    odd = _odd_side(sizes, order, vector_length(smallest))
     shifted = plain._replace(edges=_edges(sizes, order, smallest), may_shift=True)
     whole = shifted._replace(edges=_edges(sizes, order, smallest, odd))
     options = whole.lengthened(transposed[0]), whole, shifted.lengthened(transposed[0]), shifted

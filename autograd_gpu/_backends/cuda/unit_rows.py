@@ -18,7 +18,7 @@ def _strides_like(input: Array) -> Shape:
 
 def lies_in_rows(input: Array, dim: int) -> bool:
     """Whether a result that is laid out like ``input`` has its vectors along ``dim`` in runs."""
-    return bool(input.size) and _strides_like(input)[dim] == 1
+    return _strides_like(input)[dim] == 1
 
 
 def _launch(kernel: Kernel, arrays: list[Array], dim: int, eps: float) -> Array:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ..._backends.cuda.launcher import THREADS
 from ..._backends.cuda.summation import Division, Summation, Total
+from ..._backends.layout import kept_shape
 from ..ir import Ref
 from ..loops import Body, Loop, Store
 from .launches import Code, Job
@@ -42,7 +43,7 @@ def jobs(loop: Loop, may_cut: bool = True) -> list[Job]:
     division = summation_of(loop).divide(may_cut)
     if division.parts == 1:
         return [_job(loop, division, loop.writes)]
-    kept = tuple([1 if dim in loop.summed else size for dim, size in enumerate(loop.shape)])
+    kept = kept_shape(loop.shape, loop.summed)
     stores, touched, finals = [], [], []
     for store in loop.stores:
         whole = store.ref

@@ -32,7 +32,8 @@ def read_reduction(
     return reduction
 
 
-def reduce_losses(losses: Tensor, reduction: str) -> Tensor:
+def reduce_losses(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
+    losses = losses if weight is None else losses * weight
     return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
 
 
@@ -86,7 +87,7 @@ class ElementwiseLoss:
         if takes_one_pass(reduction, weight, input, target, *constants):
             return self._in_one_pass(reduction, weight, input, target, *constants)
         losses = self._op.call(*autocast.widened(input, target, on_cpu=True), *constants)
-        return reduce_losses(losses if weight is None else losses * weight, reduction)
+        return reduce_losses(losses, reduction, weight)
 
     def _summed(self, reduction: str, weight: Tensor | None, *operands: Any) -> Tensor:
         tensors = [each for each in operands if isinstance(each, Tensor)]

@@ -116,8 +116,7 @@ def _l1_loss(input: Tensor, target: Tensor, weight: Tensor | None, reduction: st
     if weight is None and takes_one_pass(reduction, weight, input, target):
         return summed(_l1_sum, reduction, input, target)[0]
     input, target = autocast.widened(input, target, on_cpu=True)
-    losses = (input - target).abs()
-    return reduce_losses(losses if weight is None else losses * weight, reduction)
+    return reduce_losses((input - target).abs(), reduction, weight)
 
 
 def l1_loss(
@@ -280,8 +279,7 @@ def binary_cross_entropy(
     weight = None if weight is None else weight.to(input.dtype)
     if not takes_one_pass(reduction, weight, input, target):
         _require_probabilities(_is_probability(input), _is_probability(target))
-        losses = _binary_cross_entropy.call(input, target)
-        return reduce_losses(losses if weight is None else losses * weight, reduction)
+        return reduce_losses(_binary_cross_entropy.call(input, target), reduction, weight)
     loss, *outliers = summed(
         _binary_sums, reduction, input, target, 1 if weight is None else weight
     )

@@ -99,11 +99,9 @@ def _group_norm(
     return result, mean, rstd, squares / (count - 1)
 
 
-@gpu_primitive("group_norm", results=_RESULTS, node="NativeGroupNormBackward0")
-def _widened_group_norm(
-    input: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
-) -> tuple[Array, ...]:
-    return kernels.widened_group_forward(input, weight, bias, groups, eps)
+_widened_group_norm = gpu_primitive(
+    "group_norm", results=_RESULTS, node="NativeGroupNormBackward0"
+)(kernels.widened_group_forward)
 
 
 def _other_axes(input: Tensor) -> Shape:

@@ -180,11 +180,12 @@ def pad(
         )
     if mode != "circular" and input.is_cpu:
         (input,) = autocast.widened(input, on_cpu=True)
-    how = _remapping(mode, input._array.shape[-rank:], margins[-rank:])
-    if input.is_cuda and input.numel() and min(counts) >= 0 and how.has_few_readers:
+    if input.is_cuda and input.numel() and min(counts) >= 0:
         for dim in range(input.ndim - rank, input.ndim):
             _check_reach(dim, input.shape[dim], *margins[dim], mode)
-        return remap(input, how, False)
+        how = _remapping(mode, input._array.shape[-rank:], margins[-rank:])
+        if how.has_few_readers:
+            return remap(input, how, False)
     result = input
     for dim in range(input.ndim - rank, input.ndim):
         result = _extend(result, dim, *margins[dim], mode)

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from ..._backends.cuda import resampling as kernels
 from ..._backends.cuda.remapping import Remapping
 from ..._backends.cuda.resampling import Resizing
-from ..._backends.types import Array, ArrayType
 from ..._core.dtypes import DType, accumulator, float32
 from ..._core.structured import gpu_primitive
 from ..._core.tensor import Tensor
@@ -73,9 +72,7 @@ def _antialiased(input: Tensor, how: Resizing) -> Tensor:
     return _blend(input, how.dim, places, weights / weights.sum(0))
 
 
-@gpu_primitive("resample")
-def _resample(input: Array, how: Resizing, transposed: bool, dtype: ArrayType) -> Array:
-    return kernels.resample(input, how, transposed, dtype)
+_resample = gpu_primitive("resample")(kernels.resample)
 
 
 @_resample.gradient("input")

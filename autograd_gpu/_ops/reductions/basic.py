@@ -10,7 +10,7 @@ import numpy as np
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cpu.reductions import total
 from ..._backends.cuda import reductions as kernels
-from ..._backends.layout import broadcasts_to, repeated_dims
+from ..._backends.layout import broadcasts_to, kept_shape, repeated_dims
 from ..._backends.types import INT64, Array, ArrayType, Shape, accumulator_type
 from ..._core.dtypes import DType, accumulator, as_dtype, bool_, int64, uint8
 from ..._core.history import is_differentiated
@@ -22,7 +22,7 @@ from ...autograd._abridging import abridged
 from ..checks import Ints, check_tensors, integers, reduced_dims
 from ..spellings import accepts_axis
 from . import extremes
-from .common import accumulation, count_of, kept_shape, with_kept_dims, without_dims
+from .common import accumulation, count_of, with_kept_dims
 from .extremes import amax, amin, aminmax, argmax, argmin, max, min
 from .spelling import array_method, as_numpy_float
 
@@ -179,7 +179,7 @@ def _masked(sums: Sums, input: Tensor, dims: Shape, keepdim: bool, dtype: DType)
     shape = input._array.shape
     results = sums.over([input], shape, kept_shape(shape, dims), dtype)
     # With nothing to add up, they are laid out like the input.
-    return [(each if keepdim else without_dims(each, dims)).contiguous() for each in results]
+    return [(each if keepdim else as_own(each.squeeze(dims))).contiguous() for each in results]
 
 
 @accepts_axis

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._backends.layout import kept_shape
 from ..._backends.types import Shape
 from ..._core import autocast
 from ..._core.dtypes import DType, as_dtype, int64
 from ..._core.tensor import Tensor, wrap_dim
-from ..._core.views import as_own
 from ..checks import check_tensors
 from ..declare import Value
 
@@ -24,15 +24,6 @@ class ValuesAndIndices(NamedTuple):
 def count_of(shape: Shape, dims: Shape) -> int:
     """How many elements a reduction over ``dims`` combines into each result."""
     return math.prod([shape[dim] for dim in dims])
-
-
-def kept_shape(shape: Shape, dims: Shape) -> Shape:
-    return tuple([1 if dim in dims else size for dim, size in enumerate(shape)])
-
-
-def without_dims(reduced: Tensor, dims: Shape) -> Tensor:
-    """A new result that has kept its reduced ``dims``, as if it had not."""
-    return as_own(reduced.view([n for dim, n in enumerate(reduced.shape) if dim not in dims]))
 
 
 def with_kept_dims(reduced: Tensor, input_shape: Shape, dims: Shape) -> Tensor:

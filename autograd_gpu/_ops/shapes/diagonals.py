@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._backends.cuda import remapping
 from ..._backends.layout import Geometry
-from ..._backends.types import Array, Number, Shape
+from ..._backends.types import Number, Shape
 from ..._core.dtypes import int64
 from ..._core.structured import gpu_primitive, view_primitive
 from ..._core.tensor import Tensor, wrap_dim
@@ -128,9 +128,7 @@ def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tens
     return self
 
 
-@gpu_primitive("band")
-def _band(input: Array, lowest: int, highest: int) -> Array:
-    return remapping.band(input, lowest, highest)
+_band = gpu_primitive("band")(remapping.band)
 
 
 @_band.gradient("input")
