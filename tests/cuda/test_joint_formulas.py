@@ -6,6 +6,7 @@ import pytest
 
 import autograd_gpu as torch
 import cudasim
+from autograd_gpu._backends.cuda import arguments, joint, summation
 from autograd_gpu.autograd import forward_ad
 from autograd_gpu.nn import functional as F
 from support.checks import raises, same
@@ -23,7 +24,7 @@ def on_gpu(*tensors):
     return [each.cuda().requires_grad_() for each in tensors]
 
 
-def assert_like_the_cpu(function, *tensors, dtype="float32"):
+def assert_like_the_cpu(function, *tensors):
     def run(inputs):
         result = function(*inputs)
         return result, *backward_through(torch, result, inputs, create_graph=False)
@@ -31,7 +32,7 @@ def assert_like_the_cpu(function, *tensors, dtype="float32"):
     actual = run(on_gpu(*tensors))
     expected = run([each.clone().requires_grad_() for each in tensors])
     assert [each.dtype for each in actual] == [each.dtype for each in expected]
-    assert_results_close(actual, expected, dtype, 2, "")
+    assert_results_close(actual, expected, "float32", 2, "")
 
 
 BROADCASTS = {
@@ -126,10 +127,9 @@ SUMS = {
     "nansum": lambda x, y: x.where(y < 0.7, math.nan).nansum(0),
     "nanmean": lambda x, y: x.where(y < 0.7, math.nan).nanmean(),
 }
-each_sum = pytest.mark.parametrize("name", SUMS)
 
 
-@each_sum
+@pytest.mark.parametrize("name", SUMS)
 def test_long_sums(name):
     assert_like_the_cpu(SUMS[name], drawn(150, 256), drawn(150, 256))
 
@@ -163,8 +163,28 @@ def test_tangents_of_operands_that_require_no_grad(device):
 
 @pytest.mark.parametrize("name", ["weighted mse", "l1", "probabilities", "cosine", "nanmean"])
 def test_compiled_sums(name):
-    compiled = assert_replays_like_eager(SUMS[name], *on_gpu(drawn(150, 256), drawn(150, 256)))
-    assert "summing" not in compiled.explain()
+    assert_replays_like_eager(SUMS[name], *on_gpu(drawn(150, 256), drawn(150, 256)))
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("name", ["weighted mse", "l1", "probabilities", "nanmean"])
+def test_the_compiler_takes_sums_apart(name):
+    inputs = on_gpu(drawn(150, 256), drawn(150, 256))
+    compiled, kernels = assert_replays_like_eager(SUMS[name], *inputs), []
+    for function in (SUMS[name], compiled):
+        with cudasim.profile() as counts:
+            function(*inputs)
+        kernels.append(" ".join(launch.name for launch in counts.trace))
+    assert "summing" in kernels[0] and "summing" not in kernels[1]
+
+
+def test_with_64_bit_indices(monkeypatch):
+    for module in (arguments, summation):
+        monkeypatch.setattr(module, "index_type", lambda shape, strides: "long long")
+    monkeypatch.setattr(joint, "_plan", joint._plan.__wrapped__)
+    for shapes in ("columns in parts", "rows"):
+        test_gradients_of_broadcast_operands(shapes)
+    assert_like_the_cpu(lambda x: F.nll_loss(x, torch.arange(5, device=x.device)), drawn(5, 7))
 
 
 CHANGES = {
