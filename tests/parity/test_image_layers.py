@@ -90,3 +90,13 @@ def test_layer(name, call, shape):
         assert_results_close(*starts, "float32", 1, name)
     results = exercise(autograd_gpu, ours, shape), exercise(pytorch, theirs, shape)
     assert_results_close(*results, "float64", 10, name)
+
+
+@pytest.mark.parametrize("columns", [36, 37])
+def test_only_a_small_image_that_doubles_ignores_the_scale_factor(columns):
+    image = np.arange(9 * columns, dtype=np.float32).reshape(1, 1, 9, columns)
+    ours, theirs = (
+        lib.nn.functional.interpolate(lib.from_numpy(image), scale_factor=(2.1, 3))
+        for lib in (autograd_gpu, pytorch)
+    )
+    assert ours.tolist() == theirs.tolist()

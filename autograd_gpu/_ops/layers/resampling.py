@@ -109,11 +109,12 @@ def interpolate(
     if mode == "area":
         return adaptive_avg_pool(len(target), input, target)
     cubic, resizings = mode == "bicubic", []
+    overruling = (1, 2) if sum(target) <= 128 else (1,)  # ratios that PyTorch puts before a factor
     for dim, (old, new, step) in enumerate(zip(input.shape[2:], target, steps, strict=True), 2):
         if align_corners:
             step = (old - 1) / (new - 1) if new > 1 else 0.0
-        elif mode == "nearest" and input.ndim == 4 and new / old in (1, 2):
-            step = old / new  # here PyTorch overrules the scale factor
+        elif mode == "nearest" and input.ndim == 4 and new / old in overruling:
+            step = old / new
         # As in PyTorch, these filters leave a dimension alone if its length stays.
         if mode not in _BLENDING or new != old or (cubic and not antialias):
             corners = bool(align_corners) and not antialias
