@@ -367,24 +367,3 @@ struct LogSumExp {
   }
   __device__ static T second(State state) { return finish(state, 0); }
 };
-
-// h = factor * h + term, from h = 0, for elements (factor, term). Only for scans: order matters.
-template <typename T>
-struct Recurrence {
-  struct State {
-    T factor, term;
-  };
-  __device__ static State identity() { return {T(1), T(0)}; }
-  template <typename In>
-  __device__ static State lift(In element, long long) {
-    return {convert<T>(element[0]), convert<T>(element[1])};
-  }
-  __device__ static State combine(State a, State b) {
-    // A product of factors may overflow where the recurrence itself only scales a zero.
-    return {a.factor * b.factor, a.term == T(0) ? b.term : a.term * b.factor + b.term};
-  }
-  template <typename Real>
-  __device__ static T finish(State state, Real) {
-    return state.term;
-  }
-};

@@ -174,6 +174,7 @@ SCANS = [
     ((9000, 2), 0),
     ((2, 40, 50), 1),
     ((7, 1027), 1),
+    ((2, 5, 8448), 1),
 ]
 
 
@@ -193,6 +194,39 @@ def test_scans_of_every_launch_shape(device, shape, dim):
     x = torch.tensor(signs, device=device, requires_grad=True)
     x.cumprod(dim).backward(torch.tensor(array, device=device))
     same_exactly(x.grad, np.flip(np.flip(array * signs.cumprod(dim), dim).cumsum(dim), dim) / signs)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["prod", "cumprod"])
+@pytest.mark.parametrize(("shape", "dim"), SCANS)
+def test_gradients_of_products_of_every_launch_shape(name, shape, dim):
+    """Factors are powers of two that cancel in pairs, so nothing is rounded."""
+    rng = np.random.default_rng(0)
+    steps = np.diff(rng.integers(0, 3, shape), axis=dim, prepend=1)
+    array = np.float32(rng.choice([-1, 1], shape) * 2.0**steps)
+    array.flat[rng.integers(array.size // 2, array.size)] = 0
+    grads = []
+    for device in ("cuda", "cpu"):
+        x = torch.tensor(array, device=device, requires_grad=True)
+        result = getattr(x, name)(dim)
+        grad = torch.arange(result.numel()).remainder(5).view(result.shape).to(result) - 2
+        grads += torch.autograd.grad(result, x, grad)
+    assert grads[1].any()
+    same_exactly(grads[0], to_numpy(grads[1]))
+
+
+@pytest.mark.parametrize("dims", [(0, 1), (1, 2), (0, 2)])
+def test_the_gradient_of_a_product_over_several_dimensions(device, dims):
+    array = np.random.default_rng(0).uniform(1, 2, (2, 3, 4))
+    x = torch.tensor(array, device=device, requires_grad=True)
+    np.prod(x, dims).sum().backward()
+    same(x.grad, array.prod(dims, keepdims=True) / array, rtol=1e-12)
+
+
+def test_an_infinite_factor_leaves_the_gradients_of_earlier_products_alone(device):
+    x = torch.tensor([2.0, 3, INF], device=device, requires_grad=True)
+    x.cumprod(0)[1].backward()
+    same_exactly(x.grad, [3, 2, 0])
 
 
 def test_running_extremes_take_the_latest_tie_and_keep_nan(device):

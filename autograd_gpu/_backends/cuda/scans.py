@@ -1,17 +1,17 @@
-"""Running reductions. A reducer is the name of a struct in ``kernels/reducers.cuh``."""
+"""Running reductions. A scanner is a struct in ``kernels/scanners.cuh``."""
 
 import math
 
 import numpy as np
 
 from ..rounding import ceil_div
-from ..types import INT64, Array, ArrayType
-from .arguments import C_TYPES
+from ..types import INT64, Array, ArrayType, Shape, accumulator_type
+from .arguments import C_TYPES, vector_width
 from .chip import WARP
-from .launcher import THREADS, Kernel, cover
+from .launcher import ENOUGH_THREADS, THREADS, Kernel, cover
 from .memory import empty
 from .packs import vector_length
-from .pointwise import assign, contiguous
+from .pointwise import cast, contiguous
 from .recipes import planned_once
 from .reduction_plans import BUSY_BLOCKS, power_of_two
 from .reductions import WORTH_VECTORS, computed_type
@@ -23,27 +23,23 @@ _SHORTEST_SEGMENT = 16 * THREADS
 _STATE_BYTES = 32  # the largest State
 
 
-def _width(out: Array, input: Array, inner: int) -> int:
-    """An element of ``input`` may be several numbers."""
-    size = input.nbytes // out.size
-    width = vector_length(max(size, out.itemsize))
-    is_aligned = input.data.ptr % (width * size) == 0
-    return width if inner == 1 and is_aligned and out.size >= WORTH_VECTORS else 1
-
-
-def _scan_into(
-    out: Array, reducer: str, input: Array, element: str, dim: int, reverse: bool = False
+def _scan(
+    scanner: str, dtype: ArrayType, dim: int, reverse: bool, input: Array, *others: Array
 ) -> Array:
+    """``others`` are the scanner's second and third arrays, which have one dtype."""
+    out = empty(input.shape, dtype)
     if not out.size:
         return out
-    instance = f"{reducer}<{C_TYPES[computed_type(reducer, input, out.dtype)]}>"
-    template = instance, element, out.dtype, reverse
+    arrays = [*map(contiguous, (input, *others))]
+    template = scanner, input.dtype, arrays[-1].dtype, dtype, reverse
     length, inner = out.shape[dim], math.prod(out.shape[dim + 1 :])
-    lines = out.size // length
+    lines, given = out.size // length, [*arrays, None, None][:3]
     if length < WARP or (inner > 1 and lines >= min(length, BUSY_BLOCKS)):
-        _by_threads[template](*cover(lines), out, input, lines, length, inner)
+        width = _width(inner, out, *arrays)
+        width = width if lines // width >= ENOUGH_THREADS else 1
+        _by_threads[(*template, width)](*cover(lines // width), out, *given, lines, length, inner)
         return out
-    width = _width(out, input, inner)
+    width = _width(0, out, *arrays) if inner == 1 and out.size >= WORTH_VECTORS else 1
     segments = max(1, min(BUSY_BLOCKS // lines, length // _SHORTEST_SEGMENT, THREADS))
     # Many lines fill the GPU by themselves, and a smaller block has less to combine.
     turns = 4 if lines > BUSY_BLOCKS * THREADS // WARP else 1
@@ -51,23 +47,47 @@ def _scan_into(
     totals = empty((lines, segments, _STATE_BYTES), np.dtype(np.uint8)) if segments > 1 else None
     sizes = length, inner, ceil_div(length, segments)
     for target in (None, out) if segments > 1 else (out,):
-        _by_blocks[(*template, width)]((lines, segments), (threads,), target, totals, input, *sizes)
+        kernel = _by_blocks[(*template, width)]
+        kernel((lines, segments), (threads,), target, totals, *given, *sizes)
     return out
+
+
+def _width(run: int, out: Array, *others: Array) -> int:
+    return min(vector_width(run, out, *others), vector_length(out.itemsize))
+
+
+def _computing_in(scanner: str, dtype: ArrayType) -> str:
+    return f"{scanner}<{C_TYPES[accumulator_type(dtype)]}>"
 
 
 @planned_once
 def scan(reducer: str, input: Array, dim: int, dtype: ArrayType, reverse: bool = False) -> Array:
-    out = empty(input.shape, dtype)
-    return _scan_into(out, reducer, contiguous(input), C_TYPES[input.dtype], dim, reverse)
+    """``reducer`` is a struct in ``kernels/reducers.cuh``."""
+    instance = _computing_in(reducer, computed_type(reducer, input, dtype))
+    return _scan(f"Running<{instance}>", dtype, dim, reverse, input)
 
 
 def scan_positions(reducer: str, input: Array, dim: int) -> Array:
     return scan(reducer, input, dim, INT64)
 
 
+@planned_once
 def recurrence(factors: Array, terms: Array, dim: int) -> Array:
-    pairs = empty((*terms.shape, 2), terms.dtype)
-    assign(pairs[..., 0], factors)
-    assign(pairs[..., 1], terms)
-    out = empty(terms.shape, terms.dtype)
-    return _scan_into(out, "Recurrence", pairs, f"Pack<{C_TYPES[terms.dtype]}, 2>", dim)
+    return _scan(_computing_in("Recurrence", terms.dtype), terms.dtype, dim, False, factors, terms)
+
+
+@planned_once
+def cumprod_backward(grad: Array, input: Array, result: Array, dim: int) -> Array:
+    scanner = _computing_in("RunningProductGradient", grad.dtype)
+    return _scan(scanner, grad.dtype, dim, True, input, grad, result)
+
+
+@planned_once
+def prod_backward(grad: Array, input: Array, dims: Shape) -> Array:
+    """``dims`` are neighbours."""
+    dim, end, shape = dims[0], dims[-1] + 1, input.shape
+    lines = contiguous(input).reshape(*shape[:dim], math.prod(shape[dim:end]), *shape[end:])
+    wide = accumulator_type(grad.dtype)
+    earlier = _scan(_computing_in("EarlierProduct", wide), wide, dim, False, lines)
+    scanner, operands = _computing_in("ProductGradient", wide), (lines, earlier, cast(grad, wide))
+    return _scan(scanner, grad.dtype, dim, True, *operands).reshape(shape)

@@ -16,7 +16,7 @@ from ..._backends.types import Array, ArrayType, Shape, accumulator_type
 from ..._core import autocast
 from ..._core.dtypes import DType, accumulator, bool_, get_default_dtype, promote_types
 from ..._core.primitive import Primitive
-from ..._core.structured import primitive
+from ..._core.structured import gpu_primitive, primitive
 from ..._core.tensor import Tensor, wrap_dim
 from ..checks import check_tensors, reduced_dims
 from ..declare import inplace
@@ -102,6 +102,16 @@ def _cumprod_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> 
     return _backwards(grad.to(wide), input.to(wide), dim) * _shifted(result, dim, 1).conj()
 
 
+_cumprod_backward = gpu_primitive("cumprod_backward")(scans.cumprod_backward)
+
+
+def _fused_cumprod_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:
+    return (_cumprod_backward if grad.is_cuda else _cumprod_gradient)(grad, input, result, dim)
+
+
+_cumprod.fused_gradient("input", _fused_cumprod_gradient)
+
+
 def _scan(op: Primitive[Tensor], input: Tensor, dim: int, dtype: DType | None) -> Tensor:
     check_tensors(op.name, input)
     dim = wrap_dim(op.name, dim, input.ndim)
@@ -141,6 +151,17 @@ def _prod_gradient(grad: Tensor, input: Tensor, dims: Shape) -> Tensor:
     )
     others = (earlier * later.flip(-1)).view(moved.shape).movedim(last, dims)
     return with_kept_dims(grad, input.shape, dims) * others.conj()
+
+
+_prod_backward = gpu_primitive("prod_backward")(scans.prod_backward)
+
+
+def _fused_prod_gradient(grad: Tensor, input: Tensor, dims: Shape) -> Tensor:
+    is_one_run = bool(dims) and dims[-1] - dims[0] < len(dims)
+    return (_prod_backward if grad.is_cuda and is_one_run else _prod_gradient)(grad, input, dims)
+
+
+_prod.fused_gradient("input", _fused_prod_gradient)
 
 
 @accepts_axis

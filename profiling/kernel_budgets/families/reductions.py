@@ -259,3 +259,33 @@ def running_sum_backward(make: Maker, rows: int) -> Work:
 def running_sum_of_a_vocabulary(make: Maker, rows: int) -> Work:
     x = make.normal(rows, 50257)
     return Work(lambda: x.cumsum(1), [x], rereads=[x])
+
+
+@case(small={"batch": 1}, full={"batch": 64}, dtypes=["float32"], max_launches=1)
+def running_sum_down_images(make: Maker, batch: int) -> Work:
+    x = make.normal(batch, 8, 160, 160)
+    return Work(lambda: x.cumsum(1), [x])
+
+
+def _near_one(make: Maker, rows: int, columns: int) -> Tensor:
+    return (1 + make.normal(rows, columns) / 64).requires_grad_()
+
+
+@case(small={"rays": 256}, full={"rays": 65536}, max_launches=1)
+def running_product_backward(make: Maker, rays: int) -> Work:
+    x = _near_one(make, rays, 192)
+    return make.backward(lambda: x.cumprod(1), [x], [x, x.cumprod(1)])
+
+
+@case(
+    small={"rows": 96},
+    full={"rows": 8192},
+    dtypes=["float32"],
+    max_launches=2,
+    miss=Miss(
+        "one scan writes the products of earlier elements, and another reads them", bytes=2.5
+    ),
+)
+def product_backward(make: Maker, rows: int) -> Work:
+    x = _near_one(make, rows, 768)
+    return make.backward(lambda: x.prod(1), [x], [x])
