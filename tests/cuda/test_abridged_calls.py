@@ -77,6 +77,7 @@ OPS = {
     "norm": (lambda x: x.norm(dim=1), ROWS),
     "pad": (lambda x: F.pad(x, (2, -1), value=3.0), ROWS),
     "interpolate": (lambda x: F.interpolate(x, scale_factor=2), IMAGES),
+    "glu": (F.glu, ROWS),
     "tril": (torch.tril, ROWS),
     "repeat": (lambda x: x.repeat(2, 1, 3), ROWS),
     "dropout": (F.dropout, ROWS),

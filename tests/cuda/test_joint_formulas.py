@@ -108,6 +108,16 @@ def test_three_gradients_take_one_launch():
     assert counts.launches == 1
 
 
+@pytest.mark.parametrize("half", [64, 67])
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_both_halves_of_the_gradient_of_glu(half, dim, transposed):
+    def glu(x):
+        return F.glu(x.T, 1 - dim).T if transposed else F.glu(x, dim)
+
+    assert_like_the_cpu(glu, drawn(1030, 2 * half))
+
+
 def _fixed(like, *shape):
     return torch.linspace(0.5, 2, math.prod(shape)).view(shape).to(like)
 

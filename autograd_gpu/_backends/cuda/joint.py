@@ -125,6 +125,13 @@ def _launch(work: _Pass, results: Sequence[Array], operands: Sequence[Any]) -> b
     return _launch(adding, [results[at] for at in parts], [*parts.values()])
 
 
+def evaluate_into(
+    results: Sequence[Array], formulas: Formulas, compute: ArrayType, operands: Sequence[Array]
+) -> None:
+    """Nothing is summed. The ``results`` have one shape, and overlap no operand."""
+    _launch(_Pass(formulas, compute, results[0].shape, (None,) * len(results)), results, operands)
+
+
 def _through_terms(
     work: _Pass, results: list[Array], operands: list[Any], dims: Shape, strides: Shape | None
 ) -> list[Array]:

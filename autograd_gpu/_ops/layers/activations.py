@@ -10,7 +10,7 @@ from ..._codegen import special
 from ..._core import autocast
 from ..._core.dtypes import Kind, uint8
 from ..._core.fastpath import FastPointwise
-from ..._core.tensor import Tensor, wrap_dim
+from ..._core.tensor import Tensor
 from ..checks import check_alike, check_floating, check_tensors
 from ..declare import ONLY_FLOATING, REAL, Returns, Value, pointwise
 
@@ -20,7 +20,6 @@ __all__ = [
     "elu",
     "elu_",
     "gelu",
-    "glu",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
@@ -320,32 +319,6 @@ def _silu(input: Value) -> Value:
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """``input * sigmoid(input)``."""
     return _silu.inplace(input) if inplace else _silu.call(input)
-
-
-def _gate_gradient(grad: Value, input: Value, gate: Value) -> Value:
-    opening = special.logistic(gate)
-    return grad * input * (opening * (1 - opening))
-
-
-@pointwise(
-    kinds=ONLY_FLOATING, input=lambda grad, gate: grad * special.logistic(gate), gate=_gate_gradient
-)
-def _glu(input: Value, gate: Value) -> Value:
-    return input * special.logistic(gate)
-
-
-def glu(input: Tensor, dim: int = -1) -> Tensor:
-    """The first half of ``input`` along ``dim``, times the sigmoid of the second half."""
-    check_floating("glu", input)
-    if not input.ndim:
-        raise RuntimeError("glu does not support scalars, which cannot be halved")
-    dim = wrap_dim("glu", dim, input.ndim)
-    half, odd = divmod(input.shape[dim], 2)
-    if odd:
-        raise RuntimeError(
-            f"glu: Halving dimension must be even, but dimension {dim} is size {input.shape[dim]}"
-        )
-    return _glu.call(*input.split([half, half], dim))
 
 
 class Methods:

@@ -7,6 +7,7 @@ from ..._ops.layers.cross_entropy import *
 from ..._ops.layers.distances import *
 from ..._ops.layers.dropout import *
 from ..._ops.layers.embedding import *
+from ..._ops.layers.glu import *
 from ..._ops.layers.layer_norm import *
 from ..._ops.layers.losses import *
 from ..._ops.layers.normalization import *

@@ -81,3 +81,9 @@ def scale_columns_backward(make: Maker, rows: int) -> Work:
 def scale_rows_backward(make: Maker, rows: int) -> Work:
     pair = [make.normal(rows, columns, requires_grad=True) for columns in (768, 1)]
     return make.backward(lambda: pair[0] * pair[1], pair, pair)
+
+
+@case(small={"rows": 48}, full={"rows": 8192}, dtypes=["bfloat16"], max_launches=1)
+def glu_backward(make: Maker, rows: int) -> Work:
+    x = make.normal(rows, 1024, requires_grad=True)
+    return make.backward(lambda: make.F.glu(x), [x], [x])
