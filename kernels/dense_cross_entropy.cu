@@ -136,8 +136,6 @@ __global__ void __launch_bounds__(256, 3)
   row.flush(grad_logits);
 }
 
-constexpr int MIDDLE_THREADS = 256;
-
 // Lines of classes, which the threads along y share.
 template <typename T, typename Target, int WIDTH, bool ODD>
 struct ClassLines : Lines<WIDTH, ODD> {

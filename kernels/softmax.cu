@@ -96,34 +96,6 @@ __global__ void CLUSTERED __launch_bounds__(512, 2)
   }
 }
 
-constexpr int MIDDLE_THREADS = 256;
-
-// The threads along y share the steps of their lines, and keep them in dynamic shared memory.
-template <typename Item, int WIDTH, bool ODD>
-struct KeptLines : Lines<WIDTH, ODD> {
-  using Lines<WIDTH, ODD>::Lines;
-
-  // Calls visit(item, step) for this thread's items, which no other thread touches.
-  template <typename Visit>
-  __device__ void each(Visit visit) const {
-#pragma unroll ODD ? 1 : 4
-    for (int step = threadIdx.y; step < int(this->steps); step += blockDim.y)
-      visit(item(step), step);
-  }
-
-  // Keeps settle(load(step), step) as each item.
-  template <typename Load, typename Settle>
-  __device__ void keep_each(Load load, Settle settle) const {
-    for_each_loaded(int(threadIdx.y), int(this->steps), blockDim.y, load,
-                    [&](const Item& loaded, int step) { item(step) = settle(loaded, step); });
-  }
-
- private:
-  __device__ static Item& item(int step) {
-    return dynamic_shared<Item>()[step * blockDim.x + threadIdx.x];
-  }
-};
-
 template <typename T, typename Result, bool LOG, int WIDTH, bool ODD>
 __global__ void __launch_bounds__(MIDDLE_THREADS, ODD ? 2 : ANY_BLOCKS)
     softmax_middle_forward(Result* __restrict__ result, const T* __restrict__ input,

@@ -102,6 +102,33 @@ def test_normalizing_any_dimension_of_a_permuted_tensor():
 
 
 @pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((3, 37, 4, 6), torch.bfloat16),
+        ((2, 5, 7), torch.float64),
+        ((1, 3, 131, 131), torch.float32),  # odd planes in packs
+        ((2, 5000, 8), torch.float32),  # only forward stays on chip
+        ((1, 9000, 8), torch.float32),
+    ],
+    ids=str,
+)
+def test_normalizing_channels(shape, dtype):
+    x, values = drawn("cuda", *shape, dtype=dtype)
+    check_normalize(x, values, 1)
+    misaligned = torch.cat([x.new_zeros(1), x.flatten()])[1:].view(shape)
+    check_normalize(misaligned, values, 1)
+
+
+@pytest.mark.cuda
+def test_normalize_takes_a_saved_input_back_in_another_layout():
+    x, values = drawn("cuda", 3, 5, 9)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: t.mT.contiguous().mT):
+        for dim in (1, 2):
+            check_normalize(x, values, dim)
+
+
+@pytest.mark.cuda
 def test_softmax_of_rows_that_a_cluster_shares(small_clusters):
     check_softmax("cuda", (2, 50_257), 1, torch.float32, log=False)
     x = torch.full((2, 50_257), -np.inf, device="cuda")
@@ -117,8 +144,8 @@ def test_log_softmax_of_columns(device, shape):
 @pytest.mark.cuda
 @pytest.mark.parametrize("length", [7, 14, 30])
 def test_short_columns_stay_on_a_chip_with_little_shared_memory(monkeypatch, length):
-    monkeypatch.setattr(softmax, "chip", lambda device: Chip(4, min(chip(0).shared_bytes, 64_000)))
-    monkeypatch.setattr(softmax, "_middle_launch", softmax._middle_launch.__wrapped__)
+    monkeypatch.setattr(lines, "chip", lambda device: Chip(4, min(chip(0).shared_bytes, 64_000)))
+    monkeypatch.setattr(lines, "_keeping", lines._keeping.__wrapped__)
     monkeypatch.setattr(softmax, "_along_long_lines", lambda *_: pytest.fail("read twice"))
     check_softmax("cuda", (3, length, 16), 1, torch.bfloat16, log=True)
 
@@ -201,8 +228,9 @@ def odd_packs(monkeypatch):
     def noting(planner):
         return lambda *args: planned.append(planner(*args)) or planned[-1]
 
-    monkeypatch.setattr(lines, "chip", lambda device: Chip(1, 0))
-    for module in (softmax, dense_cross_entropy):
+    monkeypatch.setattr(lines, "chip", lambda device: chip(device)._replace(processors=1))
+    monkeypatch.setattr(lines, "_keeping", lines._keeping.__wrapped__)
+    for module in (lines, dense_cross_entropy):
         monkeypatch.setattr(module, "lines_of", noting(lines.lines_of))
     yield
     assert planned and all(each.is_odd for each in planned)

@@ -3,12 +3,16 @@
 from ..layout import contiguous_strides, result_strides
 from ..types import Array, Shape
 from .launcher import Kernel
+from .lines import can_keep, kept_lines
 from .memory import empty
+from .pointwise import aligned
 from .recipes import planned_once
 from .rows import along_rows
 
-_forward = Kernel.from_file("unit_rows.cu", "unit_rows_forward")
-_backward = Kernel.from_file("unit_rows.cu", "unit_rows_backward")
+_FORWARD, _BACKWARD = (
+    [Kernel.from_file("unit_rows.cu", f"unit_{kind}_{direction}") for kind in ("rows", "lines")]
+    for direction in ("forward", "backward")
+)
 _MOST_THREADS = 512
 
 
@@ -16,26 +20,34 @@ def _strides_like(input: Array) -> Shape:
     return result_strides(input.shape, [input]) or contiguous_strides(input.shape)
 
 
-def lies_in_rows(input: Array, dim: int) -> bool:
-    """Whether a result that is laid out like ``input`` has its vectors along ``dim`` in runs."""
-    return _strides_like(input)[dim] == 1
+def can_take(input: Array, dim: int, has_grad: bool) -> bool:
+    """Whether the vectors are runs in a result laid out like ``input``, or else stay on chip."""
+    if _strides_like(input)[dim] == 1:
+        return True
+    return input.flags.c_contiguous and can_keep(dim, input, 1 + has_grad)
 
 
-def _launch(kernel: Kernel, arrays: list[Array], dim: int, eps: float) -> Array:
+def _launch(kernels: list[Kernel], arrays: list[Array], dim: int, eps: float) -> Array:
     """The input is the last of the ``arrays``."""
     input, strides = arrays[-1], _strides_like(arrays[-1])
-    order = sorted(range(input.ndim), key=lambda each: (each == dim, -strides[each]))
     out = empty(input.shape, input.dtype, strides)
+    if strides[dim] != 1:
+        arrays = [*map(aligned, arrays)]
+        kept = kept_lines(dim, out, arrays)
+        assert kept is not None
+        kept.launch(kernels[1], (input.dtype,), out, arrays, eps)
+        return out
+    order = sorted(range(input.ndim), key=lambda each: (each == dim, -strides[each]))
     result, *rows = (each.transpose(order) for each in (out, *arrays))
-    along_rows(kernel, (input.dtype,), _MOST_THREADS, result, rows, 1, eps)
+    along_rows(kernels[0], (input.dtype,), _MOST_THREADS, result, rows, 1, eps)
     return out
 
 
 @planned_once
 def forward(input: Array, dim: int, eps: float) -> Array:
-    return _launch(_forward, [input], dim, eps)
+    return _launch(_FORWARD, [input], dim, eps)
 
 
 @planned_once
 def backward(grad: Array, input: Array, dim: int, eps: float) -> Array:
-    return _launch(_backward, [grad, input], dim, eps)
+    return _launch(_BACKWARD, [grad, input], dim, eps)

@@ -39,7 +39,15 @@ def _unit_gradient(grad: Tensor, input: Tensor, dim: int, eps: float) -> Tensor:
     return (grad - unit * (grad * unit).sum(dim, True).masked_fill(norm < eps, 0)) / length
 
 
-_unit_rows.fused_gradient("input", gpu_primitive("normalize_backward")(unit_rows.backward))
+_unit_rows_backward = gpu_primitive("normalize_backward")(unit_rows.backward)
+
+
+def _fused_unit_gradient(grad: Tensor, input: Tensor, dim: int, eps: float) -> Tensor:
+    can_fuse = unit_rows.can_take(input._array, dim, has_grad=True)
+    return (_unit_rows_backward if can_fuse else _unit_gradient)(grad, input, dim, eps)
+
+
+_unit_rows.fused_gradient("input", _fused_unit_gradient)
 
 
 def _suit_kernels(eps: float, *tensors: Tensor) -> bool:
@@ -65,7 +73,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Ints = 1, eps: float = 1e-12) 
     (input,) = autocast.widened(input)
     if p == 2 and isinstance(dim, int) and _suit_kernels(eps, input):
         dim = wrap_dim("normalize", dim, input.ndim)
-        if unit_rows.lies_in_rows(input._array, dim):
+        if unit_rows.can_take(input._array, dim, has_grad=False):
             return _unit_rows(_to_save(input, input.dtype), dim, eps)
     return _unit(input, p, dim, eps).to(input.dtype)
 

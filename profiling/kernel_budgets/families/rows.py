@@ -353,3 +353,15 @@ def normalize(make: Maker, shape: tuple[int, int]) -> Work:
 def normalize_backward(make: Maker, shape: tuple[int, int]) -> Work:
     x = make.normal(*shape, requires_grad=True)
     return make.backward(lambda: make.F.normalize(x), [x], [x])
+
+
+@case(small={"batch": 1}, full={"batch": 32}, dtypes=["bfloat16"], max_launches=1)
+def normalize_channels(make: Maker, batch: int) -> Work:
+    x = make.normal(batch, 128, 28, 28)
+    return Work(lambda: make.F.normalize(x), [x])
+
+
+@case(small={"batch": 1}, full={"batch": 32}, dtypes=["float32"], max_launches=1)
+def normalize_channels_backward(make: Maker, batch: int) -> Work:
+    x = make.normal(batch, 128, 28, 28, requires_grad=True)
+    return make.backward(lambda: make.F.normalize(x), [x], [x])
