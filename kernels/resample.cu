@@ -1,74 +1,8 @@
-// Resizes the middle of a contiguous (outer, length, inner) array by blending neighbours.
-//
-// TRANSPOSED, it takes the gradient of the result and gives that of the input. Each old sample then
-// asks the new ones near it for its weight, so there are no atomics and runs repeat bit for bit.
+// Resizes the middle of a contiguous (outer, length, inner) array, or the last two dimensions.
+#include "filters.cuh"
 #include "layout.cuh"
-#include "rows.cuh"
-
-// The filters of _ops/layers/filters.py.
-template <bool CUBIC, bool ANTIALIASED, typename Real, typename Index>
-struct Filter {
-  Index old_length, new_length;
-  Real step, centre;  // between new samples, in old ones; and of a sample, 0 if corners are aligned
-  const Real* totals;  // of each new sample's weights, if they are to be divided by that
-
-  __device__ Real stretch() const { return ANTIALIASED ? fmax(step, Real(1)) : 1; }
-  __device__ Real radius() const { return stretch() * (CUBIC ? 2 : 1); }
-
-  __device__ static Real weight_at(Real d) {
-    constexpr Real SLOPE = ANTIALIASED ? -0.5 : -0.75;
-    if (!CUBIC) return fmax(1 - d, Real(0));
-    if (d < 1) return ((SLOPE + 2) * d - (SLOPE + 3)) * d * d + 1;
-    return d < 2 ? (((d - 5) * d + 8) * d - 4) * SLOPE : 0;
-  }
-
-  // Calls visit(place, weight) for each old sample that new sample `index` blends. It may skip
-  // those that are not in [first, end).
-  template <typename Visit>
-  __device__ void for_each_tap(Index index, Index first, Index end, Visit visit) const {
-    const Real at = (index + centre) * step - centre;
-    if constexpr (ANTIALIASED) {
-      const Real total = totals ? totals[index] : 1;
-      first = max(first, Index(floor(at + 1 - radius())));
-      end = min(end, Index(floor(at + 1 + radius())));
-#pragma unroll 1
-      for (Index place = first; place < end; ++place)
-        visit(place, weight_at(fabs(place - at) / stretch()) / total);
-    } else {
-      const Real within = CUBIC ? at : fmax(at, Real(0)), below = floor(within);
-      const Real past = within - below;
-#pragma unroll
-      for (int tap = CUBIC ? -1 : 0; tap < (CUBIC ? 3 : 2); ++tap)
-        visit(min(max(Index(below) + tap, Index(0)), old_length - 1),
-              CUBIC ? weight_at(fabs(tap - past))
-              : tap ? past
-                    : 1 - past);
-    }
-  }
-
-  // Calls visit(index, weight) for each new sample that blends the old one at `place`.
-  template <typename Visit>
-  __device__ void for_each_reader(Index place, Visit visit) const {
-    // A step of zero makes NaN, which fmax drops.
-    const auto clamped = [&](Real index) {
-      return min(Index(fmin(fmax(index, Real(0)), Real(new_length))), new_length - 1);
-    };
-    constexpr Real ROUNDING = sizeof(Real) == 4 ? 0x1p-21 : 0x1p-50;  // of coordinates, both ways
-    const Real middle = (place + centre) / step - centre;
-    const Real reach = radius() / step + middle * ROUNDING;
-    const Index first = place == 0 ? 0 : clamped(floor(middle - reach));
-    const Index last = place == old_length - 1 ? new_length - 1 : clamped(ceil(middle + reach));
-#pragma unroll 1
-    for (Index index = first; index <= last; ++index) {
-      Real total = 0;
-      bool is_read = false;
-      for_each_tap(index, place, place + 1, [&](Index tap, Real weight) {
-        if (tap == place) total += weight, is_read = true;
-      });
-      if (is_read) visit(index, total);
-    }
-  }
-};
+#include "sizes.cuh"
+#include "staging.cuh"
 
 // The weights of an antialiasing filter do not add up to one by themselves.
 template <typename Real, typename Index, bool CUBIC>
@@ -99,27 +33,117 @@ __global__ void resample(Out* __restrict__ out, const In* __restrict__ input, In
   for_each_item<Index>(groups * written * columns, [&](Index item) {
     const Index row = item / columns, group = row / written, index = row - group * written;
     const Index column = (item - row * columns) * (PACKED ? LANES : 1);
-    const Index line = group * (PACKED ? 1 : LANES), lanes = outer - line;
-    Real sums[LANES] = {};
-    const auto add = [&](Index place, Real weight) {
-      const In* const first = input + (line * read + place) * inner + column;
-      Pack<In, LANES> values = {};
-      if constexpr (PACKED) values = load_pack<LANES>(first);
-#pragma unroll
-      for (int lane = 0; lane < LANES; ++lane)
-        if (!PACKED && lane < lanes) values[lane] = first[lane * read * inner];
-#pragma unroll
-      for (int lane = 0; lane < LANES; ++lane) sums[lane] += weight * widen(values[lane]);
-    };
-    if constexpr (TRANSPOSED)
-      filter.for_each_reader(index, add);
-    else
-      filter.for_each_tap(index, 0, old_length, add);
-    const auto results = make_pack<Out, LANES>([&](int lane) { return sums[lane]; });
-    Out* const first = out + (line * written + index) * inner + column;
-    if constexpr (PACKED) store_global(first, results);
-#pragma unroll
-    for (int lane = 0; lane < LANES; ++lane)
-      if (!PACKED && lane < lanes) first[lane * written * inner] = results[lane];
+    const Index line = group * (PACKED ? 1 : LANES);
+    Blend<Real, PACKED ? 1 : LANES, PACKED ? LANES : 1, Index> blend(
+        min(outer - line, Index(LANES)), read * inner);
+    filter.template for_each_source<TRANSPOSED>(index, [&](Index place, Real weight) {
+      blend.template add<true>(input + (line * read + place) * inner + column, weight);
+    });
+    blend.template store<true>(out + (line * written + index) * inner + column, written * inner);
   });
+}
+
+// A block makes a `band` of the rows of one plane, or all those of a `group` of planes.
+struct Bands {
+  Size<int> band, columns;
+  Size<int> threads_per_row;  // when blending rows
+  int group, rows, read_rows, read_columns;
+  int most_taps;  // that a row blends
+};
+
+// A block stages the rows that it reads, and blends along one axis and then the other in shared
+// memory. The axis of the columns cannot be read in packs, so ROWS_FIRST is for rows that shrink.
+// The rows that get blended are whole aligned packs of WIDTH, and a thread takes PACKS of them.
+template <typename In, typename Out, bool CUBIC, bool ANTIALIASED, bool TRANSPOSED, bool ROWS_FIRST,
+          int PACKS, int WIDTH>
+__global__ void resample_planes(Out* __restrict__ out, const In* __restrict__ input,
+                                long long planes, Bands sizes, accumulator_t<In> centre,
+                                accumulator_t<In> row_step, accumulator_t<In> column_step,
+                                const accumulator_t<In>* __restrict__ row_totals,
+                                const accumulator_t<In>* __restrict__ column_totals) {
+  using Real = accumulator_t<In>;
+  using Tap = Pair<int, Real>;
+  const auto filter = [&](int read, int made, Real step, const Real* totals) {
+    return Filter<CUBIC, ANTIALIASED, Real, int>{TRANSPOSED ? made : read, TRANSPOSED ? read : made,
+                                                 step, centre, totals};
+  };
+  const unsigned bands = sizes.band.into(sizes.rows + sizes.band - 1);
+  const long long plane = (long long)(blockIdx.x / bands) * sizes.group;
+  const int top = blockIdx.x % bands * sizes.band, band = min(int(sizes.band), sizes.rows - top);
+  const int group = min(planes - plane, (long long)sizes.group), made_rows = group * band;
+
+  // All columns share the weights of a row, so those are worked out once.
+  Staging staging;
+  Tap* const taps = staging.scratch<Tap>(band * sizes.most_taps);
+  int* const counts = staging.scratch<int>(band);
+  __shared__ int first, end;  // of the rows that are read, in each plane
+  if (!threadIdx.x) first = sizes.read_rows, end = 0;
+  __syncthreads();
+  for (int row = threadIdx.x; row < band; row += blockDim.x) {
+    Tap* const own = taps + row * sizes.most_taps;
+    int count = 0;
+    filter(sizes.read_rows, sizes.rows, row_step, row_totals)
+        .template for_each_source<TRANSPOSED>(
+            top + row, [&](int source, Real weight) { own[count++] = {source, weight}; });
+    counts[row] = count;
+    if (count) atomicMin(&first, own[0].first), atomicMax(&end, own[count - 1].first + 1);
+  }
+  __syncthreads();
+
+  const int read_rows = end ? (group - 1) * sizes.read_rows + end - first : 0;
+  const long long start = (plane * sizes.read_rows + first) * sizes.read_columns;
+  const int read = read_rows * sizes.read_columns, made = made_rows * sizes.columns;
+  In* const staged = staging.reserve(const_cast<In*>(input) + start, 0, read).data;
+  copy_run<TO_SHARED>(staged, input + start, read, threadIdx.x, blockDim.x);
+  Real* const halfway = staging.scratch<Real>(ROWS_FIRST ? made_rows * sizes.read_columns
+                                                         : read_rows * sizes.columns);
+  out += (plane * sizes.rows + top) * sizes.columns;
+
+  constexpr bool IS_DIRECT = !ROWS_FIRST && WIDTH > 1;
+  const auto results = staging.reserve(out, 0, IS_DIRECT ? 0 : made);
+
+  const auto blend_rows = [&](auto* to, const auto* from, int columns) {
+    const Size<int> threads = sizes.threads_per_row;
+#pragma unroll 1
+    for (int item = threadIdx.x; item < made_rows * threads; item += blockDim.x) {
+      const int line = threads.into(item), pack = item - line * threads;
+      const int own = sizes.band.into(line), row = line - own * sizes.band;
+      const int origin = (own * sizes.read_rows - first) * columns + pack * WIDTH;
+      const int packs = threads.into(columns / WIDTH - pack + threads - 1);
+      Blend<Real, PACKS, WIDTH, int> blend(packs, threads * WIDTH);
+#pragma unroll 1
+      for (int at = row * sizes.most_taps, last = at + counts[row]; at < last; ++at)
+        blend.template add<false>(from + (origin + taps[at].first * columns), taps[at].second);
+      blend.template store<IS_DIRECT>(to + (line * columns + pack * WIDTH), threads * WIDTH);
+    }
+  };
+  const auto blend_columns = [&](auto* to, const auto* from, int rows) {
+    constexpr int ROWS = 8;
+    const auto across = filter(sizes.read_columns, sizes.columns, column_step, column_totals);
+    const int items = (rows + ROWS - 1) / ROWS * sizes.columns;
+#pragma unroll 1
+    for (int item = threadIdx.x; item < items; item += blockDim.x) {
+      const int team = sizes.columns.into(item), column = item - team * sizes.columns;
+      const int row = team * ROWS;
+      Blend<Real, ROWS, 1, int> blend(rows - row, sizes.read_columns);
+      across.template for_each_source<TRANSPOSED>(column, [&](int source, Real weight) {
+        blend.template add<false>(from + (row * sizes.read_columns + source), weight);
+      });
+      blend.template store<false>(to + (row * sizes.columns + column), sizes.columns);
+    }
+  };
+
+  finish_copies();
+  if constexpr (ROWS_FIRST) {
+    blend_rows(halfway, staged, sizes.read_columns);
+    __syncthreads();
+    blend_columns(results.data, halfway, made_rows);
+  } else {
+    blend_columns(halfway, staged, read_rows);
+    __syncthreads();
+    blend_rows(IS_DIRECT ? out : results.data, halfway, sizes.columns);
+  }
+  if (IS_DIRECT) return;
+  __syncthreads();
+  Staging::write(out, results, made);
 }

@@ -63,6 +63,13 @@ class Staging {
     return {dynamic_shared<T>(start), first};
   }
 
+  // Room for `count` elements of no array, aligned for any pack.
+  template <typename T>
+  __device__ T* scratch(int count) {
+    used_ = (used_ + 31) / 32 * 32;
+    return reserve(static_cast<T*>(nullptr), 0, count).data;
+  }
+
   // Fills all that has been handed out with zeros. A barrier must follow.
   __device__ void clear() const {
     for (int at = threadIdx.x; at < used_ / 16; at += blockDim.x) dynamic_shared<uint4>()[at] = {};

@@ -49,6 +49,7 @@ def run_what_no_record_reaches():
     pixels = torch.ones(1, 136, 33, device="cuda", requires_grad=True).mT
     torch.nn.functional.layer_norm(pixels, [136]).sum().backward()
     pixels.softmax(-1)
+    torch.nn.functional.normalize(pixels.mT).sum().backward()
     for pool in (torch.nn.functional.adaptive_max_pool2d, torch.nn.functional.adaptive_avg_pool2d):
         pool(torch.ones(1, 41, 41, device="cuda"), 2)
     whole = torch.ones(2, 2, dtype=torch.int64, device="cuda")

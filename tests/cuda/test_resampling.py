@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import autograd_gpu as torch
-from autograd_gpu._backends.cuda import windows
+from autograd_gpu._backends.cuda import resampling, windows
 from autograd_gpu.nn import functional as F
 from support.checks import same
 
@@ -36,8 +36,33 @@ def test_growing_and_shrinking(filter, old, new):
 
 
 @pytest.mark.parametrize("filter", ["linear", "antialiased"])
+@pytest.mark.parametrize(
+    ("planes", "old", "new"),
+    [
+        (601, (6, 12), (9, 20)),  # several to a block, and fewer in the last
+        (2, (50, 40), (99, 84)),  # in bands
+        (2, (51, 33), (100, 35)),
+        (1, (300, 70), (40, 130)),  # some rows of the gradient have no reader
+        (1, (5, 3000), (9, 6001)),  # too wide for shared memory
+    ],
+    ids=str,
+)
+def test_each_way_to_share_out_planes(filter, planes, old, new):
+    x = torch.randn(1, planes, *old)
+    results = [result_and_gradient(x, new, each, **FILTERS[filter]) for each in ("cuda", "cpu")]
+    for got, want in zip(*results, strict=True):
+        same(got, want, 0, 1e-6 * max(*old, *new))  # coordinates are rounded
+
+
+def test_a_misaligned_image_that_shrinks():
+    image = torch.randn(1 + 2 * 16 * 16, device="cuda")[1:].view(1, 2, 16, 16)
+    same(F.interpolate(image, 8, mode="bilinear"), F.avg_pool2d(image, 2), 0, 1e-6)
+
+
+@pytest.mark.parametrize("filter", ["linear", "antialiased"])
 def test_with_64_bit_indices(monkeypatch, filter):
     monkeypatch.setattr(windows, "_SMALL", 0)
+    monkeypatch.setattr(resampling, "_MOST_ROWS", 0)  # planes on chip need none
     test_growing_and_shrinking(filter, (9, 4), (2, 12))
 
 
@@ -55,6 +80,15 @@ def test_an_infinite_gradient_reaches_only_the_samples_that_were_blended(device)
     grad[..., 5] = np.inf
     F.interpolate(x, 12, mode="linear").backward(grad)
     assert x.grad.flatten().tolist() == [0, 0, np.inf, np.inf, 0, 0]
+
+
+def test_an_infinite_pixel_reaches_only_its_neighbours(device):
+    x = torch.zeros(1, 2, 6, 8, device=device)
+    x[0, 0, 3, 7] = np.inf
+    reached = ~F.interpolate(x, scale_factor=2, mode="bilinear").isfinite()
+    assert reached.nonzero()[:, 1:].tolist() == [
+        [0, i, j] for i in range(5, 9) for j in (13, 14, 15)
+    ]
 
 
 def test_a_compiled_step_resamples():

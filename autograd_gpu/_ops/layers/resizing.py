@@ -1,4 +1,4 @@
-"""Resizing the dimensions of a tensor, one at a time."""
+"""Resizing the last dimensions of a tensor."""
 
 from __future__ import annotations
 
@@ -76,23 +76,19 @@ _resample = gpu_primitive("resample")(kernels.resample)
 
 
 @_resample.gradient("input")
-def _resample_gradient(grad: Tensor, input_dtype: DType, how: Resizing, transposed: bool) -> Tensor:
-    return _resample(grad, how, not transposed, input_dtype)
+def _resample_gradient(
+    grad: Tensor, input_dtype: DType, resizings: tuple[Resizing, ...], transposed: bool
+) -> Tensor:
+    return _resample(grad, resizings, not transposed, input_dtype)
 
 
 def blended(input: Tensor, resizings: Sequence[Resizing], dtype: DType) -> Tensor:
     """A new, contiguous tensor of ``dtype``. Half types are rounded once, at the end."""
-    wide = accumulator(dtype)
     if not resizings:
         return input.to(dtype, copy=True).contiguous()
-    if not input.is_cuda:
-        input = input.to(wide)
-        for how in resizings:
-            input = (_antialiased if how.antialias else _interpolated)(input, how)
-        return input.to(dtype).contiguous()
-    # The last dimension cannot be read in packs, so it takes its turn when the tensor is smallest.
-    shrinking = [how for how in resizings if how.new_length < how.old_length]
-    *others, last = shrinking + [how for how in reversed(resizings) if how not in shrinking]
-    for how in others:
-        input = _resample(input, how, False, wide)
-    return _resample(input, last, False, dtype)
+    if input.is_cuda:
+        return _resample(input, tuple(resizings), False, dtype)
+    input = input.to(accumulator(dtype))
+    for how in resizings:
+        input = (_antialiased if how.antialias else _interpolated)(input, how)
+    return input.to(dtype).contiguous()

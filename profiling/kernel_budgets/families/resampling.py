@@ -1,22 +1,19 @@
 """Enlarging images, as a decoder does."""
 
-import functools
 from typing import Any
 
 from .. import Maker, Miss, Work, case
 
 _SIZES: dict[str, Any] = {"small": {"shape": (1, 16, 32, 32)}, "full": {"shape": (16, 256, 32, 32)}}
-_IN_TURNS = "each dimension takes a pass, in which neighbours are read again from the cache"
-_two_passes = functools.partial(case, **_SIZES, dtypes=["float32"], max_launches=2)
 
 
-@_two_passes(miss=Miss(_IN_TURNS, bytes=3.2, wide=0.74))
+@case(**_SIZES, max_launches=1)
 def bilinear_upsampling(make: Maker, shape: tuple[int, ...]) -> Work:
     x = make.normal(*shape)
     return Work(lambda: make.F.interpolate(x, scale_factor=2, mode="bilinear"), [x])
 
 
-@_two_passes(miss=Miss(_IN_TURNS, bytes=3.0, coalescing=0.76, wide=0.66))
+@case(**_SIZES, max_launches=1)
 def bilinear_upsampling_backward(make: Maker, shape: tuple[int, ...]) -> Work:
     x = make.normal(*shape, requires_grad=True)
     return make.backward(lambda: make.F.interpolate(x, scale_factor=2, mode="bilinear"), [x], [])
@@ -26,3 +23,28 @@ def bilinear_upsampling_backward(make: Maker, shape: tuple[int, ...]) -> Work:
 def nearest_neighbours(make: Maker, shape: tuple[int, ...]) -> Work:
     x = make.normal(*shape)
     return Work(lambda: make.F.interpolate(x, size=(63, 63)), [x])
+
+
+_LOGITS: dict[str, Any] = {"small": {"shape": (1, 2, 65, 65)}, "full": {"shape": (8, 21, 65, 65)}}
+
+
+@case(**_LOGITS, dtypes=["float32"], max_launches=1)
+def odd_logits_to_pixels(make: Maker, shape: tuple[int, ...]) -> Work:
+    x = make.normal(*shape, requires_grad=True)
+    return Work(lambda: make.F.interpolate(x, 513, mode="bilinear", align_corners=True), [x])
+
+
+@case(
+    **_LOGITS,
+    dtypes=["float32"],
+    max_launches=2,
+    miss=Miss(
+        "too few rows fit on chip, so each dimension takes a pass",
+        bytes=2.4,
+        coalescing=0.51,
+        wide=0,
+    ),
+)
+def odd_logits_to_pixels_backward(make: Maker, shape: tuple[int, ...]) -> Work:
+    forward = odd_logits_to_pixels(make, shape)
+    return make.backward(forward.run, forward.reads, [])
