@@ -7,50 +7,64 @@
 // taps of WIDTH neighbouring windows, which must divide the windows of a plane.
 template <typename T, int RANK, typename Index, int WIDTH>
 __global__ void im2col(T* __restrict__ columns, const T* __restrict__ images, Index planes,
-                       Windows<RANK, Index> windows, int length, int capacity, Index channels,
+                       Windows<RANK, Index> windows, int length, int capacity, Size<Index> channels,
                        bool reverse_taps) {
+  constexpr int LAST = RANK - 1;
   const Tile<Index> tile(planes * windows.count, length);
-  Staging staging;
-  const auto source = staging.read(images, windows.first_pixel(tile.first),
-                                   windows.end_pixel(tile.end - 1), capacity);
-  finish_copies();
-  const Index width = planes / channels * windows.count;
-  tile.template for_each<WIDTH>([&](Index item) {
+  const Index width = channels.into(planes) * windows.count, step = reverse_taps ? -width : width;
+  const auto copy = [&](const auto& source, Index item) {
     const Index plane = windows.count.into(item), window = item - plane * windows.count;
-    T* target = columns + plane % channels * windows.taps * width +
-                plane / channels * windows.count + window;
+    const Index image = channels.into(plane);
+    T* target = columns + (plane - image * channels) * windows.taps * width +
+                (reverse_taps ? windows.taps - 1 : 0) * width + image * windows.count + window;
     decltype(windows.start(0)) starts[WIDTH];
+    Index corners[WIDTH];
 #pragma unroll
-    for (int lane = 0; lane < WIDTH; ++lane) starts[lane] = windows.start(window + lane);
-#pragma unroll 1
-    for (Index tap = 0; tap < windows.taps; ++tap) {
-      const auto shift = windows.shift(reverse_taps ? windows.taps - 1 - tap : tap);
-      const Index offset = plane * windows.pixels + windows.flatten(shift);
-      Pack<T, WIDTH> pack;
-#pragma unroll
-      for (int lane = 0; lane < WIDTH; ++lane) {
-        const bool inside = windows.is_inside(starts[lane], shift);
-        pack[lane] = inside ? source[offset + windows.flatten(starts[lane])] : T{};
-      }
-      store_global(target + tap * width, pack);
+    for (int lane = 0; lane < WIDTH; ++lane) {
+      starts[lane] = windows.start(window + lane);
+      corners[lane] = plane * windows.pixels + windows.flatten(starts[lane]);
     }
-  });
+#pragma unroll 1
+    for (Index tap = 0; tap < windows.taps; tap += windows.kernel[LAST]) {
+      const auto shift = windows.shift(tap);
+      const Index length = windows.input[LAST], gap = windows.dilation[LAST];
+      Index places[WIDTH];  // in the row of these taps; past its end if there is no such row
+#pragma unroll
+      for (int lane = 0; lane < WIDTH; ++lane)
+        places[lane] = windows.template is_inside<0, LAST>(starts[lane], shift)
+                           ? starts[lane].at[LAST]
+                           : length;
+#pragma unroll 1
+      for (Index along = 0; along < windows.kernel[LAST] * gap; along += gap, target += step) {
+        const Index offset = windows.flatten(shift) + along;
+        Pack<T, WIDTH> pack = {};
+#pragma unroll
+        for (int lane = 0; lane < WIDTH; ++lane)
+          if (is_below(places[lane] + along, length)) pack[lane] = source[corners[lane] + offset];
+        store_global(target, pack);
+      }
+    }
+  };
+  Staging().use(images, windows.first_pixel(tile.first), windows.end_pixel(tile.end - 1), capacity,
+                [&](const auto& source) {
+                  tile.template for_each<WIDTH>([&](Index item) { copy(source, item); });
+                });
 }
 
-// The transpose, as a grid-stride loop. One thread per pixel gathers the taps that lie on it: there
-// are no atomics, so runs repeat bit for bit.
-template <typename T, int RANK, typename Index>
+// The transpose, as a grid-stride loop. A thread gathers the taps that lie on a run of pixels, as
+// in for_each_window_of_run: there are no atomics, so runs repeat bit for bit.
+template <typename T, int RANK, typename Index, int WIDTH, int KERNEL, int STRIDE, int PADDING>
 __global__ void col2im(T* __restrict__ images, const T* __restrict__ columns, Index planes,
-                       Windows<RANK, Index> windows, Index channels) {
-  const Index width = planes / channels * windows.count;
-  for_each_item<Index>(planes * windows.pixels, [&](Index item) {
-    const Index plane = windows.pixels.into(item);
-    const T* source =
-        columns + plane % channels * windows.taps * width + plane / channels * windows.count;
-    accumulator_t<T> sum(0);
-    windows.for_each_window(item - plane * windows.pixels, [&](Index tap, Index window) {
-      sum = sum + widen(source[tap * width + window]);
-    });
-    images[item] = convert<T>(sum);
+                       Windows<RANK, Index> windows, Size<Index> channels) {
+  const Index width = channels.into(planes) * windows.count;
+  for_each_item<Index>(planes * windows.pixels / WIDTH, [&](Index run) {
+    const Index item = run * WIDTH, plane = windows.pixels.into(item), image = channels.into(plane);
+    const Index first = (plane - image * channels) * windows.taps * width + image * windows.count;
+    accumulator_t<T> sums[WIDTH] = {};
+    windows.template for_each_window_of_run<WIDTH, KERNEL, STRIDE, PADDING>(
+        item - plane * windows.pixels, [&](int lane, Index tap, Index window) {
+          sums[lane] = sums[lane] + widen(columns[first + tap * width + window]);
+        });
+    store_global(images + item, make_pack<T, WIDTH>([&](int lane) { return sums[lane]; }));
   });
 }

@@ -161,12 +161,8 @@ struct Gather {
       const auto add = [&](int lane, Index tap, Index window) {
         sums[lane] += share(tap, window, plane * windows.count + moved);
       };
-      if constexpr (Runs::KERNEL > 0)
-        windows.template for_each_window_of_run<WIDTH, Runs::KERNEL, Runs::STRIDE, Runs::PADDING>(
-            pixel, add, enter);
-      else
-        windows.for_each_window(
-            pixel, [&](Index tap, Index window) { add(0, tap, window); }, enter);
+      windows.template for_each_window_of_run<WIDTH, Runs::KERNEL, Runs::STRIDE, Runs::PADDING>(
+          pixel, add, enter);
       if constexpr (Runs::WHOLE) {
         store_global(grad_input + at, make_pack<T, WIDTH>([&](int lane) { return sums[lane]; }));
       } else {

@@ -55,6 +55,17 @@ class Staging {
     return {run.data, first};
   }
 
+  // As `read` and finish_copies, and then calls use(run). That is compiled once for each memory
+  // space, since an address that may be in either takes twice the instructions.
+  template <typename T, typename Index, typename Use>
+  __device__ void use(const T* array, Index first, Index end, int capacity, Use use) {
+    if (end - first > capacity) return finish_copies(), use(Run<const T, Index>{array, 0});
+    const auto run = reserve(const_cast<T*>(array), first, end);
+    copy_run<TO_SHARED>(run.data, array + first, int(end - first), threadIdx.x, blockDim.x);
+    finish_copies();
+    use(Run<const T, Index>{run.data, first});
+  }
+
   // Room for [first, end), at the same distance from a multiple of 16 bytes as in the array.
   template <typename T, typename Index>
   __device__ Run<T, Index> reserve(T* array, Index first, Index end) {

@@ -2,6 +2,12 @@
 #include "layout.cuh"
 #include "sizes.cuh"
 
+// Whether 0 <= at < size.
+template <typename Index>
+__device__ bool is_below(Index at, Index size) {
+  return sizeof(Index) == 4 ? unsigned(at) < unsigned(size) : at >= 0 && at < size;
+}
+
 // What the compiler knows of undilated windows, so that it can unroll their loops: they have KERNEL
 // taps and this STRIDE in the first dimension, and SIDE taps in each other one. In any dimension,
 // only the first BEFORE and the last AFTER taps can lie outside the image. Zeros say nothing.
@@ -14,7 +20,7 @@ struct Known {
   template <typename Index>
   __device__ static bool is_inside(int dim, Index step, Index at, Index size) {
     if (KERNEL && step >= BEFORE && step < taps(dim) - AFTER) return true;
-    return sizeof(Index) == 4 ? unsigned(at) < unsigned(size) : at >= 0 && at < size;
+    return is_below(at, size);
   }
 };
 
@@ -55,13 +61,13 @@ struct Windows {
     return pixel;
   }
 
+  // In the dimensions from FIRST to before END.
+  template <int FIRST, int END>
   __device__ bool is_inside(const Point& start, const Point& shift) const {
     bool inside = true;
 #pragma unroll
-    for (int dim = 0; dim < RANK; ++dim) {
-      const Index at = start.at[dim] + shift.at[dim];
-      inside &= at >= 0 && at < input[dim];
-    }
+    for (int dim = FIRST; dim < END; ++dim)
+      inside &= is_below(start.at[dim] + shift.at[dim], input[dim].value);
     return inside;
   }
 
@@ -144,21 +150,26 @@ struct Windows {
   // The same for WIDTH pixels of a row, from a multiple of WIDTH: calls visit(lane, tap, window).
   // The last dimension has this KERNEL, STRIDE and PADDING and no dilation, and STRIDE divides
   // WIDTH. So the compiler knows which tap lies on which lane, and reads each window once.
+  // With no KERNEL, nothing is known and WIDTH is one.
   template <int WIDTH, int KERNEL, int STRIDE, int PADDING, typename Visit, typename Enter = Ignore>
   __device__ void for_each_window_of_run(Index pixel, Visit visit, Enter enter = {}) const {
-    const Point point = locate(pixel, input);
-    const Index first = point.at[RANK - 1] / STRIDE, columns = output[RANK - 1];
-    const auto along_row = [&](Index tap, Index row) {
+    if constexpr (!KERNEL) {
+      for_each_window(pixel, [&](Index tap, Index window) { visit(0, tap, window); }, enter);
+    } else {
+      const Point point = locate(pixel, input);
+      const Index first = point.at[RANK - 1] / STRIDE, columns = output[RANK - 1];
+      const auto along_row = [&](Index tap, Index row) {
 #pragma unroll
-      for (int k = -((KERNEL - 1 - PADDING) / STRIDE); k * STRIDE - PADDING < WIDTH; ++k) {
-        if (first + k < 0 || first + k >= columns) continue;
+        for (int k = -((KERNEL - 1 - PADDING) / STRIDE); k * STRIDE - PADDING < WIDTH; ++k) {
+          if (first + k < 0 || first + k >= columns) continue;
 #pragma unroll
-        for (int step = 0; step < KERNEL; ++step)
-          if (const int lane = k * STRIDE - PADDING + step; lane >= 0 && lane < WIDTH)
-            visit(lane, tap * KERNEL + step, row * columns + first + k);
-      }
-    };
-    windows_from<0, RANK - 1>(point, 0, 0, along_row, enter);
+          for (int step = 0; step < KERNEL; ++step)
+            if (const int lane = k * STRIDE - PADDING + step; lane >= 0 && lane < WIDTH)
+              visit(lane, tap * KERNEL + step, row * columns + first + k);
+        }
+      };
+      windows_from<0, RANK - 1>(point, 0, 0, along_row, enter);
+    }
   }
 
   // The taps of an undilated window that lie in the image, or in the image and its padding.

@@ -4,25 +4,26 @@ import math
 from collections.abc import Iterator
 
 from ..._codegen.formula import Formula
+from ..rounding import ceil_div
 from ..types import Array, Shape, accumulator_type
 from ..windows import Windows, chunks
 from . import depthwise
 from .arguments import VECTOR_BYTES
 from .blas import gemm, product
-from .launcher import Kernel
+from .columns import add_up, as_columns
 from .memory import empty
 from .pointwise import assign, cast, contiguous, evaluate_into, full
 from .recipes import planned_once
+from .reductions import reduce
 from .runtime import cupy
-from .windows import launch, launch_tiles
 
-_im2col = Kernel.from_file("im2col.cu", "im2col")
-_col2im = Kernel.from_file("im2col.cu", "col2im")
 _ADD = Formula("convolution_add", lambda first, second: first + second)
 # The most elements in the columns of one part: 128 MiB of float32.
 _WORKSPACE = 2**25
 # With this many windows, an image fills cuBLAS's tiles as a product of its own.
 _WIDE = 128
+_TILE = 64  # the side of cuBLAS's small tiles
+_ENOUGH_TILES = 128
 
 
 def _parts(shape: Shape, windows: Windows) -> Iterator[tuple[slice, slice, Windows]]:
@@ -36,36 +37,10 @@ def _parts(shape: Shape, windows: Windows) -> Iterator[tuple[slice, slice, Windo
             yield images, slice(top, top + band), windows._replace(output=output, padding=padding)
 
 
-def _columns(images: Array, windows: Windows, reverse_taps: bool = False) -> Array:
-    """A matrix with a row per channel and tap, and a column per image and window."""
-    (batch, channels), count = images.shape[:2], math.prod(windows.output)
-    out = empty((channels * windows.taps, batch * count), images.dtype)
-    width = VECTOR_BYTES // out.itemsize
-    width = width if count % width == 0 and count >= 32 else 1
-    arrays = (out,), (contiguous(images),)
-    launch_tiles(_im2col, (width,), *arrays, windows, channels, reverse_taps, width=width)
-    return out
-
-
 def _grouped(array: Array, groups: int) -> Array:
     """A matrix with a row per ``array[i]``, or a batch of ``groups`` that share out those rows."""
     rows, columns = len(array) // groups, math.prod(array.shape[1:])
     return contiguous(array).reshape((rows, columns) if groups == 1 else (groups, rows, columns))
-
-
-@planned_once
-def unfold(input: Array, windows: Windows) -> Array:
-    count, channels = input.shape[:2]
-    columns = _columns(contiguous(input).reshape(1, count * channels, *windows.input), windows)
-    return columns.reshape(count, channels * windows.taps, columns.shape[1])
-
-
-@planned_once
-def fold(input: Array, windows: Windows) -> Array:
-    count, channels = len(input), input.shape[1] // windows.taps
-    out = empty((count, channels, *windows.input), input.dtype)
-    launch(_col2im, out, contiguous(input), count * channels, windows, count * channels)
-    return out
 
 
 def _is_pointwise(windows: Windows) -> bool:
@@ -74,15 +49,20 @@ def _is_pointwise(windows: Windows) -> bool:
     return is_single and windows.input == windows.output and not any(windows.padding)
 
 
+def _columns_of_each(images: Array, windows: Windows, reverse_taps: bool = False) -> Array:
+    """A matrix for each image."""
+    shape = len(images), images.shape[1] * windows.taps, math.prod(windows.output)
+    if _is_pointwise(windows):
+        return contiguous(images).reshape(shape)
+    columns = as_columns(images, windows, reverse_taps)
+    return columns.reshape(shape[1], shape[0], shape[2]).swapaxes(0, 1)
+
+
 def _multiply_images(
     out: Array, filters: Array, images: Array, windows: Windows, reverse_taps: bool, beta: int
 ) -> None:
     """One product for each image, straight into ``out``."""
-    count, depth = math.prod(windows.output), filters.shape[1]
-    if _is_pointwise(windows):
-        columns = contiguous(images).reshape(len(images), depth, count)
-    else:
-        columns = _columns(images, windows, reverse_taps).reshape(depth, -1, count).swapaxes(0, 1)
+    count, columns = math.prod(windows.output), _columns_of_each(images, windows, reverse_taps)
     shared = cupy.broadcast_to(filters, (len(images), *filters.shape))
     gemm(out.reshape(*out.shape[:2], count), shared, columns, 1, beta)
 
@@ -112,7 +92,7 @@ def forward(
                 target, filters, input[images], part, reverse_taps, int(bias is not None)
             )
             continue
-        sums = product(filters, _grouped(_columns(input[images], part, reverse_taps), groups))
+        sums = product(filters, _grouped(as_columns(input[images], part, reverse_taps), groups))
         sums = sums.reshape(len(weight), len(target), *part.output).swapaxes(0, 1)
         if shift is None:
             assign(target, sums)
@@ -139,28 +119,48 @@ def backward_input(grad: Array, weight: Array, windows: Windows, groups: int) ->
         columns = product(filters, _grouped(grad[images, :, rows].swapaxes(0, 1), groups))
         target = out[images]
         share = empty(target.shape, out.dtype) if rows.start else target
-        launch(_col2im, share, columns, len(share) * channels, part, channels)
+        add_up(share, columns, part)
         del columns  # so that the next part gets its memory
         if rows.start:
             evaluate_into(target, _ADD, (target, share), accumulator_type(out.dtype))
     return out
 
 
+def _has_share_per_image(grad: Array, depth: int, windows: Windows) -> bool:
+    """Whether to add up a product for each image, rather than copy them all into one.
+
+    The products must fill the GPU, have aligned rows, and move less than half of what is spared.
+    """
+    (batch, filters), wide = grad.shape[:2], accumulator_type(grad.dtype)
+    row_bytes = math.prod(windows.output) * grad.itemsize
+    tiles = batch * ceil_div(filters, _TILE) * ceil_div(depth, _TILE)
+    spared = (filters + depth * _is_pointwise(windows)) * row_bytes
+    is_plain = wide.kind == "f" and row_bytes % VECTOR_BYTES == 0 and grad.flags.c_contiguous
+    return is_plain and tiles >= _ENOUGH_TILES and 2 * filters * depth * wide.itemsize <= spared
+
+
 @planned_once
 def backward_weight(grad: Array, input: Array, windows: Windows, groups: int) -> Array:
     if depthwise.applies(grad, input.shape[1], groups):
         return depthwise.backward_weight(grad, input, windows)
-    shape = (grad.shape[1], input.shape[1] // groups, *windows.kernel)
+    shape, wide = (
+        (grad.shape[1], input.shape[1] // groups, *windows.kernel),
+        accumulator_type(grad.dtype),
+    )
 
     def share_of(images: slice, rows: slice, part: Windows) -> Array:
-        columns = _grouped(_columns(input[images], part), groups).swapaxes(-1, -2)
-        by_channel = _grouped(grad[images, :, rows].swapaxes(0, 1), groups)
-        return product(by_channel, columns).reshape(shape)
+        own = grad[images, :, rows]
+        if groups == 1 and _has_share_per_image(own, math.prod(shape[1:]), part):
+            columns = _columns_of_each(input[images], part).swapaxes(1, 2)
+            shares = product(own.reshape(*own.shape[:2], -1), columns, wide)
+            return reduce("Sum", shares, (0,), False, grad.dtype).reshape(shape)
+        columns = _grouped(as_columns(input[images], part), groups).swapaxes(-1, -2)
+        return product(_grouped(own.swapaxes(0, 1), groups), columns).reshape(shape)
 
     parts = list(_parts(input.shape, windows))
     if len(parts) == 1:
         return share_of(*parts[0])
-    total = full(shape, 0, accumulator_type(grad.dtype))
+    total = full(shape, 0, wide)
     for part in parts:
         evaluate_into(total, _ADD, (total, share_of(*part)), total.dtype)
     return cast(total, grad.dtype)

@@ -1,22 +1,39 @@
 """Convolution in which each channel has one filter of its own."""
 
+import functools
 import math
+from typing import NamedTuple
 
 from ..rounding import ceil_div
 from ..types import Array, accumulator_type
 from ..windows import Windows
-from .launcher import THREADS, Kernel
+from .arguments import Struct
+from .launcher import ENOUGH_BLOCKS, Kernel
 from .memory import empty
-from .pointwise import cast, contiguous
+from .pointwise import contiguous
 from .reductions import reduce
-from .windows import describe, launch_tiles
+from .windows import (
+    SHARED_BYTES,
+    SLACK,
+    WORTH_UNROLLING,
+    channels_of,
+    describe,
+    launch_tiles,
+    reach,
+    run_of_pixels,
+    sizes_struct,
+)
 
 _forward = Kernel.from_file("depthwise.cu", "depthwise_forward")
 _backward_input = Kernel.from_file("depthwise.cu", "depthwise_backward_input")
 _backward_weight = Kernel.from_file("depthwise.cu", "depthwise_backward_weight")
 _FILTER_BYTES = 2048  # as in the kernels
-_ENOUGH_BLOCKS = 1024
-_WINDOWS_PER_THREAD = 4  # with fewer, a block mostly adds up its threads
+_THREADS = 128
+_WEIGHT_BLOCKS = 1024
+_STRIPS_PER_THREAD = 4  # with fewer, a block mostly sets out, or adds up its threads
+_LENGTHS = (14, 8, 7, 4)  # of a strip; each is another kernel
+_MOST_TAPS, _MOST_STRIDE = 32, 4  # of a column whose pixels are shared
+_MOST_SUMS, _MOST_COLUMNS = 49, 9  # of the weight's gradient, in a thread's registers
 
 
 def applies(images: Array, other_channels: int, groups: int) -> bool:
@@ -24,30 +41,112 @@ def applies(images: Array, other_channels: int, groups: int) -> bool:
     return is_real and images.size > 0 and 1 < groups == images.shape[1] == other_channels
 
 
-def forward(input: Array, weight: Array, bias: Array | None, windows: Windows) -> Array:
-    out = empty((*input.shape[:2], *windows.output), input.dtype)
-    filters = contiguous(weight), None if bias is None else contiguous(bias)
-    arrays = (out,), (contiguous(input),)
-    launch_tiles(_forward, (), *arrays, windows, *filters, len(weight), more_bytes=_FILTER_BYTES)
+class _Strips(NamedTuple):
+    """Those of ``kernels/depthwise.cu``."""
+
+    windows: Windows
+    length: int
+    kernel: int = 1
+    stride: int = 1
+
+    @property
+    def template(self) -> tuple[int, ...]:
+        return self[1:]
+
+    @property
+    def across(self) -> int:
+        return math.prod(self.windows.output[1:])
+
+    @property
+    def per_plane(self) -> int:
+        return ceil_div(self.windows.output[0], self.length) * self.across
+
+    @property
+    def cost(self) -> int:
+        """About the instructions for a column of taps in a plane."""
+        loads = (self.length - 1) * self.stride + self.kernel
+        return self.per_plane * (self.length * self.kernel + 5 * loads + 40)
+
+    def struct(self, index: str) -> Struct:
+        return sizes_struct(f"Strips<{index}>", index, (self.per_plane, self.across))
+
+    def room(self, count: int, itemsize: int) -> tuple[int, int]:
+        """For ``count`` strips: about the pixels that they read, and the bytes with the results."""
+        capacity = reach(self.windows, count * self.length, backward=False)
+        return capacity, (capacity + count * self.length) * itemsize
+
+
+def _ways_to_cut(windows: Windows, size: int) -> list[_Strips]:
+    """For arrays of ``size`` elements. The cheapest is first, and the last has single windows."""
+    taps, stride, single = windows.kernel[0], windows.stride[0], _Strips(windows, 1)
+    if size < WORTH_UNROLLING:
+        return [single]
+    shares = windows.dilation[0] == 1 and 1 < taps <= _MOST_TAPS and stride <= _MOST_STRIDE
+    column = (taps, stride) if shares else ()
+    # Strips that follow each other in memory are odd, and so spread over the banks.
+    lengths = _LENGTHS if single.across > 1 else (7,)
+    ways = [_Strips(windows, length, *column) for length in lengths]
+    return [*sorted(ways, key=lambda each: each.cost), single]
+
+
+@functools.lru_cache(maxsize=1024)
+def _tile(windows: Windows, planes: int, itemsize: int) -> tuple[_Strips, int, int]:
+    """The strips, how many of them a block takes, and the pixels that it may stage."""
+    for strips in _ways_to_cut(windows, planes * math.prod(windows.output)):
+        unit = strips.across if strips.length > 1 else 1
+        share = max(planes * strips.per_plane // ENOUGH_BLOCKS, _THREADS)
+        units = max(min(share, _STRIPS_PER_THREAD * _THREADS) // unit, 1)
+        while units:
+            capacity, needed = strips.room(units * unit, itemsize)
+            if needed <= SHARED_BYTES:
+                return strips, units * unit, capacity
+            units = units * 3 // 4 if units * unit > _THREADS else 0
+    return strips, _THREADS, 0
+
+
+def forward(
+    input: Array, weight: Array, bias: Array | None, windows: Windows, reverse_taps: bool = False
+) -> Array:
+    out, planes = (
+        empty((*input.shape[:2], *windows.output), input.dtype),
+        math.prod(input.shape[:2]),
+    )
+    strips, length, capacity = _tile(windows, planes, input.itemsize)
+    index, struct = describe(windows, (out, input))
+    staged = (length * strips.length + capacity) * input.itemsize
+    _forward[(input.dtype, windows.rank, index, *strips.template)](
+        *((ceil_div(planes * strips.per_plane, length),), (_THREADS,), out, contiguous(input)),
+        *(planes, struct, strips.struct(index), length, capacity, contiguous(weight)),
+        *(None if bias is None else contiguous(bias), channels_of(input, index), reverse_taps),
+        shared_bytes=staged + _FILTER_BYTES + 3 * SLACK,
+    )
     return out
 
 
 def backward_input(grad: Array, weight: Array, windows: Windows) -> Array:
+    if transposed := windows.transposed():
+        return forward(grad, weight, None, transposed, reverse_taps=True)
     out = empty((*grad.shape[:2], *windows.input), grad.dtype)
-    arrays, options = ((out,), (contiguous(grad),)), (contiguous(weight), len(weight))
+    run, channels = run_of_pixels(windows, out), channels_of(out, describe(windows, (out, grad))[0])
     launch_tiles(
-        _backward_input, (), *arrays, windows, *options, backward=True, more_bytes=_FILTER_BYTES
+        *(_backward_input, run, (out,), (contiguous(grad),), windows, contiguous(weight), channels),
+        backward=True,
+        width=run[0],
+        more_bytes=_FILTER_BYTES,
     )
     return out
 
 
 def backward_weight(grad: Array, input: Array, windows: Windows) -> Array:
     (batch, channels), wide = grad.shape[:2], accumulator_type(grad.dtype)
-    stretches = ceil_div(batch * math.prod(windows.output), THREADS * _WINDOWS_PER_THREAD)
-    slices = min(stretches, ceil_div(_ENOUGH_BLOCKS, channels))
+    strips = _ways_to_cut(windows, grad.size)[0]
+    stretches = ceil_div(batch * strips.per_plane, _THREADS * _STRIPS_PER_THREAD)
+    slices = min(stretches, ceil_div(_WEIGHT_BLOCKS, channels))
+    columns = min(windows.taps // strips.kernel, _MOST_SUMS // strips.kernel, _MOST_COLUMNS)
     partials = empty((slices, channels, 1, *windows.kernel), wide)
     index, struct = describe(windows, (partials, grad, input))
-    _backward_weight[grad.dtype, windows.rank, index](
-        (channels, slices), (THREADS,), partials, contiguous(grad), contiguous(input), batch, struct
+    _backward_weight[(grad.dtype, windows.rank, index, *strips.template, columns)](
+        *((channels, slices), (_THREADS,), partials, contiguous(grad), contiguous(input)),
+        *(batch, struct, strips.struct(index)),
     )
-    return cast(reduce("Sum", partials, (0,), False, wide), grad.dtype)
+    return reduce("Sum", partials, (0,), False, grad.dtype)

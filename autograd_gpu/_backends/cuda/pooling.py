@@ -15,7 +15,7 @@ from .pooling_tiles import Job, Plan, plan_bands, plan_tiles, plan_walk
 from .recipes import planned_once
 from .reductions import reduce
 from .rows import over_rows
-from .windows import describe, launch, sizes_struct
+from .windows import WORTH_UNROLLING, describe, launch, sizes_struct
 
 _max_forward = Kernel.from_file("pooling.cu", "max_pool_forward")
 _max_planes = Kernel.from_file("pooling.cu", "max_pool_planes")
@@ -24,7 +24,6 @@ _max_backward = Kernel.from_file("pooling.cu", "max_pool_backward")
 _avg_forward = Kernel.from_file("pooling.cu", "avg_pool_forward")
 _avg_backward = Kernel.from_file("pooling.cu", "avg_pool_backward")
 
-_WORTH_UNROLLING = 4096  # elements; fewer do not repay compiling another kernel
 _LARGEST_TILED_PLANE = 64  # as one window; a tile would hold too few of larger ones
 _MOST_SAMPLES = 65535  # a grid's depth
 _SMALLEST_SAMPLE = 2048  # elements; fewer are too little for blocks of their own
@@ -72,7 +71,7 @@ def _launch(
         return
     source, others = sources[0], [contiguous(each) for each in sources[1:]]
     read, written = tuple([each.itemsize for each in sources]), sum(x.itemsize for x in results)
-    may_unroll = max(source.size, results[0].size) >= _WORTH_UNROLLING
+    may_unroll = max(source.size, results[0].size) >= WORTH_UNROLLING
     job, dim = Job(windows, backward, read, written, may_unroll), source.ndim - windows.rank - 1
     teams = channels_per_block(source, dim) if dim >= 0 and source.itemsize > 1 else 0
     samples = math.prod(source.shape[:dim])

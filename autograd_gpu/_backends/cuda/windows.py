@@ -9,12 +9,14 @@ import numpy as np
 from ..rounding import ceil_div
 from ..types import Array, Shape
 from ..windows import Windows
-from .arguments import Struct
+from .arguments import VECTOR_BYTES, Struct
 from .launcher import THREADS, Kernel, TemplateArgument, cover
 
 # Below this, sums of two sizes fit in 32 bits, where division is several times faster.
 _SMALL = 2**30
 SHARED_BYTES = 44 * 1024
+WORTH_UNROLLING = 4096  # elements; fewer do not repay compiling another kernel
+_LONGEST_UNROLLED = 16  # taps
 _LONGEST_TILE = 4096
 _ENOUGH_BLOCKS = 256
 # What ``Staging`` may add to each run, for alignment.
@@ -55,6 +57,10 @@ def describe(windows: Windows, arrays: tuple[Array, ...]) -> tuple[str, Struct]:
     return _struct(windows, max(array.size for array in arrays) >= _SMALL)
 
 
+def channels_of(images: Array, index: str) -> Struct:
+    return sizes_struct(f"Size<{index}>", index, images.shape[1:2])
+
+
 def launch(
     kernel: Kernel, out: Array, source: Array, planes: int, windows: Windows, *options: Any
 ) -> None:
@@ -63,6 +69,16 @@ def launch(
     kernel[source.dtype, windows.rank, index](
         *cover(out.size), out, source, planes, struct, *options
     )
+
+
+def run_of_pixels(windows: Windows, images: Array) -> tuple[int, int, int, int]:
+    """The template of ``for_each_window_of_run``, for whole aligned packs of ``images``."""
+    length, _, taps, stride, padding, gap = (each[-1] for each in windows)
+    width = math.gcd(length, math.gcd(images.data.ptr, VECTOR_BYTES) // images.itemsize)
+    is_plain = gap == 1 and 0 <= padding < taps <= _LONGEST_UNROLLED and width % stride == 0
+    if is_plain and images.size >= WORTH_UNROLLING:
+        return width, taps, stride, padding
+    return 1, 0, 1, 0
 
 
 def reach(windows: Windows, length: int, backward: bool) -> int:

@@ -14,6 +14,7 @@ import numpy as np
 from ..._backends.cpu import convolution as products
 from ..._backends.cpu.arrays import widen
 from ..._backends.cpu.windows import col2im, im2col
+from ..._backends.cuda import columns as gpu_columns
 from ..._backends.cuda import convolution as kernels
 from ..._backends.types import Array, Shape
 from ..._backends.windows import Windows, spans
@@ -329,7 +330,7 @@ def conv_transpose3d(
     return convolve_transposed(3, input, weight, bias, *options)
 
 
-@primitive(cuda=kernels.unfold, node="Im2ColBackward0")
+@primitive(cuda=gpu_columns.unfold, node="Im2ColBackward0")
 def _im2col(input: Array, windows: Windows) -> Array:
     columns = im2col(widen(input), windows)
     count, channels, taps, width = columns.shape
@@ -338,7 +339,7 @@ def _im2col(input: Array, windows: Windows) -> Array:
     return result.reshape(count, channels * taps, width)
 
 
-@primitive(cuda=kernels.fold, node="Col2ImBackward0")
+@primitive(cuda=gpu_columns.fold, node="Col2ImBackward0")
 def _col2im(input: Array, windows: Windows) -> Array:
     count, rows, width = input.shape
     columns = widen(input).reshape(count, rows // windows.taps, windows.taps, width)

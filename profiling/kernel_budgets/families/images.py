@@ -5,7 +5,7 @@ Float16 runs the same code as bfloat16, so it has only one case of each kernel f
 
 from typing import Any
 
-from .. import Maker, Work, case
+from .. import Maker, Miss, Work, case
 from ..cases import Tensor
 
 
@@ -260,3 +260,46 @@ def depthwise_convolution(make: Maker, shape: tuple[int, ...]) -> Work:
         reads=[x, weight],
         flops=2 * x.numel() * 9,
     )
+
+
+@case(
+    **_CONVOLVED,
+    dtypes=["bfloat16"],
+    memory_bound=False,
+    max_launches=3,
+    miss=Miss("the weight's gradient reads single elements", coalescing=0.74, wide=0.31),
+)
+def depthwise_convolution_backward(make: Maker, shape: tuple[int, ...]) -> Work:
+    forward = depthwise_convolution(make, shape)
+    leaves = [each.requires_grad_() for each in forward.reads]
+    return make.backward(forward.run, leaves, leaves, flops=2 * forward.flops)
+
+
+def _weight_gradient(make: Maker, x: Tensor, weight: Tensor, stride: int) -> Work:
+    flops = 2 * x.numel() * len(weight)
+    return make.backward(
+        lambda: make.F.conv2d(x, weight, stride=stride), [weight.requires_grad_()], [x], flops=flops
+    )
+
+
+@case(small={"side": 16}, full={"side": 56}, dtypes=["bfloat16"], memory_bound=False)
+def pointwise_convolution_backward(make: Maker, side: int) -> Work:
+    return _weight_gradient(make, make.normal(32, 64, side, side), make.normal(256, 64, 1, 1), 1)
+
+
+@case(small={"batch": 2}, full={"batch": 64}, dtypes=["bfloat16"], memory_bound=False)
+def patch_embedding_backward(make: Maker, batch: int) -> Work:
+    x = make.normal(batch, 3, 256, 256)
+    return _weight_gradient(make, x, make.normal(768, 3, 16, 16), 16)
+
+
+@case(
+    **_CONVOLVED,
+    dtypes=["bfloat16"],
+    memory_bound=False,
+    miss=Miss("each run of pixels reads its taps singly", coalescing=0.3, wide=0.3),
+)
+def strided_convolution_backward(make: Maker, shape: tuple[int, ...]) -> Work:
+    x, weight = make.normal(*shape, requires_grad=True), make.normal(shape[1], shape[1], 3, 3)
+    flops = 2 * x.numel() * shape[1] * 9 // 4
+    return make.backward(lambda: make.F.conv2d(x, weight, None, 2, 1), [x], [weight], flops=flops)

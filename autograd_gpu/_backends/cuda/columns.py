@@ -1,0 +1,74 @@
+"""Between images and their columns: a row per channel and tap, a column per image and window."""
+
+import math
+
+from ..types import Array
+from ..windows import Windows
+from .arguments import VECTOR_BYTES
+from .launcher import Kernel, cover
+from .memory import empty
+from .pointwise import assign, contiguous
+from .recipes import planned_once
+from .windows import channels_of, describe, launch_tiles, run_of_pixels
+
+_im2col = Kernel.from_file("im2col.cu", "im2col")
+_col2im = Kernel.from_file("im2col.cu", "col2im")
+_LARGEST_STAGED_PATCH = 32  # taps; a block could not hold one of more for each thread
+
+
+def _are_patches(windows: Windows) -> bool:
+    """Whether each pixel is in exactly one window, so that the columns only reorder the pixels."""
+    return all(
+        size == count * taps and (taps == stride or count == 1) and gap == 1 and not padding
+        for size, count, taps, stride, padding, gap in zip(*windows, strict=True)
+    )
+
+
+def _alike(columns: Array, images: Array, windows: Windows) -> tuple[Array, Array]:
+    """Views of both contiguous arrays in which each pixel of a patch has the same index."""
+    batch, channels = images.shape[:2]
+    sizes = [size for pair in zip(windows.output, windows.kernel, strict=True) for size in pair]
+    images = images.reshape(batch, channels, *sizes)
+    order = 1, *range(3, images.ndim, 2), 0, *range(2, images.ndim, 2)
+    images = images.transpose(order)
+    return columns.reshape(images.shape), images
+
+
+def as_columns(images: Array, windows: Windows, reverse_taps: bool = False) -> Array:
+    (batch, channels), count = images.shape[:2], math.prod(windows.output)
+    out, images = empty((channels * windows.taps, batch * count), images.dtype), contiguous(images)
+    is_large = windows.taps > _LARGEST_STAGED_PATCH and not reverse_taps
+    if _are_patches(windows) and (windows.taps == 1 or is_large):
+        assign(*_alike(out, images, windows))
+        return out
+    width = math.gcd(count, VECTOR_BYTES // out.itemsize) if count >= 32 else 1
+    options = channels_of(images, describe(windows, (out, images))[0]), reverse_taps
+    launch_tiles(_im2col, (width,), (out,), (images,), windows, *options, width=width)
+    return out
+
+
+def add_up(images: Array, columns: Array, windows: Windows) -> None:
+    """The transpose of ``as_columns``. Both arrays are contiguous."""
+    if _are_patches(windows):
+        assign(*_alike(columns, images, windows)[::-1])
+        return
+    run, (index, struct) = run_of_pixels(windows, images), describe(windows, (images, columns))
+    _col2im[(images.dtype, windows.rank, index, *run)](
+        *cover(images.size // run[0]),
+        *(images, columns, math.prod(images.shape[:2]), struct, channels_of(images, index)),
+    )
+
+
+@planned_once
+def unfold(input: Array, windows: Windows) -> Array:
+    count, channels = input.shape[:2]
+    columns = as_columns(contiguous(input).reshape(1, count * channels, *windows.input), windows)
+    return columns.reshape(count, channels * windows.taps, columns.shape[1])
+
+
+@planned_once
+def fold(input: Array, windows: Windows) -> Array:
+    count, channels = len(input), input.shape[1] // windows.taps
+    out = empty((count, channels, *windows.input), input.dtype)
+    add_up(out.reshape(1, count * channels, *windows.input), contiguous(input), windows)
+    return out

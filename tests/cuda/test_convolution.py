@@ -1,0 +1,93 @@
+"""Each way in which the kernels of convolution share out their work, against the CPU."""
+
+import numpy as np
+import pytest
+
+import autograd_gpu as torch
+import cudasim
+from autograd_gpu._backends.cuda import windows
+from autograd_gpu.nn import functional as F
+from support.checks import same
+
+pytestmark = pytest.mark.cuda
+
+
+def outcome(x, weight, device, **options):
+    leaves = [each.to(device, copy=True).requires_grad_() for each in (x, weight)]
+    result = getattr(F, f"conv{x.ndim - 2}d")(*leaves, **options)
+    grad = (torch.arange(result.numel()) % 5 - 2).view(result.shape).to(result)
+    return result, *torch.autograd.grad(result, leaves, grad)
+
+
+def assert_like_the_cpu(shape, filters, dtype=torch.float32, **options):
+    """Small whole numbers add up exactly, in any order."""
+    x, weight = (torch.randint(-1, 2, each).to(dtype) for each in (shape, filters))
+    results = [outcome(x, weight, device, **options) for device in ("cuda", "cpu")]
+    for got, want in zip(*results, strict=True):
+        same(got, want, 0, 0)
+
+
+DEPTHWISE = {
+    "whole strips": ((3, 5, 28, 20), (3, 3), {"padding": 1}),
+    "short last strips": ((3, 5, 27, 20), (3, 3), {"padding": 1}),
+    "many small planes": ((9, 70, 7, 7), (7, 7), {"padding": 3}),
+    "more columns than registers": ((2, 3, 28, 40), (7, 9), {"padding": 3}),
+    "stride": ((3, 5, 30, 40), (3, 3), {"padding": 1, "stride": 2}),
+    "stride in odd rows": ((3, 5, 33, 35), (3, 3), {"stride": 2}),
+    "dilation": ((3, 5, 28, 20), (3, 3), {"padding": 2, "dilation": 2}),
+    "windows in the padding": ((3, 5, 14, 20), (3, 3), {"padding": 4}),
+    "rows too long to stage": ((1, 2, 5, 9000), (3, 3), {"padding": 1}),
+    "a sequence": ((2, 3, 2001), (4,), {"padding": 3}),
+    "a sequence with unread samples": ((2, 3, 3002), (3,), {"stride": 3}),
+    "a volume": ((2, 3, 9, 10, 11), (3, 2, 3), {"padding": 1}),
+}
+
+
+@pytest.mark.parametrize("name", DEPTHWISE)
+def test_a_filter_for_each_channel(name):
+    shape, kernel, options = DEPTHWISE[name]
+    assert_like_the_cpu(shape, (shape[1], 1, *kernel), groups=shape[1], **options)
+
+
+def test_strips_with_64_bit_indices(monkeypatch):
+    monkeypatch.setattr(windows, "_SMALL", 100)
+    test_a_filter_for_each_channel("stride")
+
+
+def test_a_short_strip_leaves_alone_the_taps_that_never_meet_a_pixel():
+    x = torch.ones(3, 5, 29, 20)
+    x[:, :, -1] = np.inf
+    _, _, grad = outcome(x, torch.ones(5, 1, 3, 3), "cuda", groups=5)
+    assert grad.isfinite().all(3).flatten(1).tolist() == [[True, True, False]] * 5
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("size", "kernel", "options"),
+    [
+        ((28, 28), (3, 3), {"stride": 2, "padding": 1}),
+        ((28, 32), (1, 1), {"stride": 2}),
+        ((24, 32), (5, 5), {"padding": 2}),
+        ((24, 32), (2, 2), {"stride": 2}),  # patches
+        ((24, 32), (8, 8), {"stride": 8}),
+        ((25, 32), (8, 8), {"stride": 8}),  # and a row that none holds
+    ],
+    ids=str,
+)
+def test_columns(dtype, size, kernel, options):
+    assert_like_the_cpu((2, 3, *size), (7, 3, *kernel), dtype, **options)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("taps", [1, 3])
+def test_many_images_have_a_share_each_in_the_gradient_of_the_weight(dtype, taps):
+    assert_like_the_cpu((130, 2, 8, 16), (3, 2, taps, taps), dtype, padding=taps // 2)
+
+
+@pytest.mark.simulator
+def test_those_shares_need_no_copy_of_the_images():
+    x, weight = torch.ones(130, 2, 8, 16).cuda(), torch.ones(3, 2, 1, 1).cuda().requires_grad_()
+    result = F.conv2d(x, weight)
+    with cudasim.profile() as counts:
+        torch.autograd.grad(result, weight, result)
+    assert [launch.name for launch in counts.trace if launch.arrays] == ["reduce"]
