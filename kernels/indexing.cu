@@ -1,17 +1,22 @@
 // Reading and writing at places given by an array of indices.
 //
 // A layout holds the strides of three arrays: the packed side, the indices, and the indexed side
-// without its indexed dimension, which has `size` elements that lie `stride` apart.
+// without its indexed dimension, which has `size` elements that lie `stride` apart. Its
+// items may be aligned packs of WIDTH elements, which share an index.
+#include "atomics.cuh"
 #include "fault.cuh"
 #include "layout.cuh"
+#include "stored.cuh"
 
-template <typename T, typename Id, typename Index, int RANK>
+template <typename T, typename Id, typename Index, int RANK, int WIDTH>
 __global__ void gather(T* __restrict__ out, const Id* __restrict__ ids,
                        const T* __restrict__ source, Layout<RANK, 3> layout, long long size,
                        long long stride, Fault fault) {
   for_each_element<Index>(layout, [&](const Index* at) {
     const long long id = ids[at[1]];
-    out[at[0]] = fault.admits(id, size) ? source[at[2] + id * stride] : T{};
+    Stored<T, WIDTH> pack = {};
+    if (fault.admits(id, size)) pack = load_stored<WIDTH>(source + at[2] + id * stride);
+    stored_at<WIDTH>(out + at[0]) = pack;
   });
 }
 
@@ -56,21 +61,24 @@ __device__ void atomic_combine(Word* address, T value) {
 }
 
 // When an index repeats, any one of its values is stored, or all are combined in any order.
-template <typename T, typename Id, typename Index, int RANK, Combine HOW>
-__global__ void scatter(const T* __restrict__ values, const Id* __restrict__ ids, T* target,
+// Only what is stored or summed comes in packs.
+template <typename T, typename Id, typename Index, int RANK, int WIDTH, Combine HOW, typename In>
+__global__ void scatter(const In* __restrict__ values, const Id* __restrict__ ids, T* target,
                         Layout<RANK, 3> layout, long long size, long long stride, Fault fault) {
   for_each_element<Index>(layout, [&](const Index* at) {
     const long long id = ids[at[1]];
     if (!fault.admits(id, size)) return;
     T* const place = target + at[2] + id * stride;
     if constexpr (HOW == STORE)
-      *place = values[at[0]];
+      stored_at<WIDTH>(place) = load_stored<WIDTH>(values + at[0]);
+    else if constexpr (WIDTH > 1)
+      add_atomically(place, load_wide<WIDTH>(values + at[0]));
     else if constexpr (HOW == SUM)
-      atomic_add(place, values[at[0]]);
+      atomic_add(place, convert<T>(values[at[0]]));
     else if constexpr (sizeof(T) == 4)
-      atomic_combine<HOW>(reinterpret_cast<unsigned*>(place), values[at[0]]);
+      atomic_combine<HOW>(reinterpret_cast<unsigned*>(place), convert<T>(values[at[0]]));
     else
-      atomic_combine<HOW>(reinterpret_cast<unsigned long long*>(place), values[at[0]]);
+      atomic_combine<HOW>(reinterpret_cast<unsigned long long*>(place), convert<T>(values[at[0]]));
   });
 }
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..types import FLOAT32, Array
 from .runtime import cupy
 
 WARP = 32
@@ -47,6 +48,11 @@ class Chip(NamedTuple):
 def is_hopper_or_later(device: int) -> bool:
     """Whether it has clusters, and the instruction by which ``atomics.cuh`` adds four floats."""
     return int(cupy.cuda.Device(device).compute_capability) >= 90
+
+
+def adds_packs(target: Array) -> bool:
+    """Whether one atomic instruction adds to a pack of its elements."""
+    return bool(target.dtype == FLOAT32 and is_hopper_or_later(target.data.device_id))
 
 
 @functools.cache

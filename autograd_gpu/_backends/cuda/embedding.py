@@ -1,10 +1,10 @@
 """Looking up rows of a table."""
 
 from .. import determinism
-from ..types import FLOAT32, Array, accumulator_type
+from ..types import Array, accumulator_type
 from . import faults
 from .arguments import vector_width
-from .chip import is_hopper_or_later
+from .chip import adds_packs
 from .launcher import Kernel
 from .memory import empty
 from .pointwise import cast, contiguous, full
@@ -49,8 +49,7 @@ def backward(grad: Array, indices: Array, entries: int, padding_idx: int) -> Arr
         return _in_order(grad, ids, entries, padding_idx)
     rows, columns = ids.size, grad.shape[-1]
     out = full((entries, columns), 0, accumulator_type(grad.dtype))
-    is_packed = out.dtype == FLOAT32 and is_hopper_or_later(out.data.device_id)
-    width = vector_width(columns, out, grad) if is_packed else 1
+    width = vector_width(columns, out, grad) if adds_packs(out) else 1
     _backward[grad.dtype, indices.dtype, width](
         *over_rows(rows, columns, width),
         *(out, grad, ids, rows, columns, entries, padding_idx),

@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..cpu.indexing import out_of_bounds
-from ..layout import broadcast_shapes, broadcast_strides, element_strides, span
+from ..layout import broadcast_shapes, broadcast_strides, coalesce, element_strides, span
 from ..types import INT64, Array, Shape
 from . import faults
 from .arguments import Walk
-from .launcher import Kernel, cover
+from .launcher import Kernel, TemplateArgument, cover
 from .memory import empty
+from .packs import Strided, pack_width
 from .pointwise import contiguous
 from .recipes import planned_once
 
 _gather = Kernel.from_file("indexing.cu", "gather")
 _assert_all = Kernel.from_file("indexing.cu", "assert_all")
 _fold_index = Kernel.from_file("indexing.cu", "fold_index")
+_WORTH_PACKS = 4096  # elements; fewer do not repay compiling another kernel
 
 
 class Places(NamedTuple):
@@ -29,6 +31,7 @@ class Places(NamedTuple):
     size: int
     stride: int
     fault: int
+    unit: int  # divides each ``id * stride``
 
 
 def _fault(name: str, dim: int) -> int:
@@ -39,7 +42,8 @@ def places_along(name: str, array: Array, dim: int, index: Array) -> Places:
     strides = list(element_strides(array))
     stride, strides[dim] = strides[dim], 0
     ids = index, element_strides(index)
-    return Places(index.shape, tuple(strides), *ids, array.shape[dim], stride, _fault(name, dim))
+    size, fault = array.shape[dim], _fault(name, dim)
+    return Places(index.shape, tuple(strides), *ids, size, stride, fault, stride)
 
 
 def places_at(name: str, array: Array, dim: int, indices: Sequence[Array]) -> Places:
@@ -64,14 +68,31 @@ def places_at(name: str, array: Array, dim: int, indices: Sequence[Array]) -> Pl
         span(array.shape[dim:end], strides[dim:end]),
         1,
         _fault(name, dim),
+        math.gcd(*strides[dim:end]),
     )
 
 
-def launch_over(kernel: Kernel, packed: Array, indexed: Array, places: Places, *flags: str) -> None:
+def launch_over(
+    kernel: Kernel,
+    packed: Array,
+    indexed: Array,
+    places: Places,
+    *flags: TemplateArgument,
+    may_pack: bool = True,
+) -> None:
+    """A thread takes a pack if the places lie in aligned runs with one index each."""
     steps = broadcast_strides(packed.shape, element_strides(packed), places.shape)
-    walk = Walk.over(places.shape, [steps, places.id_strides, places.strides])
-    kernel[(indexed.dtype, places.ids.dtype, walk.index_type, walk.rank, *flags)](
-        *cover(math.prod(places.shape)),
+    shape, strides = coalesce(places.shape, [steps, places.id_strides, places.strides])
+    width = 1
+    if may_pack and not strides[1][-1] and math.prod(shape) >= _WORTH_PACKS:
+        sides = zip((packed, indexed), strides[::2], strict=True)
+        arrays = [Strided(array.itemsize, own, array.data.ptr) for array, own in sides]
+        width = pack_width(arrays, -1, len(arrays), math.gcd(shape[-1], places.unit))
+        shape = (*shape[:-1], shape[-1] // width)
+        strides = [(*own[:-1], own[-1] * width) for own in strides]
+    walk = Walk.over(shape, strides)
+    kernel[(indexed.dtype, places.ids.dtype, walk.index_type, walk.rank, width, *flags)](
+        *cover(math.prod(shape)),
         *(packed, places.ids, indexed, walk.layout, places.size, places.stride, places.fault),
     )
 

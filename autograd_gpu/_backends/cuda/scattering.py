@@ -12,6 +12,7 @@ from ..layout import broadcast_strides, coalesce, contiguous_strides, element_st
 from ..types import BOOL, INT64, Array, Shape
 from .arguments import Walk, layout_struct, rank_class
 from .assembly import arange
+from .chip import adds_packs
 from .indexing import Places, launch_over, places_along, places_at
 from .launcher import Kernel, cover
 from .memory import empty
@@ -63,13 +64,15 @@ def _write(input: Array, values: Array, combine: str, locate: Callable[[Array], 
     target = input
     if combine != "store" and input.itemsize < 4:  # there are no narrower atomics
         wide = np.dtype(np.int32 if input.dtype.kind in "biu" else np.float32)
-        target, values = cast(input, wide), cast(values, wide)
+        target = cast(input, wide)
     values, places = _unshared(target, values), locate(target)
     # Integers combine to the same result in any order.
     if determinism.is_required() and (combine == "store" or target.dtype.kind in "fc"):
-        _write_in_order(target, values, combine, places)
+        _write_in_order(target, cast(values, target.dtype), combine, places)
     else:
-        launch_over(_scatter, values, target, places, combine.upper())
+        is_packed_sum = combine == "sum" and adds_packs(target)
+        flags, may_pack = (combine.upper(), values.dtype), combine == "store" or is_packed_sum
+        launch_over(_scatter, values, target, places, *flags, may_pack=may_pack)
     if target is not input:
         assign(input, target)
 
