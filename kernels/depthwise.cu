@@ -25,6 +25,7 @@ struct Strips {
 template <int LENGTH, int KERNEL, int STRIDE, int RANK, typename Index>
 struct Strip {
   const Windows<RANK, Index>& windows;
+  const Index row_length = windows.input[0].into(windows.pixels);
   Index plane, window;  // the first, in its plane
   int count;
   typename Windows<RANK, Index>::Point corner;
@@ -38,8 +39,8 @@ struct Strip {
     corner = windows.start(window);
   }
 
-  // Calls visit(lane, step, pixel) for each window and each tap of a column, unless that lies
-  // beside the image. Its first tap is number `column`.
+  // Calls visit(lane, step, pixel) for each window and each tap of a column that lies in the
+  // image. Its first tap is number `column`.
   template <typename T, typename Visit>
   __device__ void for_each_product(const T* image, Index column, Visit visit) const {
     const auto shift = windows.shift(column);
@@ -48,21 +49,27 @@ struct Strip {
     const Index top = corner.at[0] + shift.at[0], gap = KERNEL > 1 ? 1 : windows.stride[0].value;
     const Index below = top + ((count - 1) * STRIDE + KERNEL - 1) * gap + 1;
     const Index end = max(min(below, windows.input[0].value), Index(0));
-    const Index pitch = gap * windows.input[0].into(windows.pixels);
+    const Index pitch = gap * row_length;
     const T* pixel = image + (windows.flatten(corner) + windows.flatten(shift));
-    accumulator_t<T> pixels[ROWS];
+    T pixels[ROWS];
 #pragma unroll
     for (int row = 0; row < ROWS; ++row, pixel += pitch)
-      pixels[row] = is_below(top + row * gap, end) ? widen(*pixel) : 0;
+      if (is_below(top + row * gap, end)) pixels[row] = *pixel;
 #pragma unroll
-    for (int step = 0; step < KERNEL; ++step)
+    for (int row = 0; row < ROWS; ++row) {
+      if (!is_below(top + row * gap, end)) continue;
 #pragma unroll
-      for (int lane = 0; lane < LENGTH; ++lane) visit(lane, step, pixels[lane * STRIDE + step]);
+      for (int step = 0; step < KERNEL; ++step)
+        if (const int above = row - step;
+            above >= 0 && above % STRIDE == 0 && above < LENGTH * STRIDE)
+          visit(above / STRIDE, step, widen(pixels[row]));
+    }
   }
 };
 
-// A block takes `length` strips, which must make a run of the result, and stages at most `capacity`
-// pixels. With the taps in reverse, this is also the input's gradient if there is no stride.
+// A block takes `length` strips. If it may stage their pixels, which are at most `capacity`, they
+// must make a run of the result. With the taps in reverse, this is also the input's gradient if
+// there is no stride.
 template <typename T, int RANK, typename Index, int LENGTH, int KERNEL, int STRIDE>
 __global__ void depthwise_forward(T* __restrict__ result, const T* __restrict__ input, Index planes,
                                   Windows<RANK, Index> windows, Strips<Index> strips, int length,
@@ -71,15 +78,13 @@ __global__ void depthwise_forward(T* __restrict__ result, const T* __restrict__ 
                                   bool reverse_taps) {
   using Own = Strip<LENGTH, KERNEL, STRIDE, RANK, Index>;
   const Tile<Index> tile(planes * strips.per_plane, length);
-  const Own head(windows, strips, tile.first), after(windows, strips, tile.end);
-  const Index first = head.plane * windows.count + head.window;
-  const Index end = after.plane * windows.count + after.window;
   Staging staging;
-  const auto values = staging.reserve(result, first, end);
-  const auto filters = read_filters<T, Index>(staging, weight, head.plane,
-                                              windows.count.into(end - 1), channels, windows.taps);
+  const auto filters =
+      read_filters<T, Index>(staging, weight, strips.per_plane.into(tile.first),
+                             strips.per_plane.into(tile.end - 1), channels, windows.taps);
   const Index columns = windows.taps / KERNEL, gap = reverse_taps ? -columns : columns;
-  const auto convolve = [&](const auto& source, const Own& strip) {
+  const auto convolve = [&](const auto& values, const auto& source, Index number) {
+    const Own strip(windows, strips, number);
     const Index channel = strip.plane - channels.into(strip.plane) * channels;
     accumulator_t<T> sums[LENGTH];
 #pragma unroll
@@ -88,21 +93,30 @@ __global__ void depthwise_forward(T* __restrict__ result, const T* __restrict__ 
     for (Index column = 0; column < columns; ++column) {
       const Index tap =
           channel * windows.taps + (reverse_taps ? windows.taps - 1 - column : column);
-      strip.for_each_product(&source[strip.plane * windows.pixels], column,
-                             [&](int lane, int step, auto pixel) {
-                               sums[lane] += widen(filters[tap + step * gap]) * pixel;
-                             });
+      accumulator_t<T> weights[KERNEL];
+#pragma unroll
+      for (int step = 0; step < KERNEL; ++step) weights[step] = widen(filters[tap + step * gap]);
+      strip.for_each_product(
+          &source[strip.plane * windows.pixels], column,
+          [&](int lane, int step, auto pixel) { sums[lane] += weights[step] * pixel; });
     }
     T* value = &values[strip.plane * windows.count + strip.window];
 #pragma unroll
     for (int lane = 0; lane < LENGTH; ++lane, value += strips.across)
       if (lane < strip.count) *value = convert<T>(sums[lane]);
   };
-  staging.use(
-      input, windows.first_pixel(first), windows.end_pixel(end - 1), capacity,
-      [&](const auto& source) {
-        tile.for_each([&](Index number) { convolve(source, Own(windows, strips, number)); });
-      });
+  const Own head(windows, strips, tile.first), after(windows, strips, tile.end);
+  const Index first = head.plane * windows.count + head.window;
+  const Index end = after.plane * windows.count + after.window;
+  const Index from = windows.first_pixel(first), to = windows.end_pixel(end - 1);
+  if (!capacity || to - from > capacity) {
+    finish_copies();
+    return tile.for_each([&](Index number) { convolve(result, input, number); });
+  }
+  const auto values = staging.reserve(result, first, end);
+  const auto source = staging.stage(input, from, to);
+  finish_copies();
+  tile.for_each([&](Index number) { convolve(values, source, number); });
   __syncthreads();
   staging.write(result, values, end);
 }

@@ -93,8 +93,7 @@ __global__ void resample_planes(Out* __restrict__ out, const In* __restrict__ in
   const int read_rows = end ? (group - 1) * sizes.read_rows + end - first : 0;
   const long long start = (plane * sizes.read_rows + first) * sizes.read_columns;
   const int read = read_rows * sizes.read_columns, made = made_rows * sizes.columns;
-  In* const staged = staging.reserve(const_cast<In*>(input) + start, 0, read).data;
-  copy_run<TO_SHARED>(staged, input + start, read, threadIdx.x, blockDim.x);
+  const In* const staged = staging.stage(input + start, 0, read).data;
   Real* const halfway = staging.scratch<Real>(ROWS_FIRST ? made_rows * sizes.read_columns
                                                          : read_rows * sizes.columns);
   out += (plane * sizes.rows + top) * sizes.columns;

@@ -50,6 +50,12 @@ class Staging {
   template <typename T, typename Index>
   __device__ Run<const T, Index> read(const T* array, Index first, Index end, int capacity) {
     if (end - first > capacity) return {array, 0};
+    return stage(array, first, end);
+  }
+
+  // The same, for a run that fits.
+  template <typename T, typename Index>
+  __device__ Run<const T, Index> stage(const T* array, Index first, Index end) {
     const auto run = reserve(const_cast<T*>(array), first, end);
     copy_run<TO_SHARED>(run.data, array + first, int(end - first), threadIdx.x, blockDim.x);
     return {run.data, first};
@@ -60,10 +66,9 @@ class Staging {
   template <typename T, typename Index, typename Use>
   __device__ void use(const T* array, Index first, Index end, int capacity, Use use) {
     if (end - first > capacity) return finish_copies(), use(Run<const T, Index>{array, 0});
-    const auto run = reserve(const_cast<T*>(array), first, end);
-    copy_run<TO_SHARED>(run.data, array + first, int(end - first), threadIdx.x, blockDim.x);
+    const auto run = stage(array, first, end);
     finish_copies();
-    use(Run<const T, Index>{run.data, first});
+    use(run);
   }
 
   // Room for [first, end), at the same distance from a multiple of 16 bytes as in the array.

@@ -12,6 +12,7 @@ from .._core.dtypes import BY_ARRAY_TYPE, DType, accumulator, bool_
 from .._core.joint import Joint
 from .._core.pointwise import Pointwise
 from .._core.primitive import Primitive
+from .._ops.layers import glu
 from .ir import Call, Graph, Op, Ref, refs_in
 from .loops import Body, Loop, Store, copy_loop
 
@@ -116,10 +117,31 @@ def _sum(call: Call) -> list[Loop] | None:
     return [body.finish([store], [call.name], call.region)]
 
 
+def _halves(whole: Ref, dim: int) -> list[Ref]:
+    half = whole.shape[dim] // 2
+    return [whole.narrow(dim, start, half) for start in (0, half)]
+
+
+def _glu(call: Call) -> list[Loop]:
+    """Forward or backward, of the whole input."""
+    *grad, input, dim = call.args
+    (result,), wide = call.results, accumulator(input.dtype)
+    given = dict(zip(("input", "gate", "grad"), (*_halves(input, dim), *grad), strict=False))
+    formulas, targets = (
+        (glu.GRADIENTS, _halves(result, dim)) if grad else ((glu.FORMULA,), [result])
+    )
+    return [
+        _evaluated(each, [given[n] for n in each.parameters], wide, target, call.name, call.region)
+        for each, target in zip(formulas, targets, strict=True)
+    ]
+
+
 _RULES: dict[str, Callable[[Call], list[Loop] | None]] = {
     **dict.fromkeys(("clone", "to_copy", "copy_", "full"), _copy),
     "empty": lambda call: [],
     "cat": _cat,
+    "glu": _glu,
+    "glu_backward": _glu,
     "sum": _sum,
     "mean": _sum,
 }

@@ -37,6 +37,8 @@ DEPTHWISE = {
     "dilation": ((3, 5, 28, 20), (3, 3), {"padding": 2, "dilation": 2}),
     "windows in the padding": ((3, 5, 14, 20), (3, 3), {"padding": 4}),
     "rows too long to stage": ((1, 2, 5, 9000), (3, 3), {"padding": 1}),
+    "a sequence as an image": ((2, 3, 1, 1000), (1, 15), {"padding": (0, 7)}),
+    "the longest stride": ((64, 80, 9), (9,), {"stride": 2**30 - 1}),
     "a sequence": ((2, 3, 2001), (4,), {"padding": 3}),
     "a sequence with unread samples": ((2, 3, 3002), (3,), {"stride": 3}),
     "a volume": ((2, 3, 9, 10, 11), (3, 2, 3), {"padding": 1}),
@@ -52,6 +54,15 @@ def test_a_filter_for_each_channel(name):
 def test_strips_with_64_bit_indices(monkeypatch):
     monkeypatch.setattr(windows, "_SMALL", 100)
     test_a_filter_for_each_channel("stride")
+
+
+def test_padding_is_not_multiplied():
+    weight = torch.ones(5, 1, 3, 3)
+    weight[:, :, 0, 0] = np.inf
+    result, *_ = outcome(torch.ones(3, 5, 29, 20), weight, "cuda", groups=5, padding=1)
+    assert result[:, :, 1:, 1:].isinf().all()
+    assert result[:, :, 0].isfinite().all()
+    assert result[..., 0].isfinite().all()
 
 
 def test_a_short_strip_leaves_alone_the_taps_that_never_meet_a_pixel():

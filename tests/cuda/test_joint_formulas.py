@@ -118,6 +118,19 @@ def test_both_halves_of_the_gradient_of_glu(half, dim, transposed):
     assert_like_the_cpu(glu, drawn(1030, 2 * half))
 
 
+@pytest.mark.simulator
+def test_the_compiler_fuses_glu_with_its_neighbours():
+    def step(x):
+        return torch.autograd.grad(F.glu(x).square(), x, x[:, :16].detach())[0]
+
+    compiled, (x,) = torch.compile(step, fullgraph=True), on_gpu(drawn(8, 32))
+    for _ in range(4):
+        with cudasim.profile() as counts:
+            result = compiled(x)
+    same(result, step(x), 1e-5)
+    assert len([launch for launch in counts.trace if "glu" in launch.name]) == 1
+
+
 def _fixed(like, *shape):
     return torch.linspace(0.5, 2, math.prod(shape)).view(shape).to(like)
 

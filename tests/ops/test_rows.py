@@ -108,7 +108,7 @@ def test_normalizing_any_dimension_of_a_permuted_tensor():
         ((3, 37, 4, 6), torch.bfloat16),
         ((2, 5, 7), torch.float64),
         ((1, 3, 131, 131), torch.float32),  # odd planes in packs
-        ((2, 5000, 8), torch.float32),  # only forward stays on chip
+        ((2, 5000, 8), torch.float32),  # only a forward would stay on chip
         ((1, 9000, 8), torch.float32),
     ],
     ids=str,

@@ -92,11 +92,18 @@ def test_layer(name, call, shape):
     assert_results_close(*results, "float64", 10, name)
 
 
-@pytest.mark.parametrize("columns", [36, 37])
-def test_only_a_small_image_that_doubles_ignores_the_scale_factor(columns):
-    image = np.arange(9 * columns, dtype=np.float32).reshape(1, 1, 9, columns)
+@pytest.mark.parametrize("factor", [1.1, 2.1])
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("others", [(), (2,), (110,), (111,), (119,), (120,), (2, 3)], ids=str)
+def test_where_a_length_that_stays_or_doubles_ignores_the_factor(
+    factor, channels_last, channels, others
+):
+    image = np.random.default_rng(0).random((1, 9, *others, channels), np.float32)
+    image = np.moveaxis(image, -1, 1)
+    image, factors = image if channels_last else image.copy(), (factor, *[1] * len(others))
     ours, theirs = (
-        lib.nn.functional.interpolate(lib.from_numpy(image), scale_factor=(2.1, 3))
+        lib.nn.functional.interpolate(lib.from_numpy(image), scale_factor=factors)
         for lib in (autograd_gpu, pytorch)
     )
     assert ours.tolist() == theirs.tolist()

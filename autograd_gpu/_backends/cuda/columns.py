@@ -43,7 +43,7 @@ def as_columns(images: Array, windows: Windows, reverse_taps: bool = False) -> A
         return out
     width = math.gcd(count, VECTOR_BYTES // out.itemsize) if count >= 32 else 1
     options = channels_of(images, describe(windows, (out, images))[0]), reverse_taps
-    launch_tiles(_im2col, (width,), (out,), (images,), windows, *options, width=width)
+    launch_tiles(_im2col, (width,), out, images, windows, *options)
     return out
 
 

@@ -8,14 +8,13 @@ from ..rounding import ceil_div
 from ..types import Array, accumulator_type
 from ..windows import Windows
 from .arguments import Struct
-from .launcher import ENOUGH_BLOCKS, Kernel
+from .launcher import ENOUGH_BLOCKS, WORTH_COMPILING, Kernel
 from .memory import empty
 from .pointwise import contiguous
 from .reductions import reduce
 from .windows import (
     SHARED_BYTES,
     SLACK,
-    WORTH_UNROLLING,
     channels_of,
     describe,
     launch_tiles,
@@ -33,6 +32,8 @@ _WEIGHT_BLOCKS = 1024
 _STRIPS_PER_THREAD = 4  # with fewer, a block mostly sets out, or adds up its threads
 _LENGTHS = (14, 8, 7, 4)  # of a strip; each is another kernel
 _MOST_TAPS, _MOST_STRIDE = 32, 4  # of a column whose pixels are shared
+_MOST_FOR_STAGING = 1.5  # times the instructions, for shorter strips that fit on chip
+_LONGEST_STRIDE = 2**20  # with more, the places of a strip's missing windows might overflow
 _MOST_SUMS, _MOST_COLUMNS = 49, 9  # of the weight's gradient, in a thread's registers
 
 
@@ -63,9 +64,10 @@ class _Strips(NamedTuple):
 
     @property
     def cost(self) -> int:
-        """About the instructions for a column of taps in a plane."""
+        """About the instructions for a plane."""
         loads = (self.length - 1) * self.stride + self.kernel
-        return self.per_plane * (self.length * self.kernel + 5 * loads + 40)
+        columns = self.per_plane * self.windows.taps // self.kernel
+        return columns * (self.length * self.kernel + 5 * loads + 25)
 
     def struct(self, index: str) -> Struct:
         return sizes_struct(f"Strips<{index}>", index, (self.per_plane, self.across))
@@ -76,23 +78,34 @@ class _Strips(NamedTuple):
         return capacity, (capacity + count * self.length) * itemsize
 
 
+def _without_single_rows(windows: Windows) -> Windows:
+    """A sequence that is passed as an image gets its strips along the row."""
+    rows, made, taps, _, padding, _ = (each[0] for each in windows)
+    if windows.rank == 1 or (rows, made, taps, padding) != (1, 1, 1, 0):
+        return windows
+    return _without_single_rows(Windows(*[each[1:] for each in windows]))
+
+
 def _ways_to_cut(windows: Windows, size: int) -> list[_Strips]:
-    """For arrays of ``size`` elements. The cheapest is first, and the last has single windows."""
+    """For arrays of ``size`` elements. The cheapest is first."""
     taps, stride, single = windows.kernel[0], windows.stride[0], _Strips(windows, 1)
-    if size < WORTH_UNROLLING:
+    if size < WORTH_COMPILING or stride > _LONGEST_STRIDE:
         return [single]
     shares = windows.dilation[0] == 1 and 1 < taps <= _MOST_TAPS and stride <= _MOST_STRIDE
     column = (taps, stride) if shares else ()
     # Strips that follow each other in memory are odd, and so spread over the banks.
     lengths = _LENGTHS if single.across > 1 else (7,)
     ways = [_Strips(windows, length, *column) for length in lengths]
-    return [*sorted(ways, key=lambda each: each.cost), single]
+    return sorted([*ways, single], key=lambda each: each.cost)
 
 
 @functools.lru_cache(maxsize=1024)
 def _tile(windows: Windows, planes: int, itemsize: int) -> tuple[_Strips, int, int]:
     """The strips, how many of them a block takes, and the pixels that it may stage."""
-    for strips in _ways_to_cut(windows, planes * math.prod(windows.output)):
+    ways = _ways_to_cut(windows, planes * math.prod(windows.output))
+    for strips in ways:
+        if strips.cost > _MOST_FOR_STAGING * ways[0].cost:
+            break
         unit = strips.across if strips.length > 1 else 1
         share = max(planes * strips.per_plane // ENOUGH_BLOCKS, _THREADS)
         units = max(min(share, _STRIPS_PER_THREAD * _THREADS) // unit, 1)
@@ -101,7 +114,7 @@ def _tile(windows: Windows, planes: int, itemsize: int) -> tuple[_Strips, int, i
             if needed <= SHARED_BYTES:
                 return strips, units * unit, capacity
             units = units * 3 // 4 if units * unit > _THREADS else 0
-    return strips, _THREADS, 0
+    return ways[0], _THREADS, 0
 
 
 def forward(
@@ -111,9 +124,10 @@ def forward(
         empty((*input.shape[:2], *windows.output), input.dtype),
         math.prod(input.shape[:2]),
     )
+    windows = _without_single_rows(windows)
     strips, length, capacity = _tile(windows, planes, input.itemsize)
     index, struct = describe(windows, (out, input))
-    staged = (length * strips.length + capacity) * input.itemsize
+    staged = capacity and (length * strips.length + capacity) * input.itemsize
     _forward[(input.dtype, windows.rank, index, *strips.template)](
         *((ceil_div(planes * strips.per_plane, length),), (_THREADS,), out, contiguous(input)),
         *(planes, struct, strips.struct(index), length, capacity, contiguous(weight)),
@@ -129,9 +143,8 @@ def backward_input(grad: Array, weight: Array, windows: Windows) -> Array:
     out = empty((*grad.shape[:2], *windows.input), grad.dtype)
     run, channels = run_of_pixels(windows, out), channels_of(out, describe(windows, (out, grad))[0])
     launch_tiles(
-        *(_backward_input, run, (out,), (contiguous(grad),), windows, contiguous(weight), channels),
+        *(_backward_input, run, out, contiguous(grad), windows, contiguous(weight), channels),
         backward=True,
-        width=run[0],
         more_bytes=_FILTER_BYTES,
     )
     return out
@@ -139,11 +152,12 @@ def backward_input(grad: Array, weight: Array, windows: Windows) -> Array:
 
 def backward_weight(grad: Array, input: Array, windows: Windows) -> Array:
     (batch, channels), wide = grad.shape[:2], accumulator_type(grad.dtype)
+    kernel, windows = windows.kernel, _without_single_rows(windows)
     strips = _ways_to_cut(windows, grad.size)[0]
     stretches = ceil_div(batch * strips.per_plane, _THREADS * _STRIPS_PER_THREAD)
     slices = min(stretches, ceil_div(_WEIGHT_BLOCKS, channels))
     columns = min(windows.taps // strips.kernel, _MOST_SUMS // strips.kernel, _MOST_COLUMNS)
-    partials = empty((slices, channels, 1, *windows.kernel), wide)
+    partials = empty((slices, channels, 1, *kernel), wide)
     index, struct = describe(windows, (partials, grad, input))
     _backward_weight[(grad.dtype, windows.rank, index, *strips.template, columns)](
         *((channels, slices), (_THREADS,), partials, contiguous(grad), contiguous(input)),

@@ -9,7 +9,7 @@ from ..layout import broadcast_shapes, broadcast_strides, coalesce, element_stri
 from ..types import INT64, Array, Shape
 from . import faults
 from .arguments import Walk
-from .launcher import Kernel, TemplateArgument, cover
+from .launcher import WORTH_COMPILING, Kernel, TemplateArgument, cover
 from .memory import empty
 from .packs import Strided, pack_width
 from .pointwise import contiguous
@@ -18,7 +18,6 @@ from .recipes import planned_once
 _gather = Kernel.from_file("indexing.cu", "gather")
 _assert_all = Kernel.from_file("indexing.cu", "assert_all")
 _fold_index = Kernel.from_file("indexing.cu", "fold_index")
-_WORTH_PACKS = 4096  # elements; fewer do not repay compiling another kernel
 
 
 class Places(NamedTuple):
@@ -84,7 +83,7 @@ def launch_over(
     steps = broadcast_strides(packed.shape, element_strides(packed), places.shape)
     shape, strides = coalesce(places.shape, [steps, places.id_strides, places.strides])
     width = 1
-    if may_pack and not strides[1][-1] and math.prod(shape) >= _WORTH_PACKS:
+    if may_pack and not strides[1][-1] and math.prod(shape) >= WORTH_COMPILING:
         sides = zip((packed, indexed), strides[::2], strict=True)
         arrays = [Strided(array.itemsize, own, array.data.ptr) for array, own in sides]
         width = pack_width(arrays, -1, len(arrays), math.gcd(shape[-1], places.unit))

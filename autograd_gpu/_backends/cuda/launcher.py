@@ -20,6 +20,7 @@ THREADS = 256
 MAX_BLOCKS = 2**16
 ENOUGH_BLOCKS = 2 * 132  # for the multiprocessors of a large GPU to share evenly
 ENOUGH_THREADS = 32 * 132
+WORTH_COMPILING = 4096  # elements; fewer do not repay a kernel for packs or unrolled loops
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 Extent = tuple[int, ...]

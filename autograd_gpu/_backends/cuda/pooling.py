@@ -8,14 +8,14 @@ from ..types import INT64, Array, Shape
 from ..windows import Windows
 from .arguments import Struct, vector_width
 from .channels_last import channels_per_block
-from .launcher import THREADS, Kernel
+from .launcher import THREADS, WORTH_COMPILING, Kernel
 from .memory import empty
 from .pointwise import contiguous
 from .pooling_tiles import Job, Plan, plan_bands, plan_tiles, plan_walk
 from .recipes import planned_once
 from .reductions import reduce
 from .rows import over_rows
-from .windows import WORTH_UNROLLING, describe, launch, sizes_struct
+from .windows import describe, launch, sizes_struct
 
 _max_forward = Kernel.from_file("pooling.cu", "max_pool_forward")
 _max_planes = Kernel.from_file("pooling.cu", "max_pool_planes")
@@ -71,7 +71,7 @@ def _launch(
         return
     source, others = sources[0], [contiguous(each) for each in sources[1:]]
     read, written = tuple([each.itemsize for each in sources]), sum(x.itemsize for x in results)
-    may_unroll = max(source.size, results[0].size) >= WORTH_UNROLLING
+    may_unroll = max(source.size, results[0].size) >= WORTH_COMPILING
     job, dim = Job(windows, backward, read, written, may_unroll), source.ndim - windows.rank - 1
     teams = channels_per_block(source, dim) if dim >= 0 and source.itemsize > 1 else 0
     samples = math.prod(source.shape[:dim])

@@ -8,7 +8,7 @@ import numpy as np
 from ..layout import element_strides
 from ..types import FLOAT32, FLOAT64, INT64, Array, ArrayType, Shape, accumulator_type
 from .arguments import C_TYPES, VECTOR_BYTES
-from .launcher import Kernel
+from .launcher import WORTH_COMPILING, Kernel
 from .memory import empty, zero
 from .packs import vector_length
 from .pointwise import contiguous
@@ -17,7 +17,6 @@ from .reduction_plans import plan
 
 _reduce = Kernel.from_file("reduce.cu", "reduce")
 
-WORTH_VECTORS = 4096  # elements; a smaller input does not repay compiling another kernel
 _STATE_NUMBERS = {
     **dict.fromkeys(("Variance", "Deviation", "VarianceAndMean", "DeviationAndMean"), 4),
     **dict.fromkeys(("TiedMax", "TiedMin", "TiedMaxNorm", "TiedMinNorm"), 2),
@@ -31,7 +30,7 @@ def computed_type(reducer: str, input: Array, dtype: ArrayType) -> ArrayType:
 
 
 def _width(input: Array) -> int:
-    return vector_length(input.itemsize) if input.size >= WORTH_VECTORS else 1
+    return vector_length(input.itemsize) if input.size >= WORTH_COMPILING else 1
 
 
 def reduce_into(

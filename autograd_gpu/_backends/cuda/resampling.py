@@ -21,6 +21,7 @@ _LINES = 8  # that share a thread, where its elements cannot be a pack
 _BLENDED = 16  # results in packs that share a thread, in a plane
 _THREADS = 128  # with more, setting out would take most of a thread's instructions
 _MOST_REREAD = 0.25  # of a plane's bytes, by neighbouring bands
+_MOST_TAPS = 16  # of a result; with more, a block has too few results for its threads
 _LEAST_TILE_BYTES = 4 << 10
 _ROUNDING = 2  # samples by which rounded coordinates may reach further
 _MOST_ROWS = 2**18  # for that to hold
@@ -132,7 +133,9 @@ class _Planes:
         """Whether bands fit on chip that neither skip most of their rows nor share many."""
         rows = self._rows
         skips = not rows.transposed and rows.how.step > 2 * rows.diameter
-        if skips or max(rows.read, rows.made) > _MOST_ROWS or not self._longest_band:
+        if skips or max(rows.reach(1), self._columns.reach(1)) > _MOST_TAPS:
+            return False
+        if max(rows.read, rows.made) > _MOST_ROWS or not self._longest_band:
             return False
         borders = ceil_div(rows.made, self._longest_band) - 1
         reread = borders * (rows.reach(0) - _ROUNDING) * self._read_bytes

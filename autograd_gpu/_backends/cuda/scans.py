@@ -8,18 +8,20 @@ from ..rounding import ceil_div
 from ..types import INT64, Array, ArrayType, Shape, accumulator_type
 from .arguments import C_TYPES, vector_width
 from .chip import WARP
-from .launcher import ENOUGH_THREADS, THREADS, Kernel, cover
+from .launcher import ENOUGH_THREADS, THREADS, WORTH_COMPILING, Kernel, cover
 from .memory import empty
 from .packs import vector_length
 from .pointwise import cast, contiguous
 from .recipes import planned_once
 from .reduction_plans import BUSY_BLOCKS, power_of_two
-from .reductions import WORTH_VECTORS, computed_type
+from .reductions import computed_type
+from .runtime import cupy
 
 _by_threads = Kernel.from_file("scan.cu", "scan_by_threads")
 _by_blocks = Kernel.from_file("scan.cu", "scan_by_blocks")
 
 _SHORTEST_SEGMENT = 16 * THREADS
+_LONG_LINE, _MANY_LINES = 128, 4 * ENOUGH_THREADS  # few long columns are better scanned as rows
 _STATE_BYTES = 32  # the largest State
 
 
@@ -39,7 +41,7 @@ def _scan(
         width = width if lines // width >= ENOUGH_THREADS else 1
         _by_threads[(*template, width)](*cover(lines // width), out, *given, lines, length, inner)
         return out
-    width = _width(0, out, *arrays) if inner == 1 and out.size >= WORTH_VECTORS else 1
+    width = _width(0, out, *arrays) if inner == 1 and out.size >= WORTH_COMPILING else 1
     segments = max(1, min(BUSY_BLOCKS // lines, length // _SHORTEST_SEGMENT, THREADS))
     # Many lines fill the GPU by themselves, and a smaller block has less to combine.
     turns = 4 if lines > BUSY_BLOCKS * THREADS // WARP else 1
@@ -87,6 +89,10 @@ def prod_backward(grad: Array, input: Array, dims: Shape) -> Array:
     """``dims`` are neighbours."""
     dim, end, shape = dims[0], dims[-1] + 1, input.shape
     lines = contiguous(input).reshape(*shape[:dim], math.prod(shape[dim:end]), *shape[end:])
+    if end < len(shape) and lines.shape[dim] > _LONG_LINE and grad.size < _MANY_LINES:
+        turned = cupy.moveaxis(lines, dim, -1)
+        result = prod_backward(grad, turned, (turned.ndim - 1,))
+        return contiguous(cupy.moveaxis(result, -1, dim)).reshape(shape)
     wide = accumulator_type(grad.dtype)
     earlier = _scan(_computing_in("EarlierProduct", wide), wide, dim, False, lines)
     scanner, operands = _computing_in("ProductGradient", wide), (lines, earlier, cast(grad, wide))

@@ -10,12 +10,11 @@ from ..rounding import ceil_div
 from ..types import Array, Shape
 from ..windows import Windows
 from .arguments import VECTOR_BYTES, Struct
-from .launcher import THREADS, Kernel, TemplateArgument, cover
+from .launcher import THREADS, WORTH_COMPILING, Kernel, cover
 
 # Below this, sums of two sizes fit in 32 bits, where division is several times faster.
 _SMALL = 2**30
 SHARED_BYTES = 44 * 1024
-WORTH_UNROLLING = 4096  # elements; fewer do not repay compiling another kernel
 _LONGEST_UNROLLED = 16  # taps
 _LONGEST_TILE = 4096
 _ENOUGH_BLOCKS = 256
@@ -76,7 +75,7 @@ def run_of_pixels(windows: Windows, images: Array) -> tuple[int, int, int, int]:
     length, _, taps, stride, padding, gap = (each[-1] for each in windows)
     width = math.gcd(length, math.gcd(images.data.ptr, VECTOR_BYTES) // images.itemsize)
     is_plain = gap == 1 and 0 <= padding < taps <= _LONGEST_UNROLLED and width % stride == 0
-    if is_plain and images.size >= WORTH_UNROLLING:
+    if is_plain and images.size >= WORTH_COMPILING:
         return width, taps, stride, padding
     return 1, 0, 1, 0
 
@@ -116,33 +115,27 @@ def plan_tile(
 
 def launch_tiles(
     kernel: Kernel,
-    template: tuple[TemplateArgument, ...],
-    results: tuple[Array, ...],
-    sources: tuple[Array, ...],
+    template: tuple[int, ...],
+    out: Array,
+    source: Array,
     windows: Windows,
     *options: Any,
     backward: bool = False,
-    width: int | None = None,
     more_bytes: int = 0,
 ) -> None:
-    """A block for each tile of windows, or if ``backward`` of pixels. All arrays are contiguous.
+    """A block for each tile of windows, or if ``backward`` of pixels. Both arrays are contiguous.
 
-    With a ``width``, each thread takes that many items and its results are not staged.
-    ``more_bytes`` is room for one more run, of at most 3 KB.
+    ``template`` starts with the items that a thread takes. ``more_bytes`` is room for one more run,
+    of at most 3 KB.
     """
-    planes = math.prod(sources[0].shape[: -windows.rank])
+    planes = math.prod(source.shape[: -windows.rank])
     total = planes * math.prod(windows.input if backward else windows.output)
     if not total:
         return
-    written = 0 if width else sum(array.itemsize for array in results)
-    read = sum(array.itemsize for array in sources)
-    length, capacity = plan_tile(windows, total, written, read, width or 1, backward, False)
-    index, struct = describe(windows, results + sources)
-    kernel[sources[0].dtype, windows.rank, index, *template](
-        *((ceil_div(total, length),), (THREADS,), *results, *sources),
+    length, capacity = plan_tile(windows, total, 0, source.itemsize, template[0], backward, False)
+    index, struct = describe(windows, (out, source))
+    kernel[source.dtype, windows.rank, index, *template](
+        *((ceil_div(total, length),), (THREADS,), out, source),
         *(planes, struct, length, capacity, *options),
-        shared_bytes=length * written
-        + capacity * read
-        + more_bytes
-        + SLACK * (len(results + sources) + 1),
+        shared_bytes=capacity * source.itemsize + more_bytes + 2 * SLACK,
     )

@@ -10,6 +10,7 @@ from ..._backends.cuda import cosine, unit_rows
 from ..._backends.layout import broadcast_shapes
 from ..._core import autocast
 from ..._core.dtypes import DType, accumulator, promote_types
+from ..._core.history import is_differentiated
 from ..._core.joint import JointGradients
 from ..._core.node import Edges, Grads
 from ..._core.promotion import common_dtype
@@ -73,7 +74,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Ints = 1, eps: float = 1e-12) 
     (input,) = autocast.widened(input)
     if p == 2 and isinstance(dim, int) and _suit_kernels(eps, input):
         dim = wrap_dim("normalize", dim, input.ndim)
-        if unit_rows.can_take(input._array, dim, has_grad=False):
+        if unit_rows.can_take(input._array, dim, has_grad=is_differentiated(input)):
             return _unit_rows(_to_save(input, input.dtype), dim, eps)
     return _unit(input, p, dim, eps).to(input.dtype)
 

@@ -33,7 +33,8 @@ def _glu(input: Value, gate: Value) -> Value:
     return input * special.logistic(gate)
 
 
-_GRADIENTS = tuple([each.formula for each in _glu.derivatives.values()])
+FORMULA = _glu.formula
+GRADIENTS = tuple([each.formula for each in _glu.derivatives.values()])
 
 
 def _halves(array: Array, dim: int) -> list[Array]:
@@ -46,13 +47,13 @@ def _halves(array: Array, dim: int) -> list[Array]:
 def _glu_of_whole(input: Array, dim: int) -> Array:
     halves = _halves(input, dim)
     shape, wide = halves[0].shape, accumulator_type(input.dtype)
-    return evaluate(_glu.formula, halves, wide, input.dtype, shape, result_strides(shape, halves))
+    return evaluate(FORMULA, halves, wide, input.dtype, shape, result_strides(shape, halves))
 
 
 @_glu_of_whole.gradient("input")
 def _gradient_of_whole(grad: Tensor, input: Tensor, dim: int) -> Tensor:
     (value, gate), grad = input.chunk(2, dim), grad.to(accumulator(grad.dtype))
-    of_value, of_gate = _GRADIENTS
+    of_value, of_gate = GRADIENTS
     return cat([interpret(of_value, grad, gate), interpret(of_gate, grad, value, gate)], dim)
 
 
@@ -62,8 +63,8 @@ def _glu_backward(grad: Array, input: Array, dim: int) -> Array:
     """It writes each half where it belongs, so they need no joining."""
     out = empty(input.shape, input.dtype, result_strides(input.shape, [input]))
     given = dict(zip(("grad", *_glu.parameters), (grad, *_halves(input, dim)), strict=True))
-    operands = [given[name] for name in parameters_of(_GRADIENTS)]
-    joint.evaluate_into(_halves(out, dim), _GRADIENTS, accumulator_type(out.dtype), operands)
+    operands = [given[name] for name in parameters_of(GRADIENTS)]
+    joint.evaluate_into(_halves(out, dim), GRADIENTS, accumulator_type(out.dtype), operands)
     return out
 
 

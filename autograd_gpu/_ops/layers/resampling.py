@@ -13,7 +13,7 @@ from ..._core.tensor import Tensor
 from ...autograd._abridging import abridged
 from ..checks import Ints, check_floating, check_tensors, integers
 from ..declare import returns_own
-from ..tensors.formats import contiguous_format
+from ..tensors.formats import channels_last, channels_last_3d, contiguous_format
 from .grid_sampling import affine_grid, grid_sample
 from .pooling import adaptive_avg_pool
 from .resizing import blended, nearest
@@ -83,6 +83,12 @@ def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias:
         )
 
 
+def _overrules_factor(input: Tensor, target: Shape) -> bool:
+    """Whether PyTorch's nearest neighbours ignore the factor where a length stays or doubles."""
+    is_channels_last = any(map(input.is_contiguous, (channels_last, channels_last_3d)))
+    return (is_channels_last and input.shape[1] > 3) or (input.ndim == 4 and sum(target) <= 128)
+
+
 @abridged
 @returns_own
 def interpolate(
@@ -109,11 +115,10 @@ def interpolate(
     if mode == "area":
         return adaptive_avg_pool(len(target), input, target)
     cubic, resizings = mode == "bicubic", []
-    overruling = (1, 2) if sum(target) <= 128 else (1,)  # ratios that PyTorch puts before a factor
     for dim, (old, new, step) in enumerate(zip(input.shape[2:], target, steps, strict=True), 2):
         if align_corners:
             step = (old - 1) / (new - 1) if new > 1 else 0.0
-        elif mode == "nearest" and input.ndim == 4 and new / old in overruling:
+        elif mode == "nearest" and new / old in (1, 2) and _overrules_factor(input, target):
             step = old / new
         # As in PyTorch, these filters leave a dimension alone if its length stays.
         if mode not in _BLENDING or new != old or (cubic and not antialias):
