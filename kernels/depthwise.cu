@@ -14,12 +14,6 @@ __device__ Run<const T, Index> read_filters(Staging& staging, const T* weight, I
   return staging.read(weight, start * taps, end * taps, FILTER_BYTES / sizeof(T));
 }
 
-// The windows of each plane are cut into strips, which run down its first dimension.
-template <typename Index>
-struct Strips {
-  Size<Index> per_plane, across;  // side by side
-};
-
 // Up to LENGTH windows, each below the last. They share the pixels under a column of KERNEL taps,
 // which are undilated and move by STRIDE. If KERNEL is 1, each tap is a column of its own.
 template <int LENGTH, int KERNEL, int STRIDE, int RANK, typename Index>
@@ -31,8 +25,8 @@ struct Strip {
   typename Windows<RANK, Index>::Point corner;
 
   __device__ Strip(const Windows<RANK, Index>& windows, const Strips<Index>& strips, Index number)
-      : windows(windows), plane(strips.per_plane.into(number)) {
-    number -= plane * strips.per_plane;
+      : windows(windows), plane(strips.count.into(number)) {
+    number -= plane * strips.count;
     const Index above = strips.across.into(number);
     window = number + above * (LENGTH - 1) * strips.across;
     count = min(windows.output[0] - above * LENGTH, Index(LENGTH));
@@ -76,15 +70,14 @@ __global__ void depthwise_forward(T* __restrict__ result, const T* __restrict__ 
                                   int capacity, const T* __restrict__ weight,
                                   const T* __restrict__ bias, Size<Index> channels,
                                   bool reverse_taps) {
-  using Own = Strip<LENGTH, KERNEL, STRIDE, RANK, Index>;
-  const Tile<Index> tile(planes * strips.per_plane, length);
+  const Tile<Index> tile(planes * strips.count, length);
   Staging staging;
   const auto filters =
-      read_filters<T, Index>(staging, weight, strips.per_plane.into(tile.first),
-                             strips.per_plane.into(tile.end - 1), channels, windows.taps);
+      read_filters<T, Index>(staging, weight, strips.count.into(tile.first),
+                             strips.count.into(tile.end - 1), channels, windows.taps);
   const Index columns = windows.taps / KERNEL, gap = reverse_taps ? -columns : columns;
   const auto convolve = [&](const auto& values, const auto& source, Index number) {
-    const Own strip(windows, strips, number);
+    const Strip<LENGTH, KERNEL, STRIDE, RANK, Index> strip(windows, strips, number);
     const Index channel = strip.plane - channels.into(strip.plane) * channels;
     accumulator_t<T> sums[LENGTH];
 #pragma unroll
@@ -105,9 +98,8 @@ __global__ void depthwise_forward(T* __restrict__ result, const T* __restrict__ 
     for (int lane = 0; lane < LENGTH; ++lane, value += strips.across)
       if (lane < strip.count) *value = convert<T>(sums[lane]);
   };
-  const Own head(windows, strips, tile.first), after(windows, strips, tile.end);
-  const Index first = head.plane * windows.count + head.window;
-  const Index end = after.plane * windows.count + after.window;
+  const Index first = strips.first_window(tile.first, windows.count);
+  const Index end = strips.first_window(tile.end, windows.count);
   const Index from = windows.first_pixel(first), to = windows.end_pixel(end - 1);
   if (!capacity || to - from > capacity) {
     finish_copies();
@@ -125,8 +117,8 @@ __global__ void depthwise_forward(T* __restrict__ result, const T* __restrict__ 
 template <typename T, int RANK, typename Index, int WIDTH, int KERNEL, int STRIDE, int PADDING>
 __global__ void depthwise_backward_input(T* __restrict__ grad_input, const T* __restrict__ grad,
                                          Index planes, Windows<RANK, Index> windows, int length,
-                                         int capacity, const T* __restrict__ weight,
-                                         Size<Index> channels) {
+                                         int capacity, Size<Index> channels,
+                                         const T* __restrict__ weight) {
   const Tile<Index> tile(planes * windows.pixels, length);
   Staging staging;
   const auto filters =
@@ -161,7 +153,7 @@ __global__ void depthwise_backward_weight(accumulator_t<T>* __restrict__ partial
   const Index columns = windows.taps / KERNEL;
   for (Index first = 0; first < columns; first += COLUMNS) {
     accumulator_t<T> sums[COLUMNS][KERNEL] = {};
-    for (Index number = blockIdx.y * blockDim.x + threadIdx.x; number < batch * strips.per_plane;
+    for (Index number = blockIdx.y * blockDim.x + threadIdx.x; number < batch * strips.count;
          number += gridDim.y * blockDim.x) {
       const Strip<LENGTH, KERNEL, STRIDE, RANK, Index> strip(windows, strips, number);
       const Index plane = strip.plane * gridDim.x + blockIdx.x;

@@ -27,20 +27,21 @@ __global__ void im2col(T* __restrict__ columns, const T* __restrict__ images, In
 #pragma unroll 1
     for (Index tap = 0; tap < windows.taps; tap += windows.kernel[LAST]) {
       const auto shift = windows.shift(tap);
-      const Index length = windows.input[LAST], gap = windows.dilation[LAST];
+      const Index row_length = windows.input[LAST], gap = windows.dilation[LAST];
       Index places[WIDTH];  // in the row of these taps; past its end if there is no such row
 #pragma unroll
       for (int lane = 0; lane < WIDTH; ++lane)
         places[lane] = windows.template is_inside<0, LAST>(starts[lane], shift)
                            ? starts[lane].at[LAST]
-                           : length;
+                           : row_length;
 #pragma unroll 1
       for (Index along = 0; along < windows.kernel[LAST] * gap; along += gap, target += step) {
         const Index offset = windows.flatten(shift) + along;
         Pack<T, WIDTH> pack = {};
 #pragma unroll
         for (int lane = 0; lane < WIDTH; ++lane)
-          if (is_below(places[lane] + along, length)) pack[lane] = source[corners[lane] + offset];
+          if (is_below(places[lane] + along, row_length))
+            pack[lane] = source[corners[lane] + offset];
         store_global(target, pack);
       }
     }

@@ -6,14 +6,6 @@
 #include "windows.cuh"
 #include "winner.cuh"
 
-// Forward's items: a plane has `count` strips of `length` windows, `across` of them side by side.
-// The lowest ones may be shorter. Unless `length` is one, a tile has whole rows of them.
-template <typename Index>
-struct Strips {
-  Size<Index> count, across;
-  Index length;
-};
-
 // A tile of strips, which are the windows [first, end), and the pixels that they read.
 template <typename T, int RANK, typename Index, typename Tiling>
 struct Band {
@@ -62,10 +54,7 @@ struct Band {
 
  private:
   __device__ Index first_window(Index item) const {
-    if (Tiling::WALKS) return item;
-    const Index plane = strips.count.into(item), strip = item - plane * strips.count;
-    const Index skipped = strips.across.into(strip) * (strips.length - 1) * strips.across;
-    return plane * windows.count + strip + skipped;
+    return Tiling::WALKS ? item : strips.first_window(item, windows.count);
   }
 };
 

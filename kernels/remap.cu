@@ -132,9 +132,7 @@ __global__ void remap(T* __restrict__ out, const T* __restrict__ input, Index to
   const auto staged = Staging().read(input, first, first + Index(held), capacity);
   finish_copies();
   const auto read = [&](Index at) {
-    const bool is_held =
-        sizeof(Index) == 4 ? unsigned(at - first) < held : at >= first && at - first < Index(held);
-    return RULE == CONSTANT || is_held ? staged[at] : input[at];
+    return RULE == CONSTANT || is_below(at - first, Index(held)) ? staged[at] : input[at];
   };
 
   const Size<Index> columns = TRANSPOSED ? axes.old_length[LAST] : axes.new_length[LAST];

@@ -16,10 +16,10 @@ __global__ void resample_totals(Real* __restrict__ totals, Index old_length, Ind
   });
 }
 
-// A thread computes LANES results that share their weights. If PACKED they are an aligned pack
-// along `inner`, and otherwise neighbours along `outer`.
+// A thread computes results that share their weights: an aligned pack of WIDTH along `inner`, in
+// each of LINES neighbours along `outer`.
 template <typename In, typename Out, typename Index, bool CUBIC, bool ANTIALIASED, bool TRANSPOSED,
-          int LANES, bool PACKED>
+          int LINES, int WIDTH>
 __global__ void resample(Out* __restrict__ out, const In* __restrict__ input, Index outer,
                          Index old_length, Index new_length, Index inner, accumulator_t<In> step,
                          accumulator_t<In> centre, const accumulator_t<In>* __restrict__ totals) {
@@ -28,14 +28,13 @@ __global__ void resample(Out* __restrict__ out, const In* __restrict__ input, In
                                                        totals};
   const Index read = TRANSPOSED ? new_length : old_length;
   const Index written = TRANSPOSED ? old_length : new_length;
-  const Index columns = PACKED ? inner / LANES : inner;
-  const Index groups = PACKED ? outer : (outer + LANES - 1) / LANES;
+  const Index columns = inner / WIDTH;
+  const Index groups = (outer + LINES - 1) / LINES;
   for_each_item<Index>(groups * written * columns, [&](Index item) {
     const Index row = item / columns, group = row / written, index = row - group * written;
-    const Index column = (item - row * columns) * (PACKED ? LANES : 1);
-    const Index line = group * (PACKED ? 1 : LANES);
-    Blend<Real, PACKED ? 1 : LANES, PACKED ? LANES : 1, Index> blend(
-        min(outer - line, Index(LANES)), read * inner);
+    const Index column = (item - row * columns) * WIDTH;
+    const Index line = group * LINES;
+    Blend<Real, LINES, WIDTH, Index> blend(min(outer - line, Index(LINES)), read * inner);
     filter.template for_each_source<TRANSPOSED>(index, [&](Index place, Real weight) {
       blend.template add<true>(input + (line * read + place) * inner + column, weight);
     });

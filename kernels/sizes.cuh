@@ -1,3 +1,9 @@
+// Whether 0 <= at < size.
+template <typename Index>
+__device__ bool is_below(Index at, Index size) {
+  return sizeof(Index) == 4 ? unsigned(at) < unsigned(size) : at >= 0 && at < size;
+}
+
 // A size that is divided by. In 32 bits that takes a multiplication, which the host has prepared.
 template <typename Index>
 struct Size {

@@ -2,12 +2,6 @@
 #include "layout.cuh"
 #include "sizes.cuh"
 
-// Whether 0 <= at < size.
-template <typename Index>
-__device__ bool is_below(Index at, Index size) {
-  return sizeof(Index) == 4 ? unsigned(at) < unsigned(size) : at >= 0 && at < size;
-}
-
 // What the compiler knows of undilated windows, so that it can unroll their loops: they have KERNEL
 // taps and this STRIDE in the first dimension, and SIDE taps in each other one. In any dimension,
 // only the first BEFORE and the last AFTER taps can lie outside the image. Zeros say nothing.
@@ -21,6 +15,21 @@ struct Known {
   __device__ static bool is_inside(int dim, Index step, Index at, Index size) {
     if (KERNEL && step >= BEFORE && step < taps(dim) - AFTER) return true;
     return is_below(at, size);
+  }
+};
+
+// A plane's windows as `count` strips of `length`, which run down its first dimension, `across` of
+// them side by side. The lowest ones may be shorter. Unless `length` is one, only whole rows of
+// strips make a run of windows.
+template <typename Index>
+struct Strips {
+  Size<Index> count, across;
+  Index length;
+
+  // Both are counted over all planes, each of which has so many `windows`.
+  __device__ Index first_window(Index strip, Size<Index> windows) const {
+    const Index plane = count.into(strip), in_plane = strip - plane * count;
+    return plane * windows + in_plane + across.into(in_plane) * (length - 1) * across;
   }
 };
 
@@ -69,12 +78,6 @@ struct Windows {
     for (int dim = FIRST; dim < END; ++dim)
       inside &= is_below(start.at[dim] + shift.at[dim], input[dim].value);
     return inside;
-  }
-
-  // Calls visit(tap, pixel) for each tap of a window that lies in the image, in order.
-  template <typename Visit>
-  __device__ void for_each_tap(Index window, Visit visit) const {
-    taps_from<0>(start(window), 0, 0, visit);
   }
 
   // Calls visit(window, corner, fold) for a strip: `length` windows, each below the last in the
@@ -236,20 +239,6 @@ struct Windows {
 #pragma unroll
     for (int later = 1; later < RANK; ++later) product *= later > dim ? Known::taps(later) : 1;
     return Known::KERNEL ? product : product_after(dim, kernel);
-  }
-
-  template <int DIM, typename Visit>
-  __device__ void taps_from(const Point& start, Index tap, Index pixel, Visit& visit) const {
-    if constexpr (DIM == RANK) {
-      visit(tap, pixel);
-    } else {
-#pragma unroll 1
-      for (Index step = 0; step < kernel[DIM]; ++step) {
-        const Index at = start.at[DIM] + step * dilation[DIM];
-        if (at >= 0 && at < input[DIM])
-          taps_from<DIM + 1>(start, tap * kernel[DIM] + step, pixel * input[DIM] + at, visit);
-      }
-    }
   }
 
   // Folds the taps along DIM and the later dimensions. The first of them is at `pixel`.

@@ -42,8 +42,7 @@ def as_columns(images: Array, windows: Windows, reverse_taps: bool = False) -> A
         assign(*_alike(out, images, windows))
         return out
     width = math.gcd(count, VECTOR_BYTES // out.itemsize) if count >= 32 else 1
-    options = channels_of(images, describe(windows, (out, images))[0]), reverse_taps
-    launch_tiles(_im2col, (width,), out, images, windows, *options)
+    launch_tiles(_im2col, (width,), out, images, windows, reverse_taps)
     return out
 
 

@@ -143,10 +143,8 @@ def _has_share_per_image(grad: Array, depth: int, windows: Windows) -> bool:
 def backward_weight(grad: Array, input: Array, windows: Windows, groups: int) -> Array:
     if depthwise.applies(grad, input.shape[1], groups):
         return depthwise.backward_weight(grad, input, windows)
-    shape, wide = (
-        (grad.shape[1], input.shape[1] // groups, *windows.kernel),
-        accumulator_type(grad.dtype),
-    )
+    shape = (grad.shape[1], input.shape[1] // groups, *windows.kernel)
+    wide = accumulator_type(grad.dtype)
 
     def share_of(images: slice, rows: slice, part: Windows) -> Array:
         own = grad[images, :, rows]

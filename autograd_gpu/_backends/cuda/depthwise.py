@@ -7,7 +7,6 @@ from typing import NamedTuple
 from ..rounding import ceil_div
 from ..types import Array, accumulator_type
 from ..windows import Windows
-from .arguments import Struct
 from .launcher import ENOUGH_BLOCKS, WORTH_COMPILING, Kernel
 from .memory import empty
 from .pointwise import contiguous
@@ -17,10 +16,10 @@ from .windows import (
     SLACK,
     channels_of,
     describe,
+    describe_strips,
     launch_tiles,
     reach,
     run_of_pixels,
-    sizes_struct,
 )
 
 _forward = Kernel.from_file("depthwise.cu", "depthwise_forward")
@@ -68,9 +67,6 @@ class _Strips(NamedTuple):
         loads = (self.length - 1) * self.stride + self.kernel
         columns = self.per_plane * self.windows.taps // self.kernel
         return columns * (self.length * self.kernel + 5 * loads + 25)
-
-    def struct(self, index: str) -> Struct:
-        return sizes_struct(f"Strips<{index}>", index, (self.per_plane, self.across))
 
     def room(self, count: int, itemsize: int) -> tuple[int, int]:
         """For ``count`` strips: about the pixels that they read, and the bytes with the results."""
@@ -120,17 +116,21 @@ def _tile(windows: Windows, planes: int, itemsize: int) -> tuple[_Strips, int, i
 def forward(
     input: Array, weight: Array, bias: Array | None, windows: Windows, reverse_taps: bool = False
 ) -> Array:
-    out, planes = (
-        empty((*input.shape[:2], *windows.output), input.dtype),
-        math.prod(input.shape[:2]),
-    )
-    windows = _without_single_rows(windows)
+    out = empty((*input.shape[:2], *windows.output), input.dtype)
+    planes, windows = math.prod(input.shape[:2]), _without_single_rows(windows)
     strips, length, capacity = _tile(windows, planes, input.itemsize)
     index, struct = describe(windows, (out, input))
     staged = capacity and (length * strips.length + capacity) * input.itemsize
     _forward[(input.dtype, windows.rank, index, *strips.template)](
         *((ceil_div(planes * strips.per_plane, length),), (_THREADS,), out, contiguous(input)),
-        *(planes, struct, strips.struct(index), length, capacity, contiguous(weight)),
+        *(
+            planes,
+            struct,
+            describe_strips(windows, strips.length, index),
+            length,
+            capacity,
+            contiguous(weight),
+        ),
         *(None if bias is None else contiguous(bias), channels_of(input, index), reverse_taps),
         shared_bytes=staged + _FILTER_BYTES + 3 * SLACK,
     )
@@ -141,9 +141,9 @@ def backward_input(grad: Array, weight: Array, windows: Windows) -> Array:
     if transposed := windows.transposed():
         return forward(grad, weight, None, transposed, reverse_taps=True)
     out = empty((*grad.shape[:2], *windows.input), grad.dtype)
-    run, channels = run_of_pixels(windows, out), channels_of(out, describe(windows, (out, grad))[0])
+    run = run_of_pixels(windows, out)
     launch_tiles(
-        *(_backward_input, run, out, contiguous(grad), windows, contiguous(weight), channels),
+        *(_backward_input, run, out, contiguous(grad), windows, contiguous(weight)),
         backward=True,
         more_bytes=_FILTER_BYTES,
     )
@@ -161,6 +161,6 @@ def backward_weight(grad: Array, input: Array, windows: Windows) -> Array:
     index, struct = describe(windows, (partials, grad, input))
     _backward_weight[(grad.dtype, windows.rank, index, *strips.template, columns)](
         *((channels, slices), (_THREADS,), partials, contiguous(grad), contiguous(input)),
-        *(batch, struct, strips.struct(index)),
+        *(batch, struct, describe_strips(windows, strips.length, index)),
     )
     return reduce("Sum", partials, (0,), False, grad.dtype)

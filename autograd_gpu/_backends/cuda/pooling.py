@@ -8,14 +8,14 @@ from ..types import INT64, Array, Shape
 from ..windows import Windows
 from .arguments import Struct, vector_width
 from .channels_last import channels_per_block
-from .launcher import THREADS, WORTH_COMPILING, Kernel
+from .launcher import THREADS, WORTH_COMPILING, Kernel, cover
 from .memory import empty
 from .pointwise import contiguous
 from .pooling_tiles import Job, Plan, plan_bands, plan_tiles, plan_walk
 from .recipes import planned_once
 from .reductions import reduce
 from .rows import over_rows
-from .windows import describe, launch, sizes_struct
+from .windows import describe, describe_strips, sizes_struct
 
 _max_forward = Kernel.from_file("pooling.cu", "max_pool_forward")
 _max_planes = Kernel.from_file("pooling.cu", "max_pool_planes")
@@ -113,9 +113,7 @@ def _describe_items(windows: Windows, plan: Plan, index: str, backward: bool) ->
     if backward:
         runs = ceil_div(windows.input[-1], plan.items.width)
         return sizes_struct(f"Size<{index}>", index, (runs,))
-    across = math.prod(windows.output[1:])
-    count = ceil_div(windows.output[0], plan.strip) * across
-    return sizes_struct(f"Strips<{index}>", index, (count, across), (plan.strip,))
+    return describe_strips(windows, plan.strip, index)
 
 
 def _resized(source: Array, size: Shape) -> Array:
@@ -139,7 +137,10 @@ def max_forward(input: Array, windows: Windows) -> tuple[Array, Array]:
 @planned_once
 def max_indices(taps: Array, windows: Windows) -> Array:
     out = empty(taps.shape, INT64)
-    launch(_max_indices, out, contiguous(taps), math.prod(out.shape[: -windows.rank]), windows)
+    planes, (index, struct) = math.prod(out.shape[: -windows.rank]), describe(windows, (out,))
+    _max_indices[taps.dtype, windows.rank, index](
+        *cover(out.size), out, contiguous(taps), planes, struct
+    )
     return out
 
 

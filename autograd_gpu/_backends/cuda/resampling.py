@@ -92,10 +92,10 @@ def _along(axis: _Axis, input: Array, dtype: ArrayType) -> Array:
     out = empty((*before, axis.made, *after), dtype)
     outer, inner = math.prod(before), math.prod(after)
     width = vector_width(inner, out, input)
-    items = out.size // width if width > 1 else ceil_div(outer, _LINES) * axis.made * inner
-    lanes = (width, True) if width > 1 else (_LINES, False)
+    lines = 1 if width > 1 else _LINES
+    items = ceil_div(outer, lines) * axis.made * inner // width
     index = index_for(input.size, out.size, old, new)
-    _resample[(input.dtype, dtype, index, *axis.template, *lanes)](
+    _resample[(input.dtype, dtype, index, *axis.template, lines, width)](
         *cover(items), out, input, outer, old, new, inner, step, axis.centre, axis.totals(dtype)
     )
     return out

@@ -30,16 +30,16 @@ def can_take(input: Array, dim: int, has_grad: bool) -> bool:
 def _launch(kernels: list[Kernel], arrays: list[Array], dim: int, eps: float) -> Array:
     """The input is the last of the ``arrays``."""
     input, strides = arrays[-1], _strides_like(arrays[-1])
-    out = empty(input.shape, input.dtype, strides)
+    out, (of_rows, of_lines) = empty(input.shape, input.dtype, strides), kernels
     if strides[dim] != 1:
         arrays = [*map(aligned, arrays)]
         kept = kept_lines(dim, out, arrays)
         assert kept is not None
-        kept.launch(kernels[1], (input.dtype,), out, arrays, eps)
+        kept.launch(of_lines, (input.dtype,), out, arrays, eps)
         return out
     order = sorted(range(input.ndim), key=lambda each: (each == dim, -strides[each]))
     result, *rows = (each.transpose(order) for each in (out, *arrays))
-    along_rows(kernels[0], (input.dtype,), _MOST_THREADS, result, rows, 1, eps)
+    along_rows(of_rows, (input.dtype,), _MOST_THREADS, result, rows, 1, eps)
     return out
 
 

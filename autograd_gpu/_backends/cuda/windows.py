@@ -10,7 +10,7 @@ from ..rounding import ceil_div
 from ..types import Array, Shape
 from ..windows import Windows
 from .arguments import VECTOR_BYTES, Struct
-from .launcher import THREADS, WORTH_COMPILING, Kernel, cover
+from .launcher import THREADS, WORTH_COMPILING, Kernel
 
 # Below this, sums of two sizes fit in 32 bits, where division is several times faster.
 _SMALL = 2**30
@@ -56,18 +56,14 @@ def describe(windows: Windows, arrays: tuple[Array, ...]) -> tuple[str, Struct]:
     return _struct(windows, max(array.size for array in arrays) >= _SMALL)
 
 
+def describe_strips(windows: Windows, length: int, index: str) -> Struct:
+    across = math.prod(windows.output[1:])
+    count = ceil_div(windows.output[0], length) * across
+    return sizes_struct(f"Strips<{index}>", index, (count, across), (length,))
+
+
 def channels_of(images: Array, index: str) -> Struct:
     return sizes_struct(f"Size<{index}>", index, images.shape[1:2])
-
-
-def launch(
-    kernel: Kernel, out: Array, source: Array, planes: int, windows: Windows, *options: Any
-) -> None:
-    """A grid-stride loop over ``out``. The template's type is that of the contiguous ``source``."""
-    index, struct = describe(windows, (out, source))
-    kernel[source.dtype, windows.rank, index](
-        *cover(out.size), out, source, planes, struct, *options
-    )
 
 
 def run_of_pixels(windows: Windows, images: Array) -> tuple[int, int, int, int]:
@@ -136,6 +132,6 @@ def launch_tiles(
     index, struct = describe(windows, (out, source))
     kernel[source.dtype, windows.rank, index, *template](
         *((ceil_div(total, length),), (THREADS,), out, source),
-        *(planes, struct, length, capacity, *options),
+        *(planes, struct, length, capacity, channels_of(source, index), *options),
         shared_bytes=capacity * source.itemsize + more_bytes + 2 * SLACK,
     )
