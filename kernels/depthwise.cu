@@ -14,24 +14,30 @@ __device__ Run<const T, Index> read_filters(Staging& staging, const T* weight, I
   return staging.read(weight, start * taps, end * taps, FILTER_BYTES / sizeof(T));
 }
 
-// Up to LENGTH windows, each below the last. They share the pixels under a column of KERNEL taps,
-// which are undilated and move by STRIDE. If KERNEL is 1, each tap is a column of its own.
-template <int LENGTH, int KERNEL, int STRIDE, int RANK, typename Index>
+// LENGTH windows, each below the last. They share the pixels under a column of KERNEL taps, which
+// are undilated and move by STRIDE. If KERNEL is 1, each tap is a column of its own.
+// Only the first and last MARGIN of those pixels can lie outside the image, and so need a check:
+// a plane's lowest strips are not cut short, but moved up to repeat some windows of those above.
+template <int LENGTH, int KERNEL, int STRIDE, int MARGIN, int RANK, typename Index>
 struct Strip {
   const Windows<RANK, Index>& windows;
   const Index row_length = windows.input[0].into(windows.pixels);
   Index plane, window;  // the first, in its plane
-  int count;
+  int repeated;
   typename Windows<RANK, Index>::Point corner;
 
   __device__ Strip(const Windows<RANK, Index>& windows, const Strips<Index>& strips, Index number)
       : windows(windows), plane(strips.count.into(number)) {
     number -= plane * strips.count;
     const Index above = strips.across.into(number);
-    window = number + above * (LENGTH - 1) * strips.across;
-    count = min(windows.output[0] - above * LENGTH, Index(LENGTH));
+    repeated = max((above + 1) * LENGTH - windows.output[0], Index(0));
+    window = number + (above * (LENGTH - 1) - repeated) * strips.across;
     corner = windows.start(window);
   }
+
+  // Both are counted over all planes.
+  __device__ Index first_window() const { return plane * windows.count + window; }
+  __device__ Index first_pixel() const { return windows.first_pixel(first_window()); }
 
   // Calls visit(lane, step, pixel) for each window and each tap of a column that lies in the
   // image. Its first tap is number `column`.
@@ -41,17 +47,19 @@ struct Strip {
     if (!windows.template is_inside<1, RANK>(corner, shift)) return;
     constexpr int ROWS = (LENGTH - 1) * STRIDE + KERNEL;
     const Index top = corner.at[0] + shift.at[0], gap = KERNEL > 1 ? 1 : windows.stride[0].value;
-    const Index below = top + ((count - 1) * STRIDE + KERNEL - 1) * gap + 1;
-    const Index end = max(min(below, windows.input[0].value), Index(0));
+    const auto is_inside = [&](int row) {
+      return (row >= MARGIN && row < ROWS - MARGIN) ||
+             is_below(top + row * gap, windows.input[0].value);
+    };
     const Index pitch = gap * row_length;
     const T* pixel = image + (windows.flatten(corner) + windows.flatten(shift));
     T pixels[ROWS];
 #pragma unroll
     for (int row = 0; row < ROWS; ++row, pixel += pitch)
-      if (is_below(top + row * gap, end)) pixels[row] = *pixel;
+      if (is_inside(row)) pixels[row] = *pixel;
 #pragma unroll
     for (int row = 0; row < ROWS; ++row) {
-      if (!is_below(top + row * gap, end)) continue;
+      if (!is_inside(row)) continue;
 #pragma unroll
       for (int step = 0; step < KERNEL; ++step)
         if (const int above = row - step;
@@ -64,12 +72,13 @@ struct Strip {
 // A block takes `length` strips. If it may stage their pixels, which are at most `capacity`, they
 // must make a run of the result. With the taps in reverse, this is also the input's gradient if
 // there is no stride.
-template <typename T, int RANK, typename Index, int LENGTH, int KERNEL, int STRIDE>
+template <typename T, int RANK, typename Index, int LENGTH, int KERNEL, int STRIDE, int MARGIN>
 __global__ void depthwise_forward(T* __restrict__ result, const T* __restrict__ input, Index planes,
                                   Windows<RANK, Index> windows, Strips<Index> strips, int length,
                                   int capacity, const T* __restrict__ weight,
                                   const T* __restrict__ bias, Size<Index> channels,
                                   bool reverse_taps) {
+  using Own = Strip<LENGTH, KERNEL, STRIDE, MARGIN, RANK, Index>;
   const Tile<Index> tile(planes * strips.count, length);
   Staging staging;
   const auto filters =
@@ -77,7 +86,7 @@ __global__ void depthwise_forward(T* __restrict__ result, const T* __restrict__ 
                              strips.count.into(tile.end - 1), channels, windows.taps);
   const Index columns = windows.taps / KERNEL, gap = reverse_taps ? -columns : columns;
   const auto convolve = [&](const auto& values, const auto& source, Index number) {
-    const Strip<LENGTH, KERNEL, STRIDE, RANK, Index> strip(windows, strips, number);
+    const Own strip(windows, strips, number);
     const Index channel = strip.plane - channels.into(strip.plane) * channels;
     accumulator_t<T> sums[LENGTH];
 #pragma unroll
@@ -93,14 +102,15 @@ __global__ void depthwise_forward(T* __restrict__ result, const T* __restrict__ 
           &source[strip.plane * windows.pixels], column,
           [&](int lane, int step, auto pixel) { sums[lane] += weights[step] * pixel; });
     }
-    T* value = &values[strip.plane * windows.count + strip.window];
+    T* value = &values[strip.first_window()];
 #pragma unroll
     for (int lane = 0; lane < LENGTH; ++lane, value += strips.across)
-      if (lane < strip.count) *value = convert<T>(sums[lane]);
+      if (lane >= strip.repeated) *value = convert<T>(sums[lane]);
   };
   const Index first = strips.first_window(tile.first, windows.count);
   const Index end = strips.first_window(tile.end, windows.count);
-  const Index from = windows.first_pixel(first), to = windows.end_pixel(end - 1);
+  const Index from = Own(windows, strips, tile.first).first_pixel(),
+              to = windows.end_pixel(end - 1);
   if (!capacity || to - from > capacity) {
     finish_copies();
     return tile.for_each([&](Index number) { convolve(result, input, number); });
@@ -114,7 +124,8 @@ __global__ void depthwise_forward(T* __restrict__ result, const T* __restrict__ 
 }
 
 // A thread takes a run of pixels, as in for_each_window_of_run.
-template <typename T, int RANK, typename Index, int WIDTH, int KERNEL, int STRIDE, int PADDING>
+template <typename T, int RANK, typename Index, int WIDTH, int KERNEL, int STRIDE, int PADDING,
+          bool COVERED>
 __global__ void depthwise_backward_input(T* __restrict__ grad_input, const T* __restrict__ grad,
                                          Index planes, Windows<RANK, Index> windows, int length,
                                          int capacity, Size<Index> channels,
@@ -128,7 +139,7 @@ __global__ void depthwise_backward_input(T* __restrict__ grad_input, const T* __
     const Index plane = windows.pixels.into(item);
     const Index filter = (plane - channels.into(plane) * channels) * windows.taps;
     accumulator_t<T> sums[WIDTH] = {};
-    windows.template for_each_window_of_run<WIDTH, KERNEL, STRIDE, PADDING>(
+    windows.template for_each_window_of_run<WIDTH, KERNEL, STRIDE, PADDING, COVERED>(
         item - plane * windows.pixels, [&](int lane, Index tap, Index window) {
           sums[lane] +=
               widen(filters[filter + tap]) * widen(source[plane * windows.count + window]);
@@ -141,42 +152,77 @@ __global__ void depthwise_backward_input(T* __restrict__ grad_input, const T* __
               });
 }
 
-// Block (x, y) sums channel x over every gridDim.y-th stretch of the batch's strips, and writes
-// partials[y][x], which a reduction must finish. It keeps the sums of so many COLUMNS in registers
-// at a time. Neighbouring columns find their pixels in the cache.
-template <typename T, int RANK, typename Index, int LENGTH, int KERNEL, int STRIDE, int COLUMNS>
+// A `team` of threads sums each of a block's neighbouring channels. A plane has so many `bands` of
+// `length` strips, and several teams need it to have one. Block (x, y) takes every gridDim.y-th
+// band of the batch, and writes partials[y][channel], which a reduction must finish. It keeps the
+// sums of so many COLUMNS in registers at a time. A STAGED band must make a run of the gradient.
+template <typename T, int RANK, typename Index, int LENGTH, int KERNEL, int STRIDE, int MARGIN,
+          int COLUMNS, bool STAGED>
 __global__ void depthwise_backward_weight(accumulator_t<T>* __restrict__ partials,
                                           const T* __restrict__ grad, const T* __restrict__ input,
-                                          Index batch, Windows<RANK, Index> windows,
-                                          Strips<Index> strips) {
-  partials += (Index(blockIdx.y) * gridDim.x + blockIdx.x) * windows.taps;
+                                          Index batch, Index channels, Windows<RANK, Index> windows,
+                                          Strips<Index> strips, Size<Index> bands, int length,
+                                          int team) {
+  using Own = Strip<LENGTH, KERNEL, STRIDE, MARGIN, RANK, Index>;
+  const int teams = blockDim.x / team, own = threadIdx.x / team, member = threadIdx.x % team;
+  const Index lowest = Index(blockIdx.x) * teams, planes = min(channels - lowest, Index(teams));
   const Index columns = windows.taps / KERNEL;
   for (Index first = 0; first < columns; first += COLUMNS) {
     accumulator_t<T> sums[COLUMNS][KERNEL] = {};
-    for (Index number = blockIdx.y * blockDim.x + threadIdx.x; number < batch * strips.count;
-         number += gridDim.y * blockDim.x) {
-      const Strip<LENGTH, KERNEL, STRIDE, RANK, Index> strip(windows, strips, number);
-      const Index plane = strip.plane * gridDim.x + blockIdx.x;
-      const T* own = grad + (plane * windows.count + strip.window);
+    const auto add = [&](const auto& slopes, const auto& source, Index number) {
+      const Own strip(windows, strips, number);
+      const T* slope = &slopes[strip.first_window()];
       accumulator_t<T> grads[LENGTH];
 #pragma unroll
-      for (int lane = 0; lane < LENGTH; ++lane, own += strips.across)
-        grads[lane] = lane < strip.count ? widen(*own) : 0;
+      for (int lane = 0; lane < LENGTH; ++lane, slope += strips.across)
+        grads[lane] = lane >= strip.repeated ? widen(*slope) : 0;  // so infinities may make NaN
 #pragma unroll
       for (int k = 0; k < COLUMNS; ++k) {
         if (first + k >= columns) break;
-        strip.for_each_product(input + plane * windows.pixels, first + k,
-                               [&](int lane, int step, auto pixel) {
-                                 if (lane < strip.count) sums[k][step] += grads[lane] * pixel;
-                               });
+        strip.for_each_product(
+            &source[strip.plane * windows.pixels], first + k,
+            [&](int lane, int step, auto pixel) { sums[k][step] += grads[lane] * pixel; });
+      }
+    };
+    for (Index band = blockIdx.y; band < batch * bands; band += gridDim.y) {
+      const Index image = bands.into(band), skipped = (band - image * bands) * length;
+      const Index start = (image * channels + lowest) * strips.count + skipped;
+      const Index count = min(strips.count - skipped, Index(length));
+      const auto add_own = [&](const auto& slopes, const auto& source) {
+#pragma unroll 1
+        for (Index at = member; at < (own < planes ? count : 0); at += team)
+          add(slopes, source, start + own * strips.count + at);
+      };
+      if constexpr (STAGED) {
+        const Index from = strips.first_window(start, windows.count);
+        const Index to =
+            strips.first_window(start + (planes - 1) * strips.count + count, windows.count);
+        Staging staging;
+        const auto slopes = staging.stage(grad, from, to);
+        const auto source = staging.stage(input, Own(windows, strips, start).first_pixel(),
+                                          windows.end_pixel(to - 1));
+        finish_copies();
+        add_own(slopes, source);
+        __syncthreads();
+      } else {
+        add_own(grad, input);
       }
     }
+    // With an odd pitch, the threads that add up neighbouring taps read different banks.
+    const auto shares = dynamic_shared<accumulator_t<T>>();
+    const int pitch = blockDim.x + 1, width = min(columns - first, Index(COLUMNS));
 #pragma unroll
-    for (int k = 0; k < COLUMNS; ++k)
-#pragma unroll
-      for (int step = 0; step < KERNEL; ++step) {
-        const auto total = row_sum(sums[k][step]);
-        if (threadIdx.x == 0 && first + k < columns) partials[first + k + step * columns] = total;
-      }
+    for (int tap = 0; tap < KERNEL * COLUMNS; ++tap)
+      shares[tap * pitch + threadIdx.x] = sums[tap % COLUMNS][tap / COLUMNS];
+    __syncthreads();
+    for (int item = threadIdx.x; item < planes * KERNEL * COLUMNS; item += blockDim.x) {
+      const int plane = item / (KERNEL * COLUMNS), tap = item % (KERNEL * COLUMNS);
+      if (tap % COLUMNS >= width) continue;
+      accumulator_t<T> total = 0;
+      for (int each = 0; each < team; ++each) total += shares[tap * pitch + plane * team + each];
+      const Index filter = (blockIdx.y * channels + lowest + plane) * windows.taps;
+      partials[filter + tap / COLUMNS * columns + first + tap % COLUMNS] = total;
+    }
+    __syncthreads();
   }
 }

@@ -52,20 +52,44 @@ __global__ void im2col(T* __restrict__ columns, const T* __restrict__ images, In
                 });
 }
 
-// The transpose, as a grid-stride loop. A thread gathers the taps that lie on a run of pixels, as
-// in for_each_window_of_run: there are no atomics, so runs repeat bit for bit.
-template <typename T, int RANK, typename Index, int WIDTH, int KERNEL, int STRIDE, int PADDING>
-__global__ void col2im(T* __restrict__ images, const T* __restrict__ columns, Index planes,
-                       Windows<RANK, Index> windows, Size<Index> channels) {
-  const Index width = channels.into(planes) * windows.count;
-  for_each_item<Index>(planes * windows.pixels / WIDTH, [&](Index run) {
-    const Index item = run * WIDTH, plane = windows.pixels.into(item), image = channels.into(plane);
-    const Index first = (plane - image * channels) * windows.taps * width + image * windows.count;
-    accumulator_t<T> sums[WIDTH] = {};
-    windows.template for_each_window_of_run<WIDTH, KERNEL, STRIDE, PADDING>(
-        item - plane * windows.pixels, [&](int lane, Index tap, Index window) {
-          sums[lane] = sums[lane] + widen(columns[first + tap * width + window]);
-        });
-    store_global(images + item, make_pack<T, WIDTH>([&](int lane) { return sums[lane]; }));
-  });
+// The transpose. A thread gathers the taps that lie on a run of pixels, as in
+// for_each_window_of_run: there are no atomics, so runs repeat bit for bit.
+// Pixels are counted channel by channel, and each `extent` of them is so many `tiles` of `length`.
+// If that is one channel, a block may stage `capacity` windows for each tap. It must differ from a
+// row of the columns by whole packs, so that each tap keeps its alignment.
+template <typename T, int RANK, typename Index, int WIDTH, int KERNEL, int STRIDE, int PADDING,
+          bool COVERED>
+__global__ void col2im(T* __restrict__ images, const T* __restrict__ columns, Size<Index> batch,
+                       Index channels, Windows<RANK, Index> windows, Index extent,
+                       Size<Index> tiles, int length, int capacity) {
+  const Index width = batch * windows.count, part = tiles.into(blockIdx.x);
+  Tile<Index> tile(0, 0);
+  tile.first = part * extent + (blockIdx.x - part * tiles) * length;
+  tile.end = min(tile.first + length, (part + 1) * extent);
+  // A channel's first tap of `image` starts at source[start(channel) + image * windows.count].
+  const auto gather = [&](const T* source, Index pitch, auto start) {
+    tile.template for_each<WIDTH>([&](Index item) {
+      const Index plane = windows.pixels.into(item), pixel = item - plane * windows.pixels;
+      const Index channel = batch.into(plane), image = plane - channel * batch;
+      const Index first = start(channel) + image * windows.count;
+      accumulator_t<T> sums[WIDTH] = {};
+      windows.template for_each_window_of_run<WIDTH, KERNEL, STRIDE, PADDING, COVERED>(
+          pixel, [&](int lane, Index tap, Index window) {
+            sums[lane] = sums[lane] + widen(source[first + tap * pitch + window]);
+          });
+      store_global(images + (image * channels + channel) * windows.pixels + pixel,
+                   make_pack<T, WIDTH>([&](int lane) { return sums[lane]; }));
+    });
+  };
+  const Index from = windows.first_window(tile.first - part * extent);
+  const Index count = windows.end_window(tile.end - 1 - part * extent) - from;
+  if (!capacity || count > capacity)
+    return gather(columns, width, [&](Index channel) { return channel * windows.taps * width; });
+  columns += part * windows.taps * width + from;
+  T* const staged = dynamic_shared<T>(misalignment(columns));
+  for (int tap = threadIdx.x / WARP; tap < windows.taps; tap += blockDim.x / WARP)
+    copy_run<TO_SHARED>(staged + tap * capacity, columns + tap * width, count, threadIdx.x % WARP,
+                        WARP);
+  finish_copies();
+  gather(staged, capacity, [&](Index) { return -from; });
 }

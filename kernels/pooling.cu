@@ -105,10 +105,10 @@ __global__ void max_pool_indices(long long* __restrict__ indices, const Tap* __r
 
 // Backward's items: runs of WIDTH pixels, or with no KERNEL single ones. WHOLE aligned packs are
 // stored as they are. Other runs are staged, and the last of a row may be short.
-template <int WIDTH_, bool WHOLE_, int KERNEL_, int STRIDE_, int PADDING_>
+template <int WIDTH_, bool WHOLE_, int KERNEL_, int STRIDE_, int PADDING_, bool COVERED_>
 struct Runs {
   static constexpr int WIDTH = WIDTH_, KERNEL = KERNEL_, STRIDE = STRIDE_, PADDING = PADDING_;
-  static constexpr bool WHOLE = WHOLE_;
+  static constexpr bool WHOLE = WHOLE_, COVERED = COVERED_;
 };
 
 // A tile of runs, which are the pixels [first, end), and the gradients of their windows [from, to).
@@ -150,8 +150,8 @@ struct Gather {
       const auto add = [&](int lane, Index tap, Index window) {
         sums[lane] += share(tap, window, plane * windows.count + moved);
       };
-      windows.template for_each_window_of_run<WIDTH, Runs::KERNEL, Runs::STRIDE, Runs::PADDING>(
-          pixel, add, enter);
+      windows.template for_each_window_of_run<WIDTH, Runs::KERNEL, Runs::STRIDE, Runs::PADDING,
+                                              Runs::COVERED>(pixel, add, enter);
       if constexpr (Runs::WHOLE) {
         store_global(grad_input + at, make_pack<T, WIDTH>([&](int lane) { return sums[lane]; }));
       } else {

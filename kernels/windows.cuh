@@ -153,8 +153,10 @@ struct Windows {
   // The same for WIDTH pixels of a row, from a multiple of WIDTH: calls visit(lane, tap, window).
   // The last dimension has this KERNEL, STRIDE and PADDING and no dilation, and STRIDE divides
   // WIDTH. So the compiler knows which tap lies on which lane, and reads each window once.
-  // With no KERNEL, nothing is known and WIDTH is one.
-  template <int WIDTH, int KERNEL, int STRIDE, int PADDING, typename Visit, typename Enter = Ignore>
+  // A run is COVERED if each STRIDE of its pixels has a window, so that only neighbours may be
+  // missing. With no KERNEL, nothing is known and WIDTH is one.
+  template <int WIDTH, int KERNEL, int STRIDE, int PADDING, bool COVERED, typename Visit,
+            typename Enter = Ignore>
   __device__ void for_each_window_of_run(Index pixel, Visit visit, Enter enter = {}) const {
     if constexpr (!KERNEL) {
       for_each_window(pixel, [&](Index tap, Index window) { visit(0, tap, window); }, enter);
@@ -164,7 +166,8 @@ struct Windows {
       const auto along_row = [&](Index tap, Index row) {
 #pragma unroll
         for (int k = -((KERNEL - 1 - PADDING) / STRIDE); k * STRIDE - PADDING < WIDTH; ++k) {
-          if (first + k < 0 || first + k >= columns) continue;
+          const bool is_own = COVERED && k >= 0 && k < WIDTH / STRIDE;
+          if (!is_own && !is_below(first + k, columns)) continue;
 #pragma unroll
           for (int step = 0; step < KERNEL; ++step)
             if (const int lane = k * STRIDE - PADDING + step; lane >= 0 && lane < WIDTH)

@@ -29,9 +29,12 @@ def assert_like_the_cpu(shape, filters, dtype=torch.float32, **options):
 
 DEPTHWISE = {
     "whole strips": ((3, 5, 28, 20), (3, 3), {"padding": 1}),
-    "short last strips": ((3, 5, 27, 20), (3, 3), {"padding": 1}),
+    "overlapping last strips": ((3, 5, 27, 20), (3, 3), {"padding": 1}),
     "many small planes": ((9, 70, 7, 7), (7, 7), {"padding": 3}),
     "more columns than registers": ((2, 3, 28, 40), (7, 9), {"padding": 3}),
+    "planes shorter than a strip": ((9, 70, 3, 5), (3, 3), {"padding": 1}),
+    "bands of a plane": ((2, 3, 101, 130), (3, 3), {"padding": 1}),
+    "a block that starts at the last strips": ((2, 3, 27, 130), (5, 5), {"padding": 2}),
     "stride": ((3, 5, 30, 40), (3, 3), {"padding": 1, "stride": 2}),
     "stride in odd rows": ((3, 5, 33, 35), (3, 3), {"stride": 2}),
     "dilation": ((3, 5, 28, 20), (3, 3), {"padding": 2, "dilation": 2}),
@@ -65,7 +68,7 @@ def test_padding_is_not_multiplied():
     assert result[..., 0].isfinite().all()
 
 
-def test_a_short_strip_leaves_alone_the_taps_that_never_meet_a_pixel():
+def test_the_last_strip_leaves_alone_the_taps_that_never_meet_a_pixel():
     x = torch.ones(3, 5, 29, 20)
     x[:, :, -1] = np.inf
     _, _, grad = outcome(x, torch.ones(5, 1, 3, 3), "cuda", groups=5)
@@ -77,6 +80,9 @@ def test_a_short_strip_leaves_alone_the_taps_that_never_meet_a_pixel():
     ("size", "kernel", "options"),
     [
         ((28, 28), (3, 3), {"stride": 2, "padding": 1}),
+        ((56, 56), (3, 3), {"stride": 2, "padding": 1}),  # its gradient is staged
+        ((66, 70), (3, 3), {"stride": 2}),  # with taps that are aligned differently
+        ((65, 67), (3, 2), {"stride": (2, 3), "dilation": 2}),
         ((28, 32), (1, 1), {"stride": 2}),
         ((24, 32), (5, 5), {"padding": 2}),
         ((24, 32), (2, 2), {"stride": 2}),  # patches

@@ -2,14 +2,15 @@
 
 import math
 
+from ..rounding import ceil_div
 from ..types import Array
 from ..windows import Windows
 from .arguments import VECTOR_BYTES
-from .launcher import Kernel, cover
+from .launcher import THREADS, Kernel
 from .memory import empty
 from .pointwise import assign, contiguous
 from .recipes import planned_once
-from .windows import channels_of, describe, launch_tiles, run_of_pixels
+from .windows import SLACK, describe, launch_tiles, plan_tile, run_of_pixels, size_struct
 
 _im2col = Kernel.from_file("im2col.cu", "im2col")
 _col2im = Kernel.from_file("im2col.cu", "col2im")
@@ -46,15 +47,37 @@ def as_columns(images: Array, windows: Windows, reverse_taps: bool = False) -> A
     return out
 
 
+def _tile_of_pixels(
+    windows: Windows, batch: int, channels: int, width: int, itemsize: int
+) -> tuple[int, int]:
+    """The ``length`` and ``capacity`` of ``col2im``, whose threads take ``width`` pixels."""
+    pixels, row = (batch * math.prod(each) for each in (windows.input, windows.output))
+    length, capacity = plan_tile(
+        windows, channels * pixels, 0, windows.taps * itemsize, width, True, True
+    )
+    length, capacity = min(length, pixels), min(capacity, row)
+    # Otherwise threads would idle, or neighbouring tiles stage much the same windows.
+    if capacity and 2 * length >= THREADS * width and 2 * capacity * pixels <= 3 * length * row:
+        return length, capacity + (row - capacity) % (VECTOR_BYTES // itemsize)
+    return THREADS * width, 0
+
+
 def add_up(images: Array, columns: Array, windows: Windows) -> None:
     """The transpose of ``as_columns``. Both arrays are contiguous."""
     if _are_patches(windows):
         assign(*_alike(columns, images, windows)[::-1])
         return
+    if not images.size:
+        return
     run, (index, struct) = run_of_pixels(windows, images), describe(windows, (images, columns))
+    (batch, channels), itemsize = images.shape[:2], images.itemsize
+    length, capacity = _tile_of_pixels(windows, batch, channels, run[0], itemsize)
+    parts = channels if capacity else 1
+    tiles = ceil_div(images.size // parts, length)
     _col2im[(images.dtype, windows.rank, index, *run)](
-        *cover(images.size // run[0]),
-        *(images, columns, math.prod(images.shape[:2]), struct, channels_of(images, index)),
+        *((parts * tiles,), (THREADS,), images, columns, size_struct(batch, index), channels),
+        *(struct, images.size // parts, size_struct(tiles, index), length, capacity),
+        shared_bytes=windows.taps * capacity * itemsize + SLACK,
     )
 
 

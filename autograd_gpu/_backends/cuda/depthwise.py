@@ -20,6 +20,7 @@ from .windows import (
     launch_tiles,
     reach,
     run_of_pixels,
+    size_struct,
 )
 
 _forward = Kernel.from_file("depthwise.cu", "depthwise_forward")
@@ -32,7 +33,6 @@ _STRIPS_PER_THREAD = 4  # with fewer, a block mostly sets out, or adds up its th
 _LENGTHS = (14, 8, 7, 4)  # of a strip; each is another kernel
 _MOST_TAPS, _MOST_STRIDE = 32, 4  # of a column whose pixels are shared
 _MOST_FOR_STAGING = 1.5  # times the instructions, for shorter strips that fit on chip
-_LONGEST_STRIDE = 2**20  # with more, the places of a strip's missing windows might overflow
 _MOST_SUMS, _MOST_COLUMNS = 49, 9  # of the weight's gradient, in a thread's registers
 
 
@@ -51,7 +51,18 @@ class _Strips(NamedTuple):
 
     @property
     def template(self) -> tuple[int, ...]:
-        return self[1:]
+        return *self[1:], self.margin
+
+    @property
+    def rows(self) -> int:
+        return (self.length - 1) * self.stride + self.kernel
+
+    @property
+    def margin(self) -> int:
+        size, count, _, stride, padding, _ = (each[0] for each in self.windows)
+        overhang = (count - 1) * stride + self.windows.spans[0] - padding - size
+        gap = 1 if self.kernel > 1 else stride
+        return min(ceil_div(max(padding, overhang, 0), gap), self.rows)
 
     @property
     def across(self) -> int:
@@ -64,9 +75,8 @@ class _Strips(NamedTuple):
     @property
     def cost(self) -> int:
         """About the instructions for a plane."""
-        loads = (self.length - 1) * self.stride + self.kernel
         columns = self.per_plane * self.windows.taps // self.kernel
-        return columns * (self.length * self.kernel + 5 * loads + 25)
+        return columns * (self.length * self.kernel + 3 * self.rows + 25)
 
     def room(self, count: int, itemsize: int) -> tuple[int, int]:
         """For ``count`` strips: about the pixels that they read, and the bytes with the results."""
@@ -85,13 +95,13 @@ def _without_single_rows(windows: Windows) -> Windows:
 def _ways_to_cut(windows: Windows, size: int) -> list[_Strips]:
     """For arrays of ``size`` elements. The cheapest is first."""
     taps, stride, single = windows.kernel[0], windows.stride[0], _Strips(windows, 1)
-    if size < WORTH_COMPILING or stride > _LONGEST_STRIDE:
+    if size < WORTH_COMPILING:
         return [single]
     shares = windows.dilation[0] == 1 and 1 < taps <= _MOST_TAPS and stride <= _MOST_STRIDE
     column = (taps, stride) if shares else ()
     # Strips that follow each other in memory are odd, and so spread over the banks.
     lengths = _LENGTHS if single.across > 1 else (7,)
-    ways = [_Strips(windows, length, *column) for length in lengths]
+    ways = [_Strips(windows, min(length, windows.output[0]), *column) for length in lengths]
     return sorted([*ways, single], key=lambda each: each.cost)
 
 
@@ -150,17 +160,54 @@ def backward_input(grad: Array, weight: Array, windows: Windows) -> Array:
     return out
 
 
+class _Bands(NamedTuple):
+    """How ``depthwise_backward_weight`` goes through a plane."""
+
+    length: int
+    team: int
+    staged_bytes: int
+
+
+@functools.lru_cache(maxsize=1024)
+def _bands(strips: _Strips, channels: int, itemsize: int) -> _Bands:
+    windows, count, most = strips.windows, strips.per_plane, _STRIPS_PER_THREAD * _THREADS
+    plane_bytes = (math.prod(windows.input) + math.prod(windows.output)) * itemsize
+    # Two strips for each thread halve what staging them costs it.
+    team = min(1 << (ceil_div(count, 2) - 1).bit_length(), _THREADS)
+    while team < _THREADS and (
+        _THREADS // team >= 2 * channels or _THREADS // team * plane_bytes > SHARED_BYTES
+    ):
+        team *= 2
+    if count <= most and _THREADS // team * plane_bytes <= SHARED_BYTES:
+        return _Bands(count, team, _THREADS // team * plane_bytes)
+    rows = most // strips.across
+    while 4 * rows * strips.across >= 3 * _THREADS:
+        made = rows * strips.length
+        read = (made - 1) * windows.stride[0] + windows.spans[0]
+        needed = (made * strips.across + read * math.prod(windows.input[1:])) * itemsize
+        if needed <= SHARED_BYTES:
+            return _Bands(rows * strips.across, _THREADS, needed)
+        rows = rows * 3 // 4
+    return _Bands(most, _THREADS, 0)
+
+
 def backward_weight(grad: Array, input: Array, windows: Windows) -> Array:
     (batch, channels), wide = grad.shape[:2], accumulator_type(grad.dtype)
     kernel, windows = windows.kernel, _without_single_rows(windows)
     strips = _ways_to_cut(windows, grad.size)[0]
-    stretches = ceil_div(batch * strips.per_plane, _THREADS * _STRIPS_PER_THREAD)
-    slices = min(stretches, ceil_div(_WEIGHT_BLOCKS, channels))
+    length, team, staged = _bands(strips, channels, grad.itemsize)
+    bands, groups = ceil_div(strips.per_plane, length), ceil_div(channels, _THREADS // team)
+    fewest = ceil_div(_STRIPS_PER_THREAD, ceil_div(length, team))
+    slices = ceil_div(batch * bands, max(fewest, batch * bands * groups // _WEIGHT_BLOCKS))
     columns = min(windows.taps // strips.kernel, _MOST_SUMS // strips.kernel, _MOST_COLUMNS)
     partials = empty((slices, channels, 1, *kernel), wide)
     index, struct = describe(windows, (partials, grad, input))
-    _backward_weight[(grad.dtype, windows.rank, index, *strips.template, columns)](
-        *((channels, slices), (_THREADS,), partials, contiguous(grad), contiguous(input)),
-        *(batch, struct, describe_strips(windows, strips.length, index)),
+    _backward_weight[(grad.dtype, windows.rank, index, *strips.template, columns, staged > 0)](
+        *((groups, slices), (_THREADS,), partials, contiguous(grad), contiguous(input)),
+        *(batch, channels, struct, describe_strips(windows, strips.length, index)),
+        *(size_struct(bands, index), length, team),
+        shared_bytes=max(
+            staged + 2 * SLACK, columns * strips.kernel * (_THREADS + 1) * wide.itemsize
+        ),
     )
     return reduce("Sum", partials, (0,), False, grad.dtype)

@@ -15,7 +15,7 @@ from .pooling_tiles import Job, Plan, plan_bands, plan_tiles, plan_walk
 from .recipes import planned_once
 from .reductions import reduce
 from .rows import over_rows
-from .windows import describe, describe_strips, sizes_struct
+from .windows import describe, describe_strips, size_struct
 
 _max_forward = Kernel.from_file("pooling.cu", "max_pool_forward")
 _max_planes = Kernel.from_file("pooling.cu", "max_pool_planes")
@@ -112,7 +112,7 @@ def _describe_items(windows: Windows, plan: Plan, index: str, backward: bool) ->
     """Backward's ``runs_per_row``, or forward's ``Strips``."""
     if backward:
         runs = ceil_div(windows.input[-1], plan.items.width)
-        return sizes_struct(f"Size<{index}>", index, (runs,))
+        return size_struct(runs, index)
     return describe_strips(windows, plan.strip, index)
 
 

@@ -75,15 +75,15 @@ def _strip_items(job: Job) -> Items:
 
 
 def _run_items(job: Job) -> Items:
-    columns, _, taps, stride, padding, dilation = (each[-1] for each in job.windows)
+    columns, count, taps, stride, padding, dilation = (each[-1] for each in job.windows)
     if not job.may_unroll or dilation > 1 or max(taps, stride) > _LONGEST_UNROLLED_ROW:
-        return Items("Runs<1, false, 0, 0, 0>", False)
+        return Items("Runs<1, false, 0, 0, 0, false>", False)
     width = VECTOR_BYTES // job.written
     is_whole = columns % width == 0 and width % stride == 0
     if not is_whole:  # a power of two would put the runs of a warp in a few banks
         width = round_up(width + 2, stride)
-    c_type = f"Runs<{width}, {str(is_whole).lower()}, {taps}, {stride}, {padding}>"
-    return Items(c_type, True, width, is_whole)
+    run = width, is_whole, taps, stride, padding, count * stride >= round_up(columns, width)
+    return Items(f"Runs<{', '.join(map(str, run)).lower()}>", True, width, is_whole)
 
 
 def _items(job: Job) -> tuple[Items, int]:

@@ -62,18 +62,22 @@ def describe_strips(windows: Windows, length: int, index: str) -> Struct:
     return sizes_struct(f"Strips<{index}>", index, (count, across), (length,))
 
 
+def size_struct(size: int, index: str) -> Struct:
+    return sizes_struct(f"Size<{index}>", index, (size,))
+
+
 def channels_of(images: Array, index: str) -> Struct:
-    return sizes_struct(f"Size<{index}>", index, images.shape[1:2])
+    return size_struct(images.shape[1], index)
 
 
-def run_of_pixels(windows: Windows, images: Array) -> tuple[int, int, int, int]:
+def run_of_pixels(windows: Windows, images: Array) -> tuple[int, int, int, int, bool]:
     """The template of ``for_each_window_of_run``, for whole aligned packs of ``images``."""
-    length, _, taps, stride, padding, gap = (each[-1] for each in windows)
+    length, count, taps, stride, padding, gap = (each[-1] for each in windows)
     width = math.gcd(length, math.gcd(images.data.ptr, VECTOR_BYTES) // images.itemsize)
     is_plain = gap == 1 and 0 <= padding < taps <= _LONGEST_UNROLLED and width % stride == 0
     if is_plain and images.size >= WORTH_COMPILING:
-        return width, taps, stride, padding
-    return 1, 0, 1, 0
+        return width, taps, stride, padding, count * stride >= length
+    return 1, 0, 1, 0, False
 
 
 def reach(windows: Windows, length: int, backward: bool) -> int:

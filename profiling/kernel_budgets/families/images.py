@@ -5,7 +5,7 @@ Float16 runs the same code as bfloat16, so it has only one case of each kernel f
 
 from typing import Any
 
-from .. import Maker, Miss, Work, case
+from .. import Maker, Work, case
 from ..cases import Tensor
 
 
@@ -267,7 +267,6 @@ def depthwise_convolution(make: Maker, shape: tuple[int, ...]) -> Work:
     dtypes=["bfloat16"],
     memory_bound=False,
     max_launches=3,
-    miss=Miss("the weight's gradient reads single elements", coalescing=0.74, wide=0.31),
 )
 def depthwise_convolution_backward(make: Maker, shape: tuple[int, ...]) -> Work:
     forward = depthwise_convolution(make, shape)
@@ -297,7 +296,6 @@ def patch_embedding_backward(make: Maker, batch: int) -> Work:
     **_CONVOLVED,
     dtypes=["bfloat16"],
     memory_bound=False,
-    miss=Miss("each run of pixels reads its taps singly", coalescing=0.3, wide=0.3),
 )
 def strided_convolution_backward(make: Maker, shape: tuple[int, ...]) -> Work:
     x, weight = make.normal(*shape, requires_grad=True), make.normal(shape[1], shape[1], 3, 3)
