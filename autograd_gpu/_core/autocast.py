@@ -1,9 +1,11 @@
-"""Mixed precision. Ops ask for their inputs to be cast with ``lowered`` or ``widened``."""
+"""Mixed precision. Ops ask for their inputs to be ``lowered``, ``widened`` or ``promoted``."""
 
 from __future__ import annotations
 
+import functools
 import warnings
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar
 
 from .._backends.cuda import runtime
 from .devices import CPU
@@ -12,6 +14,8 @@ from .modes import Mode
 from .state import ThreadState, local
 from .tensor import Tensor
 
+_P = ParamSpec("_P")
+_Result = TypeVar("_Result")
 _DEFAULTS = {"cpu": bfloat16, "cuda": float16}
 _CASTABLE = frozenset({float16, bfloat16, float32})
 
@@ -25,7 +29,8 @@ def _field(device_type: str) -> str:
 class autocast(Mode):
     """Run matrix products and convolutions on ``device_type`` in ``dtype``.
 
-    Losses, and on CUDA also softmax, norms and sums, run in float32. Wrap only the forward pass.
+    Losses, and on CUDA also softmax, norms, sums, ``exp``, ``log`` and powers, run in float32.
+    Wrap only the forward pass.
 
     >>> with torch.autocast("cpu"):
     ...     (torch.ones(2, 2) @ torch.ones(2, 2)).dtype
@@ -86,8 +91,58 @@ def widened(*tensors: Any, on_cpu: bool = False) -> tuple[Any, ...]:
     return _cast(tensors, cpu, float32 if state.autocast_cuda else None)
 
 
+def _are_mixed(values: Iterable[Any]) -> bool:
+    """Whether the tensors among them have several of the dtypes that autocast converts."""
+    return len(_CASTABLE.intersection(v._dtype for v in values if isinstance(v, Tensor))) > 1
+
+
+def promoted(*tensors: Any, on_cpu: bool = False) -> tuple[Any, ...]:
+    """The inputs of an op that needs them to have one dtype, whichever that is."""
+    state = local.state
+    is_on = state.autocast_cuda or (on_cpu and state.autocast_cpu)
+    return widened(*tensors, on_cpu=on_cpu) if is_on and _are_mixed(tensors) else tensors
+
+
+def to_write(target: Tensor, values: Tensor) -> Tensor:
+    """``values`` in the dtype of ``target``, since autocast may have changed that of either."""
+    state = local.state
+    is_on = state.autocast_cpu if target._device is CPU else state.autocast_cuda
+    return values.to(target._dtype) if is_on and _are_mixed((target, values)) else values
+
+
 def widened_dtype(tensor: Tensor, *, on_cpu: bool = False) -> DType:
     """The dtype that ``widened`` would give ``tensor``, for an op that widens as it reads."""
     state, dtype = local.state, tensor._dtype
     enabled = on_cpu and state.autocast_cpu if tensor._device is CPU else state.autocast_cuda
     return float32 if enabled and dtype in (float16, bfloat16) else dtype
+
+
+def widening(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """For an op of one input, which is ``widened``."""
+
+    @functools.wraps(function)
+    def call(input: Tensor) -> Tensor:
+        return function(input if local.state.autocast_cuda is None else widened(input)[0])
+
+    return call
+
+
+def without_autocast(function: Callable[_P, _Result]) -> Callable[_P, _Result]:
+    """For an op whose inner matrix products need the precision of their operands."""
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _Result:
+        state = local.state
+        if state.autocast_cpu is None and state.autocast_cuda is None:
+            return function(*args, **kwargs)
+        state = state.replace(autocast_cpu=None, autocast_cuda=None)
+        return state.run(functools.partial(function, *args, **kwargs))
+
+    return call
+
+
+def for_writing(function: Callable[_P, _Result], tensors: Iterable[Any]) -> Callable[_P, _Result]:
+    """An op whose result is written to one of ``tensors`` keeps their precision, if they agree."""
+    state = local.state
+    is_on = state.autocast_cuda or state.autocast_cpu
+    return without_autocast(function) if is_on and not _are_mixed(tensors) else function

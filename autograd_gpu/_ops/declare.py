@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from .._codegen.formula import Formula, Value
+from .._core import autocast
 from .._core.dtypes import Kind
 from .._core.fastpath import FastPointwise, python_operator
 from .._core.pointwise import ALL_KINDS, REAL, Returns, check_fits
@@ -105,7 +106,7 @@ def inplace(
             )
             for each in (self, *args)
         ]
-        result = function(kept[0], *kept[1:], **kwargs)
+        result = autocast.for_writing(function, kept)(kept[0], *kept[1:], **kwargs)
         check_fits(name, self, result._dtype, result._array.shape, result._device)
         return self.copy_(result)
 

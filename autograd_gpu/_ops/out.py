@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from .._core import autocast
 from .._core.pointwise import check_fits
 from .._core.primitive import tensors_in
 from .._core.state import local
@@ -45,16 +46,15 @@ def _call(
     function: Callable[..., Any], out: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     name, targets = function.__name__, tensors_in(out)
-    if local.state.grad_enabled and any(
-        each.requires_grad for each in tensors_in([out, args, list(kwargs.values())])
-    ):
+    given = tensors_in([out, args, list(kwargs.values())])
+    if local.state.grad_enabled and any(each.requires_grad for each in given):
         raise RuntimeError(
             f"{name}(): functions with out=... arguments don't support automatic differentiation, "
             "but one of the arguments requires grad."
         )
     if isinstance(out, Tensor) and not tensors_in([args, list(kwargs.values())]):  # a factory
         kwargs = {"dtype": out.dtype, "device": out.device} | kwargs
-    returned = function(*args, **kwargs)
+    returned = autocast.for_writing(function, given)(*args, **kwargs)
     results = tensors_in(returned)
     if len(targets) != len(results):
         raise TypeError(f"{name}(): out must be {len(results)} tensor(s), but got {out!r}")

@@ -7,6 +7,8 @@ import pytest
 
 import autograd_gpu as torch
 import cudasim
+from autograd_gpu._core.modes import switched
+from autograd_gpu._core.primitive import tensors_in
 from autograd_gpu.nn import functional as F
 from support.checks import only_our_kernels, same, to_numpy
 
@@ -258,3 +260,36 @@ def test_captured_products_take_their_workspace_from_the_graphs_pool():
         graph.launch()
         same(result, np.full((4, 4), 130.0))
     assert counts.mallocs == 0
+
+
+SHARED = [((24, 20), (3, 20, 2)), ((1, 24, 20), (2, 3, 20, 2)), ((3, 2, 20), (1, 20, 24))]
+
+
+@pytest.mark.parametrize("shapes", SHARED, ids=str)
+def test_a_matrix_that_a_batch_shares_gets_one_gradient(device, shapes):
+    left, right = (torch.randn(each, device=device).double().requires_grad_() for each in shapes)
+    results = left @ right, (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
+    grad, sizes = torch.randn_like(results[1]), []
+
+    def note(primitive, args, compute):
+        result = compute(*args)
+        sizes.extend(each.numel() for each in tensors_in(result))
+        return result
+
+    with switched(interceptors=(note,)):
+        grads = torch.autograd.grad(results[0], (left, right), grad)
+    assert max(sizes) == 24 * 20
+    assert results[0].is_contiguous()
+    same(*results)
+    for pair in zip(grads, torch.autograd.grad(results[1], (left, right), grad), strict=True):
+        same(*pair)
+
+
+@pytest.mark.simulator
+def test_bilinear_holds_no_outer_product_for_few_outputs():
+    x, weight = torch.ones(64, 32, device="cuda"), torch.ones(2, 32, 32, device="cuda")
+    F.bilinear(x, x, weight)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    F.bilinear(x, x, weight)
+    assert torch.cuda.max_memory_allocated() - before < 64 * 32 * 32

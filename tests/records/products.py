@@ -113,6 +113,21 @@ RECORDS = [
         [Bad(Sample(T(2, 1), T(2, 3), T(3)), RuntimeError, "does not broadcast to [2]")],
     ),
     Op(
+        "nn.functional.bilinear",
+        lambda a, b, weight, bias=0: np.einsum("...i,oij,...j->...o", a, weight, b) + bias,
+        [
+            Sample(T(2, 3), T(2, 4), T(2, 3, 4), T(2)),
+            Sample(T(2, 2, 3), T(2, 2, 2), T(4, 3, 2), T(4)),
+            Sample(T(2), T(3), T(1, 2, 3)),
+            Sample(T(0, 2), T(0, 3), T(2, 2, 3)),
+        ],
+        errors=[
+            Bad(Sample(T(2, 3), T(1, 4), T(2, 3, 4)), RuntimeError, "got [2, 3] and [1, 4]"),
+            Bad(Sample(T(2, 3), T(2, 4), T(2, 3, 4), T(3)), RuntimeError, "expected a bias [2]"),
+        ],
+        slack=2,
+    ),
+    Op(
         "nn.functional.linear",
         linear,
         [

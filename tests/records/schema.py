@@ -1,6 +1,7 @@
 """What an op's record holds, and how its samples become tensors of either library."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -159,3 +160,19 @@ def binary_samples(left=None, right=None, numbers=True):
     shapes = [((3, 8), (3, 8)), ((2, 1, 3), (4, 1)), ((), ()), ((0, 3), (3,))]
     samples = [Sample(T(*a, **left), T(*b, **right)) for a, b in shapes]
     return samples + [Sample(T(3, 8, **left), 2)] * numbers
+
+
+def as_mixed_tensors(sample, mix, lib, device, place):
+    """The first random tensor has the first dtype in ``mix``, and all others the second."""
+    names = itertools.chain(mix[:1], itertools.repeat(mix[1]))
+
+    def fixed(array, name=None):
+        return place(array.copy(), getattr(lib, name or array.dtype.name))
+
+    def attribute(attr):
+        return device if attr == DEVICE else getattr(lib, mix[0] if attr == DTYPE else attr.name)
+
+    def random(_, values):
+        return fixed(values, next(names))
+
+    return _convert_all(sample, "bfloat16", random, fixed, attribute)

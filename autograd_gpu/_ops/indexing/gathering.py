@@ -9,6 +9,7 @@ from ..._backends.cuda import indexing as on_cuda
 from ..._backends.cuda import scattering
 from ..._backends.layout import broadcast_shapes, broadcasts_to
 from ..._backends.types import Number, Shape
+from ..._core import autocast
 from ..._core.promotion import Operand
 from ..._core.structured import inplace_primitive, primitive
 from ..._core.tensor import Tensor, wrap_dim
@@ -87,6 +88,7 @@ def _scatter_arguments(
     lined_up, dim, index = _lined_up(name, target, dim, index)
     if not isinstance(src, Tensor):
         src = target.new_full((), src).expand(index.shape)
+    src = autocast.to_write(target, src)
     check_alike(name, target, src)
     src = src if src.ndim else src.unsqueeze(0)
     if src.shape != index.shape:
@@ -172,6 +174,7 @@ _scatter_reduce_ = inplace(scatter_reduce)
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """A copy of ``input`` with ``src`` added where ``gather`` would read."""
+    input, src = autocast.promoted(input, src)
     check_tensors("scatter_add", input)
     return scatter_add_(input.clone(), dim, index, src)
 
@@ -217,7 +220,9 @@ def put_at(
             f"shape mismatch: value tensor of shape {list(values.shape)} cannot be broadcast to "
             f"indexing result of shape {list(shape)}"
         )
-    values = values if values.ndim else values.to(input.device, input.dtype)
+    values = (
+        autocast.to_write(input, values) if values.ndim else values.to(input.device, input.dtype)
+    )
     check_alike("index_put", input, values)
     _index_put_(input, dim, indices, values, accumulate)
 

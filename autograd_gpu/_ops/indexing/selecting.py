@@ -6,6 +6,7 @@ from ..._backends.cpu import indexing as on_cpu
 from ..._backends.cuda import indexing as on_cuda
 from ..._backends.layout import broadcast_shapes
 from ..._backends.types import Number, Shape
+from ..._core import autocast
 from ..._core.dtypes import bool_, int64
 from ..._core.promotion import Operand
 from ..._core.structured import primitive
@@ -62,6 +63,7 @@ def _write_slices(
     name: str, target: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool
 ) -> Tensor:
     dim, index = wrap_dim(name, dim, target.ndim), _as_vector(name, index)
+    source = autocast.to_write(target, source)
     check_alike(name, target, source)
     into, source = (each if each.ndim else each.unsqueeze(0) for each in (target, source))
     shape = (*into.shape[:dim], len(index), *into.shape[dim + 1 :])
@@ -99,6 +101,7 @@ def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
 
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """A copy of ``input`` with ``source`` written where ``index_select`` would read."""
+    input, source = autocast.promoted(input, source, on_cpu=True)
     check_tensors("index_copy", input)
     return index_copy_(input.clone(), dim, index, source)
 
@@ -167,6 +170,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 
 def _masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    source = autocast.to_write(input, source)
     check_alike("masked_scatter", input, source)
     used, count = mask.flatten().cumsum(0), source.numel()
     require(

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._core import autocast
 from ..._core.devices import CPU
 from ..._core.dtypes import bool_, int32, int64, uint8
 from ..._core.promotion import as_operand
@@ -185,6 +186,7 @@ def index_put(
     input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     """Like ``index_put_``, on a copy."""
+    input, values = autocast.promoted(input, values)
     check_tensors("index_put", input)
     return index_put_(input.clone(), indices, values, accumulate)
 

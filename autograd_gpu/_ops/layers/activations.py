@@ -225,7 +225,7 @@ def _softplus(input: Value, beta: Value, threshold: Value) -> Value:
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """``log(1 + exp(beta * input)) / beta``, or ``input`` once that power exceeds ``threshold``."""
-    return _activate("softplus", _softplus, input, False, beta, threshold)
+    return _activate("softplus", _softplus, autocast.widened(input)[0], False, beta, threshold)
 
 
 @pointwise(kinds=ONLY_FLOATING, input=lambda grad, input: grad * special.logistic(-input))

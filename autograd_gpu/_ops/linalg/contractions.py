@@ -13,7 +13,7 @@ from ..declare import returns_own
 from ..shapes.joining import stack
 from ..spellings import accepts_axis
 from .einsum import einsum
-from .matmul import mm
+from .matmul import linear, mm
 from .unmerged import unmerged_product
 
 __all__ = [
@@ -97,6 +97,30 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
 
 
 @returns_own
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``input1 @ weight[k] @ input2 + bias[k]`` for each output feature ``k``."""
+    check_tensors("bilinear", input1, input2, weight)
+    if weight.ndim != 3:
+        raise RuntimeError(f"bilinear: expected a 3D weight, but got {list(weight.shape)}")
+    outputs, first, second = weight.shape
+    if (input1.shape, input2.shape) != ((*input1.shape[:-1], first), (*input1.shape[:-1], second)):
+        raise RuntimeError(
+            f"bilinear: expected inputs (..., {first}) and (..., {second}), but got "
+            f"{list(input1.shape)} and {list(input2.shape)}"
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise RuntimeError(f"bilinear: expected a bias [{outputs}], got {list(bias.shape)}")
+    input1, input2, weight, bias = autocast.lowered(input1, input2, weight, bias)
+    check_alike("bilinear", input1, input2, weight, bias)
+    if outputs >= second:  # whichever order holds less between its two products
+        products = input1.unsqueeze(-1) * input2.unsqueeze(-2)
+        return linear(products.flatten(-2), weight.flatten(1), bias)
+    halves = linear(input2, weight.flatten(0, 1)).unflatten(-1, (outputs, first))
+    result: Tensor = (halves @ input1.unsqueeze(-1)).squeeze(-1)
+    return result if bias is None else result.add(bias)
+
+
+@returns_own
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a block ``other`` times each element of ``input``."""
     check_tensors("kron", input, other)
@@ -112,7 +136,8 @@ def trace(input: Tensor) -> Tensor:
     check_tensors("trace", input)
     if input.ndim != 2:
         raise RuntimeError(f"trace: expected a matrix, but got tensor with dim {input.ndim}")
-    return input.diagonal().sum()
+    diagonal: Tensor = autocast.widened(input.diagonal(), on_cpu=True)[0]
+    return diagonal.sum()
 
 
 @accepts_axis
@@ -138,6 +163,7 @@ def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 @accepts_axis
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """``linalg.cross``, by default along the first dimension of size 3."""
+    input, other = autocast.promoted(input, other)
     check_tensors("cross", input)
     if dim is None and 3 not in input.shape:
         raise RuntimeError(f"cross: no dimension of size 3 in input of shape {list(input.shape)}")

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..._backends.cuda import cusolver
 from ..._backends.types import Array
+from ..._core.autocast import without_autocast
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..shapes.joining import cat
@@ -25,7 +26,6 @@ from .matrices import (
     diagonals,
     factorable,
     with_diagonal,
-    without_autocast,
 )
 from .solvers import substitute
 

@@ -7,6 +7,7 @@ import operator
 from typing import NamedTuple
 
 from ..._backends.types import Array
+from ..._core.autocast import without_autocast
 from ..._core.dtypes import accumulator
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
@@ -23,7 +24,6 @@ from .matrices import (
     identity_like,
     per_matrix,
     with_diagonal,
-    without_autocast,
 )
 from .solvers import LU, inv
 

@@ -13,6 +13,7 @@ from ..._backends.types import Array, Number, Shape
 from ..._core import autocast
 from ..._core.devices import CPU
 from ..._core.dtypes import DType, bool_
+from ..._core.history import is_differentiated
 from ..._core.node import Edges
 from ..._core.state import local
 from ..._core.structured import primitive
@@ -235,6 +236,7 @@ def addmv(
 
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The sum of the products of two vectors' elements."""
+    input, tensor = autocast.promoted(input, tensor)
     check_alike("dot", input, tensor)
     if input.ndim != 1 or input.shape != tensor.shape:
         raise RuntimeError(
@@ -254,6 +256,13 @@ def _as_rows(input: Tensor) -> Tensor:
 def _rows_are_evenly_spaced(input: Tensor) -> bool:
     array = input._array
     return array.flags.c_contiguous or len(coalesce(array.shape[:-1], [array.strides[:-1]])[0]) == 1
+
+
+def _pays_to_share(matrix: Shape, batch: Shape) -> bool:
+    """Whether the copies for one product are less than a gradient of ``matrix`` for each item."""
+    (*ones, rows, depth), (*items, inner, columns) = matrix, batch
+    is_shared = len(ones) <= len(items) and math.prod(ones) == 1 < math.prod(items)
+    return is_shared and depth == inner and rows * depth > 2 * columns * (rows + depth)
 
 
 @abridged
@@ -279,6 +288,11 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         if not is_even and (result := unmerged_product(input, other, 0, 1)) is not None:
             return result
         return as_own(mm(_as_rows(input), other).view(*left[:-1], right[1]))
+    if is_differentiated(input) and _pays_to_share(left, right):
+        product = matmul(other.mT.contiguous(), input.view(left[-2:]).mT)
+        return as_own(product.mT.contiguous())
+    if 2 < len(right) <= len(left) and math.prod(right[:-2]) == 1 and is_differentiated(other):
+        return matmul(input, other.view(right[-2:]))
     batch = broadcast_shapes("matmul", [left[:-2], right[:-2]])
     input, other = (
         each if each.shape[:-2] == batch else each.expand(*batch, *each.shape[-2:])

@@ -8,20 +8,12 @@ passes it last to a primitive that copies it and has the right gradient rule.
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
-
 from ..._backends.cuda.pointwise import copy
 from ..._backends.types import Array
 from ..._core import autocast
-from ..._core.state import local
 from ..._core.tensor import Tensor
 from ..checks import check_tensors
 from ..tensors.grids import eye
-
-_P = ParamSpec("_P")
-_Result = TypeVar("_Result")
 
 
 class LinAlgError(RuntimeError):
@@ -63,17 +55,6 @@ def factorable(name: str, input: Tensor, label: str = "A", square: bool = True) 
     if wide.itemsize < 4:
         raise NotImplementedError(f"{name}: Low precision dtypes not supported. Got {input.dtype}")
     return wide
-
-
-def without_autocast(function: Callable[_P, _Result]) -> Callable[_P, _Result]:
-    """For an op whose inner matrix products need the precision of their operands."""
-
-    @functools.wraps(function)
-    def call(*args: _P.args, **kwargs: _P.kwargs) -> _Result:
-        state = local.state.replace(autocast_cpu=None, autocast_cuda=None)
-        return state.run(functools.partial(function, *args, **kwargs))
-
-    return call
 
 
 def locate_failure(name: str, failed: Tensor) -> tuple[str, int] | None:

@@ -14,7 +14,7 @@ from ..pointwise.complex_numbers import view_as_real
 from ..reductions.common import with_kept_dims
 from ..spellings import accepts_axis
 from .decompositions import svdvals
-from .matrices import check_inexact, check_matrices, without_autocast
+from .matrices import check_inexact, check_matrices
 from .norm_primitives import _linalg_vector_norm, norm_on_gpu
 
 __all__ = ["cdist", "dist", "norm"]
@@ -176,7 +176,7 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return vector_norm(input - other, p)
 
 
-@without_autocast
+@autocast.without_autocast
 def _euclidean_distances(x1: Tensor, x2: Tensor) -> Tensor:
     dtype = x1.dtype
     x1, x2 = x1.to(accumulator(dtype)), x2.to(accumulator(dtype))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ..._backends.types import Number
 from ..._codegen import special
+from ..._core import autocast
 from ..._core.dtypes import Kind
 from ..._core.fastpath import FastPointwise
 from ..._core.promotion import Operand, as_operand, common_dtype
@@ -230,6 +233,7 @@ def _powering(input: Operand, exponent: Operand) -> tuple[FastPointwise, tuple[O
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """``input ** exponent``."""
+    input, exponent = autocast.widened(input, exponent)
     op, operands = _powering(input, exponent)
     return op.call(input, *operands)
 
@@ -256,6 +260,7 @@ def sqrt(input: Value) -> Value:
     return np.sqrt(input)
 
 
+@autocast.widening
 @unary(
     Returns.FLOATING, ALL_KINDS, input=lambda grad, result: -0.5 * grad * (result * result * result)
 )
@@ -264,6 +269,7 @@ def rsqrt(input: Value) -> Value:
     return 1 / np.sqrt(input)
 
 
+@autocast.widening
 @unary(Returns.FLOATING, ALL_KINDS, input=lambda grad, result: -grad * (result * result))
 def reciprocal(input: Value) -> Value:
     """``1 / input``."""
@@ -282,6 +288,14 @@ def div_(self: Tensor, other: Operand, *, rounding_mode: str | None = None) -> T
     if rounding_mode is None:
         return inplace_true_divide(self, other)
     return inplace(div)(self, other, rounding_mode=rounding_mode)
+
+
+_reflected_divide = operator(true_divide, True)
+
+
+def _divide_into(self: Tensor, other: Any) -> Tensor:
+    """Autocast takes it for a reciprocal, as PyTorch's does."""
+    return _reflected_divide(autocast.widened(self)[0], other)
 
 
 inplace_true_divide = inplace(true_divide)
@@ -309,7 +323,7 @@ class Methods(ternary.Methods):
     __sub__, __rsub__, __isub__ = operator(_sub), operator(_sub, True), operator(sub_)
     __mul__, __rmul__, __imul__ = operator(mul), operator(mul, True), operator(mul_)
     __truediv__, __itruediv__ = operator(true_divide), operator(true_divide_)
-    __rtruediv__ = __rdiv__ = operator(true_divide, True)
+    __rtruediv__ = __rdiv__ = _divide_into
     __floordiv__, __ifloordiv__ = operator(floor_divide), operator(floor_divide_)
     __rfloordiv__ = operator(floor_divide, True)
     __mod__, __rmod__, __imod__ = (

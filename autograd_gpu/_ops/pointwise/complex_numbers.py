@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._backends.layout import Geometry, broadcast_shapes
+from ..._core import autocast
 from ..._core.dtypes import Kind, float32, float64
 from ..._core.structured import tensor_primitive
 from ..._core.tensor import Tensor, restride
@@ -71,6 +72,7 @@ def _view_as_complex_gradient(grad: Tensor) -> Tensor:
 
 def view_as_complex(input: Tensor) -> Tensor:
     """The inverse of ``view_as_real``."""
+    (input,) = autocast.widened(input, on_cpu=True)
     if input.dtype not in (float32, float64):
         raise RuntimeError(
             f"view_as_complex is only supported for float and double tensors, not {input.dtype}"
@@ -136,6 +138,7 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
 @returns_own
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """``abs * exp(1j * angle)``."""
+    abs, angle = autocast.widened(abs, angle, on_cpu=True)
     _check_parts("polar", abs, angle)
     return complex(abs * angle.cos(), abs * angle.sin())
 

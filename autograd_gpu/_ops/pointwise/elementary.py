@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ..._codegen import special
+from ..._core import autocast
 from ..._core.dtypes import Kind
 from ..._core.tensor import Tensor
 from ..checks import check_tensors
@@ -45,6 +46,7 @@ FLOATING = Returns.FLOATING
 _LOG_2, _LOG_10 = math.log(2), math.log(10)
 
 
+@autocast.widening
 @unary(FLOATING, ALL_KINDS, input=lambda grad, result: grad * result)
 def exp(input: Value) -> Value:
     """``e ** input``."""
@@ -57,30 +59,35 @@ def exp2(input: Value) -> Value:
     return np.exp2(input)
 
 
+@autocast.widening
 @unary(FLOATING, input=lambda grad, result: grad * (result + 1))
 def expm1(input: Value) -> Value:
     """``exp(input) - 1``, accurate near zero."""
     return np.expm1(input)
 
 
+@autocast.widening
 @unary(FLOATING, ALL_KINDS, input=lambda grad, input: grad / input)
 def log(input: Value) -> Value:
     """The natural logarithm of each element."""
     return np.log(input)
 
 
+@autocast.widening
 @unary(FLOATING, input=lambda grad, input: grad / _LOG_2 / input)
 def log2(input: Value) -> Value:
     """The logarithm of each element to base 2."""
     return np.log2(input)
 
 
+@autocast.widening
 @unary(FLOATING, input=lambda grad, input: grad / _LOG_10 / input)
 def log10(input: Value) -> Value:
     """The logarithm of each element to base 10."""
     return np.log10(input)
 
 
+@autocast.widening
 @unary(FLOATING, node="Log1PBackward0", input=lambda grad, input: grad / (input + 1))
 def log1p(input: Value) -> Value:
     """``log(1 + input)``, accurate near zero."""

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ..._codegen import special
+from ..._core import autocast
 from ..._core.tensor import Tensor
 from ..declare import Returns, Value, binary, inplace, pointwise, unary
 
@@ -28,6 +29,7 @@ def erfc(input: Value) -> Value:
     return special.erfc(input)
 
 
+@autocast.widening
 @unary(FLOATING, input=lambda grad, result: grad / _TWO_OVER_ROOT_PI * np.exp(result * result))
 def erfinv(input: Value) -> Value:
     """The inverse of ``erf``."""

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from ..._core import autocast
 from ..declare import ALL_KINDS, ONLY_FLOATING, Returns, Value, binary, inplace, unary
 
 __all__ = [
@@ -49,6 +50,7 @@ def cos(input: Value) -> Value:
     return np.cos(input)
 
 
+@autocast.widening
 @unary(FLOATING, ALL_KINDS, input=lambda grad, result: grad * (1 + result * result))
 def tan(input: Value) -> Value:
     """The tangent of each element, in radians."""
@@ -59,12 +61,14 @@ def _one_minus_square(input: Value) -> Value:
     return (1 - input) * (1 + input)  # no cancellation near 1 or -1
 
 
+@autocast.widening
 @unary(FLOATING, input=lambda grad, input: grad / np.sqrt(_one_minus_square(input)))
 def asin(input: Value) -> Value:
     """The inverse sine of each element."""
     return np.arcsin(input)
 
 
+@autocast.widening
 @unary(FLOATING, input=lambda grad, input: -grad / np.sqrt(_one_minus_square(input)))
 def acos(input: Value) -> Value:
     """The inverse cosine of each element."""
@@ -106,12 +110,14 @@ def atan2(input: Value, other: Value) -> Value:
     return np.arctan2(input, other)
 
 
+@autocast.widening
 @unary(FLOATING, ALL_KINDS, input=lambda grad, input: grad * np.cosh(input))
 def sinh(input: Value) -> Value:
     """The hyperbolic sine of each element."""
     return np.sinh(input)
 
 
+@autocast.widening
 @unary(FLOATING, ALL_KINDS, input=lambda grad, input: grad * np.sinh(input))
 def cosh(input: Value) -> Value:
     """The hyperbolic cosine of each element."""

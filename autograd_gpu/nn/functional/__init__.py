@@ -15,6 +15,7 @@ from ..._ops.layers.padding import *
 from ..._ops.layers.pooling import *
 from ..._ops.layers.resampling import *
 from ..._ops.layers.softmax import *
+from ..._ops.linalg.contractions import bilinear as bilinear
 from ..._ops.linalg.matmul import linear as linear
 from ..._ops.pointwise.elementary import sigmoid as sigmoid
 from ..._ops.pointwise.elementary import tanh as tanh

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from ..._core import autocast
 from ..._core.tensor import Tensor
 from ..._ops.linalg.matmul import linear
 from ..._ops.shapes.joining import cat
+from ...autograd.function import Function
 from .. import init
 from .module import Module
 
@@ -87,6 +90,31 @@ def check_input(name: str, input: Tensor, ranks: tuple[int, ...], input_size: in
         )
 
 
+class _Rounded(Function):
+    """One use of a shared cast of ``weight``. The uses' gradients add up in the weight's dtype."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, rounded: Tensor) -> Tensor:
+        ctx.dtype = rounded.dtype
+        return rounded.detach()
+
+    @staticmethod
+    def backward(_ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return grad, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: Tensor | None) -> Tensor:
+        return tangent.to(ctx.dtype)
+
+
+def _repeated_linear(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+    """Under autocast, ``linear`` would save another cast of the weight at each step."""
+    (rounded,) = autocast.lowered(weight.detach())
+    if rounded.dtype is weight.dtype:
+        return lambda input: linear(input, weight, bias)
+    return lambda input: linear(input, _Rounded.apply(weight, rounded), bias)
+
+
 def sweep(
     step: Step,
     weights: dict[str, Tensor],
@@ -98,15 +126,16 @@ def sweep(
     """Run one layer in one direction over packed ``data``. Returns its outputs and last state."""
     from_inputs = linear(data, weights["weight_ih"], weights.get("bias_ih")).split(batch_sizes)
     order = slice(None, None, -1 if reverse else 1)
+    recur = _repeated_linear(weights["weight_hh"], weights.get("bias_hh"))
+    project = _repeated_linear(weights["weight_hr"]) if "weight_hr" in weights else None
     outputs = []
     for from_input in from_inputs[order]:
         running = len(from_input)  # the other sequences keep their state
         is_partial = running < batch_sizes[0]
         active = tuple(part[:running] for part in state) if is_partial else state
-        from_hidden = linear(active[0], weights["weight_hh"], weights.get("bias_hh"))
-        active = step(from_input, from_hidden, active)
-        if "weight_hr" in weights:
-            active = linear(active[0], weights["weight_hr"]), *active[1:]
+        active = step(from_input, recur(active[0]), active)
+        if project is not None:
+            active = project(active[0]), *active[1:]
         outputs.append(active[0])
         if is_partial:
             active = tuple(

@@ -8,6 +8,7 @@ from typing import Any
 from ..._core.devices import DeviceLike
 from ..._core.dtypes import DType
 from ..._core.tensor import Tensor
+from ..._ops.linalg.contractions import bilinear
 from ..._ops.linalg.matmul import linear
 from ..._ops.tensors.creation import empty
 from .. import init
@@ -91,15 +92,7 @@ class Bilinear(_Affine):
         super().__init__((out_features, in1_features, in2_features), bias, device, dtype)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
-        if input1.shape[:-1] != input2.shape[:-1] or (
-            input1.shape[-1:] + input2.shape[-1:] != self.weight.shape[1:]
-        ):
-            raise RuntimeError(
-                f"Bilinear: expected inputs (..., {self.in1_features}) and (...,"
-                f" {self.in2_features}), but got {list(input1.shape)} and {list(input2.shape)}"
-            )
-        products = input1.unsqueeze(-1) * input2.unsqueeze(-2)
-        return linear(products.flatten(-2), self.weight.flatten(1), self.bias)
+        return bilinear(input1, input2, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return (
