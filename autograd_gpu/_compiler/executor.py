@@ -74,8 +74,11 @@ def _obstacle(state: ThreadState) -> str | None:
 
 
 class Executor:
-    def __init__(self, function: Callable[..., Any], name: str, options: Options) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, options: Options, family: object = None
+    ) -> None:
         self.function, self.name, self._options = function, name, options
+        self._family = family or object()  # of its graphs
         self._lock = threading.RLock()
         self.reset()
         executors.add(self)
@@ -242,8 +245,12 @@ class Executor:
             case.cause = "; ".join(min(changes, key=len)[:3]) or "a dict's order changed"
         stencil, start = recording.outcome.stencil, time.perf_counter()
         backward = stencil and Executor(
-            _Backward(stencil), f"the backward of {self.name}", self._options
+            _Backward(stencil),
+            f"the backward of {self.name}",
+            self._options,
+            (self._family, _Backward),
         )
+        recording.graph.family = self._family
         case.plan = Plan(f"compiled {self.name}", recording, self._options.make_runner, backward)
         case.recording, case.seconds = None, time.perf_counter() - start
 

@@ -226,6 +226,8 @@ class Graph:
     ops: list[Op]
     # The inputs that are usually at the same address each time, such as parameters.
     resident: frozenset[Buffer] = frozenset()
+    # Shared by the graphs of one function, which seldom need their outputs at the same time.
+    family: object = dataclasses.field(default_factory=object)
 
     @property
     def external(self) -> set[Buffer]:

@@ -5,10 +5,11 @@ import contextlib
 import functools
 import math
 import weakref
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ..types import Array, ArrayType, Shape
 from . import streams
+from .growth import Growth
 from .rehearsal import local, perform
 from .runtime import api, cupy, run_on
 
@@ -20,6 +21,8 @@ class OutOfMemoryError(RuntimeError):
 # Per device, the most bytes in use and the most held by the pool, as of our own allocations.
 peak_allocated: collections.defaultdict[int, int] = collections.defaultdict(int)
 peak_reserved: collections.defaultdict[int, int] = collections.defaultdict(int)
+_held: collections.defaultdict[int, int] = collections.defaultdict(int)  # when last noted
+_growth: collections.defaultdict[int, Growth] = collections.defaultdict(Growth)
 
 
 class InFlight(collections.deque[tuple[streams.CupyEvent, Any]]):
@@ -48,6 +51,14 @@ class InFlight(collections.deque[tuple[streams.CupyEvent, Any]]):
         return count
 
 
+class Hoard(Protocol):
+    """Keeps memory that it could do without."""
+
+    def give_back(self) -> bool:
+        """Let go of that on the current device, and say whether there was any."""
+
+
+hoards: weakref.WeakSet[Hoard] = weakref.WeakSet()
 lent = InFlight()
 held_by_captures: list[Any] = []  # until no capture is under way
 
@@ -124,6 +135,7 @@ def usage() -> tuple[int, int]:
 def free_unused() -> bool:
     """Give the driver all that no array and no graph needs. Say whether there was any."""
     before = usage()[1]
+    _growth.clear()
     pool().free_all_blocks()
     for each in list(_private):
         if each.owner() is None:
@@ -145,7 +157,7 @@ def allocate(nbytes: int) -> Any:
     except cupy.cuda.memory.OutOfMemoryError:
         _make_room(nbytes)
         return allocate(nbytes)
-    note_peaks(memory.device_id)
+    note_peaks(memory.device_id, memory)
     return memory
 
 
@@ -161,7 +173,7 @@ def empty(shape: Shape, dtype: ArrayType, strides: Shape | None = None) -> Array
         except cupy.cuda.memory.OutOfMemoryError:
             _make_room(math.prod(shape) * dtype.itemsize)
             return empty(shape, dtype, strides)
-        note_peaks(array.data.device_id)
+        note_peaks((memory := array.data).device_id, memory)
     return array if strides is None else view(array, dtype, (shape, strides, 0))
 
 
@@ -171,7 +183,8 @@ def zero(array: Array) -> None:
     perform(lambda at: api.memsetAsync(*at, 0, nbytes, cupy.cuda.get_current_stream().ptr), array)
 
 
-def note_peaks(device: int) -> None:
+def note_peaks(device: int, new: Any = None) -> None:
+    """``new`` is the memory that has just been allocated, if any has."""
     allocator, shared = _last_seen
     if _private or allocator is not cupy.cuda.get_allocator():
         used, held = usage()
@@ -181,11 +194,16 @@ def note_peaks(device: int) -> None:
         peak_allocated[device] = used
     if held > peak_reserved[device]:
         peak_reserved[device] = held
+    if held != _held[device]:
+        was_missed, _held[device] = held > _held[device] and new is not None, held
+        if was_missed and _last_seen[0] is cupy.cuda.get_allocator():
+            _growth[device].after_miss(pool(), new.mem.size)
+            note_peaks(device)
 
 
 def _make_room(wanted: int) -> None:
     """After an allocation has failed: free something for another try, or raise."""
-    if lent.release(wait=True) or free_unused():
+    if lent.release(wait=True) or free_unused() or any(each.give_back() for each in [*hoards]):
         return
     free, total = api.memGetInfo()
     raise OutOfMemoryError(

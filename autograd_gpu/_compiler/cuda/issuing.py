@@ -14,7 +14,7 @@ from ..._ops.tensors.creation import _empty
 from ..interpreter import run_call, tensor_at
 from ..ir import Buffer, Call, Op, Ref
 from .launches import Launch
-from .memory import Pointer
+from .slots import Pointer
 
 # Which result of a call each of its allocations becomes, by their positions.
 Placement = dict[int, int]

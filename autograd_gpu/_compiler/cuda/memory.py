@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,18 +13,17 @@ import numpy as np
 from ..._backends.cuda import capture, streams
 from ..._backends.cuda.arguments import VECTOR_BYTES, Struct
 from ..._backends.cuda.launcher import MAX_BLOCKS, THREADS, Extent, Kernel
-from ..._backends.cuda.memory import PrivatePool, empty, free_unused, lent
+from ..._backends.cuda.memory import PrivatePool, empty, free_unused, hoards, lent
 from ..._backends.cuda.runtime import api, cupy
 from ..._backends.rounding import ceil_div
 from ..._codegen import cuda as printer
 from .branches import BRANCHES
 from .launches import TABLE_WORDS, Code, batch_kernel, job_table
+from .slots import Pointer, Slots
 
-Pointer = Any  # a cupy.cuda.MemoryPointer, which keeps its memory alive
 Copy = tuple[int, int, int]  # to, from, and how many bytes
 
 _BYTE = np.dtype(np.uint8)
-_MOST_SLOTS = 3
 _WORTH_FREEING = 64 << 20  # bytes of scratch; freeing makes the host wait
 _COPIES_PER_LAUNCH = (TABLE_WORDS - 1) // 6
 
@@ -48,6 +46,9 @@ class Workspace:
         self.arena: Pointer = None
         self.pool = PrivatePool()  # for what primitives allocate while they run
         self.users: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._slots = weakref.WeakValueDictionary[Hashable, Slots]()
+        self._is_claimed = False
+        hoards.add(self)
 
     @classmethod
     def shared(cls, device: int) -> Workspace:
@@ -58,6 +59,10 @@ class Workspace:
         """The streams that fork from a capture's. They last, since the pool has blocks for each."""
         return [cupy.cuda.Stream(non_blocking=True) for _ in range(BRANCHES - 1)]
 
+    def slots(self, output: Hashable) -> Slots:
+        """Hold the lock."""
+        return self._slots.setdefault(output, Slots(self.let_go))
+
     def claim(self, nbytes: int) -> None:
         """Make it that large, and the current stream the one that may use it. Hold the lock."""
         stream = cupy.cuda.get_current_stream()
@@ -65,19 +70,35 @@ class Workspace:
             streams.wait(self._device, stream, self._done)
         elif self._stream is not None:
             streams.order(self._device, self._stream, stream)
-        self._stream, self._done = stream, None
+        self._stream, self._done, self._is_claimed = stream, None, True
         if nbytes > self._nbytes:
-            self.let_go(self.arena)
-            for user in self.users:
-                user.forget_captures()
-            self.arena, self._nbytes = None, -1
+            self._drop_arena()
             if nbytes >= _WORTH_FREEING and not capture.under_way:
                 lent.release(wait=True)
                 free_unused()  # what the eager calls have left cached is as large again
             self.arena, self._nbytes = allocate(nbytes), nbytes
 
+    def _drop_arena(self) -> None:
+        self.let_go(self.arena)
+        for user in self.users:
+            user.forget_captures()
+        self.arena, self._nbytes = None, -1
+
+    def give_back(self) -> bool:
+        """See ``Hoard``. The next run makes and captures anew what it needs."""
+        if capture.under_way or self._device != api.getDevice() or not self.lock.acquire(False):
+            return False
+        try:
+            drops_arena = self.arena is not None and not self._is_claimed
+            if drops_arena:
+                self._drop_arena()
+            return sum([each.give_back() for each in self._slots.values()], drops_arena) > 0
+        finally:
+            self.lock.release()
+
     def finish(self) -> None:
         """Call it when a run is queued. Another thread cannot name this one's default stream."""
+        self._is_claimed = False
         if self._stream is not None and self._stream.ptr == streams.PER_THREAD_DEFAULT:
             self._done = streams.mark(self._device, self._stream)
 
@@ -87,53 +108,6 @@ class Workspace:
             lent.append((self._done, held))
         elif self._stream is not None:
             lent.hold(held, self._device, self._stream)
-
-
-_leased: set[int] = set()  # the addresses of the leases that are out
-
-
-class _Lease:
-    """Lives as long as some array shows the slot."""
-
-    __slots__ = ("slot",)
-
-    def __init__(self, slot: Pointer) -> None:
-        self.slot = slot
-        _leased.add(slot.ptr)
-
-    def __del__(self, end: Callable[[int], None] = _leased.discard) -> None:  # globals die at exit
-        end(self.slot.ptr)
-
-
-def is_leased(address: int) -> bool:
-    """Whether a compiled graph made this memory, so that the address will come again."""
-    return address in _leased
-
-
-class Slots:
-    """Where a large output is computed.
-
-    The caller gets a lease on that memory in place of a copy, and no run uses the slot again until
-    the lease has died. If the caller keeps many, one more slot stays here and is copied from.
-    Like a block of the pool, a slot serves only the stream that allocated it.
-    """
-
-    def __init__(self, nbytes: int) -> None:
-        self._nbytes = nbytes
-        self._by_stream: dict[int, list[Pointer]] = collections.defaultdict(list)
-
-    def take(self, stream: int) -> tuple[Pointer, Pointer | None]:
-        """A free slot, and the same memory as the caller may own it, if there is one to spare."""
-        slots, at = self._by_stream[stream], 0
-        while at < len(slots) and slots[at].ptr in _leased:
-            at += 1
-        if at == len(slots):
-            slots.append(allocate(self._nbytes))
-        slot = slots[at]
-        if at == _MOST_SLOTS:
-            return slot, None
-        memory = cupy.cuda.UnownedMemory(slot.ptr, self._nbytes, _Lease(slot), slot.device_id)
-        return slot, cupy.cuda.MemoryPointer(memory, 0)
 
 
 @functools.cache

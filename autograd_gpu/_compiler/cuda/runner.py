@@ -32,8 +32,9 @@ from ..ir import Buffer, Call, Graph, Op
 from . import branches
 from .issuing import Issuer, Placement, array_at
 from .launches import Launch
-from .memory import Copy, Pointer, Slots, Workspace, allocate, copy_all, is_leased
+from .memory import Copy, Workspace, allocate, copy_all
 from .passes import as_launches, optimize
+from .slots import Pointer, is_leased
 
 _ALIGNMENT = 512  # as in CuPy's pool
 _LARGE = 1 << 18  # bytes that are worth a capture to avoid copying
@@ -100,7 +101,6 @@ class GraphRunner:
             for ref in final.outputs
             if ref.buffer.device is device
         }
-        self._slots = {each: Slots(each.nbytes) for each in self._results if each.nbytes >= _LARGE}
         self._placements: dict[Call, Placement] = {}
         self._refused: set[Primitive[Any]] = set()  # by a capture
         self._recordings: dict[Hashable, _Recording] = {}  # the oldest first
@@ -109,6 +109,11 @@ class GraphRunner:
         self._workspace = Workspace.shared(device._index) if is_closed else Workspace(device._index)
         with self._workspace.lock:
             self._workspace.users.add(self)
+            self._slots = {
+                buffer: self._workspace.slots((graph.family, position))
+                for position, buffer in enumerate(self._results)
+                if buffer.nbytes >= _LARGE
+            }
         held = self._statics, self._slots, self._recordings
         weakref.finalize(self, self._workspace.let_go, *held).atexit = False
 
@@ -151,8 +156,8 @@ class GraphRunner:
         if binding.bytes_to_copy > _BYTES_PER_LAUNCH * len(self._final.ops):
             return self._run_directly(self._pointers(inputs, self._used), afar)
         with self._workspace.lock:
-            self._workspace.claim(self._arena.nbytes)
             try:
+                self._workspace.claim(self._arena.nbytes)
                 return self._replay(inputs, binding, afar)
             finally:
                 self._workspace.finish()
@@ -193,7 +198,7 @@ class GraphRunner:
         arrays, slotted, stream = {}, [], cupy.cuda.get_current_stream().ptr
         for buffer, (ref, strides) in self._results.items():
             if buffer in self._slots:
-                home, lease = self._slots[buffer].take(stream)
+                home, lease = self._slots[buffer].take(stream, buffer.nbytes)
                 slotted.append(home.ptr)
             else:
                 home, lease = self._static(buffer), None

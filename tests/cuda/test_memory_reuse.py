@@ -1,0 +1,112 @@
+"""Memory must not pile up as shapes change, in the pool or in compiled plans."""
+
+import contextlib
+import gc
+
+import cupy
+import pytest
+
+import autograd_gpu as torch
+import cudasim
+from autograd_gpu import nn
+from autograd_gpu._compiler.cuda import memory, runner
+from autograd_gpu.testing import assert_close
+
+pytestmark = pytest.mark.cuda
+
+
+@pytest.fixture
+def pool(monkeypatch):
+    """An empty one, in which tiny tensors are leased."""
+    monkeypatch.setattr(runner, "_LARGE", 256)
+    monkeypatch.setattr(memory.Workspace, "_shared", type(memory.Workspace._shared)())
+    gc.collect()
+    torch.cuda.empty_cache()
+    with cupy.cuda.using_allocator((own := cupy.cuda.MemoryPool()).malloc):
+        yield own
+        torch.cuda.synchronize()
+
+
+def settled(pool):
+    torch.cuda.empty_cache()
+    return pool.used_bytes()
+
+
+@pytest.mark.simulator
+def test_a_cache_that_grows_by_cat_seldom_needs_new_memory(pool):
+    with cudasim.profile(execute=False) as counts:
+        caches = [torch.empty(4, 100, 512, device="cuda") for _ in range(4)]
+        new = torch.empty(4, 1, 512, device="cuda")
+        for _ in range(400):
+            for layer, cache in enumerate(caches):
+                caches[layer] = torch.cat([cache, new], 1)
+    assert counts.mallocs < 4 * 400 / 20
+    assert pool.total_bytes() < 10 * pool.used_bytes()
+
+
+def test_sizes_that_repeat_get_no_headroom(pool):
+    kept = [torch.empty(size << 16, device="cuda") for _ in range(3) for size in range(1, 12)]
+    assert pool.total_bytes() == sum(each.nbytes for each in kept)
+
+
+def test_headroom_is_no_cause_to_run_out_of_memory(pool):
+    pool.set_limit(5 << 20)
+    kept = [torch.empty((1 << 18) + 128 * step, device="cuda") for step in range(4)]
+    assert pool.used_bytes() == sum(each.nbytes for each in kept)
+
+
+class Training:
+    """Checks each compiled step against eager mode."""
+
+    def __init__(self):
+        layers = [each for _ in range(6) for each in (nn.Linear(16, 16), nn.Tanh())]
+        self.model = nn.Sequential(*layers).cuda()
+        self.compiled = torch.compile(self.model, fullgraph=True)
+        self.data = torch.randn(3, 512, 16, device="cuda")  # a new address would be captured too
+
+    def gradient(self, model, *inputs):
+        return torch.autograd.grad(sum(model(x).sum() for x in inputs), self.model[0].weight)
+
+    def steps(self, *lengths, count=4):
+        for _ in range(count):
+            inputs = [self.data[at, :length] for at, length in enumerate(lengths)]
+            got = self.gradient(self.compiled, *inputs)
+            assert_close(got, self.gradient(self.model, *inputs), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("lengths", [(256, 240, 224, 208), (208, 224, 240, 256)], ids=str)
+def test_the_plans_of_a_function_share_the_memory_of_their_activations(pool, lengths):
+    training = Training()
+    training.steps(lengths[0])
+    alone = settled(pool)
+    for length in lengths[1:] + lengths:
+        training.steps(length)
+    assert settled(pool) < 2 * alone  # each has only its own copies of inputs
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("schedule", [[(64,), (32,), (48,)], [(32, 64)], [(64, 32, 32)]], ids=str)
+def test_plans_that_share_memory_settle_on_their_captures(pool, schedule, monkeypatch):
+    training, captures = Training(), []
+    for lengths in schedule * 3:
+        training.steps(*lengths)
+    record = runner.GraphRunner._record
+    monkeypatch.setattr(runner.GraphRunner, "_record", lambda *a: captures.append(1) or record(*a))
+    for lengths in schedule * 2:
+        training.steps(*lengths, count=1)
+    assert not captures
+
+
+def test_idle_plans_give_their_memory_back_before_an_allocation_fails(pool):
+    training = Training()
+    training.steps(512)
+    kept = training.compiled(x := torch.randn(512, 16, device="cuda")).detach()
+    pool.set_limit(1)
+    before = settled(pool)
+    with contextlib.suppress(torch.cuda.OutOfMemoryError):
+        torch.empty(1 << 20, device="cuda")
+    assert settled(pool) < before - 5 * x.nbytes
+    pool.set_limit(0)
+    training.steps(512)
+    assert_close(kept, training.model(x))
+    assert "1 plan(s)" in training.compiled.explain()
