@@ -50,3 +50,13 @@ def test_a_bad_index_among_rows_raises_and_writes_nothing():
     with raises("out of bounds", IndexError):
         x.index_add_(0, ids, torch.ones(2, 4096, device="cuda")).cpu()
     assert x.sum(1).tolist() == [0, 4096, 0, 0]
+
+
+def test_the_gradient_of_one_logit_from_each_row_is_not_widened():
+    logits = torch.zeros(16, 1024, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+    picked = logits.gather(1, torch.arange(16, device="cuda").view(16, 1))
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    (grad,) = torch.autograd.grad(picked, logits, torch.ones_like(picked))
+    assert torch.cuda.max_memory_allocated() - before < 1.5 * logits.nbytes
+    same(grad, torch.eye(16, 1024))

@@ -38,7 +38,8 @@ def scatter_at(
 
 @_gather.gradient("input")
 def _gather_gradient(grad: Tensor, input_shape: Shape, dim: int, index: Tensor) -> Tensor:
-    return scatter_at("gather", grad.new_zeros(input_shape), dim, index, grad, True)
+    may_repeat = index._array.shape[dim] > 1  # adding would widen all the zeros of a half type
+    return scatter_at("gather", grad.new_zeros(input_shape), dim, index, grad, may_repeat)
 
 
 @_scatter_.gradient("input")
