@@ -106,7 +106,9 @@ def inplace(
             )
             for each in (self, *args)
         ]
-        result = autocast.for_writing(function, kept)(kept[0], *kept[1:], **kwargs)
+        result = autocast.for_writing(function, [*kept, *kwargs.values()])(
+            kept[0], *kept[1:], **kwargs
+        )
         check_fits(name, self, result._dtype, result._array.shape, result._device)
         return self.copy_(result)
 

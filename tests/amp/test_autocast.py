@@ -36,7 +36,7 @@ def test_an_op_that_writes_to_its_operand_keeps_their_precision(device):
     with torch.autocast(device, torch.bfloat16):
         assert torch.mm(x, one, out=torch.empty_like(x)).item() == x.item()
         assert torch.zeros_like(x).addmm_(x, one).item() == x.item()
-        assert torch.zeros_like(x).addmm_(x, one.bfloat16()).item() == 1
+        assert torch.zeros_like(x).addmm_(x, mat2=one.bfloat16()).item() == 1
         assert one.bfloat16().exp_().dtype is torch.bfloat16
 
 

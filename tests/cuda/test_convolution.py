@@ -5,24 +5,26 @@ import pytest
 
 import autograd_gpu as torch
 import cudasim
-from autograd_gpu._backends.cuda import windows
+from autograd_gpu._backends.cuda import convolution, windows
 from autograd_gpu.nn import functional as F
 from support.checks import same
 
 pytestmark = pytest.mark.cuda
 
 
-def outcome(x, weight, device, **options):
+def outcome(x, weight, device, bias=None, **options):
     leaves = [each.to(device, copy=True).requires_grad_() for each in (x, weight)]
-    result = getattr(F, f"conv{x.ndim - 2}d")(*leaves, **options)
+    result = getattr(F, f"conv{x.ndim - 2}d")(
+        *leaves, bias if bias is None else bias.to(device), **options
+    )
     grad = (torch.arange(result.numel()) % 5 - 2).view(result.shape).to(result)
     return result, *torch.autograd.grad(result, leaves, grad)
 
 
-def assert_like_the_cpu(shape, filters, dtype=torch.float32, **options):
+def assert_like_the_cpu(shape, filters, dtype=torch.float32, bias=None, **options):
     """Small whole numbers add up exactly, in any order."""
     x, weight = (torch.randint(-1, 2, each).to(dtype) for each in (shape, filters))
-    results = [outcome(x, weight, device, **options) for device in ("cuda", "cpu")]
+    results = [outcome(x, weight, device, bias, **options) for device in ("cuda", "cpu")]
     for got, want in zip(*results, strict=True):
         same(got, want, 0, 0)
 
@@ -108,3 +110,32 @@ def test_those_shares_need_no_copy_of_the_images():
     with cudasim.profile() as counts:
         torch.autograd.grad(result, weight, result)
     assert [launch.name for launch in counts.trace if launch.arrays] == ["reduce"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("workspace", [2**25, 1000])
+@pytest.mark.parametrize(
+    ("size", "kernel", "options"),
+    [
+        ((12, 16), (3, 3), {"padding": 1}),
+        ((13, 17), (2, 5), {"padding": (0, 3), "dilation": (2, 1)}),
+        ((50,), (7,), {}),
+    ],
+    ids=str,
+)
+def test_few_filters_of_many_channels(dtype, workspace, size, kernel, options, monkeypatch):
+    monkeypatch.setattr(convolution, "_WORTH_TURNING", 1)
+    monkeypatch.setattr(convolution, "_WORKSPACE", workspace)
+    bias = torch.tensor([1, -2], dtype=dtype)
+    assert_like_the_cpu((2, 24, *size), (2, 24, *kernel), dtype, bias, **options)
+
+
+@pytest.mark.simulator
+def test_few_filters_make_columns_of_the_result():
+    with cudasim.profile(execute=False):
+        x = torch.empty(4, 64, 64, 64, device="cuda")
+        weight = torch.empty(3, 64, 3, 3, device="cuda", requires_grad=True)
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        F.conv2d(x, weight, padding=1).sum().backward()
+    assert torch.cuda.max_memory_allocated() - before < 2 * x.nbytes

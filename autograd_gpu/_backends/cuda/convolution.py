@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ..._codegen.formula import Formula
 from ..rounding import ceil_div
-from ..types import Array, Shape, accumulator_type
+from ..types import Array, ArrayType, Shape, accumulator_type
 from ..windows import Windows, chunks
 from . import depthwise
 from .arguments import VECTOR_BYTES
@@ -24,6 +24,7 @@ _WORKSPACE = 2**25
 _WIDE = 128
 _TILE = 64  # the side of cuBLAS's small tiles
 _ENOUGH_TILES = 128
+_WORTH_TURNING = 2**20  # elements of columns, which repay a few more launches
 
 
 def _parts(shape: Shape, windows: Windows) -> Iterator[tuple[slice, slice, Windows]]:
@@ -67,6 +68,44 @@ def _multiply_images(
     gemm(out.reshape(*out.shape[:2], count), shared, columns, 1, beta)
 
 
+def _turned(input: Array, outputs: int, windows: Windows, itemsize: int) -> Windows | None:
+    """The transposed windows, if columns of the few ``outputs`` would spare half of the bytes."""
+    batch, inputs = input.shape[:2]
+    columns = inputs * windows.taps * math.prod(windows.output)
+    instead = (inputs * input.itemsize + outputs * windows.taps * itemsize) * math.prod(
+        windows.input
+    )
+    pays = batch * columns >= _WORTH_TURNING and 2 * instead <= columns * input.itemsize
+    return windows.transposed() if pays and outputs else None
+
+
+def _turn(weight: Array) -> Array:
+    """The filters of the transposed convolution, for one group."""
+    return contiguous(weight.swapaxes(0, 1)[:, :, *[slice(None, None, -1)] * (weight.ndim - 2)])
+
+
+def _spread(images: Array, weight: Array, windows: Windows, groups: int, dtype: ArrayType) -> Array:
+    """The transposed convolution, as a product and col2im."""
+    out = empty((len(images), weight.shape[1] * groups, *windows.input), dtype)
+    filters = _grouped(weight, groups).swapaxes(-1, -2)
+    for some, rows, part in _parts(out.shape, windows):
+        columns = product(filters, _grouped(images[some, :, rows].swapaxes(0, 1), groups), dtype)
+        target = out[some]
+        share = empty(target.shape, dtype) if rows.start else target
+        add_up(share, columns, part)
+        del columns  # so that the next part gets its memory
+        if rows.start:
+            evaluate_into(target, _ADD, (target, share), accumulator_type(dtype))
+    return out
+
+
+def _finish(target: Array, sums: Array, shift: Array | None) -> None:
+    if shift is None:
+        assign(target, sums)
+    else:
+        evaluate_into(target, _ADD, (sums, shift), accumulator_type(target.dtype))
+
+
 @planned_once
 def forward(
     input: Array,
@@ -79,10 +118,20 @@ def forward(
     if depthwise.applies(input, len(weight), groups):
         return depthwise.forward(input, weight, bias, windows)
     out = empty((len(input), len(weight), *windows.output), input.dtype)
+    shift, wide = (
+        None if bias is None else bias[:, *[None] * windows.rank],
+        accumulator_type(out.dtype),
+    )
+    is_plain = groups == 1 and wide.kind == "f"
+    if (
+        is_plain
+        and not reverse_taps
+        and (turned := _turned(input, len(weight), windows, wide.itemsize))
+    ):
+        _finish(out, _spread(input, _turn(weight), turned, 1, wide), shift)
+        return out
     filters = _grouped(weight, groups)
-    shift = None if bias is None else bias[:, *[None] * windows.rank]
-    is_floating = accumulator_type(out.dtype).kind == "f"
-    by_image = groups == 1 and is_floating and filters.size and math.prod(windows.output) >= _WIDE
+    by_image = is_plain and filters.size and math.prod(windows.output) >= _WIDE
     for images, rows, part in _parts(input.shape, windows):
         target = out[images, :, rows]
         if by_image:
@@ -93,11 +142,7 @@ def forward(
             )
             continue
         sums = product(filters, _grouped(as_columns(input[images], part, reverse_taps), groups))
-        sums = sums.reshape(len(weight), len(target), *part.output).swapaxes(0, 1)
-        if shift is None:
-            assign(target, sums)
-        else:
-            evaluate_into(target, _ADD, (sums, shift), accumulator_type(out.dtype))
+        _finish(target, sums.reshape(len(weight), len(target), *part.output).swapaxes(0, 1), shift)
     return out
 
 
@@ -112,18 +157,7 @@ def backward_input(grad: Array, weight: Array, windows: Windows, groups: int) ->
         swapped = contiguous(weight).reshape(groups, outputs, inputs, windows.taps).swapaxes(1, 2)
         swapped = contiguous(swapped).reshape(groups * inputs, outputs, windows.taps)
         return forward(grad, swapped, None, transposed, groups, True)
-    channels = inputs * groups
-    out = empty((len(grad), channels, *windows.input), grad.dtype)
-    filters = _grouped(weight, groups).swapaxes(-1, -2)
-    for images, rows, part in _parts(out.shape, windows):
-        columns = product(filters, _grouped(grad[images, :, rows].swapaxes(0, 1), groups))
-        target = out[images]
-        share = empty(target.shape, out.dtype) if rows.start else target
-        add_up(share, columns, part)
-        del columns  # so that the next part gets its memory
-        if rows.start:
-            evaluate_into(target, _ADD, (target, share), accumulator_type(out.dtype))
-    return out
+    return _spread(grad, weight, windows, groups, grad.dtype)
 
 
 def _has_share_per_image(grad: Array, depth: int, windows: Windows) -> bool:
@@ -143,6 +177,8 @@ def _has_share_per_image(grad: Array, depth: int, windows: Windows) -> bool:
 def backward_weight(grad: Array, input: Array, windows: Windows, groups: int) -> Array:
     if depthwise.applies(grad, input.shape[1], groups):
         return depthwise.backward_weight(grad, input, windows)
+    if groups == 1 and (turned := _turned(input, grad.shape[1], windows, grad.itemsize)):
+        return _turn(backward_weight(input, grad, turned, 1))
     shape = (grad.shape[1], input.shape[1] // groups, *windows.kernel)
     wide = accumulator_type(grad.dtype)
 
