@@ -6,6 +6,7 @@ import cupy
 import pytest
 
 import autograd_gpu as torch
+from autograd_gpu.nn import functional as F
 from support.checks import raises, same
 from support.graphs import tap
 
@@ -159,3 +160,46 @@ def test_a_gradient_from_another_stream_is_safe_to_use_and_drop():
     with side:
         same([torch.full((64,), 7.0, device="cuda") for _ in range(4)][-1][:1], [7])
     same(copy, [3] * 64)
+
+
+def _replayed(draw):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = draw()
+    return lambda: (graph.replay(), result.clone())[1]
+
+
+def _compiled(draw):
+    compiled = torch.compile(draw, fullgraph=True)
+    for _ in range(3):
+        compiled()
+    return compiled
+
+
+@pytest.mark.parametrize("wrap", [lambda draw: draw, _replayed, _compiled])
+@pytest.mark.parametrize("kind", ["rand", "dropout"])
+def test_draws_on_several_streams_come_in_the_order_of_the_program(wrap, kind):
+    ones, side = torch.ones(64, device="cuda"), torch.cuda.Stream()
+    plain = {"rand": lambda: torch.rand_like(ones), "dropout": lambda: F.dropout(ones)}[kind]
+    torch.manual_seed(1)
+    expected = [plain().tolist() for _ in range(4)], torch.cuda.get_rng_state().tolist()
+    draw, results = wrap(plain), []
+    torch.cuda.synchronize()
+    torch.manual_seed(1)
+    for stream in side, None, None, side:
+        with torch.cuda.stream(stream):
+            results.append(draw() if stream else plain())
+    state = torch.cuda.get_rng_state().tolist()
+    torch.cuda.synchronize()
+    assert ([each.tolist() for each in results], state) == expected
+
+
+def test_a_generator_may_be_made_on_one_stream_and_used_on_another():
+    generator = torch.Generator("cuda").manual_seed(5)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        drawn = torch.rand(3, device="cuda", generator=generator)
+    del generator
+    zeros = [torch.zeros(2, dtype=torch.long, device="cuda") for _ in range(8)]
+    assert not torch.stack(zeros).any()
+    torch.cuda.synchronize()
+    same(drawn, torch.rand(3, generator=torch.Generator().manual_seed(5)))

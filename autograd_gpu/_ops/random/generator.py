@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._backends.cpu import random as on_cpu
 from ..._backends.cuda import random as on_cuda
+from ..._backends.cuda import streams
 from ..._backends.types import Shape
 from ..._core import devices
 from ..._core.devices import CPU, Device, DeviceLike
@@ -29,6 +30,13 @@ _Result = TypeVar("_Result")
 _draw = primitive(cuda=on_cuda.draw, writes=("state",))(on_cpu.draw)
 
 
+def _in_turn(state: Tensor) -> Tensor:
+    """For a use of it other than a draw, which sees to that itself."""
+    if state._device is not CPU:
+        on_cuda.take_turn(state._array)
+    return state
+
+
 class Generator:
     """A stream of random numbers on one device. A seed gives the same numbers on every device."""
 
@@ -36,7 +44,7 @@ class Generator:
         self.device = devices.resolve(device)
         self._lock = threading.RLock()
         with switched(inference=False, interceptors=()):
-            self._state = self._words(67280421310721)
+            self._state = _in_turn(self._words(67280421310721))
 
     def _words(self, seed: int) -> Tensor:
         return tensor(np.array([seed, 0], np.uint64).view(np.int64), device=self.device)
@@ -55,11 +63,11 @@ class Generator:
 
     def initial_seed(self) -> int:
         """The seed from which this stream started."""
-        return int(through_hooks(self._state).tolist()[0]) % 2**64
+        return int(through_hooks(_in_turn(self._state)).tolist()[0]) % 2**64
 
     def get_state(self) -> Tensor:
         """The state, as bytes on the CPU."""
-        return through_hooks(self._state).to(CPU, copy=True).view(uint8)
+        return through_hooks(_in_turn(self._state)).to(CPU, copy=True).view(uint8)
 
     def set_state(self, new_state: Tensor) -> Generator:
         """Continue from a state that ``get_state`` returned."""
@@ -75,17 +83,17 @@ class Generator:
     def clone_state(self) -> Generator:
         """A new generator that continues from the same state."""
         twin = Generator(self.device)
-        twin._restore(self._state)
+        twin._restore(_in_turn(self._state))
         return twin
 
     def _snapshot(self) -> Tensor:
         """A copy of the state on its own device, made without waiting for a GPU."""
-        return self._state.clone()
+        return _in_turn(self._state).clone()
 
     def _restore(self, state: Tensor) -> None:
         if not any(hook.repeats for hook in local.state.draw_hooks):  # once was enough
             with self._lock:
-                copy_(self._state, state)
+                copy_(_in_turn(self._state), state)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Generator, (self.device,), self.get_state().tolist()
@@ -138,11 +146,13 @@ def draw(
     p: float = 0.0,
 ) -> Tensor:
     """Draw for the op ``name``. ``_backends.cpu.random.draw`` lists the distributions."""
-    generator = generator or default_generator(device)
+    is_own, generator = generator is not None, generator or default_generator(device)
     if generator.device is not device:
         raise RuntimeError(
             f"{name}: Expected a generator on {device} but found one on {generator.device}"
         )
+    if is_own and device is not CPU:  # it may be dropped before this stream has drawn
+        generator._state._storage.lend(streams.current(device._index))
     with generator._lock:
         return _draw(through_hooks(generator._state), shape, dtype, distribution, p)
 
@@ -161,7 +171,7 @@ def with_default_state(device: Device, use: Callable[[Tensor], _Result]) -> _Res
 
 def through_hooks(state: Tensor) -> Tensor:
     for hook in local.state.draw_hooks:
-        state = hook(state)
+        state = hook(_in_turn(state))
     return state
 
 

@@ -1,0 +1,31 @@
+"""Ordering the streams that use one generator.
+
+PyTorch counts its draws on the host, so a program need not order them. Ours count in device memory.
+"""
+
+from dataclasses import dataclass
+
+from . import capture, streams
+from .runtime import cupy
+
+_last_streams: dict[int, streams.CupyStream] = {}  # by a state's address, which the pool reuses
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """Call it before the current stream, or a graph that it captures, uses a generator's state."""
+
+    device: int
+    address: int
+
+    def __call__(self) -> None:
+        if (recording := capture.current()) is not None:
+            recording.graph.preparations[self] = None
+            return
+        stream, last = streams.current(self.device), _last_streams.get(self.address)
+        if stream is last:
+            return
+        if last is not None and not streams.is_capturing(last):
+            streams.order(self.device, last, stream)
+        if not isinstance(stream, cupy.cuda.ExternalStream):  # which its owner may destroy
+            _last_streams[self.address] = stream
