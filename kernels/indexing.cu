@@ -82,8 +82,8 @@ __global__ void scatter(const In* __restrict__ values, const Id* __restrict__ id
   });
 }
 
-// A scatter without atomics has three steps. This finds the offset in the target of each place in
-// `layout`, which has only the dimensions along which places can repeat; a bad index gives -1.
+// The offset in the target of each place in `layout`, which has only the dimensions along which
+// places can repeat; a bad index gives -1.
 template <typename Id, typename Index, int RANK>
 __global__ void scatter_offsets(long long* __restrict__ offsets, const Id* __restrict__ ids,
                                 Layout<RANK, 3> layout, long long size, long long stride,
@@ -94,9 +94,10 @@ __global__ void scatter_offsets(long long* __restrict__ offsets, const Id* __res
   });
 }
 
-// After a stable sort of the offsets, the thread at the first of several equal ones combines all
-// their values, in the order in which the CPU would. `repeating` has the strides of the values;
-// `distinct` has the other dimensions, with the strides of the values and of the target.
+// A scatter without atomics. After a stable sort of those offsets, the thread at the first of
+// several equal ones combines all their values, in the order in which the CPU would. `repeating`
+// has the strides of the values; `distinct` has the other dimensions, with the strides of the
+// values and of the target.
 template <typename T, int RANK, Combine HOW>
 __global__ void scatter_in_order(const T* __restrict__ values, T* __restrict__ target,
                                  const long long* __restrict__ offsets,
@@ -108,13 +109,13 @@ __global__ void scatter_in_order(const T* __restrict__ values, T* __restrict__ t
     const long long offset = offsets[order[rank]];
     if (offset < 0 || (rank && offsets[order[rank - 1]] == offset)) return;
     distinct.advance(at, item - rank * width);
-    T result = target[offset + at[1]];
+    accumulator_t<T> result = widen(target[offset + at[1]]);
     for (; rank < places && offsets[order[rank]] == offset; ++rank) {
       long long source[1] = {at[0]};
       repeating.advance(source, order[rank]);
-      result = combine<HOW>(result, values[source[0]]);
+      result = combine<HOW>(result, widen(values[source[0]]));
     }
-    target[offset + at[1]] = result;
+    target[offset + at[1]] = convert<T>(result);
   });
 }
 

@@ -42,6 +42,7 @@ def run_what_no_record_reaches():
         torch.nn.functional.embedding(ids, weight).sum().backward()
     finally:
         torch.use_deterministic_algorithms(False)
+    weight.new_zeros(8192, 256).index_add_(0, ids, weight[:2])
     lines = torch.ones(9000, 2, device="cuda", requires_grad=True)
     lines.log_softmax(0).sum().backward()
     images = torch.ones(2, 16, 4, device="cuda", requires_grad=True).mT

@@ -1,13 +1,14 @@
 """Looking up rows of a table."""
 
 from .. import determinism
-from ..types import Array, accumulator_type
-from . import faults
+from ..types import HALF_TYPES, Array, accumulator_type
+from . import faults, half_sums
 from .arguments import vector_width
 from .chip import adds_packs
+from .indexing import places_of_slices
 from .launcher import Kernel
 from .memory import empty
-from .pointwise import cast, contiguous, full
+from .pointwise import assign, cast, contiguous, full
 from .recipes import planned_once
 from .rows import over_rows
 from .sorting import argsort
@@ -48,6 +49,12 @@ def backward(grad: Array, indices: Array, entries: int, padding_idx: int) -> Arr
     if determinism.is_required():
         return _in_order(grad, ids, entries, padding_idx)
     rows, columns = ids.size, grad.shape[-1]
+    if grad.dtype in HALF_TYPES and half_sums.pays(entries * columns, rows, grad.size):
+        out = full((entries, columns), 0, grad.dtype)
+        half_sums.add(out, grad.reshape(rows, columns), places_of_slices("embedding", out, 0, ids))
+        if padding_idx >= 0:
+            assign(out[padding_idx], 0)
+        return out
     out = full((entries, columns), 0, accumulator_type(grad.dtype))
     width = vector_width(columns, out, grad) if adds_packs(out) else 1
     _backward[grad.dtype, indices.dtype, width](

@@ -8,21 +8,22 @@ import numpy as np
 
 from ..._codegen.formula import Formula
 from .. import determinism
-from ..layout import broadcast_strides, coalesce, contiguous_strides, element_strides
-from ..types import BOOL, INT64, Array, Shape
-from .arguments import Walk, layout_struct, rank_class
+from ..layout import broadcast_strides, coalesce, element_strides
+from ..types import BOOL, FLOAT32, INT64, Array
+from . import half_sums
+from .arguments import layout_struct, rank_class
 from .assembly import arange
 from .chip import adds_packs
-from .indexing import Places, launch_over, places_along, places_at
+from .indexing import Places, launch_over, places_along, places_at, slice_offsets
 from .launcher import Kernel, cover
 from .memory import empty
 from .pointwise import assign, cast, copy, evaluate, full, shares_memory
+from .recipes import planned_once
 from .scans import scan
 from .sorting import argsort
 from .transfer import download
 
 _scatter = Kernel.from_file("indexing.cu", "scatter")
-_offsets = Kernel.from_file("indexing.cu", "scatter_offsets")
 _in_order = Kernel.from_file("indexing.cu", "scatter_in_order")
 
 
@@ -35,21 +36,8 @@ def _write_in_order(target: Array, values: Array, combine: str, places: Places) 
     if 0 in places.shape:
         return
     steps = broadcast_strides(values.shape, element_strides(values), places.shape)
-    dims = range(len(places.shape))
-    repeating = [dim for dim in dims if places.id_strides[dim] or not places.strides[dim]]
-    distinct = [dim for dim in dims if dim not in repeating]
-
-    def part(chosen: list[int], *rows: Shape) -> list[Shape]:
-        return [tuple([row[dim] for dim in chosen]) for row in (places.shape, *rows)]
-
-    shape, *strides = part(repeating, places.id_strides, places.strides)
-    offsets = empty((math.prod(shape),), INT64)
-    walk = Walk.over(shape, [contiguous_strides(shape), *strides])
-    _offsets[places.ids.dtype, walk.index_type, walk.rank](
-        *cover(offsets.size),
-        *(offsets, places.ids, walk.layout, places.size, places.stride, places.fault),
-    )
-    parts = part(repeating, steps), part(distinct, steps, places.strides)
+    offsets = slice_offsets(places)
+    parts = places.part(True, steps), places.part(False, steps, places.strides)
     walks = [coalesce(sizes, rows) for sizes, *rows in parts]
     rank = rank_class(*[sizes for sizes, _ in walks])
     _in_order[target.dtype, rank, combine.upper()](
@@ -59,40 +47,57 @@ def _write_in_order(target: Array, values: Array, combine: str, places: Places) 
     )
 
 
-def _write(input: Array, values: Array, combine: str, locate: Callable[[Array], Places]) -> None:
-    """Store, or reduce with, ``values`` at the places that ``locate`` finds in ``input``."""
-    target = input
-    if combine != "store" and input.itemsize < 4:  # there are no narrower atomics
-        wide = np.dtype(np.int32 if input.dtype.kind in "biu" else np.float32)
-        target = cast(input, wide)
-    values, places = _unshared(target, values), locate(target)
+def _write_atomically(target: Array, values: Array, combine: str, places: Places) -> None:
+    may_pack = combine == "store" or (combine == "sum" and adds_packs(target))
+    launch_over(_scatter, values, target, places, combine.upper(), values.dtype, may_pack=may_pack)
+
+
+def _write(target: Array, values: Array, combine: str, locate: Callable[[Array], Places]) -> Array:
+    """Store, or reduce with, ``values`` at the places that ``locate`` finds in ``target``."""
+    places, is_integral = locate(target), target.dtype.kind in "biu"
     # Integers combine to the same result in any order.
-    if determinism.is_required() and (combine == "store" or target.dtype.kind in "fc"):
-        _write_in_order(target, cast(values, target.dtype), combine, places)
-    else:
-        is_packed_sum = combine == "sum" and adds_packs(target)
-        flags, may_pack = (combine.upper(), values.dtype), combine == "store" or is_packed_sum
-        launch_over(_scatter, values, target, places, *flags, may_pack=may_pack)
-    if target is not input:
-        assign(input, target)
+    if determinism.is_required() and (combine == "store" or not is_integral):
+        _write_in_order(target, values, combine, places)
+    elif combine == "store" or target.itemsize >= 4:
+        _write_atomically(target, values, combine, places)
+    elif combine == "sum" and not is_integral and half_sums.pays(target.size, *places.counts()):
+        half_sums.add(target, values, places)
+    else:  # there are no narrower atomics
+        wide = cast(target, np.dtype(np.int32) if is_integral else FLOAT32)
+        _write_atomically(
+            wide, values, combine, places if target.flags.c_contiguous else locate(wide)
+        )
+        assign(target, wide)
+    return target
+
+
+@planned_once
+def _write_along(
+    name: str, target: Array, dim: int, index: Array, src: Array, combine: str
+) -> Array:
+    return _write(target, src, combine, partial(places_along, name, dim=dim, index=index))
+
+
+@planned_once
+def _write_at(target: Array, dim: int, values: Array, combine: str, *indices: Array) -> Array:
+    return _write(
+        target, values, combine, partial(places_at, "index_put", dim=dim, indices=indices)
+    )
 
 
 def scatter_(input: Array, dim: int, index: Array, src: Array, accumulate: bool, name: str) -> None:
-    locate = partial(places_along, name, dim=dim, index=_unshared(input, index))
-    _write(input, src, "sum" if accumulate else "store", locate)
+    index, src = _unshared(input, index), _unshared(input, src)
+    _write_along(name, input, dim, index, src, "sum" if accumulate else "store")
 
 
 def scatter_reduce(input: Array, dim: int, index: Array, src: Array, reduce: str) -> Array:
-    result = copy(input)
-    _write(result, src, reduce, partial(places_along, "scatter_reduce", dim=dim, index=index))
-    return result
+    return _write_along("scatter_reduce", copy(input), dim, index, src, reduce)
 
 
 def index_put_(
     input: Array, dim: int, indices: Sequence[Array], values: Array, accumulate: bool
 ) -> None:
-    locate = partial(places_at, "index_put", dim=dim, indices=indices)
-    _write(input, values, "sum" if accumulate else "store", locate)
+    _write_at(input, dim, _unshared(input, values), "sum" if accumulate else "store", *indices)
 
 
 _SLOT = Formula("nonzero_slot", lambda mask, rank: np.where(mask, rank, 0))
