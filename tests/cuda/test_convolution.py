@@ -139,3 +139,26 @@ def test_few_filters_make_columns_of_the_result():
         torch.cuda.reset_peak_memory_stats()
         F.conv2d(x, weight, padding=1).sum().backward()
     assert torch.cuda.max_memory_allocated() - before < 2 * x.nbytes
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(("channels", "filters", "stride"), [(256, 1, 1), (1, 256, 1), (1, 256, 2)])
+@pytest.mark.parametrize("size", [(16, 63, 63), (1, 255, 255)], ids=str)
+def test_the_workspace_bounds_the_side_with_many_channels(
+    channels, filters, stride, size, monkeypatch
+):
+    monkeypatch.setattr(convolution, "_WORKSPACE", 1 << 19)
+    with cudasim.profile(execute=False):
+        x = torch.empty(size[0], channels, *size[1:], device="cuda", requires_grad=True)
+        weight = torch.empty(filters, channels, 3, 3, device="cuda", requires_grad=True)
+        y = F.conv2d(x, weight, None, stride, 1)
+        grad = torch.empty_like(y)
+        for run in (
+            lambda: F.conv2d(x, weight, None, stride, 1),
+            lambda: torch.autograd.grad(y, x, grad, retain_graph=True)[0],
+            lambda: torch.autograd.grad(y, weight, grad, retain_graph=True)[0],
+        ):
+            torch.cuda.reset_peak_memory_stats()
+            result = run()
+            assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < 3 * (4 << 19)
+            del result

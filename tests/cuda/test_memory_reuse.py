@@ -49,10 +49,19 @@ def test_sizes_that_repeat_get_no_headroom(pool):
     assert pool.total_bytes() == sum(each.nbytes for each in kept)
 
 
+@pytest.mark.parametrize("temporaries", [0, 2])
+def test_growing_tensors_that_are_kept_strand_no_memory(pool, temporaries):
+    kept = []
+    for size in range(1 << 16, 17 << 12, 128):
+        kept.append([torch.empty(size, device="cuda") for _ in range(1 + temporaries)][0])
+    assert settled(pool) == pool.total_bytes()
+
+
 def test_headroom_is_no_cause_to_run_out_of_memory(pool):
-    pool.set_limit(5 << 20)
-    kept = [torch.empty((1 << 18) + 128 * step, device="cuda") for step in range(4)]
-    assert pool.used_bytes() == sum(each.nbytes for each in kept)
+    pool.set_limit(4 << 20)
+    for step in range(6):
+        last = torch.empty((1 << 18) + 128 * step, device="cuda")
+    assert pool.used_bytes() == last.nbytes
 
 
 class Training:

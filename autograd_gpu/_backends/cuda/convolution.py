@@ -27,8 +27,12 @@ _ENOUGH_TILES = 128
 _WORTH_TURNING = 2**20  # elements of columns, which repay a few more launches
 
 
-def _parts(shape: Shape, windows: Windows) -> Iterator[tuple[slice, slice, Windows]]:
-    """Images, rows of windows, and those windows, for parts whose columns fit the workspace."""
+def _parts(shape: Shape, windows: Windows, copied: int) -> Iterator[tuple[slice, slice, Windows]]:
+    """Images, rows of windows, and those windows, for parts whose columns fit the workspace.
+
+    So do the ``copied`` channels on the other side of the product.
+    """
+    shape = shape[0], max(shape[1], ceil_div(copied, windows.taps))
     per_row = shape[1] * windows.taps * math.prod(windows.output[1:])
     height, band = windows.output[0], max(_WORKSPACE // max(per_row, 1), 1)
     for images in chunks(shape, windows, _WORKSPACE):
@@ -88,7 +92,7 @@ def _spread(images: Array, weight: Array, windows: Windows, groups: int, dtype: 
     """The transposed convolution, as a product and col2im."""
     out = empty((len(images), weight.shape[1] * groups, *windows.input), dtype)
     filters = _grouped(weight, groups).swapaxes(-1, -2)
-    for some, rows, part in _parts(out.shape, windows):
+    for some, rows, part in _parts(out.shape, windows, images.shape[1]):
         columns = product(filters, _grouped(images[some, :, rows].swapaxes(0, 1), groups), dtype)
         target = out[some]
         share = empty(target.shape, dtype) if rows.start else target
@@ -132,7 +136,7 @@ def forward(
         return out
     filters = _grouped(weight, groups)
     by_image = is_plain and filters.size and math.prod(windows.output) >= _WIDE
-    for images, rows, part in _parts(input.shape, windows):
+    for images, rows, part in _parts(input.shape, windows, 0 if by_image else len(weight)):
         target = out[images, :, rows]
         if by_image:
             if shift is not None:
@@ -182,16 +186,21 @@ def backward_weight(grad: Array, input: Array, windows: Windows, groups: int) ->
     shape = (grad.shape[1], input.shape[1] // groups, *windows.kernel)
     wide = accumulator_type(grad.dtype)
 
+    def is_by_image(own: Array, part: Windows) -> bool:
+        return groups == 1 and _has_share_per_image(own, math.prod(shape[1:]), part)
+
     def share_of(images: slice, rows: slice, part: Windows) -> Array:
         own = grad[images, :, rows]
-        if groups == 1 and _has_share_per_image(own, math.prod(shape[1:]), part):
+        if is_by_image(own, part):
             columns = _columns_of_each(input[images], part).swapaxes(1, 2)
             shares = product(own.reshape(*own.shape[:2], -1), columns, wide)
             return reduce("Sum", shares, (0,), False, grad.dtype).reshape(shape)
         columns = _grouped(as_columns(input[images], part), groups).swapaxes(-1, -2)
         return product(_grouped(own.swapaxes(0, 1), groups), columns).reshape(shape)
 
-    parts = list(_parts(input.shape, windows))
+    parts = list(_parts(input.shape, windows, 0))
+    if not all(is_by_image(grad[images, :, rows], part) for images, rows, part in parts):
+        parts = list(_parts(input.shape, windows, grad.shape[1]))
     if len(parts) == 1:
         return share_of(*parts[0])
     total = full(shape, 0, wide)
