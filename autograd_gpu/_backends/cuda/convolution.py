@@ -30,9 +30,9 @@ _WORTH_TURNING = 2**20  # elements of columns, which repay a few more launches
 def _parts(shape: Shape, windows: Windows, copied: int) -> Iterator[tuple[slice, slice, Windows]]:
     """Images, rows of windows, and those windows, for parts whose columns fit the workspace.
 
-    So do the ``copied`` channels on the other side of the product.
+    They share it with the ``copied`` channels on the other side of the product.
     """
-    shape = shape[0], max(shape[1], ceil_div(copied, windows.taps))
+    shape = shape[0], shape[1] + ceil_div(copied, windows.taps)
     per_row = shape[1] * windows.taps * math.prod(windows.output[1:])
     height, band = windows.output[0], max(_WORKSPACE // max(per_row, 1), 1)
     for images in chunks(shape, windows, _WORKSPACE):
