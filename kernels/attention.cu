@@ -312,6 +312,7 @@ __global__ void __launch_bounds__(THREADS, 2)
     share_last_step(~steps & 1);
     __syncthreads();  // the keys' tile is about to hold their gradient
   }
+  __syncwarp();  // if no query sees these keys, nothing else has followed the reading of the tiles
 
 #pragma unroll
   for (int i = 0; i < Cores::MY_ROWS; ++i) {

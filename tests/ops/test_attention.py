@@ -41,6 +41,7 @@ def test_on_the_cpu(case):
         (torch.bfloat16, Case(170, 150, 64, causal=True)),
         (torch.bfloat16, Case(20, 140, 50, 40, heads=(2, 1), batch=2, causal=True)),
         (torch.bfloat16, Case(1, 70, 64, heads=(2, 2))),
+        (torch.float16, Case(5, 130, 32, causal=True)),  # a block of keys that no query sees
         (torch.bfloat16, Case(140, 80, 64, batch=2, mask="padding")),
         (torch.float16, Case(70, 75, 128, 88, heads=(2, 1), mask="float32", dropout=0.25)),
         (torch.float32, Case(70, 90, 32, 3, heads=(2, 1), causal=True)),
