@@ -20,6 +20,29 @@ def test_tf32_rounds_float32_inputs_only_when_allowed():
     assert not torch.backends.cuda.matmul.allow_tf32
 
 
+def test_the_flag_of_products_overrides_the_general_one():
+    general, matmul = torch.backends, torch.backends.cuda.matmul
+    steps = [  # with what PyTorch then reports for products
+        (matmul, "none", "none"),
+        (general, "tf32", "tf32"),
+        (matmul, "ieee", "ieee"),
+        (general, "tf32", "ieee"),
+        (matmul, "none", "tf32"),
+        (general, "ieee", "ieee"),
+        (matmul, "tf32", "tf32"),
+        (general, "none", "tf32"),
+    ]
+    try:
+        for flags, value, expected in steps:
+            flags.fp32_precision = value
+            assert matmul.fp32_precision == expected
+            assert (torch.get_float32_matmul_precision() == "high") == (expected == "tf32")
+        with raises("'bf16'"):
+            matmul.fp32_precision = "bf16"
+    finally:
+        general.fp32_precision = matmul.fp32_precision = "none"
+
+
 def test_other_backends_say_that_they_are_absent_and_unknown_settings_raise():
     assert not (torch.backends.cudnn.is_available() or torch.backends.mps.is_available())
     with raises("'low'", ValueError):

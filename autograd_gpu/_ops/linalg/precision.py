@@ -12,7 +12,7 @@ def set_float32_matmul_precision(precision: str) -> None:
     """
     if precision not in ("highest", "high", "medium"):
         raise ValueError(f"precision must be 'highest', 'high' or 'medium', not {precision!r}")
-    setting.of_float32 = precision
+    setting.of_float32, setting.is_chosen = precision, True
 
 
 def get_float32_matmul_precision() -> str:
