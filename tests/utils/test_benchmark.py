@@ -4,6 +4,7 @@ import gc
 import json
 import pickle
 
+import numpy as np
 import pytest
 
 import autograd_gpu as torch
@@ -151,3 +152,17 @@ def test_measurements_survive_json_and_pickle(tmp_path):
     assert json.loads(text) == [stored]
     assert (stored["median"], stored["tflop_per_second"]) == (1.0, 1.0)
     assert Measurement.from_dict(stored) == pickle.loads(pickle.dumps(original)) == original
+
+
+def test_numbers_may_be_labels_and_numpy_may_count():
+    timer = Timer(device="cpu", sub_label=64, description=(8, 8), flops=np.prod([8, 8]))
+    table = Compare([timer.timeit(1)])
+    assert "(8, 8)" in str(table)
+    assert '"flops": 64' in table.to_json()
+
+
+@pytest.mark.two_gpus
+def test_the_timed_gpu_is_current_throughout():
+    seen, note = [], "seen.append(torch.cuda.current_device())"
+    Timer(note, note, globals={"seen": seen}, device="cuda:1", warmup=1).timeit(1)
+    assert (seen, torch.cuda.current_device()) == ([1, 1, 1], 0)

@@ -35,6 +35,15 @@ class TaskSpec:
     nbytes: int | None = None
     flops: int | None = None
 
+    def __post_init__(self) -> None:
+        # A size is a natural label, and a NumPy product a natural count. Both must reach JSON.
+        for name in ("label", "sub_label", "description", "env"):
+            if (text := getattr(self, name)) is not None:
+                object.__setattr__(self, name, str(text))
+        for name in ("nbytes", "flops"):
+            if not isinstance(count := getattr(self, name), int | float | None):
+                object.__setattr__(self, name, int(count))
+
     @property
     def title(self) -> str:
         """The label, or else the statement, followed by the sub-label."""

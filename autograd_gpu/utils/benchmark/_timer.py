@@ -45,7 +45,8 @@ class Timer:
         description: the column.
         env: what else tells equal tasks apart, such as a branch.
         device: a GPU, to time with CUDA events on its current stream, or ``"cpu"``. By default the
-            current GPU if the process has used CUDA by the end of the warm-up.
+            current GPU if the process has used CUDA by the end of the warm-up. The GPU is current
+            in ``setup`` and ``stmt``.
         warmup: untimed runs before each measurement.
         flush_l2: empty the GPU's L2 cache before each run, and time the GPU's work alone.
         nbytes: the bytes that one run must move, to report GB/s.
@@ -149,16 +150,23 @@ class Timer:
         kind = ColdCacheClock if self._spec.flush_l2 else EventClock
         return kind(runtime.check_device(device.index))
 
+    def _warmed_up(self) -> Runs:
+        names = dict(self._globals)
+        exec(self._setup, names)
+        runs = _loop_over(self._spec.stmt, names)
+        runs(self._warmup)
+        return runs
+
     def _measure(
         self,
         number: int | None,
         is_enough: Callable[[Measurement, float], bool],
         callback: Callback | None,
     ) -> Measurement:
-        names = dict(self._globals)
-        exec(self._setup, names)
-        runs = _loop_over(self._spec.stmt, names)
-        runs(self._warmup)
+        if self._device is None or self._device.type != "cuda":
+            runs = self._warmed_up()
+        else:
+            runs = runtime.run_on(runtime.check_device(self._device.index), self._warmed_up)
         clock = self._clock()
         # How long to go on is the host's to say: events leave out the flushes and the waits.
         now = self._timer or time.perf_counter
