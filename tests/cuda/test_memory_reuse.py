@@ -53,7 +53,7 @@ def test_sizes_that_repeat_get_no_headroom(pool):
 def test_growing_tensors_that_are_kept_strand_no_memory(pool, temporaries):
     kept = []
     for size in range(1 << 16, 17 << 12, 128):
-        kept.append([torch.empty(size, device="cuda") for _ in range(1 + temporaries)][0])
+        kept.append([torch.empty(size, device="cuda") for _ in range(1 + temporaries)].pop())
     assert settled(pool) == pool.total_bytes()
 
 
@@ -104,6 +104,27 @@ def test_plans_that_share_memory_settle_on_their_captures(pool, schedule, monkey
     for lengths in schedule * 2:
         training.steps(*lengths, count=1)
     assert not captures
+
+
+def test_small_results_that_are_kept_hold_no_large_slot(pool):
+    compiled, x = torch.compile(torch.tanh, fullgraph=True), torch.ones(4096, 64, device="cuda")
+    kept = [compiled(x[: 2 + step % 3]) for step in range(18) if compiled(x) is not None]
+    assert settled(pool) < 4 * x.nbytes
+    assert_close(kept[-1], x[:4].tanh())
+
+
+def test_idle_plans_give_back_what_their_primitives_used(pool):
+    x, weight = torch.ones(4, 16, 32, 32, device="cuda"), torch.ones(16, 16, 3, 3, device="cuda")
+    compiled = torch.compile(lambda: nn.functional.conv2d(x, weight).sum(), fullgraph=True)
+    expected = [compiled().item() for _ in range(4)][-1]
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_reserved()
+    pool.set_limit(1)
+    with contextlib.suppress(torch.cuda.OutOfMemoryError):
+        torch.empty(1 << 20, device="cuda")
+    pool.set_limit(0)
+    assert torch.cuda.memory_reserved() < before - 7 * x.nbytes  # the columns
+    assert compiled().item() == expected
 
 
 def test_idle_plans_give_their_memory_back_before_an_allocation_fails(pool):

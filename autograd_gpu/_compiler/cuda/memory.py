@@ -92,6 +92,7 @@ class Workspace:
             drops_arena = self.arena is not None and not self._is_claimed
             if drops_arena:
                 self._drop_arena()
+                self.pool = PrivatePool()
             return sum([each.give_back() for each in self._slots.values()], drops_arena) > 0
         finally:
             self.lock.release()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import collections
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from ..._backends.cuda.runtime import cupy
 Pointer = Any  # a cupy.cuda.MemoryPointer, which keeps its memory alive
 
 _MOST_LEASES = 3  # of one size
+_MOST_OVERSIZE = 4  # a result that the caller keeps holds all of its slot
 _leased: dict[int, int] = {}  # for the address of each lease that is out, its bytes
 
 
@@ -53,13 +55,13 @@ class Slots:
 
     def take(self, stream: int, nbytes: int) -> tuple[Pointer, Pointer | None]:
         """A free slot, and the same memory as the caller may own it, if there is one to spare."""
-        leases = 0
+        leases, most = 0, _MOST_OVERSIZE * nbytes
         for size, start in self._by_stream[stream]:
-            if (leased := _leased.get(start.ptr)) is None and size >= nbytes:
+            if (leased := _leased.get(start.ptr)) is None and nbytes <= size <= most:
                 break
             leases += leased == nbytes
         else:
-            self._drop_free(stream)  # they are too small, and the new one can do their work
+            self._drop_free(stream, nbytes / _MOST_OVERSIZE, nbytes)  # it can do their work
             start = allocate(nbytes)
             bisect.insort(self._by_stream[stream], _Slot(nbytes, start), key=lambda at: at.nbytes)
         if leases >= _MOST_LEASES:
@@ -67,9 +69,10 @@ class Slots:
         memory = cupy.cuda.UnownedMemory(start.ptr, nbytes, _Lease(start, nbytes), start.device_id)
         return start, cupy.cuda.MemoryPointer(memory, 0)
 
-    def _drop_free(self, stream: int) -> bool:
+    def _drop_free(self, stream: int, least: float = 0, most: float = math.inf) -> bool:
         slots = self._by_stream[stream]
-        if free := [each for each in slots if each.start.ptr not in _leased]:
+        chosen = [each for each in slots if least <= each.nbytes <= most]
+        if free := [each for each in chosen if each.start.ptr not in _leased]:
             self._by_stream[stream] = [each for each in slots if each not in free]
             self._let_go(free)
         return bool(free)
