@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from .._backends.cpu.arrays import silent
-from .._backends.cuda import runtime
-from .._core.devices import Device, DeviceLike
+from .._backends.cuda import capture, runtime
+from .._core.devices import CPU, Device, DeviceLike
 from .._core.dtypes import float16, float32
 from .._core.modes import no_grad, switched
 from .._core.tensor import Tensor
@@ -81,7 +82,13 @@ class GradScaler:
 
     def _scale_on(self, device: Device) -> Tensor:
         if device not in self._copies:
-            with switched(inference=False, interceptors=()):  # part of no one computation
+            uncaptured = (
+                contextlib.nullcontext() if device is CPU else capture.paused(device._index)
+            )
+            with (
+                uncaptured,
+                switched(inference=False, interceptors=()),
+            ):  # part of no one computation
                 self._copies[device] = full((), self._scale, dtype=float32, device=device)
         return self._copies[device]
 
@@ -134,6 +141,7 @@ class GradScaler:
             return optimizer.step(*args, **kwargs)
         if "closure" in kwargs or any(map(callable, args)):
             raise RuntimeError("Closure use is not currently supported if GradScaler is enabled.")
+        capture.refuse("waits to learn whether the gradients are finite")
         if optimizer not in self._checks:
             self.unscale_(optimizer)
         check = self._checks[optimizer]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from typing import Any
 
 from .._backends.cuda import capture, memory, runtime, streams
@@ -71,6 +72,13 @@ class CUDAGraph:
         self._capture.check_thread()
         ending, self._capture = self._capture, None
         self._graph = ending.end()
+        if missed := ending.missed_devices():
+            warnings.warn(
+                f"This CUDA graph was captured on cuda:{self._graph.device}, so the work on "
+                f"cuda:{missed[0]} has run at once, and will not be replayed. Capture it inside "
+                f"`with cuda.device({missed[0]})`.",
+                stacklevel=2,
+            )
 
     def replay(self) -> None:
         """Queue the recorded work on the current stream of the GPU on which it was captured."""

@@ -10,6 +10,7 @@ from ._devices import index_of
 def memory_stats(device: DeviceLike | None = None) -> dict[str, int]:
     """The bytes in arrays and the bytes held by the pool, now and at their peaks."""
     index = index_of(device)
+    memory.lent.release()
     runtime.run_on(index, memory.note_peaks, index)
     used, held = runtime.run_on(index, memory.usage)
     return {
@@ -47,6 +48,7 @@ def max_memory_reserved(device: DeviceLike | None = None) -> int:
 def reset_peak_memory_stats(device: DeviceLike | None = None) -> None:
     """Start the peaks afresh from the present values."""
     index = index_of(device)
+    memory.lent.release()
     memory.peak_allocated[index] = memory.peak_reserved[index] = 0
     runtime.run_on(index, memory.note_peaks, index)
 

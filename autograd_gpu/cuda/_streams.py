@@ -55,7 +55,7 @@ class Stream:
 
     def wait_stream(self, stream: Stream) -> None:
         """Make work queued from now on wait for the work now queued on ``stream``."""
-        self.wait_event(stream.record_event())
+        self.wait_event(_checked("wait_stream", stream).record_event())
 
     def record_event(self, event: Event | None = None) -> Event:
         """Record ``event``, or a new one, after the work now queued."""
@@ -98,6 +98,12 @@ class Stream:
         return f"<autograd_gpu.cuda.Stream device={self.device} cuda_stream={self.cuda_stream:#x}>"
 
 
+def _checked(name: str, stream: object) -> Stream:
+    if not isinstance(stream, Stream):
+        raise streams.not_ours(name, stream)
+    return stream
+
+
 class Event:
     """A point in a stream. It belongs to the GPU on which it is first recorded."""
 
@@ -108,7 +114,7 @@ class Event:
 
     def record(self, stream: Stream | None = None) -> None:
         """Mark the end of the work now queued on ``stream``, by default the current one."""
-        stream = stream or current_stream()
+        stream = _checked("record", stream or current_stream())
         if self.device is None:
             self._event = run_on(stream._index, lambda: cupy.cuda.Event(**self._options))
             self.device = stream.device
@@ -121,7 +127,7 @@ class Event:
 
     def wait(self, stream: Stream | None = None) -> None:
         """Make work queued on ``stream`` from now on wait for this event."""
-        stream = stream or current_stream()
+        stream = _checked("wait", stream or current_stream())
         if self._event is not None:
             streams.wait(stream._index, stream._stream, self._event)
 
@@ -143,6 +149,10 @@ class Event:
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
         if any(each._event is None for each in pair):
             raise ValueError("Both events must be recorded before calculating elapsed time.")
+        if not (self.query() and end_event.query()):
+            raise RuntimeError(
+                "Both events must be completed before calculating elapsed time: call synchronize()."
+            )
         return float(cupy.cuda.get_elapsed_time(self._event, end_event._event))
 
 
@@ -159,20 +169,27 @@ def default_stream(device: DeviceLike | None = None) -> Stream:
 
 def set_stream(stream: Stream) -> None:
     """Make ``stream``, and its GPU, current for this thread."""
-    set_device(stream._index)
+    set_device(_checked("set_stream", stream)._index)
     streams.swap(stream._index, stream._stream)
 
 
-@contextlib.contextmanager
-def stream(stream: Stream | None) -> Iterator[None]:
+class stream(contextlib.ContextDecorator):
     """Make ``stream``, and its GPU, current for a block. None does nothing."""
-    if stream is None:
-        yield
-        return
-    device, previous = current_device(), current_stream(stream._index)
-    set_stream(stream)
-    try:
-        yield
-    finally:
-        set_stream(previous)
-        set_device(device)
+
+    def __init__(self, stream: Stream | None) -> None:
+        self._stream = stream and _checked("stream", stream)
+        self._previous: list[tuple[int, Stream]] = []
+
+    def _recreate_cm(self) -> stream:
+        return stream(self._stream)  # several threads may call a decorated function
+
+    def __enter__(self) -> None:
+        if self._stream is not None:
+            self._previous.append((current_device(), current_stream(self._stream._index)))
+            set_stream(self._stream)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._stream is not None:
+            device, previous = self._previous.pop()
+            set_stream(previous)
+            set_device(device)

@@ -12,6 +12,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
@@ -42,6 +43,7 @@ class Settings:
         self._given: Sequence[object] = (None,)
         self._written: list[float] = []
         self.revisions = 0  # the times that the numbers have changed
+        self.captured_with = weakref.WeakKeyDictionary[capture.Capture, list[float | None]]()
         with _unrecorded():
             self.vector = empty(SETTINGS, dtype=dtype, device=device)
             self._scalars = self.vector.unbind()
@@ -70,6 +72,10 @@ class Settings:
             if isinstance(option, Tensor):
                 value = option.reshape(())
                 self._scalars[index].copy_(1 - value if index in self._complemented else value)
+
+
+def _capture_on(device: Device) -> capture.Capture | None:
+    return None if device is CPU else run_on(device._index, capture.current)
 
 
 def step_count(param: Tensor, steps: float = 0) -> Tensor:
@@ -123,19 +129,29 @@ class FirstOrder(Optimizer):
         for key, settings in self._settings.items():
             settings.write_numbers(self._options(self.param_groups[key[0]]))
 
-    def _join_capture(self, key: tuple[int, DType, Device], params: list[Tensor]) -> bool:
+    def _join_capture(self, key: tuple[int, DType, Device], options: Sequence[Setting]) -> bool:
         """If this update is going into a CUDA graph, have each replay refresh the settings."""
-        recording = None if key[2] is CPU else run_on(key[2]._index, capture.current)
-        if recording is None:
+        if (recording := _capture_on(key[2])) is None:
             return False
-        has_state = [bool(self.state.get(param)) for param in params]
-        if key not in self._settings or any(has_state) != all(has_state):
+        if key not in self._settings:
+            with capture.paused(key[2]._index):
+                self._settings[key] = Settings(self._complemented, *key[1:])
+        numbers = [None if isinstance(each, Tensor) else float(each) for each in options]
+        if self._settings[key].captured_with.setdefault(recording, numbers) != numbers:
+            raise capture.CaptureError(
+                f"{type(self).__name__}.step() cannot be captured in a CUDA graph: its options "
+                "have changed since an earlier step in this graph, and a replay reads them only "
+                "once. Capture each step alone, or make the learning rate a CUDA tensor."
+            )
+        recording.graph.preparations[self._refresh_settings] = None
+        return True
+
+    def _check_may_create_state(self, param: Tensor) -> None:
+        if capture.under_way and _capture_on(param._device) is not None:
             raise capture.CaptureError(
                 f"{type(self).__name__}.step() cannot be captured in a CUDA graph: it would create "
                 "its state, and each replay would start afresh. Take one step before the capture."
             )
-        recording.graph.preparations[self._refresh_settings] = None
-        return True
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. Return the result of ``closure``, if any."""
@@ -146,7 +162,7 @@ class FirstOrder(Optimizer):
                 for params in self._batches(group):
                     real = float64 if params[0]._dtype in (float64, complex128) else float32
                     key = index, real, params[0]._device
-                    if not (capture.under_way and self._join_capture(key, params)):
+                    if not (capture.under_way and self._join_capture(key, options)):
                         if key not in self._settings:
                             self._settings[key] = Settings(self._complemented, *key[1:])
                         self._settings[key].write_numbers(options)
@@ -177,16 +193,21 @@ class FirstOrder(Optimizer):
             assert grad is not None
             fits = grad._dtype is dtype and grad._array.shape == shape
             grads.append(grad if fits else self._fitted(grad, param))
+            if names and param not in self.state:
+                self._check_may_create_state(param)
             state = self.state[param] if names else {}
             if self._counts_steps:
                 if "step" not in state:
+                    self._check_may_create_state(param)
                     state["step"] = step_count(param)
                 steps.append(state["step"])
             for name in names:
                 value = state.get(name)
                 if value is None:
+                    self._check_may_create_state(param)
                     value = state[name] = zeros_like(param)
                 elif value._dtype is not dtype or value._array.shape != shape:
+                    self._check_may_create_state(param)
                     value = state[name] = self._fitted(value, param)
                 states.append(value)
         if params[0]._dtype.is_complex:

@@ -64,7 +64,8 @@ class SGD(FirstOrder):
             return
         by_age: dict[bool, list[Tensor]] = {}  # the first gradient is not damped
         for param in params:
-            by_age.setdefault(self.state[param].get("momentum_buffer") is None, []).append(param)
+            is_first = self.state.get(param, {}).get("momentum_buffer") is None
+            by_age.setdefault(is_first, []).append(param)
         for first, alike in by_age.items():
             variant = True, group["nesterov"], first
             self._apply_rule(group, alike, settings, ("momentum_buffer",), *variant)

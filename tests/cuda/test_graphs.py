@@ -3,6 +3,7 @@
 import copy
 import gc
 import threading
+from functools import partial
 
 import cupy
 import pytest
@@ -222,6 +223,66 @@ def test_an_optimizer_must_have_taken_a_step():
     with pytest.raises(RuntimeError, match=r"AdamW.step\(\) cannot be captured.*one step"):
         captured(lambda: training.step(x))
     assert not training.optimizer.state
+
+
+@pytest.mark.parametrize("make", [torch.optim.Adam, partial(torch.optim.SGD, momentum=0.5)])
+def test_an_optimizer_can_be_captured_just_if_it_has_its_state(make):
+    params = [torch.ones(4, device="cuda", requires_grad=True) for _ in range(2)]
+    for each in params:
+        each.grad = torch.arange(4.0, device="cuda")
+    eager, resumed = (make([each], lr=0.1) for each in params)
+    eager.step()
+    params[1].detach().copy_(params[0].detach())
+    resumed.load_state_dict(copy.deepcopy(eager.state_dict()))
+    with cuda.graph(graph := cuda.CUDAGraph()):
+        params[1].grad.clone().fill_(7)  # whose memory the settings must not get
+        resumed.step()
+    for _ in range(3):
+        graph.replay()
+        eager.step()
+    assert_close(*params)
+
+    eager.state.clear()
+    with pytest.raises(RuntimeError, match="would create its state"), cuda.graph(cuda.CUDAGraph()):
+        eager.step()
+    assert not eager.state
+
+
+def test_the_steps_in_one_graph_must_agree_on_their_numbers():
+    x = torch.zeros((), device="cuda", requires_grad=True)
+    x.grad, optimizer = torch.ones_like(x), torch.optim.SGD([x])
+
+    def step_with(*rates):
+        for optimizer.param_groups[0]["lr"] in rates:
+            optimizer.step()
+
+    with pytest.raises(RuntimeError, match="options have changed"):
+        captured(lambda: step_with(1, 10))
+    captured(lambda: step_with(2, 2))[0].replay()
+    rates = torch.tensor([10.0, 100.0], device="cuda")
+    captured(lambda: step_with(*rates))[0].replay()
+    assert x.item() == -114
+
+
+def test_a_scaler_may_first_be_used_in_a_capture_but_not_step_there():
+    x, scaler = torch.ones((), device="cuda", requires_grad=True), torch.amp.GradScaler()
+    optimizer = torch.optim.SGD([x], lr=0.25)
+    with cuda.graph(graph := cuda.CUDAGraph()):
+        scaler.scale(x).backward()
+    scaler.update(4.0)
+    graph.replay()
+    assert x.grad.item() == 4
+    with pytest.raises(RuntimeError, match=r"GradScaler\.step"), cuda.graph(cuda.CUDAGraph()):
+        scaler.step(optimizer)
+    scaler.step(optimizer)
+    assert x.item() == 0.75
+
+
+@pytest.mark.two_gpus
+def test_capturing_on_the_wrong_gpu_warns():
+    x = torch.ones(4, device="cuda:1")
+    with pytest.warns(UserWarning, match="work on cuda:1 has run"), cuda.graph(cuda.CUDAGraph()):
+        x * 2
 
 
 def test_a_capture_that_other_code_broke_is_discarded():

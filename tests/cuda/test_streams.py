@@ -203,3 +203,51 @@ def test_a_generator_may_be_made_on_one_stream_and_used_on_another():
     assert not torch.stack(zeros).any()
     torch.cuda.synchronize()
     same(drawn, torch.rand(3, generator=torch.Generator().manual_seed(5)))
+
+
+def test_a_generator_may_be_dropped_while_another_stream_seeds_it():
+    generator = torch.Generator("cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        generator.manual_seed(5)
+    del generator
+    zeros = [torch.zeros(2, dtype=torch.long, device="cuda") for _ in range(8)]
+    assert not torch.stack(zeros).any()
+    torch.cuda.synchronize()
+    assert not torch.stack(zeros).any()
+
+
+@pytest.mark.filterwarnings("ignore:.*ExternalStream:DeprecationWarning")
+def test_a_generator_may_outlive_an_external_stream():
+    generator, handle = torch.Generator("cuda").manual_seed(5), cupy.cuda.runtime.streamCreate()
+    with cupy.cuda.ExternalStream(handle):
+        drawn = torch.rand(3, device="cuda", generator=generator)
+    torch.cuda.synchronize()
+    cupy.cuda.runtime.streamDestroy(handle)
+    del generator
+    same(drawn, torch.rand(3, generator=torch.Generator().manual_seed(5)))
+
+
+def test_a_stream_of_another_library_is_named():
+    foreign, x = cupy.cuda.Stream(), torch.ones(1, device="cuda")
+    own, event = torch.cuda.current_stream(), torch.cuda.Event()
+    for use in torch.cuda.set_stream, own.wait_stream, event.record, event.wait, x.record_stream:
+        with raises("expected a cuda.Stream, not cupy.cuda.stream.Stream", TypeError):
+            use(foreign)
+
+
+def test_a_stream_block_may_be_entered_again_and_decorate():
+    side = torch.cuda.Stream()
+    block = torch.cuda.stream(side)
+    for _ in range(2):
+        with block, block:
+            assert torch.cuda.current_stream() == side
+        assert block(torch.cuda.current_stream)() == side
+        assert torch.cuda.current_stream() == torch.cuda.default_stream()
+
+
+def test_a_lent_tensor_is_not_counted_once_its_borrower_has_finished():
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_allocated()
+    torch.empty(1 << 20, device="cuda").record_stream(torch.cuda.Stream())
+    torch.cuda.synchronize()
+    assert torch.cuda.memory_allocated() <= before

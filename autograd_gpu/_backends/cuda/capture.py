@@ -69,7 +69,8 @@ class Capture:
         self.mode, self.thread = mode, threading.get_ident()
         self.stream.begin_capture(api.streamCaptureModeRelaxed)
         self._cleanup = contextlib.ExitStack()
-        self._cleanup.enter_context(pool.serving_captures())
+        self._router = memory.Router(pool)
+        self._cleanup.enter_context(cupy.cuda.using_allocator(self._router))
         under_way.append(self)
         self._cleanup.callback(self._leave)
 
@@ -94,6 +95,11 @@ class Capture:
                     "capturing one before the end."
                 ) from error
         return self.graph
+
+    def missed_devices(self) -> list[int]:
+        """The other GPUs that were given work instead, as far as allocations show."""
+        seen = self._router.captured_on
+        return [] if any(seen.values()) else sorted(seen.keys() - {self.graph.device})
 
     def abandon(self) -> None:
         with contextlib.suppress(CaptureError):
@@ -134,6 +140,21 @@ def current() -> Capture | None:
     own = [each for each in under_way if each.stream.ptr == stream.ptr]
     mine = [each for each in under_way if each.thread == threading.get_ident()]
     return (own or mine or under_way)[-1]
+
+
+@contextlib.contextmanager
+def paused(device: int) -> Iterator[None]:
+    """What a block queues on ``device`` runs at once, uncaptured. It is for lasting state."""
+    if not streams.is_capturing(streams.current(device)):
+        yield
+        return
+    aside = run_on(device, lambda: cupy.cuda.Stream(non_blocking=True))
+    previous = streams.swap(device, aside)
+    try:
+        yield
+        aside.synchronize()  # a replay may come on any stream
+    finally:
+        streams.swap(device, previous)
 
 
 def redirected(chosen: dict[int, streams.CupyStream]) -> dict[int, streams.CupyStream]:

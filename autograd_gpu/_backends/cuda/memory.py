@@ -1,7 +1,6 @@
 """Device memory. It comes from CuPy's current allocator, so there is one pool, but for graphs."""
 
 import collections
-import contextlib
 import functools
 import math
 import weakref
@@ -82,10 +81,6 @@ class PrivatePool:
         """A stream for this pool's captures: it reuses a block only on the stream that had it."""
         return cupy.cuda.Stream(non_blocking=True)
 
-    def serving_captures(self) -> contextlib.AbstractContextManager[None]:
-        """For a block, this thread's allocations on capturing streams come from here."""
-        return cupy.cuda.using_allocator(_Router(self))  # type: ignore[no-any-return]
-
 
 class _Tenancy(NamedTuple):
     """What is left of a private pool when its graphs are gone, and its tensors may not be."""
@@ -99,12 +94,16 @@ _private: list[_Tenancy] = []
 _last_seen: tuple[Any, Any] = None, None  # an allocator and its pool
 
 
-class _Router:
+class Router:
+    """An allocator that gives capturing streams the memory of a private pool."""
+
     def __init__(self, private: PrivatePool) -> None:
         self._private, self._outer, self.shared = private, cupy.cuda.get_allocator(), pool()
+        self.captured_on: dict[int, bool] = {}  # for each device that allocated, whether any was
 
     def __call__(self, size: int) -> Any:
-        is_captured = streams.is_capturing(cupy.cuda.get_current_stream())
+        is_captured, device = streams.is_capturing(cupy.cuda.get_current_stream()), api.getDevice()
+        self.captured_on[device] = is_captured or self.captured_on.get(device, False)
         return (self._private.blocks.malloc if is_captured else self._outer)(size)
 
 
@@ -113,7 +112,7 @@ def pool() -> Any:
     global _last_seen
     allocator, (known, owner) = cupy.cuda.get_allocator(), _last_seen
     if allocator is not known:
-        if type(allocator) is _Router:
+        if type(allocator) is Router:
             return allocator.shared
         owner = getattr(allocator, "__self__", None)
         if not isinstance(owner, cupy.cuda.MemoryPool):

@@ -34,6 +34,19 @@ def is_capturing(stream: CupyStream) -> bool:
     return bool(stream.ptr > LEGACY_DEFAULT and stream.is_capturing())
 
 
+def may_be_kept(stream: CupyStream) -> bool:
+    """Whether a reference keeps it usable. Its owner may destroy an external one."""
+    return not isinstance(stream, cupy.cuda.ExternalStream)
+
+
+def not_ours(name: str, given: object) -> TypeError:
+    kind = f"{type(given).__module__}.{type(given).__name__}"
+    return TypeError(
+        f"{name}: expected a cuda.Stream, not {kind}. Inside `with` a CuPy stream, "
+        "cuda.current_stream() gives one for it."
+    )
+
+
 def swap(device: int, stream: CupyStream) -> CupyStream:
     """Make ``stream`` current on ``device`` for this thread, and return the one that was."""
     previous = current(device)

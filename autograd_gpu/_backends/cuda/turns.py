@@ -6,7 +6,6 @@ PyTorch counts its draws on the host, so a program need not order them. Ours cou
 from dataclasses import dataclass
 
 from . import capture, streams
-from .runtime import cupy
 
 _last_streams: dict[int, streams.CupyStream] = {}  # by a state's address, which the pool reuses
 
@@ -25,7 +24,7 @@ class Turn:
         stream, last = streams.current(self.device), _last_streams.get(self.address)
         if stream is last:
             return
-        if last is not None and not streams.is_capturing(last):
+        if last is not None and not (streams.is_capturing(last) or streams.is_capturing(stream)):
             streams.order(self.device, last, stream)
-        if not isinstance(stream, cupy.cuda.ExternalStream):  # which its owner may destroy
+        if streams.may_be_kept(stream):
             _last_streams[self.address] = stream

@@ -46,6 +46,13 @@ class Generator:
         with switched(inference=False, interceptors=()):
             self._state = _in_turn(self._words(67280421310721))
 
+    def _lend(self) -> None:
+        """It may be dropped before the current stream has used its state."""
+        if self.device is not CPU:
+            stream = streams.current(self.device._index)
+            if streams.may_be_kept(stream):
+                self._state._storage.lend(stream)
+
     def _words(self, seed: int) -> Tensor:
         return tensor(np.array([seed, 0], np.uint64).view(np.int64), device=self.device)
 
@@ -83,6 +90,7 @@ class Generator:
     def clone_state(self) -> Generator:
         """A new generator that continues from the same state."""
         twin = Generator(self.device)
+        self._lend()
         twin._restore(_in_turn(self._state))
         return twin
 
@@ -93,6 +101,7 @@ class Generator:
     def _restore(self, state: Tensor) -> None:
         if not any(hook.repeats for hook in local.state.draw_hooks):  # once was enough
             with self._lock:
+                self._lend()
                 copy_(_in_turn(self._state), state)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -151,8 +160,8 @@ def draw(
         raise RuntimeError(
             f"{name}: Expected a generator on {device} but found one on {generator.device}"
         )
-    if is_own and device is not CPU:  # it may be dropped before this stream has drawn
-        generator._state._storage.lend(streams.current(device._index))
+    if is_own:
+        generator._lend()
     with generator._lock:
         return _draw(through_hooks(generator._state), shape, dtype, distribution, p)
 

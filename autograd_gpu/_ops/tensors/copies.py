@@ -10,7 +10,7 @@ from ..._backends import layout
 from ..._backends.cpu import pointwise as on_cpu
 from ..._backends.cpu.arrays import silent
 from ..._backends.cuda import pointwise as on_cuda
-from ..._backends.cuda import transfer
+from ..._backends.cuda import streams, transfer
 from ..._backends.cuda.runtime import run_on
 from ..._backends.types import Array, Shape
 from ..._codegen.formula import IDENTITY
@@ -266,6 +266,8 @@ def record_stream(self: Tensor, stream: Any) -> None:
 
     Call it when a tensor is used on another stream than the one on which it was made.
     """
+    if not hasattr(stream, "_stream"):
+        raise streams.not_ours("record_stream", stream)
     if stream.device is not self._device:
         raise devices.mismatch("record_stream", self._device, stream.device)
     self._storage.lend(stream._stream)
