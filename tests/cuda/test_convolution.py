@@ -124,7 +124,7 @@ def test_those_shares_need_no_copy_of_the_images():
     ids=str,
 )
 def test_few_filters_of_many_channels(dtype, workspace, size, kernel, options, monkeypatch):
-    monkeypatch.setattr(convolution, "_WORTH_TURNING", 1)
+    monkeypatch.setattr(convolution, "_WORTH_TRANSPOSING", 1)
     monkeypatch.setattr(convolution, "_WORKSPACE", workspace)
     bias = torch.tensor([1, -2], dtype=dtype)
     assert_like_the_cpu((2, 24, *size), (2, 24, *kernel), dtype, bias, **options)

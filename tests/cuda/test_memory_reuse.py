@@ -64,6 +64,24 @@ def test_headroom_is_no_cause_to_run_out_of_memory(pool):
     assert pool.used_bytes() == last.nbytes
 
 
+@pytest.mark.simulator
+def test_training_on_rising_lengths_fits_a_gpu_that_is_nearly_full(pool):
+    with cudasim.profile(execute=False):
+        ballast = torch.empty(
+            torch.cuda.mem_get_info()[0] - (1300 << 20), dtype=torch.uint8, device="cuda"
+        )
+        layers = [(nn.Linear(512, 2048), nn.GELU(), nn.Linear(2048, 512)) for _ in range(6)]
+        model = nn.Sequential(*[each for layer in layers for each in (*layer, nn.LayerNorm(512))])
+        optimizer, losses = torch.optim.AdamW(model.cuda().parameters()), []
+        for length in range(4000, 7900, 26):
+            loss = model(torch.empty(length, 512, device="cuda")).square().mean()
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            losses.append(loss.detach())
+    assert pool.total_bytes() - ballast.nbytes > 1100 << 20
+
+
 class Training:
     """Checks each compiled step against eager mode."""
 

@@ -24,7 +24,7 @@ _WORKSPACE = 2**25
 _WIDE = 128
 _TILE = 64  # the side of cuBLAS's small tiles
 _ENOUGH_TILES = 128
-_WORTH_TURNING = 2**20  # elements of columns, which repay a few more launches
+_WORTH_TRANSPOSING = 2**20  # elements of columns, which repay a few more launches
 
 
 def _parts(shape: Shape, windows: Windows, copied: int) -> Iterator[tuple[slice, slice, Windows]]:
@@ -72,18 +72,20 @@ def _multiply_images(
     gemm(out.reshape(*out.shape[:2], count), shared, columns, 1, beta)
 
 
-def _turned(input: Array, outputs: int, windows: Windows, itemsize: int) -> Windows | None:
+def _windows_of_result(
+    input: Array, outputs: int, windows: Windows, itemsize: int
+) -> Windows | None:
     """The transposed windows, if columns of the few ``outputs`` would spare half of the bytes."""
     batch, inputs = input.shape[:2]
     columns = inputs * windows.taps * math.prod(windows.output)
     instead = (inputs * input.itemsize + outputs * windows.taps * itemsize) * math.prod(
         windows.input
     )
-    pays = batch * columns >= _WORTH_TURNING and 2 * instead <= columns * input.itemsize
+    pays = batch * columns >= _WORTH_TRANSPOSING and 2 * instead <= columns * input.itemsize
     return windows.transposed() if pays and outputs else None
 
 
-def _turn(weight: Array) -> Array:
+def _transposed_filters(weight: Array) -> Array:
     """The filters of the transposed convolution, for one group."""
     return contiguous(weight.swapaxes(0, 1)[:, :, *[slice(None, None, -1)] * (weight.ndim - 2)])
 
@@ -122,17 +124,15 @@ def forward(
     if depthwise.applies(input, len(weight), groups):
         return depthwise.forward(input, weight, bias, windows)
     out = empty((len(input), len(weight), *windows.output), input.dtype)
-    shift, wide = (
-        None if bias is None else bias[:, *[None] * windows.rank],
-        accumulator_type(out.dtype),
-    )
+    shift = None if bias is None else bias[:, *[None] * windows.rank]
+    wide = accumulator_type(out.dtype)
     is_plain = groups == 1 and wide.kind == "f"
     if (
         is_plain
         and not reverse_taps
-        and (turned := _turned(input, len(weight), windows, wide.itemsize))
+        and (transposed := _windows_of_result(input, len(weight), windows, wide.itemsize))
     ):
-        _finish(out, _spread(input, _turn(weight), turned, 1, wide), shift)
+        _finish(out, _spread(input, _transposed_filters(weight), transposed, 1, wide), shift)
         return out
     filters = _grouped(weight, groups)
     by_image = is_plain and filters.size and math.prod(windows.output) >= _WIDE
@@ -181,8 +181,10 @@ def _has_share_per_image(grad: Array, depth: int, windows: Windows) -> bool:
 def backward_weight(grad: Array, input: Array, windows: Windows, groups: int) -> Array:
     if depthwise.applies(grad, input.shape[1], groups):
         return depthwise.backward_weight(grad, input, windows)
-    if groups == 1 and (turned := _turned(input, grad.shape[1], windows, grad.itemsize)):
-        return _turn(backward_weight(input, grad, turned, 1))
+    if groups == 1 and (
+        transposed := _windows_of_result(input, grad.shape[1], windows, grad.itemsize)
+    ):
+        return _transposed_filters(backward_weight(input, grad, transposed, 1))
     shape = (grad.shape[1], input.shape[1] // groups, *windows.kernel)
     wide = accumulator_type(grad.dtype)
 

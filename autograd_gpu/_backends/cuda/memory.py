@@ -183,7 +183,7 @@ def zero(array: Array) -> None:
 
 
 def note_peaks(device: int, new: Any = None) -> None:
-    """``new`` is the memory that has just been allocated, if any has."""
+    """``new`` is the memory that has just been allocated, if any; a miss may get headroom."""
     allocator, shared = _last_seen
     if _private or allocator is not cupy.cuda.get_allocator():
         used, held = usage()
@@ -194,10 +194,16 @@ def note_peaks(device: int, new: Any = None) -> None:
     if held > peak_reserved[device]:
         peak_reserved[device] = held
     if held != _held[device]:
-        was_missed, _held[device] = held > _held[device] and new is not None, held
-        if was_missed and _last_seen[0] is cupy.cuda.get_allocator():
-            _growth[device].after_miss(pool(), new.mem.size)
-            note_peaks(device)
+        has_grown = held > _held[device]
+        _held[device] = held
+        if has_grown and new is not None:
+            _after_miss(device, new.mem.size)
+
+
+def _after_miss(device: int, nbytes: int) -> None:
+    if _last_seen[0] is cupy.cuda.get_allocator():  # a pool's own, and no capture's
+        _growth[device].after_miss(pool(), nbytes, peak_allocated[device])
+        note_peaks(device)
 
 
 def _make_room(wanted: int) -> None:

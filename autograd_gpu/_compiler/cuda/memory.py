@@ -93,7 +93,8 @@ class Workspace:
             if drops_arena:
                 self._drop_arena()
                 self.pool = PrivatePool()
-            return sum([each.give_back() for each in self._slots.values()], drops_arena) > 0
+            dropped = [each.give_back() for each in self._slots.values()]
+            return drops_arena or any(dropped)
         finally:
             self.lock.release()
 
