@@ -32,36 +32,12 @@ def settled(pool):
     return pool.used_bytes()
 
 
-@pytest.mark.simulator
-def test_a_cache_that_grows_by_cat_seldom_needs_new_memory(pool):
-    with cudasim.profile(execute=False) as counts:
-        caches = [torch.empty(4, 100, 512, device="cuda") for _ in range(4)]
-        new = torch.empty(4, 1, 512, device="cuda")
-        for _ in range(400):
-            for layer, cache in enumerate(caches):
-                caches[layer] = torch.cat([cache, new], 1)
-    assert counts.mallocs < 4 * 400 / 20
-    assert pool.total_bytes() < 10 * pool.used_bytes()
-
-
-def test_sizes_that_repeat_get_no_headroom(pool):
-    kept = [torch.empty(size << 16, device="cuda") for _ in range(3) for size in range(1, 12)]
-    assert pool.total_bytes() == sum(each.nbytes for each in kept)
-
-
 @pytest.mark.parametrize("temporaries", [0, 2])
 def test_growing_tensors_that_are_kept_strand_no_memory(pool, temporaries):
     kept = []
     for size in range(1 << 16, 17 << 12, 128):
         kept.append([torch.empty(size, device="cuda") for _ in range(1 + temporaries)].pop())
     assert settled(pool) == pool.total_bytes()
-
-
-def test_headroom_is_no_cause_to_run_out_of_memory(pool):
-    pool.set_limit(4 << 20)
-    for step in range(6):
-        last = torch.empty((1 << 18) + 128 * step, device="cuda")
-    assert pool.used_bytes() == last.nbytes
 
 
 @pytest.mark.simulator

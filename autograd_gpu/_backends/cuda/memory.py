@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Protocol
 
 from ..types import Array, ArrayType, Shape
 from . import streams
-from .growth import Growth
 from .rehearsal import local, perform
 from .runtime import api, cupy, run_on
 
@@ -20,8 +19,6 @@ class OutOfMemoryError(RuntimeError):
 # Per device, the most bytes in use and the most held by the pool, as of our own allocations.
 peak_allocated: collections.defaultdict[int, int] = collections.defaultdict(int)
 peak_reserved: collections.defaultdict[int, int] = collections.defaultdict(int)
-_held: collections.defaultdict[int, int] = collections.defaultdict(int)  # when last noted
-_growth: collections.defaultdict[int, Growth] = collections.defaultdict(Growth)
 
 
 class InFlight(collections.deque[tuple[streams.CupyEvent, Any]]):
@@ -134,7 +131,6 @@ def usage() -> tuple[int, int]:
 def free_unused() -> bool:
     """Give the driver all that no array and no graph needs. Say whether there was any."""
     before = usage()[1]
-    _growth.clear()
     pool().free_all_blocks()
     for each in list(_private):
         if each.owner() is None:
@@ -156,7 +152,7 @@ def allocate(nbytes: int) -> Any:
     except cupy.cuda.memory.OutOfMemoryError:
         _make_room(nbytes)
         return allocate(nbytes)
-    note_peaks(memory.device_id, memory)
+    note_peaks(memory.device_id)
     return memory
 
 
@@ -172,7 +168,7 @@ def empty(shape: Shape, dtype: ArrayType, strides: Shape | None = None) -> Array
         except cupy.cuda.memory.OutOfMemoryError:
             _make_room(math.prod(shape) * dtype.itemsize)
             return empty(shape, dtype, strides)
-        note_peaks((memory := array.data).device_id, memory)
+        note_peaks(array.data.device_id)
     return array if strides is None else view(array, dtype, (shape, strides, 0))
 
 
@@ -182,8 +178,7 @@ def zero(array: Array) -> None:
     perform(lambda at: api.memsetAsync(*at, 0, nbytes, cupy.cuda.get_current_stream().ptr), array)
 
 
-def note_peaks(device: int, new: Any = None) -> None:
-    """``new`` is the memory that has just been allocated, if any; a miss may get headroom."""
+def note_peaks(device: int) -> None:
     allocator, shared = _last_seen
     if _private or allocator is not cupy.cuda.get_allocator():
         used, held = usage()
@@ -193,17 +188,6 @@ def note_peaks(device: int, new: Any = None) -> None:
         peak_allocated[device] = used
     if held > peak_reserved[device]:
         peak_reserved[device] = held
-    if held != _held[device]:
-        has_grown = held > _held[device]
-        _held[device] = held
-        if has_grown and new is not None:
-            _after_miss(device, new.mem.size)
-
-
-def _after_miss(device: int, nbytes: int) -> None:
-    if _last_seen[0] is cupy.cuda.get_allocator():  # a pool's own, and no capture's
-        _growth[device].after_miss(pool(), nbytes, peak_allocated[device])
-        note_peaks(device)
 
 
 def _make_room(wanted: int) -> None:
