@@ -1,4 +1,7 @@
-"""The ``fp32_precision`` flags. That of products follows the general one while ``"none"``."""
+"""The ``fp32_precision`` flags. One that is ``"none"`` follows the next more general.
+
+That of ``cudnn`` stands between those of ``matmul`` and ``backends``, as it does in PyTorch.
+"""
 
 from types import ModuleType
 
@@ -11,22 +14,42 @@ def _check(value: str, *allowed: str) -> None:
         raise RuntimeError(f"fp32_precision must be one of {allowed}, not {value!r}")
 
 
+def _default() -> str:
+    general, for_gpus = setting.defaults["backends"], setting.defaults["cudnn"]
+    return for_gpus if for_gpus != "none" or general == "bf16" else general
+
+
 def _follow_default() -> None:
-    setting.of_float32 = "high" if setting.default == "tf32" else "highest"
+    setting.of_float32 = "high" if _default() == "tf32" else "highest"
     setting.is_chosen = False
+
+
+def _set_default(name: str, value: str) -> None:
+    setting.defaults[name] = value
+    if not setting.is_chosen:
+        _follow_default()
 
 
 class Backends(ModuleType):
     @property
     def fp32_precision(self) -> str:
-        return setting.default
+        return setting.defaults["backends"]
 
     @fp32_precision.setter
     def fp32_precision(self, value: str) -> None:
         _check(value, "none", "ieee", "tf32", "bf16")  # the last permits nothing on a GPU
-        setting.default = value
-        if not setting.is_chosen:
-            _follow_default()
+        _set_default("backends", value)
+
+
+class Cudnn(ModuleType):
+    @property
+    def fp32_precision(self) -> str:
+        return _default()
+
+    @fp32_precision.setter
+    def fp32_precision(self, value: str) -> None:
+        _check(value, "none", "ieee", "tf32")
+        _set_default("cudnn", value)
 
 
 class Matmul:
@@ -44,7 +67,7 @@ class Matmul:
     def fp32_precision(self) -> str:
         if self.allow_tf32:
             return "tf32"
-        return "ieee" if setting.is_chosen or setting.default == "ieee" else "none"
+        return "ieee" if setting.is_chosen or _default() == "ieee" else "none"
 
     @fp32_precision.setter
     def fp32_precision(self, value: str) -> None:

@@ -1,12 +1,19 @@
 """cuDNN is not used, so its flags have no effect, as in a PyTorch that is built without it.
 
-Convolutions are always deterministic, and use TF32 when matrix products do.
+Convolutions are always deterministic, and use TF32 when matrix products do. The exception is
+``fp32_precision``, which those follow unless their own flag has been set.
 """
+
+import sys as _sys
+
+from . import _precision
 
 __all__ = ["allow_tf32", "benchmark", "deterministic", "enabled", "is_available"]
 
 enabled = allow_tf32 = True
 benchmark = deterministic = False
+fp32_precision: str
+_sys.modules[__name__].__class__ = _precision.Cudnn
 
 
 def is_available() -> bool:

@@ -21,13 +21,15 @@ def test_tf32_rounds_float32_inputs_only_when_allowed():
 
 
 def test_the_flag_of_products_overrides_the_general_one():
-    general, matmul = torch.backends, torch.backends.cuda.matmul
+    general, cudnn, matmul = torch.backends, torch.backends.cudnn, torch.backends.cuda.matmul
     steps = [  # with what PyTorch then reports for products
         (matmul, "none", "none"),
         (general, "tf32", "tf32"),
         (matmul, "ieee", "ieee"),
         (general, "tf32", "ieee"),
         (matmul, "none", "tf32"),
+        (cudnn, "ieee", "ieee"),
+        (cudnn, "none", "tf32"),
         (general, "ieee", "ieee"),
         (matmul, "tf32", "tf32"),
         (general, "none", "tf32"),
@@ -40,7 +42,7 @@ def test_the_flag_of_products_overrides_the_general_one():
         with raises("'bf16'"):
             matmul.fp32_precision = "bf16"
     finally:
-        general.fp32_precision = matmul.fp32_precision = "none"
+        general.fp32_precision = cudnn.fp32_precision = matmul.fp32_precision = "none"
 
 
 def test_other_backends_say_that_they_are_absent_and_unknown_settings_raise():
