@@ -8,11 +8,12 @@
 #include "rows.cuh"
 
 // `table` is a hash table of zeros, whose capacity is a power of two. An entry is an owner plus
-// one. The owner of a slice with a bad index is -1.
+// one. The owner is -1 for a slice with a bad index, and for those at the offset `skipped`.
 __global__ void find_owners(int* __restrict__ owners, int* __restrict__ is_shared, int* table,
-                            int capacity, const long long* __restrict__ offsets, int slices) {
+                            int capacity, const long long* __restrict__ offsets, int slices,
+                            long long skipped) {
   for_each_item<int>(slices, [&](int slice) {
-    const long long offset = offsets[slice];
+    const long long offset = offsets[slice] == skipped ? -1 : offsets[slice];
     int owner = -1;
     // Multiplying by the golden ratio spreads multiples of any stride over the highest bits.
     const unsigned hash = offset * 0x9E3779B97F4A7C15ULL >> 32;

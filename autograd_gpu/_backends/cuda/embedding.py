@@ -8,7 +8,7 @@ from .chip import adds_packs
 from .indexing import places_of_slices
 from .launcher import Kernel
 from .memory import empty
-from .pointwise import assign, cast, contiguous, full
+from .pointwise import cast, contiguous, full
 from .recipes import planned_once
 from .rows import over_rows
 from .sorting import argsort
@@ -51,9 +51,8 @@ def backward(grad: Array, indices: Array, entries: int, padding_idx: int) -> Arr
     rows, columns = ids.size, grad.shape[-1]
     if grad.dtype in HALF_TYPES and half_sums.pays(entries * columns, rows, grad.size):
         out = full((entries, columns), 0, grad.dtype)
-        half_sums.add(out, grad.reshape(rows, columns), places_of_slices("embedding", out, 0, ids))
-        if padding_idx >= 0:
-            assign(out[padding_idx], 0)
+        places = places_of_slices("embedding", out, 0, ids)._replace(fault=_BAD_ID)
+        half_sums.add(out, grad.reshape(rows, columns), places, padding_idx * columns)
         return out
     out = full((entries, columns), 0, accumulator_type(grad.dtype))
     width = vector_width(columns, out, grad) if adds_packs(out) else 1

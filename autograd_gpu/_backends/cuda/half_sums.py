@@ -34,12 +34,13 @@ def _counting(places: Places, repeating: bool) -> Shape:
     return tuple([by_dim.get(dim, 0) for dim in range(len(places.shape))])
 
 
-def add(target: Array, values: Array, places: Places) -> None:
+def add(target: Array, values: Array, places: Places, skipped: int = -1) -> None:
+    """Nothing is added to a slice that starts at the offset ``skipped``."""
     offsets, (slices, count) = slice_offsets(places), places.counts()
     capacity = 2 << (slices - 1).bit_length()  # at most half is used
     zeros, owners = full((capacity + slices,), 0, _INT32), empty((slices,), _INT32)
     table, is_shared = zeros[:capacity], zeros[capacity:]
-    _find_owners(*cover(slices), owners, is_shared, table, capacity, offsets, slices)
+    _find_owners(*cover(slices), owners, is_shared, table, capacity, offsets, slices, skipped)
 
     repeating = places.dims(True)
     in_slices = places._replace(
