@@ -67,6 +67,9 @@ class CUDAGraph:
 
     def capture_end(self) -> None:
         """Stop recording. Call it on the thread that began."""
+        self._end()
+
+    def _end(self) -> None:
         if self._capture is None:
             raise RuntimeError("Called CUDAGraph.capture_end without a preceding capture_begin.")
         self._capture.check_thread()
@@ -77,7 +80,7 @@ class CUDAGraph:
                 f"This CUDA graph was captured on cuda:{self._graph.device}, so the work on "
                 f"cuda:{missed[0]} has run at once, and will not be replayed. Capture it inside "
                 f"`with cuda.device({missed[0]})`.",
-                stacklevel=2,
+                stacklevel=3,
             )
 
     def replay(self) -> None:
@@ -136,6 +139,6 @@ class graph:
     def __exit__(self, kind: type[BaseException] | None, *exception: Any) -> None:
         with self._restore:
             if kind is None:
-                self.cuda_graph.capture_end()
+                self.cuda_graph._end()
             else:
                 self.cuda_graph.reset()

@@ -141,7 +141,7 @@ class FirstOrder(Optimizer):
             raise capture.CaptureError(
                 f"{type(self).__name__}.step() cannot be captured in a CUDA graph: its options "
                 "have changed since an earlier step in this graph, and a replay reads them only "
-                "once. Capture each step alone, or make the learning rate a CUDA tensor."
+                "once. Capture each step alone."
             )
         recording.graph.preparations[self._refresh_settings] = None
         return True

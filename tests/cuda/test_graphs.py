@@ -281,8 +281,9 @@ def test_a_scaler_may_first_be_used_in_a_capture_but_not_step_there():
 @pytest.mark.two_gpus
 def test_capturing_on_the_wrong_gpu_warns():
     x = torch.ones(4, device="cuda:1")
-    with pytest.warns(UserWarning, match="work on cuda:1 has run"), cuda.graph(cuda.CUDAGraph()):
-        x * 2
+    with pytest.warns(UserWarning, match="work on cuda:1 has run") as caught:
+        captured(lambda: x * 2)
+    assert caught[0].filename == __file__
 
 
 def test_a_capture_that_other_code_broke_is_discarded():
