@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 
 from .._backends.cpu.arrays import silent
 from .._backends.cuda import capture, runtime
-from .._core.devices import CPU, Device, DeviceLike
+from .._core.devices import Device, DeviceLike
 from .._core.dtypes import float16, float32
 from .._core.modes import no_grad, switched
 from .._core.tensor import Tensor
@@ -82,13 +81,8 @@ class GradScaler:
 
     def _scale_on(self, device: Device) -> Tensor:
         if device not in self._copies:
-            uncaptured = (
-                contextlib.nullcontext() if device is CPU else capture.paused(device._index)
-            )
-            with (
-                uncaptured,
-                switched(inference=False, interceptors=()),
-            ):  # part of no one computation
+            # It is part of no one computation.
+            with capture.paused(device.index), switched(inference=False, interceptors=()):
                 self._copies[device] = full((), self._scale, dtype=float32, device=device)
         return self._copies[device]
 

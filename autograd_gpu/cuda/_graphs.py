@@ -8,7 +8,7 @@ from typing import Any
 
 from .._backends.cuda import capture, memory, runtime, streams
 from .._core.devices import Device
-from .._core.origin import COMPILED
+from .._core.origin import COMPILED, user_frame_depth
 from .._core.record import current_callbacks, recorded_phase
 from .._ops.random.generator import default_generator
 from . import _streams
@@ -67,9 +67,6 @@ class CUDAGraph:
 
     def capture_end(self) -> None:
         """Stop recording. Call it on the thread that began."""
-        self._end()
-
-    def _end(self) -> None:
         if self._capture is None:
             raise RuntimeError("Called CUDAGraph.capture_end without a preceding capture_begin.")
         self._capture.check_thread()
@@ -80,7 +77,7 @@ class CUDAGraph:
                 f"This CUDA graph was captured on cuda:{self._graph.device}, so the work on "
                 f"cuda:{missed[0]} has run at once, and will not be replayed. Capture it inside "
                 f"`with cuda.device({missed[0]})`.",
-                stacklevel=3,
+                stacklevel=user_frame_depth(),
             )
 
     def replay(self) -> None:
@@ -139,6 +136,6 @@ class graph:
     def __exit__(self, kind: type[BaseException] | None, *exception: Any) -> None:
         with self._restore:
             if kind is None:
-                self.cuda_graph._end()
+                self.cuda_graph.capture_end()
             else:
                 self.cuda_graph.reset()

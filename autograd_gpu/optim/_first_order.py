@@ -44,7 +44,7 @@ class Settings:
         self._written: list[float] = []
         self.revisions = 0  # the times that the numbers have changed
         self.captured_with = weakref.WeakKeyDictionary[capture.Capture, list[float | None]]()
-        with _unrecorded():
+        with capture.paused(device.index), _unrecorded():
             self.vector = empty(SETTINGS, dtype=dtype, device=device)
             self._scalars = self.vector.unbind()
 
@@ -129,15 +129,12 @@ class FirstOrder(Optimizer):
         for key, settings in self._settings.items():
             settings.write_numbers(self._options(self.param_groups[key[0]]))
 
-    def _join_capture(self, key: tuple[int, DType, Device], options: Sequence[Setting]) -> bool:
+    def _join_capture(self, settings: Settings, options: Sequence[Setting]) -> bool:
         """If this update is going into a CUDA graph, have each replay refresh the settings."""
-        if (recording := _capture_on(key[2])) is None:
+        if (recording := _capture_on(settings.vector._device)) is None:
             return False
-        if key not in self._settings:
-            with capture.paused(key[2]._index):
-                self._settings[key] = Settings(self._complemented, *key[1:])
         numbers = [None if isinstance(each, Tensor) else float(each) for each in options]
-        if self._settings[key].captured_with.setdefault(recording, numbers) != numbers:
+        if settings.captured_with.setdefault(recording, numbers) != numbers:
             raise capture.CaptureError(
                 f"{type(self).__name__}.step() cannot be captured in a CUDA graph: its options "
                 "have changed since an earlier step in this graph, and a replay reads them only "
@@ -162,11 +159,11 @@ class FirstOrder(Optimizer):
                 for params in self._batches(group):
                     real = float64 if params[0]._dtype in (float64, complex128) else float32
                     key = index, real, params[0]._device
-                    if not (capture.under_way and self._join_capture(key, options)):
-                        if key not in self._settings:
-                            self._settings[key] = Settings(self._complemented, *key[1:])
-                        self._settings[key].write_numbers(options)
+                    if key not in self._settings:
+                        self._settings[key] = Settings(self._complemented, *key[1:])
                     settings = self._settings[key]
+                    if not (capture.under_way and self._join_capture(settings, options)):
+                        settings.write_numbers(options)
                     settings.write_tensors(options)
                     self._update(group, params, settings.vector)
         return loss

@@ -143,9 +143,12 @@ def current() -> Capture | None:
 
 
 @contextlib.contextmanager
-def paused(device: int) -> Iterator[None]:
-    """What a block queues on ``device`` runs at once, uncaptured. It is for lasting state."""
-    if not streams.is_capturing(streams.current(device)):
+def paused(device: int | None) -> Iterator[None]:
+    """What a block queues on ``device`` runs at once, uncaptured. It is for lasting state.
+
+    None is the index of the CPU, where nothing is captured.
+    """
+    if device is None or not streams.is_capturing(streams.current(device)):
         yield
         return
     aside = run_on(device, lambda: cupy.cuda.Stream(non_blocking=True))
