@@ -4,7 +4,7 @@ import pytest
 
 import autograd_gpu as torch
 import autograd_gpu.nn.functional as F
-from autograd_gpu._backends.cuda import half_sums, recipes
+from autograd_gpu._backends.cuda import arguments, half_sums
 from support.checks import raises, same
 
 pytestmark = pytest.mark.cuda
@@ -13,9 +13,6 @@ pytestmark = pytest.mark.cuda
 @pytest.fixture
 def at_any_size(monkeypatch):
     monkeypatch.setattr(half_sums, "pays", lambda _target, _slices, added: added > 0)
-    recipes.forget()
-    yield
-    recipes.forget()
 
 
 def _whole_numbers(*shape, like):
@@ -64,6 +61,13 @@ def test_lone_and_repeated_places_in_every_layout(at_any_size, op, layout):
     for x in copies:
         op(LAYOUTS[layout](x), ids.to(x.device))
     same(*copies, 0, 0)
+
+
+@pytest.mark.parametrize("op", [_along(0), _each_element])
+def test_with_64_bit_indices(at_any_size, op, monkeypatch):
+    monkeypatch.setattr(arguments, "index_type", lambda shape, strides: "long long")
+    x, ids = torch.randint(-3, 4, (64, 5, 96)).bfloat16(), torch.randint(0, 64, (200,))
+    same(op(x.cuda(), ids.cuda()), op(x, ids), 0, 0)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

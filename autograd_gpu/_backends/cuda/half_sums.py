@@ -8,8 +8,7 @@ from ..layout import contiguous_strides
 from ..types import FLOAT32, Array, Shape
 from .indexing import Places, slice_offsets, walk_places
 from .launcher import Kernel, cover
-from .memory import empty
-from .pointwise import full
+from .memory import empty, zero
 
 _find_owners = Kernel.from_file("half_sums.cu", "find_owners")
 _add = Kernel.from_file("half_sums.cu", "add_halves")
@@ -38,7 +37,8 @@ def add(target: Array, values: Array, places: Places, skipped: int = -1) -> None
     """Nothing is added to a slice that starts at the offset ``skipped``."""
     offsets, (slices, count) = slice_offsets(places), places.counts()
     capacity = 2 << (slices - 1).bit_length()  # at most half is used
-    zeros, owners = full((capacity + slices,), 0, _INT32), empty((slices,), _INT32)
+    zeros, owners = empty((capacity + slices,), _INT32), empty((slices,), _INT32)
+    zero(zeros)
     table, is_shared = zeros[:capacity], zeros[capacity:]
     _find_owners(*cover(slices), owners, is_shared, table, capacity, offsets, slices, skipped)
 

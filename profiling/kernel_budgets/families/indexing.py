@@ -16,7 +16,7 @@ def add_rows(make: Maker, rows: int) -> Work:
     return Work(lambda: total.index_add_(0, ids, x), [x, ids])
 
 
-@case(small={"rows": 2048}, full={"rows": 32768}, dtypes=["bfloat16"], max_launches=6)
+@case(small={"rows": 2048}, full={"rows": 32768}, dtypes=["bfloat16"], max_launches=5)
 def add_an_expert(make: Maker, rows: int) -> Work:
     """A quarter of the rows are added to, once each."""
     total, x = make.normal(rows, 768), make.normal(rows // 4, 768)
