@@ -1,7 +1,7 @@
-"""cuDNN is not used, so its flags have no effect, as in a PyTorch that is built without it.
+"""cuDNN is not used, so most of its flags have no effect, as in a PyTorch built without it.
 
-Convolutions are always deterministic, and use TF32 when matrix products do. The exception is
-``fp32_precision``, which those follow unless their own flag has been set.
+Convolutions are always deterministic, and use TF32 when matrix products do. Both follow
+``fp32_precision``, unless the flag of matrix products has been set.
 """
 
 import sys as _sys
