@@ -154,6 +154,21 @@ def test_a_pool_is_counted_shared_and_freed_after_its_last_graph_and_tensor():
     assert cuda.memory_reserved() == before
 
 
+@pytest.mark.simulator
+def test_a_result_that_outlives_its_graph_holds_none_of_its_temporaries():
+    x = torch.ones(1 << 16, device="cuda")
+    gc.collect()
+    cuda.empty_cache()
+    before = cuda.mem_get_info()[0]
+    graph, kept = captured(lambda: (x[:4] * 2, x * 2 + 1)[0])
+    graph.replay()
+    assert before - cuda.mem_get_info()[0] > 2 * x.nbytes
+    del graph
+    cuda.empty_cache()
+    assert before - cuda.mem_get_info()[0] < x.nbytes
+    assert kept.tolist() == [2] * 4
+
+
 def test_constants_and_pinned_tensors_can_be_uploaded():
     x, host = torch.arange(4.0, device="cuda"), torch.ones(2).pin_memory()
     graph, y = captured(lambda: x[2:] + torch.tensor([10.0, 20.0], device="cuda") + host.cuda())

@@ -64,14 +64,16 @@ class PrivatePool:
 
     def __init__(self) -> None:
         segments: list[Any] = []
+        devices: set[int] = set()
 
         def grow(size: int) -> Any:
             # Short of memory, CuPy frees a pool's unused blocks. This reference outlasts that.
             segments.append(cupy.cuda.memory.MemoryPointer(cupy.cuda.Memory(size), 0))
+            devices.add(segments[-1].device_id)
             return segments[-1]
 
         self.blocks = cupy.cuda.MemoryPool(grow)
-        _private.append(_Tenancy(self.blocks, segments, weakref.ref(self)))
+        _private.append(_Tenancy(self.blocks, segments, devices, weakref.ref(self)))
 
     @functools.cached_property
     def stream(self) -> streams.CupyStream:
@@ -84,6 +86,7 @@ class _Tenancy(NamedTuple):
 
     blocks: Any
     segments: list[Any]
+    devices: set[int]
     owner: weakref.ref[PrivatePool]
 
 
@@ -134,11 +137,10 @@ def free_unused() -> bool:
     pool().free_all_blocks()
     for each in list(_private):
         if each.owner() is None:
-            devices = {segment.device_id for segment in each.segments}
-            for device in devices:
+            each.segments.clear()  # the pool itself holds those that tensors still use
+            for device in each.devices:
                 run_on(device, each.blocks.free_all_blocks)
-            if not any(run_on(device, each.blocks.total_bytes) for device in devices):
-                each.segments.clear()
+            if not any(run_on(device, each.blocks.total_bytes) for device in each.devices):
                 _private[:] = [other for other in _private if other is not each]
     return usage()[1] < before
 
