@@ -157,9 +157,10 @@ def main(arguments: list[str] | None = None) -> int:
         cudasim.profile(execute=False) if cudasim.is_installed() else contextlib.nullcontext()
     )
     # The simulator's own pool guards each array, which takes time.
-    with cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc), counting:
+    with cupy.cuda.using_allocator((pool := cupy.cuda.MemoryPool()).malloc), counting:
         times = measure(options.length, options.rounds)
         step = measure_step(2 * options.rounds, options.layers)
+    pool.free_all_blocks()  # dropping it would not
     unit, launches = times.pop(_UNIT), launches_per_op()
     rows: dict[str, dict[str, object]] = {}
     for (name, direction), taken in times.items():

@@ -23,6 +23,7 @@ import autograd_gpu as torch  # noqa: E402
 from autograd_gpu._backends.cuda import recipes  # noqa: E402
 from autograd_gpu._core.state import ThreadState, local, process  # noqa: E402
 from support.graphs import choosing  # noqa: E402
+from support.pools import stranded_bytes  # noqa: E402
 
 
 def pytest_configure(config):
@@ -98,7 +99,16 @@ def on_each_device(device):
 
 
 @pytest.fixture(autouse=True)
-def _fresh_state():
+def _no_stranded_memory():
+    """Otherwise it is some later test that runs out, and only in some orders."""
+    before = stranded_bytes()
+    yield
+    if cudasim.is_installed():  # on a real GPU, other workers and the driver take memory too
+        assert stranded_bytes() - before < 4 << 20, "no empty_cache() could free this memory"
+
+
+@pytest.fixture(autouse=True)
+def _fresh_state(_no_stranded_memory):
     """Seed each test. Afterwards, surface its queued GPU faults and undo its switches."""
     torch.manual_seed(0)
     recipes.forget()

@@ -1,12 +1,12 @@
 """Errors on a GPU say what happened, and leave it usable."""
 
-import cupy
 import pytest
 
 import autograd_gpu as torch
 from autograd_gpu.nn import functional as F
 from support.checks import no_gc, raises, same
 from support.graphs import tap
+from support.pools import own_pool
 
 pytestmark = pytest.mark.cuda
 
@@ -83,17 +83,16 @@ def test_memory_statistics_follow_tensors():
 
 
 def test_workers_allocate_from_the_callers_pool():
-    x, pool = ones(256), cupy.cuda.MemoryPool()
+    x = ones(256)
     loss = x.sin().sum()
-    with cupy.cuda.using_allocator(pool.malloc):
+    with own_pool() as pool:
         loss.backward()
     assert pool.used_bytes() == x.grad.nbytes
-    torch.cuda.synchronize()
 
 
 def test_lent_memory_is_waited_for_before_giving_up():
-    side, pool = torch.cuda.Stream(), cupy.cuda.MemoryPool()
-    pool.set_limit(3 << 19)
-    with cupy.cuda.using_allocator(pool.malloc):
+    side = torch.cuda.Stream()
+    with own_pool() as pool:
+        pool.set_limit(3 << 19)
         torch.empty(1 << 20, dtype=torch.uint8, device="cuda").record_stream(side)
         assert torch.empty(1 << 20, dtype=torch.uint8, device="cuda").numel() == 1 << 20

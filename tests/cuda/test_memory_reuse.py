@@ -3,7 +3,6 @@
 import contextlib
 import gc
 
-import cupy
 import pytest
 
 import autograd_gpu as torch
@@ -11,6 +10,7 @@ import cudasim
 from autograd_gpu import nn
 from autograd_gpu._compiler.cuda import memory, runner
 from autograd_gpu.testing import assert_close
+from support.pools import own_pool
 
 pytestmark = pytest.mark.cuda
 
@@ -22,9 +22,8 @@ def pool(monkeypatch):
     monkeypatch.setattr(memory.Workspace, "_shared", type(memory.Workspace._shared)())
     gc.collect()
     torch.cuda.empty_cache()
-    with cupy.cuda.using_allocator((own := cupy.cuda.MemoryPool()).malloc):
+    with own_pool() as own:
         yield own
-        torch.cuda.synchronize()
 
 
 def settled(pool):

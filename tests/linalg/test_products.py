@@ -11,6 +11,7 @@ from autograd_gpu._core.modes import switched
 from autograd_gpu._core.primitive import tensors_in
 from autograd_gpu.nn import functional as F
 from support.checks import only_our_kernels, same, to_numpy
+from support.pools import own_pool
 
 # Each makes a (..., rows, columns) view of a larger square matrix.
 LAYOUTS = {
@@ -247,9 +248,8 @@ def test_captured_products_take_their_workspace_from_the_graphs_pool():
     import cupy
 
     x, stream = torch.ones(4, 4, device="cuda"), cupy.cuda.Stream(non_blocking=True)
-    pool = cupy.cuda.MemoryPool()
     torch.cuda.synchronize()
-    with stream, cupy.cuda.using_allocator(pool.malloc):
+    with own_pool() as pool, stream:
         x @ x
         pool.malloc(1 << 20)
         with cudasim.profile() as counts:
