@@ -13,15 +13,6 @@ struct Unqualified<const T&> {
 template <typename T>
 using Plain = typename Unqualified<T>::type;
 
-// Rounds as a kernel of its own would: it never becomes part of a fused multiply-add.
-template <typename T>
-__device__ T add_unfused(T a, T b) {
-  if constexpr (is_same<T, double>)
-    return __dadd_rn(a, b);
-  else
-    return convert<T>(__fadd_rn(widen(a), widen(b)));
-}
-
 // The blocks that work on one loop, and which of them this is. Several loops may share a launch.
 struct Share {
   unsigned block, blocks;

@@ -151,6 +151,15 @@ __device__ __forceinline__ unsigned rounded_pair(float low, float high) {
   return pair;
 }
 
+// Rounds as a kernel of its own would: it never becomes part of a fused multiply-add.
+template <typename T>
+__device__ T add_unfused(T a, T b) {
+  if constexpr (is_same<T, double>)
+    return __dadd_rn(a, b);
+  else
+    return convert<T>(__fadd_rn(widen(a), widen(b)));
+}
+
 // As store_pack, for global memory only. The compiler cannot split this store into its lanes, as it
 // may that one when it loses track of the address's alignment.
 template <typename T, int WIDTH>

@@ -106,7 +106,9 @@ def primitive(
 
 
 @overload
-def gpu_primitive(name: str) -> Callable[[OnArrays], Primitive[Tensor]]: ...
+def gpu_primitive(
+    name: str, *, writes: tuple[str, ...] = ()
+) -> Callable[[OnArrays], Primitive[Tensor]]: ...
 @overload
 def gpu_primitive(
     name: str, *, results: tuple[str, ...], node: str | None = None

@@ -14,7 +14,7 @@ from ..._core.tensor import Tensor
 from ..._core.views import as_own
 from ...autograd._abridging import abridged
 from ..checks import check_alike, check_floating, check_tensors
-from ..random.generator import draw_seed, with_default_state
+from ..random.generator import draw_seed, with_state
 from .fused_attention import attention, dropped, repeated_heads, weights_of
 
 __all__ = ["scaled_dot_product_attention"]
@@ -108,7 +108,7 @@ def scaled_dot_product_attention(
     """
     args = query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
     if dropout_p and isinstance(query, Tensor) and query.is_cuda:
-        return with_default_state(query._device, lambda state: _attend(*args, state))
+        return with_state("attention", query._device, None, lambda state: _attend(*args, state))
     return _attend(*args, None)
 
 
@@ -142,7 +142,11 @@ def _attend(
     scale = 1 / math.sqrt(size or 1) if scale is None else float(scale)
     p, seed = float(dropout_p), None
     if p:
-        seed = with_default_state(query.device, draw_seed) if state is None else draw_seed(state)
+        seed = (
+            with_state("attention", query.device, None, draw_seed)
+            if state is None
+            else draw_seed(state)
+        )
 
     if max(size, value_size) > MAX_HEAD_SIZE or 0 in (*batch, queries, keys, size, value_size):
         if enable_gqa:

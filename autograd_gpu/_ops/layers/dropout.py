@@ -13,7 +13,7 @@ from ..._core.tensor import Tensor
 from ...autograd._abridging import abridged
 from ..checks import check_floating
 from ..declare import Value, pointwise
-from ..random.generator import draw, with_default_state
+from ..random.generator import draw, with_state
 
 __all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d"]
 
@@ -49,8 +49,8 @@ def drop(
     scale = 1 / (1 - p) if p < 1 else 0.0
     is_plain = mask_shape == input._array.shape and input.itemsize <= 4 and input.is_contiguous()
     if input.is_cuda and is_plain and not inplace:  # one kernel, which never reads the mask back
-        return with_default_state(
-            input._device, lambda state: _drop_at_once(input, state, p, scale)
+        return with_state(
+            "dropout", input._device, None, lambda state: _drop_at_once(input, state, p, scale)
         )
     kept = draw(name, "bernoulli", mask_shape, bool_, input.device, None, 1 - p)
     return (_dropout.inplace if inplace else _dropout)(input, kept, scale)

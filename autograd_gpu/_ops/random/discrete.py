@@ -7,20 +7,31 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from ..._backends.cuda import random as kernels
+from ..._backends.cuda.random import Law
 from ..._backends.types import Shape
 from ..._core.devices import Device
 from ..._core.dtypes import DType, accumulator, bool_, float64, int64
+from ..._core.structured import gpu_primitive
 from ..._core.tensor import Tensor
 from ..checks import check_floating, check_tensors, new_shape
 from ..indexing.assertions import require
 from ..reductions.searching import searchsorted
-from ..tensors.creation import Options, leaf, options_like, read_options
+from ..tensors.creation import Options, empty, leaf, options_like, read_options
 from ..tensors.formats import memory_format, preserve_format
 from ..tensors.introspection import finfo, iinfo
-from .generator import Generator, draw
+from .filling import can_fill, fill, has_no_derivative
+from .generator import Generator, draw, with_state
 from .sampling import laid_out_like
 
 __all__ = ["bernoulli", "multinomial", "randint", "randint_like", "randperm"]
+
+_BAD_CHANCE = "bernoulli expects every probability to be in [0, 1]"
+_BAD_WEIGHT = "multinomial: probability tensor contains either `inf`, `nan` or element < 0"
+_NO_WEIGHT = "invalid multinomial distribution (sum of probabilities <= 0)"
+
+_gpu_flips = gpu_primitive("bernoulli", writes=("state",))(kernels.flips)
+_gpu_speeds = gpu_primitive("multinomial", writes=("state",))(kernels.speeds)
 
 
 def _largest_whole(dtype: DType) -> int:
@@ -30,14 +41,7 @@ def _largest_whole(dtype: DType) -> int:
     return round(2 / finfo(dtype).eps) if dtype._differentiable else iinfo(dtype).max
 
 
-def _integers(
-    name: str,
-    bounds: tuple[int, int],
-    shape: Shape,
-    dtype: DType,
-    device: Device,
-    generator: Generator | None,
-) -> Tensor:
+def _integer_law(name: str, bounds: tuple[int, int], dtype: DType) -> Law:
     low, high = map(int, bounds)
     if low >= high:
         raise RuntimeError(
@@ -52,8 +56,16 @@ def _integers(
             f"{name}: from={low}, to={high} is out of bounds for {dtype}, which holds the integers"
             f" from {lowest} to {largest}"
         )
-    offsets = draw(name, "integer", shape, int64, device, generator, high - low - 1)
-    return (offsets.add_(low) if low else offsets).to(dtype)
+    return Law("INTEGER", lowest=low, span=high - low - 1)
+
+
+def _integers(
+    name: str, law: Law, shape: Shape, dtype: DType, device: Device, generator: Generator | None
+) -> Tensor:
+    if device.type == "cuda" and (law.lowest or dtype is not int64):
+        return fill(name, empty(shape, dtype=dtype, device=device), law, generator)
+    offsets = draw(name, "integer", shape, int64, device, generator, law.span)
+    return (offsets.add_(law.lowest) if law.lowest else offsets).to(dtype)
 
 
 def randint(
@@ -76,9 +88,8 @@ def randint(
         raise TypeError("randint() takes (high, size) or (low, high, size)")
     dtype, device, requires_grad = read_options("randint", options, int64)
     shape = new_shape("randint", (size,))
-    return leaf(
-        _integers("randint", (low or 0, high), shape, dtype, device, generator), requires_grad
-    )
+    law = _integer_law("randint", (low or 0, high), dtype)
+    return leaf(_integers("randint", law, shape, dtype, device, generator), requires_grad)
 
 
 def randint_like(
@@ -106,8 +117,11 @@ def random_(
     if to is ...:
         start, to = 0, start
     bounds = start or 0, _largest_whole(self.dtype) + 1 if to is None else to
+    law = _integer_law("random_", bounds, self.dtype)
+    if can_fill(self):
+        return fill("random_", self, law, generator)
     return self.copy_(
-        _integers("random_", bounds, self._array.shape, self.dtype, self.device, generator)
+        _integers("random_", law, self._array.shape, self.dtype, self.device, generator)
     )
 
 
@@ -120,13 +134,17 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     return leaf(keys.argsort(stable=True).to(dtype), requires_grad)
 
 
+def _check_chance(p: float) -> None:
+    if not 0 <= p <= 1:
+        raise RuntimeError(f"bernoulli expects p to be in [0, 1], but got p={p}")
+
+
 def _flips(shape: Shape, p: Tensor | float, device: Device, generator: Generator | None) -> Tensor:
     if not isinstance(p, Tensor):
-        if not 0 <= p <= 1:
-            raise RuntimeError(f"bernoulli expects p to be in [0, 1], but got p={p}")
+        _check_chance(p)
         return draw("bernoulli", "bernoulli", shape, bool_, device, generator, p)
     check_floating("bernoulli", p)
-    require((p >= 0) & (p <= 1), "bernoulli expects every probability to be in [0, 1]")
+    require((p >= 0) & (p <= 1), _BAD_CHANCE)
     uniform = draw("bernoulli", "uniform", shape, accumulator(p.dtype), device, generator)
     return uniform < p.to(device).expand(shape)
 
@@ -135,6 +153,9 @@ def bernoulli_(
     self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with ones, each with probability ``p``, and zeros."""
+    if isinstance(p, int | float) and self.element_size() <= 4 and can_fill(self):
+        _check_chance(p)
+        return fill("bernoulli_", self, Law("BERNOULLI", top=p), generator)
     return self.copy_(_flips(self._array.shape, p, self.device, generator))
 
 
@@ -143,12 +164,16 @@ def bernoulli(
 ) -> Tensor:
     """Ones and zeros. Each is one with the probability in ``input``, or else with ``p``."""
     check_tensors("bernoulli", input)
+    if p is None and input.is_cuda and input.is_floating_point() and has_no_derivative(input):
+        return with_state(
+            "bernoulli", input.device, generator, lambda at: _gpu_flips(input, at, _BAD_CHANCE)
+        )
     flips = _flips(input._array.shape, input if p is None else p, input.device, generator)
     # Writing over a copy gives the result a history, with a gradient of zero, as in PyTorch.
     return input.clone().copy_(flips) if input.requires_grad else flips.to(input.dtype)
 
 
-def _check_weights(weights: Tensor, num_samples: int, replacement: bool) -> None:
+def _check_counts(weights: Tensor, num_samples: int, replacement: bool) -> None:
     check_floating("multinomial", weights)
     if weights.ndim not in (1, 2):
         raise RuntimeError(f"multinomial: prob_dist must be 1 or 2 dim, not {weights.ndim}")
@@ -159,11 +184,25 @@ def _check_weights(weights: Tensor, num_samples: int, replacement: bool) -> None
             "multinomial: cannot sample n_sample > prob_dist.size(-1) samples without replacement,"
             f" or any from none: got {num_samples} and {weights.shape[-1]}"
         )
-    require(
-        (weights >= 0) & (weights < math.inf),
-        "multinomial: probability tensor contains either `inf`, `nan` or element < 0",
-    )
-    require((weights > 0).any(-1), "invalid multinomial distribution (sum of probabilities <= 0)")
+
+
+def _check_weights(weights: Tensor) -> None:
+    require((weights >= 0) & (weights < math.inf), _BAD_WEIGHT)
+    require((weights > 0).any(-1), _NO_WEIGHT)
+
+
+def _speeds(weights: Tensor, generator: Generator | None) -> Tensor:
+    """In a race, entries arrive after exponential times with their weights as rates."""
+    if weights.is_cuda:
+        return with_state(
+            "multinomial",
+            weights.device,
+            generator,
+            lambda at: _gpu_speeds(weights, at, _BAD_WEIGHT),
+        )
+    _check_weights(weights)
+    times = weights.new_empty(weights.shape, dtype=accumulator(weights.dtype))
+    return weights.to(times.dtype).log() - times.exponential_(generator=generator).log_()
 
 
 def multinomial(
@@ -174,17 +213,19 @@ def multinomial(
     generator: Generator | None = None,
 ) -> Tensor:
     """Indices drawn from each row of the weights ``input``, which need not sum to one."""
-    _check_weights(input, num_samples, replacement)
+    _check_counts(input, num_samples, replacement)
     weights = input.detach()
     if replacement and num_samples > 1:
+        _check_weights(weights)
         ends, shape = weights.cumsum(-1, dtype=float64), (*weights.shape[:-1], num_samples)
         points = draw("multinomial", "uniform", shape, float64, weights.device, generator)
         found = searchsorted(ends, points * ends[..., -1:], right=True)
         return found.clamp_max_(weights.shape[-1] - 1)
-    # A race: entries arrive after exponential times with their weights as rates.
-    times = weights.new_empty(weights.shape, dtype=accumulator(weights.dtype))
-    speeds = weights.to(times.dtype).log() - times.exponential_(generator=generator).log_()
-    return speeds.argmax(-1, keepdim=True) if num_samples == 1 else speeds.topk(num_samples)[1]
+    speeds = _speeds(weights, generator)
+    best, winners = speeds.max(-1, keepdim=True) if num_samples == 1 else speeds.topk(num_samples)
+    if weights.is_cuda:
+        require(best[..., 0] > -math.inf, _NO_WEIGHT)
+    return winners
 
 
 class Methods:

@@ -145,6 +145,17 @@ def active_generators() -> list[Generator]:
         return list(_defaults.generators.values())
 
 
+def _chosen(name: str, device: Device, generator: Generator | None) -> Generator:
+    if generator is None:
+        return default_generator(device)
+    if generator.device is not device:
+        raise RuntimeError(
+            f"{name}: Expected a generator on {device} but found one on {generator.device}"
+        )
+    generator._lend()
+    return generator
+
+
 def draw(
     name: str,
     distribution: str,
@@ -155,13 +166,7 @@ def draw(
     p: float = 0.0,
 ) -> Tensor:
     """Draw for the op ``name``. ``_backends.cpu.random.draw`` lists the distributions."""
-    is_own, generator = generator is not None, generator or default_generator(device)
-    if generator.device is not device:
-        raise RuntimeError(
-            f"{name}: Expected a generator on {device} but found one on {generator.device}"
-        )
-    if is_own:
-        generator._lend()
+    generator = _chosen(name, device, generator)
     with generator._lock:
         return _draw(through_hooks(generator._state), shape, dtype, distribution, p)
 
@@ -171,9 +176,11 @@ def draw_seed(state: Tensor) -> Tensor:
     return _draw(state, (1,), int64, "integer", 2**63 - 1)
 
 
-def with_default_state(device: Device, use: Callable[[Tensor], _Result]) -> _Result:
-    """Call a primitive that draws for itself, with the state of the device's default generator."""
-    generator = default_generator(device)
+def with_state(
+    name: str, device: Device, generator: Generator | None, use: Callable[[Tensor], _Result]
+) -> _Result:
+    """Call a primitive that draws for itself, with the state of ``generator`` or of the default."""
+    generator = _chosen(name, device, generator)
     with generator._lock:
         return use(through_hooks(generator._state))
 

@@ -8,6 +8,7 @@ from typing import Unpack
 
 import numpy as np
 
+from ..._backends.cuda.random import Law
 from ..._backends.layout import broadcast_shapes
 from ..._backends.types import Shape, as_scalar
 from ..._core.devices import CPU, Device
@@ -21,11 +22,17 @@ from ..tensors.creation import Options, empty, empty_like, leaf, options_like, r
 from ..tensors.formats import memory_format, preserve_format, strides_like
 from ..tensors.introspection import finfo
 from . import generator as generators
+from .filling import can_fill, fill
 from .generator import Generator, draw
 
 __all__ = ["default_generator", "normal", "rand", "rand_like", "randn", "randn_like"]
 
 default_generator = generators.default_generator(CPU)
+
+
+def _check_continuous(name: str, dtype: DType) -> None:
+    if not (dtype.is_floating_point or dtype.is_complex):
+        raise NotImplementedError(f"{name} is not implemented for {dtype}: it needs floats")
 
 
 def _continuous(
@@ -39,8 +46,7 @@ def _continuous(
     if dtype.is_complex:
         parts = draw(name, distribution, (*shape, 2), dtype.to_real(), device, generator)
         return view_as_complex(parts) * (math.sqrt(0.5) if distribution == "normal" else 1)
-    if not dtype.is_floating_point:
-        raise NotImplementedError(f"{name} is not implemented for {dtype}: it needs floats")
+    _check_continuous(name, dtype)
     return draw(name, distribution, shape, dtype, device, generator)
 
 
@@ -124,11 +130,14 @@ def uniform_(
         raise RuntimeError(
             f"uniform_ expects to return a finite [from, to) range, but found from={a}, to={b}"
         )
+    _check_continuous("uniform_", self.dtype)
+    # Halved first, since b - a may overflow. Rounding must not reach b.
+    scale, shift, top = b / 2 - a / 2, a / 2, max(a, _just_below(b, self.dtype.to_real()))
+    if can_fill(self):
+        return fill("uniform_", self, Law("BETWEEN", scale, shift, top), generator)
     values = _standard("uniform_", "uniform", self, generator)
     parts = view_as_real(values) if values.is_complex() else values
-    # Halved first, since b - a may overflow. Rounding must not reach b.
-    parts.mul_(b / 2 - a / 2).add_(a / 2).mul_(2)
-    parts.clamp_max_(max(a, _just_below(b, self.dtype.to_real())))
+    parts.mul_(scale).add_(shift).mul_(2).clamp_max_(top)
     return self.copy_(values)
 
 
@@ -137,6 +146,8 @@ def normal_(
 ) -> Tensor:
     """Fill with numbers from a normal distribution."""
     _check_std(std)
+    if self.is_floating_point() and can_fill(self, mean, std):
+        return fill("normal_", self, Law("SCALED_NORMAL", std, mean), generator)
     return self.copy_(_standard("normal_", "normal", self, generator).mul_(std).add_(mean))
 
 
@@ -179,6 +190,8 @@ def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | Non
     check_floating("exponential_", self)
     if not lambd > 0:
         raise RuntimeError(f"exponential_ expects lambda > 0.0, but found lambda={lambd}")
+    if can_fill(self, lambd):
+        return fill("exponential_", self, Law("EXPONENTIAL", lambd), generator)
     uniform = _standard("exponential_", "uniform", self, generator)
     # Never zero: callers divide by the result, or take its logarithm.
     uniform.clamp_min_(finfo(uniform.dtype).eps / 2)

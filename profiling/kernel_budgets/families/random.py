@@ -19,6 +19,39 @@ def normal(make: Maker, rows: int) -> Work:
     return Work(lambda: make.torch.randn(rows, 768, dtype=make.dtype, device=make.device), [])
 
 
+def _filling(make: Maker, rows: int, method: str, *args: float) -> Work:
+    make.torch.rand(1, device=make.device)
+    x = make.normal(rows, 768)
+    return Work(lambda: getattr(x, method)(*args), [])
+
+
+@case(**_SIZES, max_launches=2)
+def fill_uniform(make: Maker, rows: int) -> Work:
+    return _filling(make, rows, "uniform_", -1, 1)
+
+
+@case(**_SIZES, max_launches=2)
+def fill_normal(make: Maker, rows: int) -> Work:
+    return _filling(make, rows, "normal_", 0, 0.02)
+
+
+@case(**_SIZES, dtypes=["float32"], max_launches=2)
+def fill_exponential(make: Maker, rows: int) -> Work:
+    return _filling(make, rows, "exponential_")
+
+
+@case(**_SIZES, dtypes=["bfloat16"], max_launches=2)
+def fill_integers(make: Maker, rows: int) -> Work:
+    return _filling(make, rows, "random_", 3, 100)
+
+
+@case(**_SIZES, max_launches=2)
+def bernoulli(make: Maker, rows: int) -> Work:
+    make.torch.rand(1, device=make.device)
+    chances = make.normal(rows, 768).sigmoid()
+    return Work(lambda: chances.bernoulli(), [chances])
+
+
 @case(**_SIZES, max_launches=2)
 def dropout(make: Maker, rows: int) -> Work:
     make.torch.rand(1, device=make.device)
