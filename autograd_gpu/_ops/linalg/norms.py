@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
+from ..._backends.layout import broadcast_shapes
 from ..._core import autocast
 from ..._core.dtypes import DType, accumulator, as_dtype, promote_types
+from ..._core.state import local
 from ..._core.tensor import Tensor
 from ...autograd._abridging import abridged
 from ..checks import Ints, check_alike, check_tensors, integers, reduced_dims, wrap_dims
-from ..declare import returns_own
+from ..declare import returns_own, set_aside
 from ..pointwise.complex_numbers import view_as_real
 from ..reductions.common import with_kept_dims
 from ..spellings import accepts_axis
 from .decompositions import svdvals
 from .matrices import check_inexact, check_matrices
 from .norm_primitives import _linalg_vector_norm, norm_on_gpu
+from .row_blocks import RowBlocks
 
 __all__ = ["cdist", "dist", "norm"]
 
@@ -25,6 +29,7 @@ _MOST_POINTS_SUBTRACTED = {
     "use_mm_for_euclid_dist": 0,
     "donot_use_mm_for_euclid_dist": math.inf,
 }
+_MOST_DIFFERENCES = 1 << 24  # that cdist holds at once
 
 
 def _result_type(name: str, input: Tensor, dtype: DType | None) -> DType:
@@ -186,6 +191,10 @@ def _euclidean_distances(x1: Tensor, x2: Tensor) -> Tensor:
     return squares.masked_fill(coincide, 1).sqrt().masked_fill(coincide, 0).to(dtype)
 
 
+def _norms_of_differences(x1: Tensor, x2: Tensor, p: float) -> Tensor:
+    return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p if x1.shape[-1] else 1, -1)
+
+
 def cdist(
     x1: Tensor,
     x2: Tensor,
@@ -196,7 +205,8 @@ def cdist(
 
     For ``p`` = 2 and more than 25 rows it uses a matrix product, which loses digits between close
     points; ``compute_mode`` "use_mm_for_euclid_dist" or "donot_use_mm_for_euclid_dist" overrules
-    that. Otherwise it holds all the differences in memory.
+    that. Otherwise it holds some 16 million differences at a time, or all of them for forward mode
+    and second derivatives.
     """
     if compute_mode not in _MOST_POINTS_SUBTRACTED:
         raise ValueError(f"cdist: {compute_mode} is not a valid value for compute_mode")
@@ -213,7 +223,13 @@ def cdist(
         raise RuntimeError(f"cdist only supports non-negative p values, got {p}")
     if p == 2 and max(x1.shape[-2], x2.shape[-2]) > _MOST_POINTS_SUBTRACTED[compute_mode]:
         return _euclidean_distances(x1, x2)
-    return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p if x1.shape[-1] else 1, -1)
+    distances = functools.partial(_norms_of_differences, p=p)
+    batch = broadcast_shapes("cdist", [x1.shape[:-2], x2.shape[:-2]])
+    rows = max(_MOST_DIFFERENCES // max(math.prod((*batch, *x2.shape[-2:])), 1), 1)
+    if x1.shape[-2] <= rows or local.state.duals is not None:
+        return distances(x1, x2)
+    result: Tensor = RowBlocks.apply(set_aside(x1, x2), set_aside(x2, x1), distances, rows)
+    return result
 
 
 class Methods:
