@@ -8,13 +8,23 @@ import operator
 import warnings
 from collections.abc import Callable, Sequence
 
+from ..._backends import determinism
+from ..._backends.cuda import grid_sampling as kernels
+from ..._backends.cuda.grid_sampling import PADDING_MODES, Reading
+from ..._backends.types import Shape
 from ..._core import autocast
 from ..._core.dtypes import accumulator
+from ..._core.history import is_differentiated
+from ..._core.state import local
+from ..._core.structured import gpu_primitive
 from ..._core.tensor import Tensor
 from ..checks import check_alike, check_floating, check_tensors, integers
-from ..declare import returns_own
+from ..declare import returns_own, set_aside
+from ..recomputing import gradients_through
 from ..tensors.creation import arange
 from .filters import neighbours
+
+_MOST_COPIED = 16  # pixels for each point; with more, tensor ops move fewer bytes than a copy
 
 
 def _aligned(name: str, align_corners: bool | None) -> bool:
@@ -60,10 +70,73 @@ def _across_axes(combine: Callable[[Tensor, Tensor], Tensor], per_axis: list[Ten
     return functools.reduce(combine, spread).flatten(0, -3).transpose(0, 1).unsqueeze(1)
 
 
+def _corners(grid: Tensor, shape: Shape, how: Reading) -> tuple[Tensor, Tensor, Tensor]:
+    """For an input of that shape: places in its planes, their weights, and which are inside."""
+    units = grid.to(accumulator(grid.dtype)).flatten(1, -2).unbind(-1)
+    places, weights, inside = [], [], []
+    for axis, (unit, size) in enumerate(zip(units, reversed(shape), strict=False)):
+        pixels, factors = _taps(unit, size, *how)
+        inside.append((pixels >= 0) & (pixels < size))
+        places.append(pixels.where(inside[-1], 0).long() * math.prod(shape[len(shape) - axis :]))
+        weights.append(factors.where(inside[-1], 0))
+    index = _across_axes(operator.add, places).flatten(2).expand(-1, shape[1], -1)
+    return index, _across_axes(operator.mul, weights), _across_axes(operator.and_, inside)
+
+
+def _in_tensor_ops(input: Tensor, grid: Tensor, how: Reading) -> Tensor:
+    index, weights, inside = _corners(grid, input.shape, how)
+    values = input.to(weights.dtype).flatten(2).gather(2, index).unflatten(2, weights.shape[2:])
+    result: Tensor = (values.where(inside, 0) * weights).sum(2)
+    return result.view(*input.shape[:2], *grid.shape[1:-1]).to(input.dtype)
+
+
+_on_gpu = gpu_primitive("grid_sample")(kernels.forward)
+_backward_input = gpu_primitive("grid_sample_backward_input")(kernels.backward_input)
+_backward_grid = gpu_primitive("grid_sample_backward_grid")(kernels.backward_grid)
+
+
+@_on_gpu.gradient("input")
+def _input_gradient(grad: Tensor, grid: Tensor, input_shape: Shape, how: Reading) -> Tensor:
+    index, weights, inside = _corners(grid, input_shape, how)
+    terms = (grad.flatten(2).unsqueeze(2) * weights).where(inside, 0).flatten(2)
+    planes = terms.new_zeros(*input_shape[:2], math.prod(input_shape[2:]))
+    return planes.scatter_add_(2, index, terms).view(input_shape)
+
+
+@_on_gpu.gradient("grid")
+def _grid_gradient(grad: Tensor, input: Tensor, grid: Tensor, how: Reading) -> Tensor | None:
+    sample = functools.partial(_in_tensor_ops, how=how)
+    return gradients_through(sample, (input, grid), (False, True), grad)[1]
+
+
+def _fused_input_gradient(grad: Tensor, grid: Tensor, input_shape: Shape, how: Reading) -> Tensor:
+    rule = _input_gradient if determinism.is_required() else _backward_input
+    return rule(grad, grid, input_shape, how)
+
+
+def _fused_grid_gradient(grad: Tensor, input: Tensor, grid: Tensor, how: Reading) -> Tensor:
+    if how.mode == "nearest":
+        return grid.new_zeros(grid.shape)
+    shares = _backward_grid(grad, input, grid, how)
+    return shares[0] if len(shares) == 1 else shares.sum(0)
+
+
+_on_gpu.fused_gradient("input", _fused_input_gradient)
+_on_gpu.fused_gradient("grid", _fused_grid_gradient)
+
+
+def _suits_kernels(input: Tensor, grid: Tensor) -> bool:
+    if not (input.is_cuda and input.numel() and grid.numel()) or local.state.duals is not None:
+        return False
+    is_copied = is_differentiated(grid) or not input.is_contiguous()
+    points, pixels = math.prod(grid.shape[1:-1]), math.prod(input.shape[2:])
+    return not is_copied or pixels <= _MOST_COPIED * points
+
+
 def _check_sampling(input: Tensor, grid: Tensor, mode: str, padding_mode: str) -> None:
     for argument, value, choices in (
         ("mode", mode, ("bilinear", "nearest", "bicubic")),
-        ("padding_mode", padding_mode, ("zeros", "border", "reflection")),
+        ("padding_mode", padding_mode, PADDING_MODES),
     ):
         if value not in choices:
             raise ValueError(f"grid_sample: expected {argument} to be in {choices}, got {value!r}")
@@ -100,21 +173,11 @@ def grid_sample(
     """
     input, grid = autocast.widened(input, grid, on_cpu=True)
     _check_sampling(input, grid, mode, padding_mode)
-    aligned, wide = _aligned("grid_sample", align_corners), accumulator(input.dtype)
-    units = grid.to(wide).flatten(1, -2).unbind(-1)
-    places, weights, inside = [], [], []
-    for axis, (unit, size) in enumerate(zip(units, reversed(input.shape), strict=False)):
-        pixels, factors = _taps(unit, size, mode, padding_mode, aligned)
-        inside.append((pixels >= 0) & (pixels < size))
-        stride = math.prod(input.shape[input.ndim - axis :])
-        places.append(pixels.where(inside[-1], 0).long() * stride)
-        weights.append(factors.where(inside[-1], 0))
-    place = _across_axes(operator.add, places)
-    index = place.flatten(2).expand(-1, input.shape[1], -1)
-    values = input.to(wide).flatten(2).gather(2, index).unflatten(2, place.shape[2:])
-    values = values.where(_across_axes(operator.and_, inside), 0)
-    result: Tensor = (values * _across_axes(operator.mul, weights)).sum(2)
-    return result.view(*input.shape[:2], *grid.shape[1:-1]).to(input.dtype)
+    how = Reading(mode, padding_mode, _aligned("grid_sample", align_corners))
+    if not _suits_kernels(input, grid):
+        return _in_tensor_ops(input, grid, how)
+    saved = set_aside(input, grid) if grid.requires_grad else input  # for the grid's gradient only
+    return _on_gpu(saved, set_aside(grid, input), how)
 
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:

@@ -12,6 +12,7 @@ from ..._backends.cuda.random import Law
 from ..._backends.types import Shape
 from ..._core.devices import Device
 from ..._core.dtypes import DType, accumulator, bool_, float64, int64
+from ..._core.history import is_differentiated
 from ..._core.structured import gpu_primitive
 from ..._core.tensor import Tensor
 from ..checks import check_floating, check_tensors, new_shape
@@ -20,7 +21,7 @@ from ..reductions.searching import searchsorted
 from ..tensors.creation import Options, empty, leaf, options_like, read_options
 from ..tensors.formats import memory_format, preserve_format
 from ..tensors.introspection import finfo, iinfo
-from .filling import can_fill, fill, has_no_derivative
+from .filling import can_fill, fill
 from .generator import Generator, draw, with_state
 from .sampling import laid_out_like
 
@@ -164,7 +165,7 @@ def bernoulli(
 ) -> Tensor:
     """Ones and zeros. Each is one with the probability in ``input``, or else with ``p``."""
     check_tensors("bernoulli", input)
-    if p is None and input.is_cuda and input.is_floating_point() and has_no_derivative(input):
+    if p is None and input.is_cuda and input.is_floating_point() and not is_differentiated(input):
         return with_state(
             "bernoulli", input.device, generator, lambda at: _gpu_flips(input, at, _BAD_CHANCE)
         )

@@ -5,7 +5,7 @@ The numbers, and the generator's state afterwards, are those of the separate ops
 
 from ..._backends.cuda import random as kernels
 from ..._backends.cuda.random import Law
-from ..._core.state import local
+from ..._core.history import is_differentiated
 from ..._core.structured import gpu_primitive
 from ..._core.tensor import Tensor
 from ..._core.views import check_no_overlap, check_writable
@@ -14,14 +14,8 @@ from .generator import Generator, with_state
 _draw_into = gpu_primitive("draw_into", writes=("input", "state"))(kernels.draw_into)
 
 
-def has_no_derivative(tensor: Tensor) -> bool:
-    """Whether an op on it leaves neither a history nor a tangent."""
-    state = local.state
-    return not (state.duals or (state.grad_enabled and tensor.requires_grad))
-
-
 def can_fill(tensor: Tensor, *numbers: object) -> bool:
-    is_plain = tensor.is_cuda and not tensor.is_complex() and has_no_derivative(tensor)
+    is_plain = tensor.is_cuda and not tensor.is_complex() and not is_differentiated(tensor)
     return is_plain and all(isinstance(each, int | float) for each in numbers)
 
 

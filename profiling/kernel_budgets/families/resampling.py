@@ -48,3 +48,30 @@ def odd_logits_to_pixels(make: Maker, shape: tuple[int, ...]) -> Work:
 def odd_logits_to_pixels_backward(make: Maker, shape: tuple[int, ...]) -> Work:
     forward = odd_logits_to_pixels(make, shape)
     return make.backward(forward.run, forward.reads, [])
+
+
+_WARPED: dict[str, Any] = {
+    "small": {"shape": (1, 16, 48, 48)},
+    "full": {"shape": (8, 64, 128, 128)},
+}
+_GATHERED = "each result reads four pixels from anywhere, again from the cache"
+
+
+def _warping(make: Maker, shape: tuple[int, ...], requires_grad: bool) -> Work:
+    """As by an optical flow: each point is within a pixel or so of its own."""
+    identity = make.torch.eye(2, 3, device=make.device).expand(shape[0], 2, 3)
+    centres = make.F.affine_grid(identity, shape, align_corners=False)
+    grid = (centres + make.normal(*centres.shape) / shape[-1]).requires_grad_(requires_grad)
+    x = make.normal(*shape, requires_grad=requires_grad)
+    return Work(lambda: make.F.grid_sample(x, grid, align_corners=False), [x, grid])
+
+
+@case(**_WARPED, dtypes=["float32"], max_launches=1, miss=Miss(_GATHERED, 2.16, 0.43, 0))
+def warping(make: Maker, shape: tuple[int, ...]) -> Work:
+    return _warping(make, shape, False)
+
+
+@case(**_WARPED, dtypes=["float32"], max_launches=3, miss=Miss(_GATHERED, 3.47, 0.44, 0.04))
+def warping_backward(make: Maker, shape: tuple[int, ...]) -> Work:
+    forward = _warping(make, shape, True)
+    return make.backward(forward.run, forward.reads, forward.reads)
