@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._backends.cpu.arrays import silent
-from .._backends.types import Array
+from .._backends.types import Array, ArrayType
 from .._core import dtypes
 from .._core.dtypes import DType
 from .._core.tensor import Tensor
@@ -34,11 +35,32 @@ def _buffer(tensor: Tensor | None, is_reduced: bool) -> Array:
     return flat.view(tensor._dtype.to_real()._numpy)
 
 
+@functools.cache
+def _extreme(mpi: Any, name: str, dtype: ArrayType) -> Any:
+    """With MPI's own, whether a NaN wins depends on the order, and so on the rank."""
+    choose = np.maximum if name == "MAX" else np.minimum
+
+    def combine(given: Any, kept: Any, _: Any) -> None:
+        result = np.frombuffer(kept, dtype)
+        choose(np.frombuffer(given, dtype), result, out=result)
+
+    return mpi.Op.Create(combine, commute=True)
+
+
+def _operation(mpi: Any, message: Message) -> Any:
+    if message.op is None:
+        return None
+    name, dtype = message.op.name, message.tensor._dtype
+    if name in ("MIN", "MAX") and dtype.is_floating_point:
+        return _extreme(mpi, name, dtype._numpy)
+    return getattr(mpi, _OPS[name])
+
+
 def _post(mpi: Any, communicator: Any, message: Message) -> Any:
     source, target = (_buffer(each, message.op is not None) for each in message[1:3])
     if message.source is message.target:
         source = mpi.IN_PLACE
-    op, peer = message.op and getattr(mpi, _OPS[message.op.name]), message.peer
+    op, peer = _operation(mpi, message), message.peer
     match message.kind:
         case "all_reduce":
             return communicator.Iallreduce(source, target, op)

@@ -35,6 +35,10 @@ class Pattern(NamedTuple):
     here: tuple[int, ...]
     anywhere: tuple[int, ...]
 
+    def admits(self, has_grad: Sequence[int]) -> bool:
+        """One that only other ranks use keeps the ``grad`` that they gave it, if that is zeroed."""
+        return all(least <= own <= most for least, most, own in zip(*self, has_grad, strict=True))
+
 
 class Layout:
     """Which parameters share a bucket. That, and their order, is the same on all ranks."""

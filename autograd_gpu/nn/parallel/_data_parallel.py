@@ -122,9 +122,21 @@ class DistributedDataParallel(Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         shares_buffers = self._has_buffers and self.forward_sync_buffers
         buffers = list(self.module.buffers()) if shares_buffers else []
-        self._reducer.before_forward(buffers, bool(self.require_backward_grad_sync))
-        args, kwargs = _moved((args, kwargs), self._input_device)
-        return _moved(self.module(*args, **kwargs), self._output_device)
+
+        def run() -> Any:
+            own_args, own_kwargs = _moved((args, kwargs), self._input_device)
+            return _moved(self.module(*own_args, **own_kwargs), self._output_device)
+
+        return self._reducer.run_forward(run, buffers, bool(self.require_backward_grad_sync))
+
+    @property
+    def broadcast_buffers(self) -> bool:
+        """The older name of ``forward_sync_buffers``. Change it on all ranks or on none."""
+        return self.forward_sync_buffers
+
+    @broadcast_buffers.setter
+    def broadcast_buffers(self, is_on: bool) -> None:
+        self.forward_sync_buffers = bool(is_on)
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:

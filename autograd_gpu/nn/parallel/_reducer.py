@@ -10,6 +10,7 @@ else have no bearing on a pass that begins with a forward.
 from __future__ import annotations
 
 import functools
+import gc
 import itertools
 import threading
 import weakref
@@ -31,10 +32,12 @@ from ...autograd._task import GraphTask, running
 from ...distributed import ProcessGroup, ReduceOp
 from ...distributed._collectives import Communication
 from ._buckets import Convoy, Exchange, Layout, Outbox, Pattern
+from ._forwards import Forwards
 from ._replicas import broadcast_all
 
 _serial_number = itertools.count().__next__
 _convoys = weakref.WeakKeyDictionary[GraphTask, dict[ProcessGroup, Convoy]]()
+_reducers: weakref.WeakSet[Reducer] = weakref.WeakSet()
 
 
 class Settings(NamedTuple):
@@ -70,7 +73,7 @@ class Reducer(Opaque):
         self._is_alone = group._job is None
         self._layouts: dict[tuple[Any, ...], Layout] = {}
         self._lock = threading.RLock()  # a model may span devices, each with its thread
-        self._closed_at: int | None = -1  # a sequence number. See `_takes_part`.
+        self._forwards = Forwards()
         self._buffers_are_due = True
         self._recording: Callable[[], object] = lambda: None  # the tracer of the last forward
         self._task: Callable[[], GraphTask | None] = lambda: None
@@ -82,12 +85,27 @@ class Reducer(Opaque):
             for index, each in enumerate(self._parameters)
         ]
         weakref.finalize(self, _remove, handles).atexit = False
+        self._as_views = settings.as_views
+        self._leave_shared_gradients_in_place()
+
+    def _leave_shared_gradients_in_place(self) -> None:
+        """A gradient that has moved into one wrapper's bucket would be missing from another's."""
+        own = set(map(id, self._parameters))
+
+        def sharers() -> list[Reducer]:
+            return [each for each in _reducers if not own.isdisjoint(map(id, each._parameters))]
+
+        if any(each._as_views or self._as_views for each in sharers()):
+            gc.collect()  # so that all ranks agree on which wrappers are alive
+            for each in sharers():
+                each._as_views = self._as_views = False
+        _reducers.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         named = dict(zip(self._names, self._parameters, strict=True))
         return Reducer, (named, self._group, self._settings)
 
-    def before_forward(self, buffers: list[Tensor], is_wanted: bool) -> None:
+    def run_forward(self, run: Callable[[], Any], buffers: list[Tensor], is_wanted: bool) -> Any:
         state = local.state
         if state.tracer is not None and state.grad_enabled:
             self._recording = weakref.ref(state.tracer)
@@ -95,6 +113,11 @@ class Reducer(Opaque):
             self._prepare([], is_wanted, state.grad_enabled)
         else:  # through `data`, since an earlier forward may have saved them
             _prepare(self, [each.data for each in buffers], is_wanted, state.grad_enabled)
+        if not (is_wanted and state.grad_enabled and state.tracer is None):
+            return run()
+        start, result = next_sequence_nr(), run()
+        self._forwards.measured(start)
+        return result
 
     def _prepare(self, buffers: list[Tensor], is_wanted: bool, is_recorded: bool) -> None:
         if buffers and self._buffers_are_due:
@@ -102,13 +125,9 @@ class Reducer(Opaque):
                 broadcast_all(buffers, self._group)
         self._buffers_are_due = is_wanted and is_recorded
         if is_recorded and is_wanted:
-            self._closed_at = None
+            self._forwards.open()
         elif is_recorded:
-            self._close()
-
-    def _close(self) -> None:
-        if self._closed_at is None:
-            self._closed_at = next_sequence_nr()
+            self._forwards.close()
 
     def _arrive(self, index: int) -> None:
         task = running.task
@@ -128,14 +147,9 @@ class Reducer(Opaque):
                     self._convoy.advance()
 
     def _takes_part(self, task: GraphTask) -> bool:
-        """A forward opens the reducer, and the end of a pass or a forward under no_sync closes it.
-
-        A graph that is all newer than that was made under no_sync, or bypassed the wrapper.
-        """
         if local.state.tracer is not self._recording() and not self._is_alone:
             refuse_replay("its backward reaches a DistributedDataParallel that it did not call")
-        closed_at = self._closed_at
-        return closed_at is None or any(node._sequence < closed_at for node in list(task.waiting))
+        return self._forwards.lead_to(task.waiting)
 
     def _key(self) -> tuple[Any, ...]:
         return tuple(
@@ -149,8 +163,7 @@ class Reducer(Opaque):
             self._layouts[key] = Layout(self._parameters, trained[::-1], cap)
         layout = self._layouts[key]
         unused = self._out_of_reach(task) - layout.hidden if self._settings.allows_unused else ()
-        as_views = self._settings.as_views
-        self._exchange = Exchange(self._parameters, layout, unused, self._outbox, as_views)
+        self._exchange = Exchange(self._parameters, layout, unused, self._outbox, self._as_views)
         self._convoy = _convoys.setdefault(task, {}).setdefault(self._group, Convoy())
         with self._convoy.lock:
             self._convoy.waiting.append(self._exchange)
@@ -166,7 +179,7 @@ class Reducer(Opaque):
         assert exchange is not None
         trained = sorted(exchange.layout.order)
         if self._is_alone:
-            self._close()
+            self._forwards.close()
             unused = [index for index in trained if self._parameters[index]._grad is None]
         else:
             self._convoy.advance(is_over=True)
@@ -192,7 +205,7 @@ class Reducer(Opaque):
         pattern = layout.pattern
         _agree(self, tuple(own), pattern is not None)
         agreed = own._replace(has_grad=pattern.anywhere) if pattern else self._agreed
-        if pattern and (any(own.is_late) or own.has_grad != pattern.here):
+        if pattern and (any(own.is_late) or not pattern.admits(own.has_grad)):
             raise RuntimeError(
                 "DistributedDataParallel: the graph has changed since the first backward pass,"
                 " which static_graph=True promised that it would not."
@@ -214,7 +227,7 @@ class Reducer(Opaque):
         layout.arrivals.update(exchange.arrivals)
 
     def _agree(self, report: Sequence[tuple[int, ...]], is_known: bool) -> None:
-        self._close()
+        self._forwards.close()
         if is_known:
             return
         numbers = wrap(np.array([*itertools.chain(*report)], np.int32), dtypes.int32, CPU)

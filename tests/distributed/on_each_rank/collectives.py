@@ -34,6 +34,16 @@ def check_each_reduction(rank, size, device):
         assert own.tolist() == expected.tolist(), op
 
 
+def check_a_nan_is_the_extreme_on_every_rank(rank, size, device):
+    if uses_nccl(device):
+        return
+    for op, others in ((ReduceOp.MIN, 0), (ReduceOp.MAX, size - 1)):
+        own = torch.full((size + 1,), float(rank), device=device)
+        own[rank] = math.nan
+        dist.all_reduce(own, op)
+        assert own[:-1].isnan().all() and own[-1] == others
+
+
 def check_each_dtype(rank, size, device):
     names = "uint8 int8 int16 int32 int64 float16 bfloat16 float64 complex64 complex128"
     for dtype in [getattr(torch, name) for name in names.split()]:

@@ -4,6 +4,7 @@ import gc
 import itertools
 import pickle
 import weakref
+from unittest import mock
 
 import pytest
 from models import (
@@ -20,7 +21,7 @@ from models import (
 import autograd_gpu as torch
 import autograd_gpu.distributed as dist
 from autograd_gpu import nn
-from autograd_gpu.nn.parallel import DistributedDataParallel
+from autograd_gpu.nn.parallel import DistributedDataParallel, _forwards
 from autograd_gpu.utils.checkpoint import checkpoint
 
 
@@ -82,6 +83,65 @@ def check_a_forward_under_no_sync_does_not_cancel_an_earlier_one(rank, size, dev
         for loss in [quiet + wanted] if is_one_pass else [quiet, wanted]:
             loss.backward()
         (2 * plain(batches).sum() / size).backward()
+        assert_same_grads(wrapped, plain)
+
+
+def check_an_older_input_does_not_make_a_pass_synchronise(rank, size, device):
+    """As a generator's result is, when a discriminator's step has come in between."""
+    critic = DistributedDataParallel(nn.Linear(1, 1, bias=False).to(device))
+    noise = torch.full((1, 1), rank + 1.0, device=device, requires_grad=True)
+    for _ in range(2):
+        before = noise * 1
+        loss = critic(before.detach()).sum()
+        during = noise * 1
+        (loss + critic(during.detach()).sum()).backward()
+        critic.zero_grad()
+        with critic.no_sync():
+            critic(before + during).sum().backward(retain_graph=True)
+        assert critic.module.weight.grad.item() == 2 * (rank + 1)
+        if rank == 0:
+            critic.module(before).sum().backward()
+
+
+def check_a_late_backward_of_a_compiled_or_a_long_past_forward_synchronises(rank, size, device):
+    wrapped = DistributedDataParallel(nn.Linear(1, 1, bias=False).to(device))
+    x = torch.full((1, 1), rank + 1.0, device=device)
+    compiled = torch.compile(wrapped, fullgraph=True)
+    losses = [wrapped(x).sum()]
+    for _ in range(4):
+        losses.append(compiled(x).sum())
+        compiled(x).sum().backward()
+    with mock.patch.object(_forwards, "_MOST_BOUNDS", 2):
+        for _ in range(3):
+            wrapped(x).sum().backward()
+    for loss in losses:
+        wrapped.zero_grad()
+        loss.backward()
+        assert wrapped.module.weight.grad.item() == (size + 1) / 2
+
+
+def check_wrappers_that_share_a_parameter(rank, size, device):
+    for views in itertools.product((False, True), repeat=2):
+        table, head = nn.Embedding(size, 1).to(device), nn.Linear(1, size, bias=False)
+        head.weight = nn.init.ones_(table.weight)
+        encoder, decoder = (
+            DistributedDataParallel(module, gradient_as_bucket_view=as_views)
+            for module, as_views in zip((table, head), views, strict=True)
+        )
+        for _ in range(2):
+            table.zero_grad()
+            decoder(encoder(torch.tensor([rank], device=device))).sum().backward()
+            assert table.weight.grad.tolist() == [[2]] * size
+
+
+def check_a_static_graph_whose_gradients_are_zeroed(rank, size, device):
+    wrapped, plain = pair(device, Branches, static_graph=True)
+    for _ in range(3):
+        wrapped.zero_grad(set_to_none=False), plain.zero_grad()
+        batches = torch.randn(size, 2, 3, device=device)
+        wrapped(batches[rank].clone(), [rank % 2]).sum().backward()
+        for each in range(size):
+            (plain(batches[each].clone(), [each % 2]).sum() / size).backward()
         assert_same_grads(wrapped, plain)
 
 
@@ -219,6 +279,9 @@ def check_buffers(rank, size, device):
     apart = DistributedDataParallel(make(), broadcast_buffers=False).eval()
     apart(x)
     assert apart.module.running_mean.tolist() == [rank] * 3
+    apart.broadcast_buffers = True
+    apart(x)
+    assert apart.module.running_mean.tolist() == [0] * 3
     once = DistributedDataParallel(make(), broadcast_buffers=False, forward_sync_buffers=False)
     assert once.module.running_mean.tolist() == [0] * 3  # as in PyTorch, the newer argument decides
     assert DistributedDataParallel(make(), init_sync=False).module.running_mean[0] == rank
