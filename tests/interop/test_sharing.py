@@ -2,6 +2,7 @@
 
 import gc
 import types
+import warnings
 
 import cupy
 import ml_dtypes
@@ -118,6 +119,16 @@ class TestCupy:
         with raises("Use Tensor.cuda()", TypeError):
             torch.ones(2).cupy()
         assert not hasattr(torch.ones(2), "__cuda_array_interface__")
+
+    def test_sharing_a_read_only_array_warns_and_copying_it_does_not(self):
+        array = cupy.asarray(VALUES)
+        (frozen := only_interface(array)).__cuda_array_interface__["data"] = array.data.ptr, True
+        with pytest.warns(UserWarning, match="read-only") as caught:
+            same(torch.as_tensor(frozen), VALUES)
+        assert caught[0].filename == __file__
+        with warnings.catch_warnings(action="error"):
+            torch.tensor(frozen).add_(1), torch.as_tensor(frozen, torch.float64).add_(1)
+        same(array.get(), VALUES)
 
     def test_a_gradient_is_never_left_behind(self):
         x = torch.ones(2, device="cuda", requires_grad=True)

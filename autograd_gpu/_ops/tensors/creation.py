@@ -29,7 +29,7 @@ from ..checks import Ints, check_fill_value, check_tensors, new_shape
 from ..spellings import one_spelling
 from . import introspection
 from .formats import contiguous_format, memory_format, preserve_format, strides_for, strides_like
-from .gpu_arrays import from_gpu_array, is_gpu_array
+from .gpu_arrays import from_gpu_array, is_gpu_array, warn_if_sharing_read_only
 
 __all__ = [
     "arange",
@@ -182,7 +182,9 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
     if shareable and data.flags.writeable and min(data.strides, default=0) >= 0:
         data = from_numpy(data)
     elif is_gpu_array(data):
-        data = from_gpu_array(data, dtype)
+        result = from_gpu_array(data, dtype).to(device=device, dtype=dtype)
+        warn_if_sharing_read_only(data, result)
+        return result
     if isinstance(data, Tensor):
         return data.to(device=device, dtype=dtype)
     return tensor(data, dtype=dtype, device=device)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from typing import Any
 
 from ..._backends import layout
@@ -13,6 +14,7 @@ from ..._backends.layout import Geometry
 from ..._backends.types import Array
 from ..._core import devices, dtypes
 from ..._core.dtypes import DType
+from ..._core.origin import user_frame_depth
 from ..._core.state import local
 from ..._core.storage import Storage
 from ..._core.tensor import Tensor, assemble
@@ -27,6 +29,18 @@ def is_gpu_array(value: Any) -> bool:
     return not isinstance(value, Tensor) and (
         is_cupy_array(value) or hasattr(value, "__cuda_array_interface__")
     )
+
+
+def warn_if_sharing_read_only(data: Any, tensor: Tensor) -> None:
+    if is_cupy_array(data):
+        return
+    address, is_read_only = data.__cuda_array_interface__["data"]
+    if is_read_only and address and address == tensor.data_ptr():
+        warnings.warn(
+            "The given GPU array is read-only, but nothing stops a write to the tensor that shares"
+            " it. Copy it with tensor() if you will change it.",
+            stacklevel=user_frame_depth(),
+        )
 
 
 def has_tensor_strides(array: Array) -> bool:
