@@ -54,6 +54,21 @@ def test_running_out_of_memory(in_backward):
     assert_a_step_works()
 
 
+@pytest.mark.parametrize("shape", [(2**32, 2**32), (2**62,), (2**61,)], ids=str)
+def test_a_size_whose_bytes_overflow_is_refused(shape):
+    with raises("CUDA out of memory", torch.cuda.OutOfMemoryError):
+        torch.empty(shape, device="cuda")
+
+
+def test_running_out_names_the_limit_of_a_pool():
+    with (
+        own_pool() as pool,
+        raises("limit set on the pool is 1.00 MiB", torch.cuda.OutOfMemoryError),
+    ):
+        pool.set_limit(1 << 20)
+        torch.empty(1 << 20, device="cuda")
+
+
 def test_mixing_devices_names_both():
     for op in (
         torch.add,

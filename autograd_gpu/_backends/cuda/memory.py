@@ -11,6 +11,8 @@ from . import streams
 from .rehearsal import local, perform
 from .runtime import api, cupy, run_on
 
+_MOST_ELEMENTS = 1 << 58
+
 
 class OutOfMemoryError(RuntimeError):
     """A GPU has too little free memory. The device stays usable."""
@@ -64,16 +66,16 @@ class PrivatePool:
 
     def __init__(self) -> None:
         segments: list[Any] = []
-        devices: set[int] = set()
+        grown: collections.Counter[int] = collections.Counter()
 
         def grow(size: int) -> Any:
             # Short of memory, CuPy frees a pool's unused blocks. This reference outlasts that.
             segments.append(cupy.cuda.memory.MemoryPointer(cupy.cuda.Memory(size), 0))
-            devices.add(segments[-1].device_id)
+            grown[segments[-1].device_id] += size
             return segments[-1]
 
         self.blocks = cupy.cuda.MemoryPool(grow)
-        _private.append(_Tenancy(self.blocks, segments, devices, weakref.ref(self)))
+        _private.append(_Tenancy(self.blocks, segments, grown, weakref.ref(self)))
 
     @functools.cached_property
     def stream(self) -> streams.CupyStream:
@@ -86,11 +88,13 @@ class _Tenancy(NamedTuple):
 
     blocks: Any
     segments: list[Any]
-    devices: set[int]
+    grown: collections.Counter[int]  # the bytes of the segments on each device
     owner: weakref.ref[PrivatePool]
 
 
 _private: list[_Tenancy] = []
+# By device, as last counted. Until a capture allocates, it can only have fallen.
+_private_usage: dict[int, tuple[int, int]] = {}
 _last_seen: tuple[Any, Any] = None, None  # an allocator and its pool
 
 
@@ -104,7 +108,12 @@ class Router:
     def __call__(self, size: int) -> Any:
         is_captured, device = streams.is_capturing(cupy.cuda.get_current_stream()), api.getDevice()
         self.captured_on[device] = is_captured or self.captured_on.get(device, False)
-        return (self._private.blocks.malloc if is_captured else self._outer)(size)
+        if not is_captured:
+            return self._outer(size)
+        try:
+            return self._private.blocks.malloc(size)
+        finally:
+            _private_usage.pop(device, None)
 
 
 def pool() -> Any:
@@ -123,12 +132,12 @@ def pool() -> Any:
 
 def usage() -> tuple[int, int]:
     """The bytes in arrays and the bytes held, over all pools of the current device."""
-    shared = pool()
-    used, held = shared.used_bytes(), shared.total_bytes()
-    for each in _private:
-        used += each.blocks.used_bytes()
-        held += each.blocks.total_bytes()
-    return used, held
+    shared, device, used, held = pool(), api.getDevice(), 0, 0
+    for blocks, segments, grown, _ in _private:
+        used += blocks.used_bytes()
+        held += grown[device] if segments else blocks.total_bytes()
+    _private_usage[device] = used, held
+    return used + shared.used_bytes(), held + shared.total_bytes()
 
 
 def free_unused() -> bool:
@@ -138,9 +147,9 @@ def free_unused() -> bool:
     for each in list(_private):
         if each.owner() is None:
             each.segments.clear()  # the pool itself holds those that tensors still use
-            for device in each.devices:
+            for device in each.grown:
                 run_on(device, each.blocks.free_all_blocks)
-            if not any(run_on(device, each.blocks.total_bytes) for device in each.devices):
+            if not any(run_on(device, each.blocks.total_bytes) for device in each.grown):
                 _private[:] = [other for other in _private if other is not each]
     return usage()[1] < before
 
@@ -165,6 +174,8 @@ def empty(shape: Shape, dtype: ArrayType, strides: Shape | None = None) -> Array
     else:
         if lent:
             lent.release()
+        if math.prod(shape) > _MOST_ELEMENTS:  # CuPy's count of bytes would wrap
+            raise _out_of_memory(math.prod(shape) * dtype.itemsize)
         try:
             array = cupy.ndarray(shape, dtype)
         except cupy.cuda.memory.OutOfMemoryError:
@@ -182,10 +193,12 @@ def zero(array: Array) -> None:
 
 def note_peaks(device: int) -> None:
     allocator, shared = _last_seen
-    if _private or allocator is not cupy.cuda.get_allocator():
-        used, held = usage()
-    else:  # the same, in half the time
-        used, held = shared.used_bytes(), shared.total_bytes()
+    bound = _private_usage.get(device)
+    if bound is not None and allocator is cupy.cuda.get_allocator():
+        used, held = shared.used_bytes() + bound[0], shared.total_bytes() + bound[1]
+        if used <= peak_allocated[device] and held <= peak_reserved[device]:
+            return
+    used, held = usage()
     if used > peak_allocated[device]:
         peak_allocated[device] = used
     if held > peak_reserved[device]:
@@ -194,14 +207,22 @@ def note_peaks(device: int) -> None:
 
 def _make_room(wanted: int) -> None:
     """After an allocation has failed: free something for another try, or raise."""
-    if lent.release(wait=True) or free_unused() or any(each.give_back() for each in [*hoards]):
-        return
-    free, total = api.memGetInfo()
-    raise OutOfMemoryError(
-        f"CUDA out of memory. Tried to allocate {wanted / 2**20:,.2f} MiB on GPU "
-        f"{api.getDevice()}, where {free / 2**20:,.2f} of {total / 2**20:,.2f} MiB are free and "
-        f"arrays hold {usage()[0] / 2**20:,.2f} MiB."
-    ) from None
+    if not (
+        lent.release(wait=True) or free_unused() or any(each.give_back() for each in [*hoards])
+    ):
+        raise _out_of_memory(wanted) from None
+
+
+def _out_of_memory(wanted: int) -> OutOfMemoryError:
+    def spell(nbytes: int) -> str:
+        return f"{nbytes / 2**20:,.2f} MiB"
+
+    (free, total), (used, held), limit = api.memGetInfo(), usage(), pool().get_limit()
+    return OutOfMemoryError(
+        f"CUDA out of memory. Tried to allocate {spell(wanted)} on GPU {api.getDevice()}, where "
+        f"{spell(free)} of {spell(total)} are free. The pools hold {spell(held)}, of which arrays "
+        f"use {spell(used)}.{f' The limit set on the pool is {spell(limit)}.' if limit else ''}"
+    )
 
 
 def view(buffer: Array, dtype: ArrayType, geometry: tuple[Shape, Shape, int]) -> Array:
