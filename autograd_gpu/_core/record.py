@@ -270,6 +270,7 @@ def recorded_phase(
     run: Callable[..., _Result],
     *args: Any,
     origin: Origin | None = None,
+    subject: object = None,
 ) -> _Result:
     """Call ``run(*args)`` inside a user range. It and all in it belong to ``phase``."""
     state = local.state
@@ -279,6 +280,8 @@ def recorded_phase(
     outer = here.phase, here.origin
     here.phase, here.origin = phase, origin or here.origin
     try:
-        return within(start_range(state, name, USER_RANGE, -1, inputs, phase), run, *args)
+        return within(
+            start_range(state, name, USER_RANGE, -1, inputs, subject or phase), run, *args
+        )
     finally:
         here.phase, here.origin = outer

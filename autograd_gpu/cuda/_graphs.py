@@ -84,7 +84,7 @@ class CUDAGraph:
         """Queue the recorded work on the current stream of the GPU on which it was captured."""
         graph = self._captured("replay")
         inputs = (Device("cuda", graph.device),) if current_callbacks() else ()
-        recorded_phase(COMPILED, "CUDAGraph.replay", inputs, graph.launch)
+        recorded_phase(COMPILED, "CUDAGraph.replay", inputs, graph.launch, subject=graph)
 
     def reset(self) -> None:
         """Forget the recorded work. ``empty_cache`` can then free the memory that it used."""

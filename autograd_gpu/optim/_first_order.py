@@ -129,19 +129,32 @@ class FirstOrder(Optimizer):
         for key, settings in self._settings.items():
             settings.write_numbers(self._options(self.param_groups[key[0]]))
 
-    def _join_capture(self, settings: Settings, options: Sequence[Setting]) -> bool:
+    def _join_capture(self, index: int, settings: Settings, options: Sequence[Setting]) -> bool:
         """If this update is going into a CUDA graph, have each replay refresh the settings."""
         if (recording := _capture_on(settings.vector._device)) is None:
             return False
         numbers = [None if isinstance(each, Tensor) else float(each) for each in options]
+        is_first = recording not in settings.captured_with
         if settings.captured_with.setdefault(recording, numbers) != numbers:
             raise capture.CaptureError(
                 f"{type(self).__name__}.step() cannot be captured in a CUDA graph: its options "
                 "have changed since an earlier step in this graph, and a replay reads them only "
                 "once. Capture each step alone."
             )
-        recording.graph.preparations[self._refresh_settings] = None
+        graph, kinds = recording.graph, [each is None for each in numbers]
+        if is_first:
+            graph.preparations[functools.partial(self._check_kinds, index, kinds)] = None
+        graph.preparations[self._refresh_settings], graph.steps_optimizer = None, True
         return True
+
+    def _check_kinds(self, index: int, were_tensors: list[bool]) -> None:
+        options = self._options(self.param_groups[index])
+        if [isinstance(each, Tensor) for each in options] != were_tensors:
+            raise capture.CaptureError(
+                f"This CUDA graph cannot be replayed: an option of {type(self).__name__}, such as "
+                "lr, has changed between a number and a tensor since the capture. Assign numbers "
+                "to an option that was a number, and fill_() one that was a tensor."
+            )
 
     def _check_may_create_state(self, param: Tensor) -> None:
         if capture.under_way and _capture_on(param._device) is not None:
@@ -162,7 +175,7 @@ class FirstOrder(Optimizer):
                     if key not in self._settings:
                         self._settings[key] = Settings(self._complemented, *key[1:])
                     settings = self._settings[key]
-                    if not (capture.under_way and self._join_capture(settings, options)):
+                    if not (capture.under_way and self._join_capture(index, settings, options)):
                         settings.write_numbers(options)
                     settings.write_tensors(options)
                     self._update(group, params, settings.vector)

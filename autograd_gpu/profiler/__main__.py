@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import os
 import runpy
 import sys
 from collections.abc import Callable
@@ -100,8 +102,9 @@ def _run_script(options: argparse.Namespace) -> None:
     if options.is_module:
         runpy.run_module(options.script, run_name="__main__", alter_sys=True)
     else:
-        sys.path[:1] = [str(Path(options.script).resolve().parent)]
-        runpy.run_path(options.script, run_name="__main__")
+        script = Path(options.script).absolute()  # for __file__, should it change the directory
+        sys.path[:1] = [str(script.resolve().parent)]
+        runpy.run_path(str(script), run_name="__main__")
 
 
 def _under_nvtx(options: argparse.Namespace) -> None:
@@ -143,11 +146,17 @@ def _under_profile(options: argparse.Namespace) -> None:
     )
     steps = _USUAL_STEPS if options.steps is None else options.steps
     window = _Window(options.skip, steps, result.start, result.stop, keeps_count=True)
-    try:
-        _run_script(options)
-    finally:
-        window.close()
-        _report(result, window, options)
+    # The script may replace sys.stdout, or close it.
+    with open(
+        os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding, errors="backslashreplace"
+    ) as out:
+        try:
+            _run_script(options)
+        finally:
+            window.close()
+            with contextlib.suppress(AttributeError, OSError, ValueError):
+                sys.stdout.flush()
+            print(f"\n{_report(result, window, options)}", file=out)
 
 
 def _what_ran(window: _Window, script: str) -> str:
@@ -157,22 +166,28 @@ def _what_ran(window: _Window, script: str) -> str:
     return f"optimizer step {last}" if first == last else f"optimizer steps {first} to {last}"
 
 
-def _report(result: profile, window: _Window, options: argparse.Namespace) -> None:
+def _report(result: profile, window: _Window, options: argparse.Namespace) -> str:
+    """Write the trace, and give what to print."""
     if window.seen < window.skip:
-        print(f"\nNothing was profiled: --skip is {window.skip}, but only {window.seen} steps ran.")
-        return
-    tables = [result.key_averages(options.shapes, int(options.source)).table(None, options.rows)]
+        return f"Nothing was profiled: --skip is {window.skip}, but only {window.seen} steps ran."
+    parts = [
+        f"Profile of {_what_ran(window, options.script)}",
+        result.key_averages(options.shapes, int(options.source)).table(None, options.rows),
+    ]
     if len(modules := result.key_averages(group_by_module=True)) > 1:
         kind = "device" if any(row.device_time_total for row in modules) else "cpu"
-        tables.append(modules.table(f"{kind}_time_total", options.rows))
-    text = "\n\n".join([f"Profile of {_what_ran(window, options.script)}", *tables])
-    encoding = sys.stdout.encoding or "ascii"
-    print(f"\n{text.encode(encoding, 'backslashreplace').decode(encoding)}")
+        parts.append(modules.table(f"{kind}_time_total", options.rows))
     if not options.kernels and any(event.phase is COMPILED for event in result.events()):
-        print("\nTo see inside compiled functions, add --kernels; to see their layers, --eager.")
+        parts.append(
+            "To see inside compiled functions, add --kernels; to see their layers, --eager."
+        )
     if options.trace is not None:
-        result.export_chrome_trace(options.trace)
-        print(f"\nOpen {options.trace} at https://ui.perfetto.dev")
+        try:
+            result.export_chrome_trace(options.trace)
+            parts.append(f"Open {options.trace} at https://ui.perfetto.dev")
+        except OSError as error:
+            parts.append(f"Cannot write {options.trace}: {error.strerror}")
+    return "\n\n".join(parts)
 
 
 def main() -> None:

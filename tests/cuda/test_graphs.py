@@ -169,6 +169,53 @@ def test_a_result_that_outlives_its_graph_holds_none_of_its_temporaries():
     assert kept.tolist() == [2] * 4
 
 
+@pytest.mark.parametrize("is_tensor", [False, True])
+def test_a_rate_may_not_change_between_a_number_and_a_tensor(is_tensor):
+    x, rates = torch.ones(1, device="cuda"), [0.5, torch.tensor(0.5, device="cuda")]
+    x.grad, optimizer = x.clone(), torch.optim.SGD([x], rates[is_tensor])
+    graph, _ = captured(optimizer.step)
+    optimizer.param_groups[0]["lr"] = rates[not is_tensor]
+    with pytest.raises(RuntimeError, match="between a number and a tensor"):
+        graph.replay()
+    optimizer.param_groups[0]["lr"] = rates[is_tensor]
+    graph.replay()
+    assert x.item() == 0.5
+
+
+@pytest.mark.simulator
+def test_the_memory_of_a_capture_that_ran_out_is_counted_and_then_freed():
+    def take(percent):
+        return torch.empty(free * percent // 100, dtype=torch.uint8, device="cuda").numel()
+
+    gc.collect()
+    cuda.empty_cache()
+    free, before, pool = cuda.mem_get_info()[0], cuda.memory_reserved(), cuda.graph_pool_handle()
+    with cudasim.profile(execute=False):
+        with pytest.raises(cuda.OutOfMemoryError):
+            captured(lambda: [take(percent) for percent in (40, 45, 50)], pool=pool)
+        assert cuda.memory_reserved() - before == free - cuda.mem_get_info()[0] > 0.8 * free
+        del pool
+        gc.collect()
+        assert take(50) == free // 2
+    cuda.empty_cache()
+
+
+def test_peaks_count_the_memory_of_graphs():
+    x = torch.ones(1 << 16, device="cuda")
+    gc.collect()
+    kept = []
+    for _ in range(3):
+        kept.append(captured(lambda: x * 2))
+        cuda.reset_peak_memory_stats()
+        kept += [x * 2, x * 3]
+        assert cuda.max_memory_allocated() == cuda.memory_allocated()
+        assert cuda.max_memory_reserved() == cuda.memory_reserved()
+    peak = cuda.max_memory_allocated()
+    del kept[0]
+    kept.append(x[1024:] * 2)
+    assert cuda.max_memory_allocated() == peak
+
+
 def test_constants_and_pinned_tensors_can_be_uploaded():
     x, host = torch.arange(4.0, device="cuda"), torch.ones(2).pin_memory()
     graph, y = captured(lambda: x[2:] + torch.tensor([10.0, 20.0], device="cuda") + host.cuda())

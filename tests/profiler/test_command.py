@@ -67,6 +67,39 @@ def test_replays_count_as_steps(profiler):
     assert done.stdout.count("\n") > 12
 
 
+@pytest.mark.cuda
+def test_replays_of_a_cuda_graph_count_as_steps(profiler, tmp_path):
+    script = """
+        import autograd_gpu as torch
+        x = torch.ones(2, device="cuda")
+        x.grad = x.clone()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            (optimizer := torch.optim.SGD([x])).step()
+        for _ in range(9):
+            graph.replay()
+    """
+    (tmp_path / "graph.py").write_text(textwrap.dedent(script))
+    done = profiler("--skip", 3, "--steps", 2, "graph.py", gpu=True)
+    assert "Profile of optimizer steps 4 to 5" in done.stdout, done.stdout + done.stderr
+    assert calls(done.stdout, "CUDAGraph.replay") == 2
+
+
+@pytest.mark.parametrize(
+    "mischief",
+    [
+        "sys.stdout.close()",
+        "sys.stdout = types.SimpleNamespace(write=len, flush=int)",
+        "os.chdir('..'); assert os.path.exists(__file__)",
+    ],
+)
+def test_the_report_survives_what_a_script_does_to_its_process(mischief, profiler, tmp_path):
+    script = f"import os, sys, types, autograd_gpu\nautograd_gpu.ones(1).sin()\n{mischief}"
+    (tmp_path / "tiny.py").write_text(script)
+    done = profiler("--trace", "step.json", "tiny.py")
+    assert (done.returncode, done.stderr, calls(done.stdout, "sin")) == (0, "", 1)
+    assert '"sin"' in (tmp_path / "step.json").read_text()
+
+
 def test_nvtx(profiler, tmp_path):
     log = NvtxLog(tmp_path)
     done = profiler("--nvtx", "--eager", "--source", "--skip", 8, "train.py", env=log.env)

@@ -40,6 +40,7 @@ class Graph:
         self.executable: Any = None
         self.held: list[Any] = []
         self.preparations: dict[Callable[[], object], None] = {}  # an ordered set
+        self.steps_optimizer = False  # for a profiler that counts steps
 
     def launch(self) -> None:
         """Queue the work on the current stream of its device."""
