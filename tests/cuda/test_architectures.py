@@ -22,6 +22,7 @@ def run_what_no_record_reaches():
     for dtype in (torch.float32, torch.bfloat16):
         weight = torch.randn(64, 256, dtype=dtype, device="cuda", requires_grad=True)
         torch.nn.functional.dropout(weight).cumsum(1).sum().backward()
+        torch.rand_like(weight).bernoulli().multinomial(1)
         torch.nn.utils.clip_grad_norm_(weight, 1)
         torch.nn.utils.clip_grad_value_(weight, 1)
         scaler = torch.amp.GradScaler()
