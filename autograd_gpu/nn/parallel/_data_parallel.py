@@ -122,12 +122,9 @@ class DistributedDataParallel(Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         shares_buffers = self._has_buffers and self.forward_sync_buffers
         buffers = list(self.module.buffers()) if shares_buffers else []
-
-        def run() -> Any:
-            own_args, own_kwargs = _moved((args, kwargs), self._input_device)
-            return _moved(self.module(*own_args, **own_kwargs), self._output_device)
-
-        return self._reducer.run_forward(run, buffers, bool(self.require_backward_grad_sync))
+        self._reducer.before_forward(buffers, bool(self.require_backward_grad_sync))
+        args, kwargs = _moved((args, kwargs), self._input_device)
+        return _moved(self.module(*args, **kwargs), self._output_device)
 
     @property
     def broadcast_buffers(self) -> bool:

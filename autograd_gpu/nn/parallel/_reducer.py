@@ -21,18 +21,19 @@ import numpy as np
 
 from ..._core import dtypes
 from ..._core.devices import CPU
+from ..._core.fastpath import ShortcutNode
 from ..._core.history import AccumulateGrad
 from ..._core.hooks import RemovableHandle
 from ..._core.modes import no_grad
-from ..._core.node import next_sequence_nr
+from ..._core.node import Node, next_sequence_nr
 from ..._core.state import Opaque, local, refuse_replay
 from ..._core.tensor import Tensor, wrap
+from ...autograd._context import FunctionCtx
 from ...autograd._hooks import observe_accumulation
 from ...autograd._task import GraphTask, running
 from ...distributed import ProcessGroup, ReduceOp
 from ...distributed._collectives import Communication
 from ._buckets import Convoy, Exchange, Layout, Outbox, Pattern
-from ._forwards import Forwards
 from ._replicas import broadcast_all
 
 _serial_number = itertools.count().__next__
@@ -73,7 +74,7 @@ class Reducer(Opaque):
         self._is_alone = group._job is None
         self._layouts: dict[tuple[Any, ...], Layout] = {}
         self._lock = threading.RLock()  # a model may span devices, each with its thread
-        self._forwards = Forwards()
+        self._closed_at: int | None = -1  # a sequence number. See `_takes_part`.
         self._buffers_are_due = True
         self._recording: Callable[[], object] = lambda: None  # the tracer of the last forward
         self._task: Callable[[], GraphTask | None] = lambda: None
@@ -85,27 +86,28 @@ class Reducer(Opaque):
             for index, each in enumerate(self._parameters)
         ]
         weakref.finalize(self, _remove, handles).atexit = False
-        self._as_views = settings.as_views
-        self._leave_shared_gradients_in_place()
-
-    def _leave_shared_gradients_in_place(self) -> None:
-        """A gradient that has moved into one wrapper's bucket would be missing from another's."""
-        own = set(map(id, self._parameters))
-
-        def sharers() -> list[Reducer]:
-            return [each for each in _reducers if not own.isdisjoint(map(id, each._parameters))]
-
-        if any(each._as_views or self._as_views for each in sharers()):
-            gc.collect()  # so that all ranks agree on which wrappers are alive
-            for each in sharers():
-                each._as_views = self._as_views = False
+        self._ids = frozenset(map(id, self._parameters))
+        self._as_views: bool | None = None  # until the next pass decides
+        for each in self._sharers():
+            each._as_views = None
         _reducers.add(self)
+
+    def _sharers(self) -> list[Reducer]:
+        return [each for each in _reducers if each is not self and each._ids & self._ids]
+
+    def _moves_gradients(self) -> bool:
+        """A gradient that has moved into one wrapper's bucket would be missing from another's."""
+        if self._as_views is None:
+            if self._settings.as_views and self._sharers():
+                gc.collect()  # so that all ranks agree on which wrappers are alive
+            self._as_views = self._settings.as_views and not self._sharers()
+        return self._as_views
 
     def __reduce__(self) -> tuple[Any, ...]:
         named = dict(zip(self._names, self._parameters, strict=True))
         return Reducer, (named, self._group, self._settings)
 
-    def run_forward(self, run: Callable[[], Any], buffers: list[Tensor], is_wanted: bool) -> Any:
+    def before_forward(self, buffers: list[Tensor], is_wanted: bool) -> None:
         state = local.state
         if state.tracer is not None and state.grad_enabled:
             self._recording = weakref.ref(state.tracer)
@@ -113,11 +115,6 @@ class Reducer(Opaque):
             self._prepare([], is_wanted, state.grad_enabled)
         else:  # through `data`, since an earlier forward may have saved them
             _prepare(self, [each.data for each in buffers], is_wanted, state.grad_enabled)
-        if not (is_wanted and state.grad_enabled and state.tracer is None):
-            return run()
-        start, result = next_sequence_nr(), run()
-        self._forwards.measured(start)
-        return result
 
     def _prepare(self, buffers: list[Tensor], is_wanted: bool, is_recorded: bool) -> None:
         if buffers and self._buffers_are_due:
@@ -125,9 +122,13 @@ class Reducer(Opaque):
                 broadcast_all(buffers, self._group)
         self._buffers_are_due = is_wanted and is_recorded
         if is_recorded and is_wanted:
-            self._forwards.open()
+            self._closed_at = None
         elif is_recorded:
-            self._forwards.close()
+            self._close()
+
+    def _close(self) -> None:
+        if self._closed_at is None:
+            self._closed_at = next_sequence_nr()
 
     def _arrive(self, index: int) -> None:
         task = running.task
@@ -147,9 +148,25 @@ class Reducer(Opaque):
                     self._convoy.advance()
 
     def _takes_part(self, task: GraphTask) -> bool:
+        """A forward opens the reducer, and the end of a pass or a forward under no_sync closes it.
+
+        A graph whose uses of the parameters are all newer than that was made under no_sync, or
+        bypassed the wrapper. Its inputs may be older.
+        """
         if local.state.tracer is not self._recording() and not self._is_alone:
             refuse_replay("its backward reaches a DistributedDataParallel that it did not call")
-        return self._forwards.lead_to(task.waiting)
+        if (closed_at := self._closed_at) is None:
+            return True
+        older = [node for node in list(task.waiting) if node._sequence < closed_at]
+        return any(map(self._may_use_parameters, older))
+
+    def _may_use_parameters(self, node: Node) -> bool:
+        if isinstance(node, FunctionCtx):  # a reentrant checkpoint has no edges to them
+            return True
+        inputs = [edge.node for edge in node._edges if edge and type(edge) is not ShortcutNode]
+        return any(
+            type(each) is AccumulateGrad and id(each.variable) in self._ids for each in inputs
+        )
 
     def _key(self) -> tuple[Any, ...]:
         return tuple(
@@ -163,7 +180,8 @@ class Reducer(Opaque):
             self._layouts[key] = Layout(self._parameters, trained[::-1], cap)
         layout = self._layouts[key]
         unused = self._out_of_reach(task) - layout.hidden if self._settings.allows_unused else ()
-        self._exchange = Exchange(self._parameters, layout, unused, self._outbox, self._as_views)
+        as_views = self._moves_gradients()
+        self._exchange = Exchange(self._parameters, layout, unused, self._outbox, as_views)
         self._convoy = _convoys.setdefault(task, {}).setdefault(self._group, Convoy())
         with self._convoy.lock:
             self._convoy.waiting.append(self._exchange)
@@ -179,7 +197,7 @@ class Reducer(Opaque):
         assert exchange is not None
         trained = sorted(exchange.layout.order)
         if self._is_alone:
-            self._forwards.close()
+            self._close()
             unused = [index for index in trained if self._parameters[index]._grad is None]
         else:
             self._convoy.advance(is_over=True)
@@ -227,7 +245,7 @@ class Reducer(Opaque):
         layout.arrivals.update(exchange.arrivals)
 
     def _agree(self, report: Sequence[tuple[int, ...]], is_known: bool) -> None:
-        self._forwards.close()
+        self._close()
         if is_known:
             return
         numbers = wrap(np.array([*itertools.chain(*report)], np.int32), dtypes.int32, CPU)

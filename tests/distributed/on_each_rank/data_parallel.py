@@ -4,7 +4,6 @@ import gc
 import itertools
 import pickle
 import weakref
-from unittest import mock
 
 import pytest
 from models import (
@@ -21,7 +20,7 @@ from models import (
 import autograd_gpu as torch
 import autograd_gpu.distributed as dist
 from autograd_gpu import nn
-from autograd_gpu.nn.parallel import DistributedDataParallel, _forwards
+from autograd_gpu.nn.parallel import DistributedDataParallel
 from autograd_gpu.utils.checkpoint import checkpoint
 
 
@@ -90,9 +89,14 @@ def check_an_older_input_does_not_make_a_pass_synchronise(rank, size, device):
     """As a generator's result is, when a discriminator's step has come in between."""
     critic = DistributedDataParallel(nn.Linear(1, 1, bias=False).to(device))
     noise = torch.full((1, 1), rank + 1.0, device=device, requires_grad=True)
-    for _ in range(2):
+    compiled = torch.compile(critic, fullgraph=True)
+    for run in (
+        critic,
+        functools.partial(checkpoint, critic, use_reentrant=False),
+        *[compiled] * 4,
+    ):
         before = noise * 1
-        loss = critic(before.detach()).sum()
+        loss = run(before.detach()).sum()
         during = noise * 1
         (loss + critic(during.detach()).sum()).backward()
         critic.zero_grad()
@@ -103,21 +107,45 @@ def check_an_older_input_does_not_make_a_pass_synchronise(rank, size, device):
             critic.module(before).sum().backward()
 
 
-def check_a_late_backward_of_a_compiled_or_a_long_past_forward_synchronises(rank, size, device):
-    wrapped = DistributedDataParallel(nn.Linear(1, 1, bias=False).to(device))
-    x = torch.full((1, 1), rank + 1.0, device=device)
-    compiled = torch.compile(wrapped, fullgraph=True)
-    losses = [wrapped(x).sum()]
-    for _ in range(4):
-        losses.append(compiled(x).sum())
-        compiled(x).sum().backward()
-    with mock.patch.object(_forwards, "_MOST_BOUNDS", 2):
-        for _ in range(3):
-            wrapped(x).sum().backward()
-    for loss in losses:
+def check_a_late_backward_synchronises(rank, size, device):
+    class Hidden(nn.Linear):
+        def forward(self, x):
+            return checkpoint(super().forward, x, use_reentrant=True)
+
+    x = torch.full((1, 1), rank + 1.0, device=device, requires_grad=True)
+    plain, hidden = (DistributedDataParallel(each(1, 1).to(device)) for each in (nn.Linear, Hidden))
+    compiled = torch.compile(plain, fullgraph=True)
+    for wrapped, run in [(plain, plain), (hidden, hidden), *[(plain, compiled)] * 4]:
+        late = run(x).sum()
+        run(x).sum().backward()
         wrapped.zero_grad()
-        loss.backward()
+        late.backward()
         assert wrapped.module.weight.grad.item() == (size + 1) / 2
+
+
+def check_a_gradient_penalty_with_a_backward_of_its_own(rank, size, device):
+    """Through these layers, its graph has no node of the forward."""
+
+    def backward(model, x):
+        result = model(x.requires_grad_()).sum() / len(x)
+        (slope,) = torch.autograd.grad(result * len(x), x, create_graph=True)
+        penalty = slope.square().sum() / len(x)
+        result.backward(retain_graph=True)
+        penalty.backward()
+
+    wrapped, plain = pair(
+        device, lambda: nn.Sequential(nn.Conv1d(2, 4, 1), nn.ReLU(), nn.Conv1d(4, 1, 1))
+    )
+    batches = torch.randn(size, 2, 5, device=device)
+    backward(wrapped, batches[rank, None].clone()), backward(plain, batches)
+    assert_same_grads(wrapped, plain)
+
+
+def check_wrapping_again_keeps_bucket_views(rank, size, device):
+    wrapped = DistributedDataParallel(nn.Linear(2, 1).to(device))
+    wrapped = DistributedDataParallel(wrapped.module, gradient_as_bucket_view=True)
+    wrapped(torch.ones(2, device=device)).backward()
+    assert len({each.grad._storage for each in wrapped.parameters()}) == 1
 
 
 def check_wrappers_that_share_a_parameter(rank, size, device):
