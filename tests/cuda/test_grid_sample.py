@@ -5,7 +5,6 @@ import itertools
 import pytest
 
 import autograd_gpu as torch
-import cudasim
 from autograd_gpu._backends.cuda import grid_sampling
 from autograd_gpu.autograd import forward_ad
 from autograd_gpu.nn import functional as F
@@ -42,7 +41,7 @@ def test_points_on_pixels_edges_and_mirrors_take_the_same_taps(mode, size):
 @pytest.mark.parametrize("padding_mode", grid_sampling.PADDING_MODES)
 def test_volumes_with_many_channels_and_strided_operands(mode, padding_mode):
     volume = torch.randn(2, 3, 4, 5, 19).permute(0, 4, 1, 2, 3)
-    grid = torch.randn(3, 2, 3, 2, 7).permute(1, 2, 3, 4, 0)
+    grid = torch.randn(3, 2, 3, 3, 7).permute(1, 2, 3, 4, 0)
     assert_as_on_the_cpu(volume, grid, mode, padding_mode, False)
 
 
@@ -103,10 +102,10 @@ def test_the_deterministic_gradient_is_the_same():
         torch.use_deterministic_algorithms(False)
 
 
-@pytest.mark.simulator
-def test_a_large_image_is_not_copied_for_a_few_points():
-    image = torch.zeros(1, 16, 128, 128, device="cuda")
-    grid = torch.zeros(1, 2, 2, 2, device="cuda", requires_grad=True)
-    with cudasim.profile() as counts:
-        F.grid_sample(image, grid, align_corners=False).sum().backward()
-    assert sum(each.global_bytes for each in counts.kernels.values()) < image.nbytes / 8
+@pytest.mark.parametrize("mode", MODES)
+def test_no_copy_of_an_image_is_kept_that_outweighs_the_taps(mode):
+    image = torch.zeros(1, 64, 64, 64, device="cuda")
+    grid = torch.zeros(1, 8, 8, 2, device="cuda", requires_grad=True)
+    before = torch.cuda.memory_allocated()
+    result = F.grid_sample(image, grid, mode, align_corners=False)
+    assert torch.cuda.memory_allocated() - before < min(image.nbytes / 2, 24 * result.nbytes)

@@ -22,9 +22,10 @@ from ..checks import check_alike, check_floating, check_tensors, integers
 from ..declare import returns_own, set_aside
 from ..recomputing import gradients_through
 from ..tensors.creation import arange
+from ..tensors.formats import contiguous_format
 from .filters import neighbours
 
-_MOST_COPIED = 16  # pixels for each point; with more, tensor ops move fewer bytes than a copy
+_TAPS = {"bilinear": 2, "nearest": 1, "bicubic": 4}  # along each axis
 
 
 def _aligned(name: str, align_corners: bool | None) -> bool:
@@ -125,17 +126,18 @@ _on_gpu.fused_gradient("input", _fused_input_gradient)
 _on_gpu.fused_gradient("grid", _fused_grid_gradient)
 
 
-def _suits_kernels(input: Tensor, grid: Tensor) -> bool:
+def _suits_kernels(input: Tensor, grid: Tensor, mode: str) -> bool:
+    """Not if they need a copy of the input that is larger than what tensor ops gather from it."""
     if not (input.is_cuda and input.numel() and grid.numel()) or local.state.duals is not None:
         return False
     is_copied = is_differentiated(grid) or not input.is_contiguous()
     points, pixels = math.prod(grid.shape[1:-1]), math.prod(input.shape[2:])
-    return not is_copied or pixels <= _MOST_COPIED * points
+    return not is_copied or pixels <= points * _TAPS[mode] ** (input.ndim - 2)
 
 
 def _check_sampling(input: Tensor, grid: Tensor, mode: str, padding_mode: str) -> None:
     for argument, value, choices in (
-        ("mode", mode, ("bilinear", "nearest", "bicubic")),
+        ("mode", mode, tuple(_TAPS)),
         ("padding_mode", padding_mode, PADDING_MODES),
     ):
         if value not in choices:
@@ -174,10 +176,11 @@ def grid_sample(
     input, grid = autocast.widened(input, grid, on_cpu=True)
     _check_sampling(input, grid, mode, padding_mode)
     how = Reading(mode, padding_mode, _aligned("grid_sample", align_corners))
-    if not _suits_kernels(input, grid):
+    if not _suits_kernels(input, grid, mode):
         return _in_tensor_ops(input, grid, how)
-    saved = set_aside(input, grid) if grid.requires_grad else input  # for the grid's gradient only
-    return _on_gpu(saved, set_aside(grid, input), how)
+    if is_differentiated(grid):  # that gradient reads the input, which may yet be changed in place
+        input = input.clone(memory_format=contiguous_format)
+    return _on_gpu(input, set_aside(grid, input), how)
 
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
