@@ -141,10 +141,12 @@ class FirstOrder(Optimizer):
                 "have changed since an earlier step in this graph, and a replay reads them only "
                 "once. Capture each step alone."
             )
-        graph, kinds = recording.graph, [each is None for each in numbers]
+        graph = recording.graph
         if is_first:
-            graph.preparations[functools.partial(self._check_kinds, index, kinds)] = None
-        graph.preparations[self._refresh_settings], graph.steps_optimizer = None, True
+            were_tensors = [each is None for each in numbers]
+            graph.preparations[functools.partial(self._check_kinds, index, were_tensors)] = None
+        graph.preparations[self._refresh_settings] = None
+        graph.steps_optimizer = True
         return True
 
     def _check_kinds(self, index: int, were_tensors: list[bool]) -> None:

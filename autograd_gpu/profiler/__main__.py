@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
-import os
 import runpy
 import sys
 from collections.abc import Callable
@@ -102,9 +100,8 @@ def _run_script(options: argparse.Namespace) -> None:
     if options.is_module:
         runpy.run_module(options.script, run_name="__main__", alter_sys=True)
     else:
-        script = Path(options.script).absolute()  # for __file__, should it change the directory
-        sys.path[:1] = [str(script.resolve().parent)]
-        runpy.run_path(str(script), run_name="__main__")
+        sys.path[:1] = [str(Path(options.script).resolve().parent)]
+        runpy.run_path(options.script, run_name="__main__")
 
 
 def _under_nvtx(options: argparse.Namespace) -> None:
@@ -146,17 +143,16 @@ def _under_profile(options: argparse.Namespace) -> None:
     )
     steps = _USUAL_STEPS if options.steps is None else options.steps
     window = _Window(options.skip, steps, result.start, result.stop, keeps_count=True)
-    # The script may replace sys.stdout, or close it.
-    with open(
-        os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding, errors="backslashreplace"
-    ) as out:
-        try:
-            _run_script(options)
-        finally:
-            window.close()
-            with contextlib.suppress(AttributeError, OSError, ValueError):
-                sys.stdout.flush()
-            print(f"\n{_report(result, window, options)}", file=out)
+    stdout = sys.stdout  # which the script may replace, or close
+    try:
+        _run_script(options)
+    finally:
+        window.close()
+        out = sys.stderr if stdout.closed else stdout
+        text, encoding = _report(result, window, options), out.encoding or "ascii"
+        print(
+            f"\n{text.encode(encoding, 'backslashreplace').decode(encoding)}", file=out, flush=True
+        )
 
 
 def _what_ran(window: _Window, script: str) -> str:

@@ -205,8 +205,8 @@ def cdist(
 
     For ``p`` = 2 and more than 25 rows it uses a matrix product, which loses digits between close
     points; ``compute_mode`` "use_mm_for_euclid_dist" or "donot_use_mm_for_euclid_dist" overrules
-    that. Otherwise it holds some 16 million differences at a time, or all of them for forward mode
-    and second derivatives.
+    that. Otherwise it holds the differences of as many rows of ``x1`` as make 16 million, but at
+    least one row of each batch; in forward mode and for second derivatives, of all rows.
     """
     if compute_mode not in _MOST_POINTS_SUBTRACTED:
         raise ValueError(f"cdist: {compute_mode} is not a valid value for compute_mode")
