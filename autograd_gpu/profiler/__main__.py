@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TextIO
 
 from .._backends.cuda import capture, runtime
 from .._backends.ranks import announced
@@ -143,16 +145,20 @@ def _under_profile(options: argparse.Namespace) -> None:
     )
     steps = _USUAL_STEPS if options.steps is None else options.steps
     window = _Window(options.skip, steps, result.start, result.stop, keeps_count=True)
-    stdout = sys.stdout  # which the script may replace, or close
+    stdout = sys.stdout  # which the script may replace, close or detach
     try:
         _run_script(options)
     finally:
         window.close()
-        out = sys.stderr if stdout.closed else stdout
-        text, encoding = _report(result, window, options), out.encoding or "ascii"
-        print(
-            f"\n{text.encode(encoding, 'backslashreplace').decode(encoding)}", file=out, flush=True
-        )
+        with contextlib.redirect_stdout(next(filter(_is_open, (stdout, sys.stdout)), sys.stderr)):
+            _report(result, window, options)
+
+
+def _is_open(stream: TextIO) -> bool:
+    try:
+        return not stream.closed and hasattr(stream, "encoding")
+    except (AttributeError, ValueError):
+        return False
 
 
 def _what_ran(window: _Window, script: str) -> str:
@@ -162,28 +168,22 @@ def _what_ran(window: _Window, script: str) -> str:
     return f"optimizer step {last}" if first == last else f"optimizer steps {first} to {last}"
 
 
-def _report(result: profile, window: _Window, options: argparse.Namespace) -> str:
-    """Write the trace, and give what to print."""
+def _report(result: profile, window: _Window, options: argparse.Namespace) -> None:
     if window.seen < window.skip:
-        return f"Nothing was profiled: --skip is {window.skip}, but only {window.seen} steps ran."
-    parts = [
-        f"Profile of {_what_ran(window, options.script)}",
-        result.key_averages(options.shapes, int(options.source)).table(None, options.rows),
-    ]
+        print(f"\nNothing was profiled: --skip is {window.skip}, but only {window.seen} steps ran.")
+        return
+    tables = [result.key_averages(options.shapes, int(options.source)).table(None, options.rows)]
     if len(modules := result.key_averages(group_by_module=True)) > 1:
         kind = "device" if any(row.device_time_total for row in modules) else "cpu"
-        parts.append(modules.table(f"{kind}_time_total", options.rows))
+        tables.append(modules.table(f"{kind}_time_total", options.rows))
+    text = "\n\n".join([f"Profile of {_what_ran(window, options.script)}", *tables])
+    encoding = sys.stdout.encoding or "ascii"
+    print(f"\n{text.encode(encoding, 'backslashreplace').decode(encoding)}")
     if not options.kernels and any(event.phase is COMPILED for event in result.events()):
-        parts.append(
-            "To see inside compiled functions, add --kernels; to see their layers, --eager."
-        )
+        print("\nTo see inside compiled functions, add --kernels; to see their layers, --eager.")
     if options.trace is not None:
-        try:
-            result.export_chrome_trace(options.trace)
-            parts.append(f"Open {options.trace} at https://ui.perfetto.dev")
-        except OSError as error:
-            parts.append(f"Cannot write {options.trace}: {error.strerror}")
-    return "\n\n".join(parts)
+        result.export_chrome_trace(options.trace)
+        print(f"\nOpen {options.trace} at https://ui.perfetto.dev")
 
 
 def main() -> None:

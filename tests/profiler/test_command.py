@@ -88,15 +88,22 @@ def test_replays_of_a_cuda_graph_count_as_steps(profiler, tmp_path):
     "mischief",
     [
         "sys.stdout.close()",
+        "sys.stdout = io.TextIOWrapper(sys.stdout.detach(), 'utf-8')",
         "sys.stdout = types.SimpleNamespace(write=len, flush=int)",
     ],
 )
 def test_the_report_survives_what_a_script_does_to_stdout(mischief, profiler, tmp_path):
-    script = f"import sys, types, autograd_gpu\nautograd_gpu.ones(1).sin()\n{mischief}"
+    script = f"import io, sys, types, autograd_gpu\nautograd_gpu.ones(1).sin()\n{mischief}"
     (tmp_path / "tiny.py").write_text(script)
     done = profiler("--trace", "step.json", "tiny.py")
     assert (done.returncode, calls(done.stdout + done.stderr, "sin")) == (0, 1)
     assert '"sin"' in (tmp_path / "step.json").read_text()
+
+
+def test_a_trace_that_cannot_be_written_is_an_error_after_the_tables(profiler, tmp_path):
+    (tmp_path / "tiny.py").write_text("import os\nos.remove('step.json')\nos.mkdir('step.json')")
+    done = profiler("--trace", "step.json", "tiny.py")
+    assert done.returncode == 1 and "Profile of tiny.py" in done.stdout, done.stderr
 
 
 def test_nvtx(profiler, tmp_path):
