@@ -7,7 +7,7 @@ from ..rounding import ceil_div
 from ..types import BOOL, FLOAT32, FLOAT64, Array, ArrayType, Shape, accumulator_type, as_scalar
 from . import faults
 from .arguments import VECTOR_BYTES
-from .launcher import Extent, Kernel, cover
+from .launcher import Kernel, cover
 from .memory import empty
 from .pointwise import aligned, assign
 from .recipes import planned_once
@@ -42,21 +42,23 @@ def take_turn(state: Array) -> None:
     perform(lambda at: Turn(device, *at)(), state)
 
 
-def _cover(out: Array, real: ArrayType) -> tuple[Extent, Extent]:
-    """A thread takes a Philox block, or as many as fill one of its stores."""
-    stored = VECTOR_BYTES // out.itemsize
-    return cover(ceil_div(blocks_for(out.size, real), blocks_for(stored, real)))
+def _launch(kernel: Kernel, stored: Array, real: ArrayType, state: Array, *args: object) -> None:
+    """Draw a ``real`` for each element of ``stored``, and move the state past those.
+
+    A thread takes a Philox block, or as many as fill one of its stores.
+    """
+    blocks, each = blocks_for(stored.size, real), blocks_for(VECTOR_BYTES // stored.itemsize, real)
+    take_turn(state)
+    kernel(*cover(ceil_div(blocks, each)), *args)
+    _advance((1,), (1,), state, blocks)
 
 
 def _fill(out: Array, state: Array, law: Law, real: ArrayType) -> Array:
     """``real`` has as many bits as each element takes from the generator."""
     precision = PRECISION[out.dtype] if law.distribution == "UNIFORM" else 0
     numbers = [as_scalar(each, real) for each in (law.scale, law.shift, law.top)]
-    take_turn(state)
-    _draw[out.dtype, real, law.distribution, precision](
-        *_cover(out, real), out, out.size, state, *numbers, law.lowest, law.span
-    )
-    _advance((1,), (1,), state, blocks_for(out.size, real))
+    kernel = _draw[out.dtype, real, law.distribution, precision]
+    _launch(kernel, out, real, state, out, out.size, state, *numbers, law.lowest, law.span)
     return out
 
 
@@ -87,9 +89,7 @@ def draw_into(input: Array, state: Array, law: Law) -> None:
 def _draw_for_each(kernel: Kernel, out: Array, given: Array, state: Array, message: str) -> Array:
     given, real = aligned(given), accumulator_type(given.dtype)
     fault = faults.register(message, RuntimeError)
-    take_turn(state)
-    kernel[given.dtype](*_cover(out, real), out, given, out.size, state, fault)
-    _advance((1,), (1,), state, blocks_for(out.size, real))
+    _launch(kernel[given.dtype], out, real, state, out, given, out.size, state, fault)
     return out
 
 
@@ -110,10 +110,6 @@ def speeds(weights: Array, state: Array, message: str) -> Array:
 def native_dropout(input: Array, state: Array, p: float, scale: float) -> tuple[Array, Array]:
     input = aligned(input)
     out, mask = empty(input.shape, input.dtype), empty(input.shape, BOOL)
-    blocks = blocks_for(input.size, BOOL)
-    take_turn(state)
-    _dropout[input.dtype](
-        *cover(ceil_div(blocks, 2)), out, mask, input, input.size, state, p, scale
-    )
-    _advance((1,), (1,), state, blocks)
+    args = out, mask, input, input.size, state, p, scale
+    _launch(_dropout[input.dtype], mask, FLOAT32, state, *args)
     return out, mask

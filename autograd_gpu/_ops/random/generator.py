@@ -145,17 +145,6 @@ def active_generators() -> list[Generator]:
         return list(_defaults.generators.values())
 
 
-def _chosen(name: str, device: Device, generator: Generator | None) -> Generator:
-    if generator is None:
-        return default_generator(device)
-    if generator.device is not device:
-        raise RuntimeError(
-            f"{name}: Expected a generator on {device} but found one on {generator.device}"
-        )
-    generator._lend()
-    return generator
-
-
 def draw(
     name: str,
     distribution: str,
@@ -166,9 +155,7 @@ def draw(
     p: float = 0.0,
 ) -> Tensor:
     """Draw for the op ``name``. ``_backends.cpu.random.draw`` lists the distributions."""
-    generator = _chosen(name, device, generator)
-    with generator._lock:
-        return _draw(through_hooks(generator._state), shape, dtype, distribution, p)
+    return with_state(name, device, generator, lambda at: _draw(at, shape, dtype, distribution, p))
 
 
 def draw_seed(state: Tensor) -> Tensor:
@@ -180,7 +167,14 @@ def with_state(
     name: str, device: Device, generator: Generator | None, use: Callable[[Tensor], _Result]
 ) -> _Result:
     """Call a primitive that draws for itself, with the state of ``generator`` or of the default."""
-    generator = _chosen(name, device, generator)
+    if generator is None:
+        generator = default_generator(device)
+    elif generator.device is device:
+        generator._lend()
+    else:
+        raise RuntimeError(
+            f"{name}: Expected a generator on {device} but found one on {generator.device}"
+        )
     with generator._lock:
         return use(through_hooks(generator._state))
 
