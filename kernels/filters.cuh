@@ -5,6 +5,17 @@
 // bit.
 #include "stored.cuh"
 
+// A cubic filter's weights at distances below and above one, where it has that slope.
+template <typename Real>
+__device__ Real cubic_near(Real d, Real slope) {
+  return ((slope + 2) * d - (slope + 3)) * d * d + 1;
+}
+template <typename Real>
+__device__ Real cubic_far(Real d, Real slope) {
+  return (((d - 5) * d + 8) * d - 4) * slope;
+}
+constexpr float SHARP = -0.75f, SMOOTH = -0.5f;
+
 // The filters of _ops/layers/filters.py.
 template <bool CUBIC, bool ANTIALIASED, typename Real, typename Index>
 struct Filter {
@@ -16,10 +27,10 @@ struct Filter {
   __device__ Real radius() const { return stretch() * (CUBIC ? 2 : 1); }
 
   __device__ static Real weight_at(Real d) {
-    constexpr Real SLOPE = ANTIALIASED ? -0.5 : -0.75;
+    constexpr Real SLOPE = ANTIALIASED ? SMOOTH : SHARP;
     if (!CUBIC) return fmax(1 - d, Real(0));
-    if (d < 1) return ((SLOPE + 2) * d - (SLOPE + 3)) * d * d + 1;
-    return d < 2 ? (((d - 5) * d + 8) * d - 4) * SLOPE : 0;
+    if (d < 1) return cubic_near(d, SLOPE);
+    return d < 2 ? cubic_far(d, SLOPE) : 0;
   }
 
   // Calls visit(place, weight) for each old sample that new sample `index` blends. It may skip

@@ -1,10 +1,11 @@
 // Reading images and volumes at any coordinates, as _ops/layers/grid_sampling.py does in tensor
 // ops. All arrays are contiguous. A thread takes a point, and works out its taps once for all of
 // its channels: every gridDim.y-th one.
+#include "filters.cuh"
 #include "layout.cuh"
 #include "scalar.cuh"
 
-enum Filter { NEAREST = 1, BILINEAR = 2, BICUBIC = 4 };  // the taps along an axis
+enum Taps { NEAREST = 1, BILINEAR = 2, BICUBIC = 4 };  // along an axis
 enum Padding { ZEROS, BORDER, REFLECTION };
 
 struct Sampling {
@@ -30,7 +31,7 @@ __device__ Real bring_inside(Real& at, long long size, const Sampling& how) {
 }
 
 // The taps of a point along one axis. Rounding decides which they are, so no sum is fused.
-template <typename Real, Filter TAPS, typename Index>
+template <typename Real, Taps TAPS, typename Index>
 struct Axis {
   Index pixel[TAPS];               // negative outside the image
   Real weight[TAPS], slope[TAPS];  // the latter in the grid's coordinate
@@ -53,23 +54,22 @@ struct Axis {
   }
 
   __device__ void weigh(int tap, Real distance) {
-    constexpr Real SHARP = -0.75;  // as in _ops/layers/filters.py
     if (TAPS == NEAREST) {
       weight[tap] = 1, slope[tap] = 0;
     } else if (TAPS == BILINEAR) {
       weight[tap] = 1 - distance, slope[tap] = -1;
     } else if (tap == 1 || tap == 2) {
-      weight[tap] = ((SHARP + 2) * distance - (SHARP + 3)) * distance * distance + 1;
+      weight[tap] = cubic_near<Real>(distance, SHARP);
       slope[tap] = (3 * (SHARP + 2) * distance - 2 * (SHARP + 3)) * distance;
     } else {
-      weight[tap] = (((distance - 5) * distance + 8) * distance - 4) * SHARP;
+      weight[tap] = cubic_far<Real>(distance, SHARP);
       slope[tap] = ((3 * distance - 10) * distance + 8) * SHARP;
     }
   }
 };
 
 // Every combination of the axes' taps is a corner.
-template <typename T, Filter TAPS, int RANK, typename Index>
+template <typename T, Taps TAPS, int RANK, typename Index>
 struct Point {
   using Real = accumulator_t<T>;
   static constexpr int CORNERS = TAPS * TAPS * (RANK == 3 ? TAPS : 1);
@@ -124,7 +124,7 @@ struct Point {
   }
 };
 
-template <typename T, Filter TAPS, int RANK, typename Index>
+template <typename T, Taps TAPS, int RANK, typename Index>
 __global__ void grid_sample(T* __restrict__ out, const T* __restrict__ input,
                             const T* __restrict__ grid, Sampling how) {
   for_each_item(how.samples * how.points, [&](long long item) {
@@ -140,7 +140,7 @@ __global__ void grid_sample(T* __restrict__ out, const T* __restrict__ input,
 }
 
 // Adds the input's gradient to `sums`.
-template <typename T, Filter TAPS, int RANK, typename Index>
+template <typename T, Taps TAPS, int RANK, typename Index>
 __global__ void grid_sample_backward_input(accumulator_t<T>* __restrict__ sums,
                                            const T* __restrict__ grad, const T* __restrict__ grid,
                                            Sampling how) {
@@ -156,7 +156,7 @@ __global__ void grid_sample_backward_input(accumulator_t<T>* __restrict__ sums,
 }
 
 // Each row of blocks writes an array like the grid: its own channels' share of the gradient.
-template <typename T, Filter TAPS, int RANK, typename Index>
+template <typename T, Taps TAPS, int RANK, typename Index>
 __global__ void grid_sample_backward_grid(accumulator_t<T>* __restrict__ shares,
                                           const T* __restrict__ grad, const T* __restrict__ input,
                                           const T* __restrict__ grid, Sampling how) {

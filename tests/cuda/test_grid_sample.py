@@ -23,9 +23,8 @@ def outcome(device, image, grid, *options):
     return [each.cpu() for each in (result, *torch.autograd.grad(result, (image, grid), grad))]
 
 
-def assert_as_on_the_cpu(*args, **tolerances):
-    tolerances = {"rtol": 1e-4, "atol": 1e-4} | tolerances
-    assert_close(outcome("cuda", *args), outcome("cpu", *args), **tolerances)
+def assert_as_on_the_cpu(*args):
+    assert_close(outcome("cuda", *args), outcome("cpu", *args), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("mode", MODES)
