@@ -6,22 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from ..._codegen.formula import Formula
 from .. import determinism
 from ..layout import broadcast_strides, coalesce, element_strides
-from ..types import BOOL, FLOAT32, INT64, Array
+from ..types import FLOAT32, Array
 from . import half_sums
 from .arguments import layout_struct, rank_class
-from .assembly import arange
 from .chip import adds_packs
 from .indexing import Places, launch_over, places_along, places_at, slice_offsets
 from .launcher import Kernel, cover
-from .memory import empty
-from .pointwise import assign, cast, copy, evaluate, full, shares_memory
+from .pointwise import assign, cast, copy, shares_memory
 from .recipes import planned_once
-from .scans import scan
 from .sorting import argsort
-from .transfer import download
 
 _scatter = Kernel.from_file("indexing.cu", "scatter")
 _in_order = Kernel.from_file("indexing.cu", "scatter_in_order")
@@ -98,18 +93,3 @@ def index_put_(
     input: Array, dim: int, indices: Sequence[Array], values: Array, accumulate: bool
 ) -> None:
     _write_at(input, dim, _unshared(input, values), "sum" if accumulate else "store", *indices)
-
-
-_SLOT = Formula("nonzero_slot", lambda mask, rank: np.where(mask, rank, 0))
-
-
-def flat_nonzero(input: Array) -> Array:
-    """Each non-zero element writes its position to slot 1, 2, ...; the others all to slot 0."""
-    if not input.size:
-        return empty((0,), INT64)
-    mask = full(input.shape, input, BOOL).reshape(-1)
-    ranks = scan("Sum", mask, 0, INT64)
-    out = empty((download(ranks[-1:]).item() + 1,), INT64)
-    slots = evaluate(_SLOT, (mask, ranks), INT64, INT64, mask.shape, None)
-    scatter_(out, 0, slots, arange(mask.size, 0, 1, INT64), False, "nonzero")
-    return copy(out[1:])

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Literal, overload
 
 from ..._backends.cpu import indexing as on_cpu
+from ..._backends.cuda import compaction, scattering
 from ..._backends.cuda import indexing as on_cuda
-from ..._backends.cuda import scattering
 from ..._backends.layout import broadcast_shapes, broadcasts_to
 from ..._backends.types import Number, Shape
 from ..._core import autocast
@@ -26,7 +26,7 @@ _gather = primitive(cuda=on_cuda.gather)(on_cpu.gather)
 _scatter_ = inplace_primitive(cuda=scattering.scatter_)(on_cpu.scatter_)
 index = primitive(cuda=on_cuda.index)(on_cpu.index)
 _index_put_ = inplace_primitive(cuda=scattering.index_put_)(on_cpu.index_put_)
-flat_nonzero = primitive(cuda=scattering.flat_nonzero)(on_cpu.flat_nonzero)
+flat_nonzero = primitive(cuda=compaction.flat_nonzero)(on_cpu.flat_nonzero)
 
 
 def scatter_at(
