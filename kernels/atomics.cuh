@@ -1,4 +1,4 @@
-// Adding to global memory that other threads add to as well.
+// Writing to global memory that other threads write to as well.
 #include "types.cuh"
 
 constexpr bool ADDS_VECTORS =
@@ -14,4 +14,17 @@ __device__ void add_atomically(Real* address, const Pack<Real, WIDTH>& terms) {
 #pragma unroll
     for (int lane = 0; lane < WIDTH; ++lane) atomicAdd(address + lane, terms[lane]);
   }
+}
+
+// Of several such stores to an element, any one is kept. With plain ones that would be a data race.
+template <typename T>
+__device__ void store_relaxed(T* address, const T& value) {
+  unsigned long long words[2] = {};
+  memcpy(words, &value, sizeof value);
+  if constexpr (sizeof value == 16)
+    asm volatile("st.relaxed.gpu.global.v2.b64 [%0], {%1, %2};" ::"l"(address), "l"(words[0]),
+                 "l"(words[1]));
+  else
+    asm volatile("st.relaxed.gpu.global.b%2 [%0], %1;" ::"l"(address), "l"(words[0]),
+                 "n"(8 * sizeof value));
 }

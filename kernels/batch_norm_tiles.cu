@@ -56,7 +56,9 @@ struct Tiles : Tiling {
       for (int place = threadIdx.x; place < int(group); place += blockDim.x)
         own.merge(Summary(of_channel[place - place_in_set()]));
     }
-    Summary* const slices = static_cast<Summary*>(partials) + (long long)set() * gridDim.y;
+    // Blocks that have a set in common are not of one cluster, so each needs room of its own.
+    const long long place = (blockIdx.x * blockDim.y + threadIdx.y) / max(unsigned(group), 1u);
+    Summary* const slices = static_cast<Summary*>(partials) + place * gridDim.y;
     return of_set(own, slices, blockDim.x, threadIdx.x, pass, place_in_set() == 0);
   }
 

@@ -52,7 +52,7 @@ __device__ void atomic_combine(Word* address, T value) {
     Word word;
     T number;
   } old, next;
-  for (old.word = *address;;) {
+  for (old.word = *static_cast<volatile Word*>(address);;) {
     next.number = combine<HOW>(old.number, value);
     const Word found = atomicCAS(address, old.word, next.word);
     if (found == old.word) return;
@@ -70,7 +70,7 @@ __global__ void scatter(const In* __restrict__ values, const Id* __restrict__ id
     if (!fault.admits(id, size)) return;
     T* const place = target + at[2] + id * stride;
     if constexpr (HOW == STORE)
-      stored_at<WIDTH>(place) = load_stored<WIDTH>(values + at[0]);
+      store_relaxed(&stored_at<WIDTH>(place), load_stored<WIDTH>(values + at[0]));
     else if constexpr (WIDTH > 1)
       add_atomically(place, load_wide<WIDTH>(values + at[0]));
     else if constexpr (HOW == SUM)

@@ -43,6 +43,16 @@ def test_rows_in_every_layout(op, dtype):
         same(*copies, 0, 0)
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32, torch.complex128])
+@pytest.mark.parametrize("columns", [1, 2048])
+def test_a_repeated_index_keeps_one_of_its_values(dtype, columns):
+    x = torch.zeros(2, columns, dtype=dtype, device="cuda")
+    x[torch.zeros(5, dtype=torch.int64)] = (
+        torch.arange(1, 6).cuda()[:, None].to(dtype).repeat(1, columns)
+    )
+    assert set(x[0].tolist()) <= {1, 2, 3, 4, 5} and not x[1].any()
+
+
 def test_a_bad_index_among_rows_raises_and_writes_nothing():
     x, ids = torch.zeros(4, 4096, device="cuda"), torch.tensor([1, 4], device="cuda")
     with raises("out of bounds", IndexError):

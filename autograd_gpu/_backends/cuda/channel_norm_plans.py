@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     shared_bytes: int = 0
     cluster: int = 0  # the blocks that keep a set on chip; 0 if it is read twice
     cuts: int = 1  # the pieces of a plane
+    repeated: int = 0  # the sets that two blocks along x have
 
     @property
     def passes(self) -> tuple[int, ...]:
@@ -39,7 +40,7 @@ class Plan(NamedTuple):
 
     def partials(self, sets: int, dtype: ArrayType) -> Array | None:
         """Room for what the blocks of a set pass on to each other."""
-        shape = sets, self.grid[1], 4
+        shape = sets + self.repeated, self.grid[1], 4
         return None if self.cluster == 1 else empty(shape, accumulator_type(dtype))
 
 
@@ -154,7 +155,8 @@ def tiles(
         return None
     launch = (strips, slices), (lanes(most_threads(staged * length * teams * itemsize)), teams)
     struct = Struct.of("Tiling", (rows, channels, pixels, length, math.prod(shape), group))
-    return Plan(*launch, struct, room(staged, length), cluster, slices)
+    repeated = -channels % teams // group * batch if groups else -channels % teams
+    return Plan(*launch, struct, room(staged, length), cluster, slices, repeated)
 
 
 @functools.lru_cache(maxsize=256)
