@@ -42,6 +42,18 @@ def test_a_weight_s_gradient_is_computed_beside_the_rest_of_backward(monkeypatch
     assert [turn.op.name for turn in seen if turn.branch] == ["mm", "mm"]
 
 
+@pytest.mark.simulator
+def test_the_simulator_sees_a_branch_that_does_not_wait(monkeypatch):
+    schedule = branches.schedule
+    monkeypatch.setattr(
+        branches, "schedule", lambda *args: [turn._replace(waits=()) for turn in schedule(*args)]
+    )
+    step = torch.compile(workloads.mlp(torch, "cuda", batch=4, inputs=8), fullgraph=True)
+    with pytest.raises(RuntimeError, match="race between streams"):
+        for _ in range(5):
+            step().item()
+
+
 def test_a_buffer_rests_only_if_one_of_the_next_ops_could_run_beside_its_users():
     refs = [Ref.new((4,), torch.float32, torch.device("cuda")) for _ in range(22)]
     chain = [SimpleNamespace(reads=[refs[at]], writes=[refs[at + 1]]) for at in range(20)]

@@ -43,8 +43,9 @@ def test_blocks_see_each_others_stores_and_keep_their_own_shared_memory():
     assert sums().tolist() == [16 * (block // 4) + 6 for block in range(24)]
 
 
-def test_a_missing_barrier_gives_nan():
-    assert cp.isnan(cp.asarray(sums(barrier=""))).any()
+def test_a_barrier_of_the_block_does_not_order_the_cluster():
+    with pytest.raises(CudaError, match=r"race on global memory.*another block"):
+        sums(barrier="__syncthreads();")
 
 
 @pytest.mark.parametrize(
@@ -52,6 +53,7 @@ def test_a_missing_barrier_gives_nan():
     [
         ({"grid": (3, 6)}, "not whole clusters"),
         ({"blocks": 16, "grid": (1, 16)}, "at most 8"),
+        ({"barrier": ""}, "race on global memory"),
         ({"barrier": WAIT}, "not simulated"),
         ({"barrier": f"{ARRIVE} y[block] = 0; {WAIT}"}, "not simulated"),
         ({"barrier": ARRIVE.replace("arrive", "arrive.relaxed") + WAIT}, "not simulated"),

@@ -102,7 +102,7 @@ def test_kernel_faults_are_reported(body, message):
     ("body", "message"),
     [
         (
-            "__shared__ int s; if (!threadIdx.x) s = 0; *x = atomicAdd(&s, 1);",
+            "__shared__ int s; if (!threadIdx.x) s = 0; x[threadIdx.x] = atomicAdd(&s, 1);",
             "race on shared memory",
         ),
         ("__shared__ volatile int s; s = threadIdx.x / 32;", "race on shared memory"),
@@ -120,7 +120,7 @@ def test_doubtful_kernels_do_not_pass(body, message):
 def test_the_first_thread_does_not_run_first(grid, block):
     y = cp.zeros(1, "i")
     run(
-        kernel("int* y", "if (!blockIdx.x && !threadIdx.x) *y = 0; atomicAdd(y, 1);"),
+        kernel("int* y", "if (!blockIdx.x && !threadIdx.x) atomicExch(y, 0); atomicAdd(y, 1);"),
         grid,
         block,
         y,

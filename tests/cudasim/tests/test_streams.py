@@ -1,6 +1,7 @@
 """The order of queued work, and the rules of capture."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
@@ -30,7 +31,8 @@ def test_streams_are_ordered_only_by_events(new_stream, ordered):
         consumer.wait_event(producer.record())
     with consumer:
         assert x.get()[0] == ordered
-    producer.synchronize()
+    with nullcontext() if ordered else pytest.raises(CudaError, match="race between streams"):
+        producer.synchronize()
 
 
 @needs_two_devices

@@ -29,6 +29,8 @@ def check_only_wait_orders_the_result(rank, size, device):
         work = dist.all_reduce(tensor, async_op=True)
         early = tensor.tolist()
         work.wait()
+        with pytest.raises(cupy.cuda.runtime.CUDARuntimeError, match="race between streams"):
+            torch.cuda.synchronize()
         assert (early, tensor.tolist()) == ([2] * 4, [2 * size] * 4)
 
 

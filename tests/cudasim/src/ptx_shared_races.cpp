@@ -1,6 +1,6 @@
 // Races on shared memory. Two threads may not touch one byte if either writes it, except to store
 // the same value, unless a barrier lies between. Within a warp, __syncwarp() will do.
-#include "ptx.h"
+#include "ptx_global_races.h"
 
 namespace cudasim {
 
@@ -39,7 +39,7 @@ void meet(Warp& warp, u32 lanes) {
         for (int other = 0; other < Lanes; ++other)
             known[other] = std::max(known[other], warp.last_met[lane][other]);
     });
-    ++warp.meetings;
+    warp.meetings = warp.block.global.tick();
     each_lane(lanes, [&](int lane) { known[lane] = warp.meetings; });
     each_lane(lanes, [&](int lane) { warp.last_met[lane] = known; });
 }
