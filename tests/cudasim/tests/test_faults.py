@@ -86,6 +86,8 @@ def test_missing_barrier_within_a_warp_is_reported(syncs):
         ("x[threadIdx.x + 1] = 0;", "past the end"),
         ("((float4*)(x + 1))[0] = ((float4*)x)[2];", "not aligned"),
         ("__shared__ volatile float s[64]; s[threadIdx.x] = 1;", "shared memory offset"),
+        ("__shared__ volatile float s[128], t[128]; s[threadIdx.x + 1] = *t;", "outside its"),
+        ("__shared__ volatile float s[128], t[128]; t[threadIdx.x + 1] = *s;", "outside its"),
         (
             "if (threadIdx.x < 40) { *x = 1; __syncthreads(); } else { __syncthreads_or(1); }",
             "different barriers",
