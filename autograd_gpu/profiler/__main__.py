@@ -103,7 +103,7 @@ def _run_script(options: argparse.Namespace) -> None:
         runpy.run_module(options.script, run_name="__main__", alter_sys=True)
     else:
         sys.path[:1] = [str(Path(options.script).resolve().parent)]
-        runpy.run_path(options.script, run_name="__main__")
+        runpy.run_path(str(Path(options.script).absolute()), run_name="__main__")
 
 
 def _under_nvtx(options: argparse.Namespace) -> None:

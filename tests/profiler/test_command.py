@@ -54,6 +54,12 @@ def test_tables_and_a_trace_of_some_steps(profiler, tmp_path):
     assert len(Trace(trace).arrows["backward"]) == 27
 
 
+def test_a_script_finds_itself_after_changing_directory(profiler, tmp_path):
+    (tmp_path / "moves.py").write_text("import os\nos.chdir('..')\nassert os.path.exists(__file__)")
+    done = profiler("moves.py")
+    assert done.returncode == 0, done.stderr
+
+
 def test_each_rank_writes_a_trace_of_its_own(profiler, tmp_path):
     (tmp_path / "tiny.py").write_text("import autograd_gpu as torch\ntorch.ones(1)")
     done = profiler("--trace", "step.json", "tiny.py", env={"PMI_RANK": "1", "PMI_SIZE": "2"})
