@@ -204,6 +204,8 @@ def test_default_generator():
         (lambda x: torch.normal(0, x), "std >= 0"),
         (lambda x: x.normal_(0, -1), "std >= 0"),
         (lambda x: x.uniform_(1, 0), "[from, to) range"),
+        (lambda x: x.float().uniform_(-1e39, 0), "out of bounds for"),
+        (lambda x: x.half().uniform_(0, 1e5), "out of bounds for"),
         (lambda x: x.exponential_(0), "lambda > 0"),
         (lambda x: x.random_(3, 3), "less than 'to'"),
         (lambda x: torch.randint_like(x, 300, dtype=torch.uint8), "out of bounds"),

@@ -131,6 +131,8 @@ def uniform_(
             f"uniform_ expects to return a finite [from, to) range, but found from={a}, to={b}"
         )
     _check_continuous("uniform_", self.dtype)
+    if max(-a, b) > finfo(self.dtype).max:
+        raise RuntimeError(f"uniform_: the range from {a} to {b} is out of bounds for {self.dtype}")
     # Halved first, since b - a may overflow. Rounding must not reach b.
     scale, shift, top = b / 2 - a / 2, a / 2, max(a, _just_below(b, self.dtype.to_real()))
     if can_fill(self):
