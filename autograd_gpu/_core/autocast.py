@@ -30,14 +30,24 @@ class autocast(Mode):
     """Run matrix products and convolutions on ``device_type`` in ``dtype``.
 
     Losses, and on CUDA also softmax, norms, sums, ``exp``, ``log`` and powers, run in float32.
-    Wrap only the forward pass.
+    Wrap only the forward pass. Casts are never cached, so ``cache_enabled`` cannot be true.
 
     >>> with torch.autocast("cpu"):
     ...     (torch.ones(2, 2) @ torch.ones(2, 2)).dtype
     autograd_gpu.bfloat16
     """
 
-    def __init__(self, device_type: str, dtype: DType | None = None, enabled: bool = True) -> None:
+    def __init__(
+        self,
+        device_type: str,
+        dtype: DType | None = None,
+        enabled: bool = True,
+        cache_enabled: bool | None = None,
+    ) -> None:
+        if cache_enabled and enabled:
+            raise NotImplementedError(
+                "autocast has no cache of cast weights: leave out cache_enabled"
+            )
         self._field = _field(device_type)
         dtype = dtype or get_autocast_dtype(device_type)
         if enabled and device_type == "cuda" and not runtime.device_count():

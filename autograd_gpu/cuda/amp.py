@@ -12,10 +12,12 @@ __all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
 
 
 class autocast(amp.autocast):
-    """``amp.autocast("cuda", dtype, enabled)``."""
+    """``amp.autocast("cuda", dtype, enabled, cache_enabled)``."""
 
-    def __init__(self, enabled: bool = True, dtype: DType = float16) -> None:
-        super().__init__("cuda", dtype, enabled)
+    def __init__(
+        self, enabled: bool = True, dtype: DType = float16, cache_enabled: bool | None = None
+    ) -> None:
+        super().__init__("cuda", dtype, enabled, cache_enabled)
 
 
 class GradScaler(amp.GradScaler):

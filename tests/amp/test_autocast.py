@@ -92,3 +92,13 @@ def test_a_recurrent_layer_has_tangents():
             return forward_ad.unpack_dual(layer(x)[0]).tangent
 
     same(tangent(True), tangent(False), 0.05, 0.02)
+
+
+def test_no_cast_is_cached(device):
+    x, weight = torch.ones(1, 1, device=device), torch.ones(1, 1, device=device, requires_grad=True)
+    with torch.autocast(device, cache_enabled=False):
+        before = x @ weight
+        weight.data.mul_(2)
+        assert (before.item(), (x @ weight).item()) == (1, 2)
+    with pytest.raises(NotImplementedError, match="no cache"):
+        torch.autocast(device, cache_enabled=True)
