@@ -166,3 +166,13 @@ def test_the_older_spellings():
     with autograd_gpu.cuda.amp.autocast():
         assert (x @ x).dtype is torch.float16
     assert autograd_gpu.cuda.amp.GradScaler(init_scale=8).scale(x[0, 0]) == 8
+
+
+@pytest.mark.parametrize("scale", [2.0**126, 2.0**127, 3e38])
+def test_the_largest_scales_are_undone(scale, device):
+    """With bfloat16 nothing overflows, so a long run gets there."""
+    x = torch.ones(2, device=device, requires_grad=True)
+    optimizer, scaler = torch.optim.SGD([x]), torch.amp.GradScaler(device, init_scale=scale)
+    scaler.scale(x.sum() / 2).backward()
+    scaler.unscale_(optimizer)
+    assert x.grad.tolist() == pytest.approx([0.5, 0.5])
