@@ -9,6 +9,7 @@ else have no bearing on a pass that begins with a forward.
 
 from __future__ import annotations
 
+import collections
 import functools
 import gc
 import itertools
@@ -28,7 +29,6 @@ from ..._core.modes import no_grad
 from ..._core.node import Node, next_sequence_nr
 from ..._core.state import Opaque, local, refuse_replay
 from ..._core.tensor import Tensor, wrap
-from ...autograd._context import FunctionCtx
 from ...autograd._hooks import observe_accumulation
 from ...autograd._task import GraphTask, running
 from ...distributed import ProcessGroup, ReduceOp
@@ -36,6 +36,7 @@ from ...distributed._collectives import Communication
 from ._buckets import Convoy, Exchange, Layout, Outbox, Pattern
 from ._replicas import broadcast_all
 
+_REMEMBERED_PAUSES = 64
 _serial_number = itertools.count().__next__
 _convoys = weakref.WeakKeyDictionary[GraphTask, dict[ProcessGroup, Convoy]]()
 _reducers: weakref.WeakSet[Reducer] = weakref.WeakSet()
@@ -75,6 +76,7 @@ class Reducer(Opaque):
         self._layouts: dict[tuple[Any, ...], Layout] = {}
         self._lock = threading.RLock()  # a model may span devices, each with its thread
         self._closed_at: int | None = -1  # a sequence number. See `_takes_part`.
+        self._pauses = collections.deque[range](maxlen=_REMEMBERED_PAUSES)  # while it was closed
         self._buffers_are_due = True
         self._recording: Callable[[], object] = lambda: None  # the tracer of the last forward
         self._task: Callable[[], GraphTask | None] = lambda: None
@@ -122,9 +124,14 @@ class Reducer(Opaque):
                 broadcast_all(buffers, self._group)
         self._buffers_are_due = is_wanted and is_recorded
         if is_recorded and is_wanted:
-            self._closed_at = None
+            self._open()
         elif is_recorded:
             self._close()
+
+    def _open(self) -> None:
+        if self._closed_at is not None:
+            self._pauses.append(range(self._closed_at, next_sequence_nr()))
+            self._closed_at = None
 
     def _close(self) -> None:
         if self._closed_at is None:
@@ -150,19 +157,23 @@ class Reducer(Opaque):
     def _takes_part(self, task: GraphTask) -> bool:
         """A forward opens the reducer, and the end of a pass or a forward under no_sync closes it.
 
-        A graph whose uses of the parameters are all newer than that was made under no_sync, or
-        bypassed the wrapper. Its inputs may be older.
+        A graph whose uses of the parameters were all made while it was closed was made under
+        no_sync, or bypassed the wrapper. Its inputs may be of any age.
         """
         if local.state.tracer is not self._recording() and not self._is_alone:
             refuse_replay("its backward reaches a DistributedDataParallel that it did not call")
         if (closed_at := self._closed_at) is None:
             return True
-        older = [node for node in list(task.waiting) if node._sequence < closed_at]
-        return any(map(self._may_use_parameters, older))
+        # A reentrant checkpoint has no edges to its parameters, so any node may hold one.
+        hides = task is not running.task or any(each.hidden for each in self._layouts.values())
+        return any(
+            (hides or self._uses_parameters(node))
+            and not any(node._sequence in pause for pause in self._pauses)
+            for node in list(task.waiting)
+            if node._sequence < closed_at
+        )
 
-    def _may_use_parameters(self, node: Node) -> bool:
-        if isinstance(node, FunctionCtx):  # a reentrant checkpoint has no edges to them
-            return True
+    def _uses_parameters(self, node: Node) -> bool:
         inputs = [edge.node for edge in node._edges if edge and type(edge) is not ShortcutNode]
         return any(
             type(each) is AccumulateGrad and id(each.variable) in self._ids for each in inputs

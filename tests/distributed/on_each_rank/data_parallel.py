@@ -3,6 +3,7 @@ import functools
 import gc
 import itertools
 import pickle
+import warnings
 import weakref
 
 import pytest
@@ -114,13 +115,31 @@ def check_a_late_backward_synchronises(rank, size, device):
 
     x = torch.full((1, 1), rank + 1.0, device=device, requires_grad=True)
     plain, hidden = (DistributedDataParallel(each(1, 1).to(device)) for each in (nn.Linear, Hidden))
-    compiled = torch.compile(plain, fullgraph=True)
-    for wrapped, run in [(plain, plain), (hidden, hidden), *[(plain, compiled)] * 4]:
+    compiled = [(plain, torch.compile(plain, fullgraph=True)), (hidden, torch.compile(hidden))]
+    for wrapped, run in [(plain, plain), (hidden, hidden), *compiled * 5]:
         late = run(x).sum()
-        run(x).sum().backward()
-        wrapped.zero_grad()
-        late.backward()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "compile: the backward .* runs eagerly")
+            run(x).sum().backward()
+            wrapped.zero_grad()
+            late.backward()
         assert wrapped.module.weight.grad.item() == (size + 1) / 2
+
+
+def check_a_local_forward_stays_local_across_other_passes(rank, size, device):
+    wrapped = DistributedDataParallel(nn.Linear(1, 1, bias=False).to(device))
+    x = torch.full((1, 1), rank + 1.0, device=device)
+    for _ in range(2):
+        with wrapped.no_sync():
+            losses = [wrapped(x).sum()]
+        if not rank:
+            losses.append(wrapped.module(x).sum())
+        for _ in range(2):
+            wrapped(x).sum().backward()
+        for loss in losses:
+            wrapped.zero_grad()
+            loss.backward()
+            assert wrapped.module.weight.grad.item() == rank + 1
 
 
 def check_a_gradient_penalty_with_a_backward_of_its_own(rank, size, device):
