@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import runpy
 import sys
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import TextIO
@@ -103,7 +104,10 @@ def _run_script(options: argparse.Namespace) -> None:
         runpy.run_module(options.script, run_name="__main__", alter_sys=True)
     else:
         sys.path[:1] = [str(Path(options.script).resolve().parent)]
-        runpy.run_path(str(Path(options.script).absolute()), run_name="__main__")
+        # runpy would make __file__ the same as argv[0], where Python makes only the first absolute.
+        module = sys.modules["__main__"] = types.ModuleType("__main__")
+        module.__file__ = path = str(Path(options.script).absolute())
+        exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(module))
 
 
 def _under_nvtx(options: argparse.Namespace) -> None:
@@ -150,15 +154,17 @@ def _under_profile(options: argparse.Namespace) -> None:
         _run_script(options)
     finally:
         window.close()
-        with contextlib.redirect_stdout(next(filter(_is_open, (stdout, sys.stdout)), sys.stderr)):
+        with contextlib.redirect_stdout(_outlet(stdout)):
             _report(result, window, options)
 
 
-def _is_open(stream: TextIO) -> bool:
-    try:
-        return not stream.closed and hasattr(stream, "encoding")
-    except (AttributeError, ValueError):
-        return False
+def _outlet(original: TextIO) -> TextIO:
+    with contextlib.suppress(AttributeError, ValueError):
+        sys.stdout.flush()  # the script's own output comes first
+    for stream in (original, sys.stdout):
+        with contextlib.suppress(AttributeError, ValueError):  # detached, and wrapped anew
+            return stream if not stream.closed and hasattr(stream, "encoding") else sys.stderr
+    return sys.stderr
 
 
 def _what_ran(window: _Window, script: str) -> str:

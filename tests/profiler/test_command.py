@@ -55,7 +55,10 @@ def test_tables_and_a_trace_of_some_steps(profiler, tmp_path):
 
 
 def test_a_script_finds_itself_after_changing_directory(profiler, tmp_path):
-    (tmp_path / "moves.py").write_text("import os\nos.chdir('..')\nassert os.path.exists(__file__)")
+    (tmp_path / "moves.py").write_text(
+        "import os, sys\nos.chdir('..')\n"
+        "assert os.path.exists(__file__) and sys.argv == ['moves.py']"
+    )
     done = profiler("moves.py")
     assert done.returncode == 0, done.stderr
 
@@ -95,6 +98,7 @@ def test_replays_of_a_cuda_graph_count_as_steps(profiler, tmp_path):
     [
         "sys.stdout.close()",
         "sys.stdout = io.TextIOWrapper(sys.stdout.detach(), 'utf-8')",
+        "sys.stdout.close(); sys.stdout = io.StringIO()",
         "sys.stdout = types.SimpleNamespace(write=len, flush=int)",
     ],
 )
