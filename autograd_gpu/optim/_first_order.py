@@ -126,13 +126,19 @@ class FirstOrder(Optimizer):
         return {}
 
     def _refresh_settings(self) -> None:
-        for key, settings in self._settings.items():
-            settings.write_numbers(self._options(self.param_groups[key[0]]))
+        for (index, _, _), settings in self._settings.items():
+            if index < len(self.param_groups):  # it may have been removed
+                settings.write_numbers(self._options(self.param_groups[index]))
 
     def _join_capture(self, index: int, settings: Settings, options: Sequence[Setting]) -> bool:
         """If this update is going into a CUDA graph, have each replay refresh the settings."""
         if (recording := _capture_on(settings.vector._device)) is None:
             return False
+        if any(isinstance(each, Tensor) and each._device is CPU for each in options):
+            raise capture.CaptureError(
+                f"{type(self).__name__}.step() cannot be captured in a CUDA graph: an option, such "
+                "as lr, is a tensor on the CPU. Make it a number, or a tensor on the GPU."
+            )
         numbers = [None if isinstance(each, Tensor) else float(each) for each in options]
         is_first = recording not in settings.captured_with
         if settings.captured_with.setdefault(recording, numbers) != numbers:
@@ -144,13 +150,23 @@ class FirstOrder(Optimizer):
         graph = recording.graph
         if is_first:
             were_tensors = [each is None for each in numbers]
-            graph.preparations[functools.partial(self._check_kinds, index, were_tensors)] = None
+            member = weakref.ref(self.param_groups[index]["params"][0])
+            check = functools.partial(self._check_group, index, member, were_tensors)
+            graph.preparations[check] = None
         graph.preparations[self._refresh_settings] = None
         graph.steps_optimizer = True
         return True
 
-    def _check_kinds(self, index: int, were_tensors: list[bool]) -> None:
-        options = self._options(self.param_groups[index])
+    def _check_group(
+        self, index: int, member: weakref.ref[Tensor], were_tensors: list[bool]
+    ) -> None:
+        groups = self.param_groups
+        if index >= len(groups) or not any(each is member() for each in groups[index]["params"]):
+            raise capture.CaptureError(
+                f"This CUDA graph cannot be replayed: parameter group {index} of "
+                f"{type(self).__name__} has been removed or changed since the capture."
+            )
+        options = self._options(groups[index])
         if [isinstance(each, Tensor) for each in options] != were_tensors:
             raise capture.CaptureError(
                 f"This CUDA graph cannot be replayed: an option of {type(self).__name__}, such as "
@@ -209,10 +225,12 @@ class FirstOrder(Optimizer):
                 self._check_may_create_state(param)
             state = self.state[param] if names else {}
             if self._counts_steps:
-                if "step" not in state:
-                    self._check_may_create_state(param)
-                    state["step"] = step_count(param)
-                steps.append(state["step"])
+                step = state.get("step", 0)
+                is_tensor = isinstance(step, Tensor)
+                if not (is_tensor and step._dtype is float32 and step._device is param._device):
+                    self._check_may_create_state(param)  # it may also have been set by hand
+                    step = state["step"] = step_count(param, float(step))
+                steps.append(step)
             for name in names:
                 value = state.get(name)
                 if value is None:

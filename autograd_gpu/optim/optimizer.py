@@ -75,8 +75,10 @@ def _adopted(value: Any, param: Tensor, key: object = None) -> Any:
     return copy.deepcopy(value)
 
 
-def _copied_option(value: Any) -> Any:
-    return tensor(value) if isinstance(value, Tensor) else copy.deepcopy(value)
+def _copied_option(value: Any, copies: dict[int, Tensor]) -> Any:
+    if not isinstance(value, Tensor):
+        return copy.deepcopy(value)
+    return copies.setdefault(id(value), tensor(value))
 
 
 class Optimizer:
@@ -179,6 +181,7 @@ class Optimizer:
             )
         params: dict[int, Tensor] = {}
         groups = []
+        copies: dict[int, Tensor] = {}  # groups that shared a tensor, such as lr, still do
         for saved, own in zip(saved_groups, self.param_groups, strict=True):
             if len(saved["params"]) != len(own["params"]):
                 raise ValueError(
@@ -187,7 +190,7 @@ class Optimizer:
                     f" {len(own['params'])}"
                 )
             params.update(zip(saved["params"], own["params"], strict=True))
-            group = {name: _copied_option(value) for name, value in saved.items()}
+            group = {name: _copied_option(value, copies) for name, value in saved.items()}
             if "param_names" in own:
                 group.setdefault("param_names", own["param_names"])
             groups.append({**self.defaults, **group, "params": own["params"]})

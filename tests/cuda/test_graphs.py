@@ -169,6 +169,25 @@ def test_a_result_that_outlives_its_graph_holds_none_of_its_temporaries():
     assert kept.tolist() == [2] * 4
 
 
+@pytest.mark.parametrize("index", [0, 1])
+def test_a_captured_group_may_not_be_removed(index):
+    params = [torch.ones(1, device="cuda") for _ in range(2)]
+    for each in params:
+        each.grad = each.clone()
+    optimizer = torch.optim.SGD([{"params": [each]} for each in params])
+    graph, _ = captured(optimizer.step)
+    del optimizer.param_groups[index]
+    with pytest.raises(RuntimeError, match=f"group {index} of SGD has been removed"):
+        graph.replay()
+
+
+def test_a_rate_on_the_cpu_cannot_be_captured():
+    x = torch.ones(1, device="cuda")
+    x.grad, optimizer = x.clone(), torch.optim.SGD([x], torch.tensor(0.5))
+    with pytest.raises(RuntimeError, match="lr, is a tensor on the CPU"):
+        captured(optimizer.step)
+
+
 @pytest.mark.parametrize("is_tensor", [False, True])
 def test_a_rate_may_not_change_between_a_number_and_a_tensor(is_tensor):
     x, rates = torch.ones(1, device="cuda"), [0.5, torch.tensor(0.5, device="cuda")]

@@ -286,3 +286,38 @@ def test_a_parameter_that_is_listed_twice_takes_two_steps(device):
     single.step()
     assert doubled.state[twice]["step"].item() == 2
     same(twice, once)
+
+
+def _with_gradient(device):
+    param = torch.ones(1, device=device, requires_grad=True)
+    param.grad = torch.ones_like(param)
+    return param
+
+
+@pytest.mark.parametrize("kind", [int, "cpu", torch.float64, torch.int64, torch.bfloat16])
+def test_a_step_count_that_was_set_by_hand(kind, device):
+    optimizer = torch.optim.Adam([param := _with_gradient(device)], lr=0.1)
+    optimizer.step()
+    state = optimizer.state[param]
+    state["step"] = 1 if kind is int else state["step"].to(kind)
+    optimizer.step()
+    assert (state["step"].item(), param.item()) == (2, pytest.approx(0.8))
+
+
+def test_a_compiled_step_after_a_group_was_removed(device):
+    params = [_with_gradient(device) for _ in range(2)]
+    optimizer = torch.optim.SGD([{"params": [each]} for each in params], lr=1)
+    optimizer.step()
+    optimizer.param_groups.pop()
+    step = torch.compile(lambda: optimizer.step(), fullgraph=True)
+    for _ in range(5):
+        step()
+    assert [each.item() for each in params] == [-5, 0]
+
+
+def test_groups_that_share_a_rate_still_do_after_loading(device):
+    groups = [{"params": [_with_gradient(device)]} for _ in range(2)]
+    optimizer = torch.optim.SGD(groups, lr=torch.tensor(0.5, device=device))
+    optimizer.load_state_dict(optimizer.state_dict())
+    optimizer.param_groups[0]["lr"].fill_(2)
+    assert optimizer.param_groups[1]["lr"].item() == 2
