@@ -20,7 +20,7 @@ bool precedes(u32 other, u32 time, const Warp& warp, int lane) {
     if (other / Lanes == block.number * BlockWarps + warp.id &&
         (int(other % Lanes) == lane || time < warp.last_met[lane][other % Lanes]))
         return true;
-    if (its_block == block.number) return time < block.barrier_time;
+    if (its_block == block.number && time < block.barrier_time) return true;
     if (its_block / cluster == block.number / cluster && time < block.cluster_time) return true;
     const auto found = block.acquired.find(other / Lanes);
     return found != block.acquired.end() && time < found->second;
@@ -55,27 +55,31 @@ void GlobalUses::check(Warp& warp, int lane, const Instr& in, u64 address, u64 s
         return other.time && other.thread != own.thread &&
                !precedes(other.thread, other.time, warp, lane);
     };
-    const auto require_order = [&](Stamp other, const char* what) {
-        if (!(other.is_strong && own.is_strong) && is_unordered(other))
-            report(address, what, other.thread, own.thread);
+    const auto require_order = [&](const Stamps& earlier, const char* what) {
+        if (!earlier.latest.time) return;
+        for (Stamp other : {earlier.latest, earlier.other})
+            if (!(other.is_strong && own.is_strong) && is_unordered(other))
+                report(address, what, other.thread, own.thread);
+    };
+    // Of two earlier ones, a plain access races with more, and so does one that is still unordered.
+    const auto add = [&](Stamps& stamps) {
+        const auto [latest, other] = stamps;
+        const bool adds_nothing = latest.thread == own.thread && latest.is_strong >= own.is_strong;
+        if (latest.time && !adds_nothing &&
+            (!other.time ||
+             (latest.is_strong == other.is_strong ? !is_unordered(other) : other.is_strong)))
+            stamps.other = latest;
+        stamps.latest = own;
     };
     Page& page = page_of(address, size);
     Cell* cell = &page.cells[address % PageSize >> page.shift];
     for (const Cell* end = cell + (size >> page.shift); cell != end; ++cell) {
-        if (access == Access::Read) {
-            if (in.is_noncoherent && cell->written.time)
-                fail(LaunchFailure, "a load through the read-only cache may miss what this launch ",
-                     "has written: is a written array also passed as const __restrict__?");
-            require_order(cell->written, "written");
-            // Two readers will do, since any writer differs from one of them.
-            if (cell->read.thread != own.thread && !is_unordered(cell->read_by_other))
-                cell->read_by_other = cell->read;
-            cell->read = own;
-        } else {
-            if (changes) require_order(cell->written, "written");
-            require_order(cell->read, "read"), require_order(cell->read_by_other, "read");
-            cell->written = own;
-        }
+        if (in.is_noncoherent && cell->writes.latest.time)
+            fail(LaunchFailure, "a load through the read-only cache may miss what this launch ",
+                 "has written: is a written array also passed as const __restrict__?");
+        if (changes) require_order(cell->writes, "written");
+        if (access == Access::Write) require_order(cell->reads, "read");
+        add(access == Access::Write ? cell->writes : cell->reads);
     }
     if (in.is_strong) exchange(warp, address, access == Access::Write);
 }
@@ -108,13 +112,15 @@ void GlobalUses::fence(Warp& warp) {
 void GlobalUses::report_footprint() const {
     for (const auto& [number, page] : pages)
         for (u64 at = 0; at < page.cells.size(); ++at) {
-            const auto& [written, read, _] = page.cells[at];
-            const Stamp last = written.time ? written : read;
-            if (!last.time) continue;
-            note_use(number * PageSize + (at << page.shift), u64(1) << page.shift,
-                     last.is_strong ? Use::Strong
-                     : written.time ? Use::Write
-                                    : Use::Read);
+            const auto note = [&](const Stamps& stamps, Use plain, Use strong) {
+                const auto [latest, other] = stamps;
+                const bool is_strong = latest.is_strong && (!other.time || other.is_strong);
+                if (latest.time)
+                    note_use(number * PageSize + (at << page.shift), u64(1) << page.shift,
+                             is_strong ? strong : plain);
+            };
+            note(page.cells[at].reads, Use::Read, Use::StrongRead);
+            note(page.cells[at].writes, Use::Write, Use::StrongWrite);
         }
 }
 

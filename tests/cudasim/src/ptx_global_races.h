@@ -27,8 +27,11 @@ class GlobalUses {
         u32 time : 31 = 0;  // zero if there was no access
         u32 is_strong : 1 = 0;
     };
+    struct Stamps {  // two will do, since any other thread differs from one of them
+        Stamp latest, other;
+    };
     struct Cell {
-        Stamp written, read, read_by_other;
+        Stamps reads, writes;
     };
     struct Page {
         int shift = 4;  // a cell is as large as the smallest access allows

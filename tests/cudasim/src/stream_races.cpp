@@ -6,7 +6,6 @@ namespace cudasim {
 
 namespace {
 constexpr u64 Remembered = 4096;  // pieces of work on each stream
-constexpr const char* Verbs[] = {"reads", "writes", "accesses atomically"};
 
 Footprint* current = nullptr;
 
@@ -33,15 +32,20 @@ u64 overlap(const std::vector<Extent>& left, const std::vector<Extent>& right) {
     return 0;
 }
 
+bool writes(Use use) { return use == Use::Write || use == Use::StrongWrite; }
+bool is_strong(Use use) { return use == Use::StrongRead || use == Use::StrongWrite; }
+const char* verb(Use use) { return writes(use) ? " writes " : " reads "; }
+
 void compare(const Footprint& first, const Footprint& second) {
     for (int a = 0; a < UseCount; ++a)
         for (int b = 0; b < UseCount; ++b) {
-            if (a == b && Use(a) != Use::Write) continue;
+            if (!(writes(Use(a)) || writes(Use(b))) || (is_strong(Use(a)) && is_strong(Use(b))))
+                continue;
             if (const u64 address = overlap(first.extents[a], second.extents[b]))
-                fail(LaunchFailure, "race between streams: ", first.name, " ", Verbs[a], " byte ",
+                fail(LaunchFailure, "race between streams: ", first.name, verb(Use(a)), "byte ",
                      address - find_array(address).address, " of an array of ",
-                     find_array(address).size, ", ", second.name, " ", Verbs[b],
-                     " it, and no event orders the two");
+                     find_array(address).size, ", ", second.name, verb(Use(b)),
+                     "it, and no event orders the two");
         }
 }
 }  // namespace

@@ -50,6 +50,20 @@ def test_a_write_and_a_read_need_a_barrier_that_both_pass(order, distance, barri
         launch(order.format(distance, barrier))
 
 
+@pytest.mark.parametrize("block", range(3))
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if (ME == {}) *x = 5; __syncthreads(); atomicAdd(x, 1);",
+        "atomicAdd(x, 1); __syncthreads(); if (ME == {}) *y = *x;",
+        "*x = 1; __syncthreads(); if (ME == {}) *x = 2;",
+    ],
+)
+def test_a_blocks_own_access_does_not_hide_those_of_others(body, block):
+    with expecting("another block"):
+        launch(body.format(64 * block), blocks=3)
+
+
 @pytest.mark.parametrize("writer", [0, 31, 32, 63, 64, 127])
 def test_a_write_by_any_of_many_readers_is_a_race(writer):
     with expecting("race on global memory"):

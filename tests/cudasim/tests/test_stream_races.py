@@ -28,6 +28,8 @@ def work():
     """Pieces of work on an 8 x 8 matrix, which allocate nothing."""
     x, y, z = (cp.zeros((8, 8), "f") for _ in range(3))
     add, handle = kernel("float* x", "atomicAdd(x, 1.f);"), cublas.create()
+    poll = kernel("volatile float* x", "while (*x == 1e9f);")
+    restart = kernel("float* x", "*x = 0; atomicAdd(x, 1.f);")
 
     def multiply(out):
         one, zero = np.ones(1, "f"), np.zeros(1, "f")
@@ -45,6 +47,8 @@ def work():
         "copy out": lambda: y[4:].data.copy_from_async(x.data, 128),
         "copy in": lambda: x.data.copy_from_async(z.data, 4),
         "add": lambda: add((1,), (1,), (x,)),
+        "poll": lambda: poll((1,), (1,), (x,)),
+        "store and add": lambda: restart((1,), (1,), (x,)),
         "multiply left": lambda: multiply(x),
         "multiply right": lambda: multiply(x[:, 4:]),
     }
@@ -78,6 +82,9 @@ def on(stream, piece):
         ("write left", "write right", False),
         ("add", "add", False),
         ("add", "read", True),
+        ("poll", "read", False),
+        ("poll", "add", False),
+        ("store and add", "add", True),
         ("multiply left", "multiply right", False),
         ("multiply left", "write left", True),
     ],
@@ -120,7 +127,7 @@ def test_an_event_does_not_cover_later_work(streams, work):
 @pytest.mark.parametrize("in_time", [False, True])
 def test_the_host_orders_only_what_it_queues_after_its_wait(streams, work, in_time):
     first, second, idle = streams
-    idle.record()  # still pending, so nothing may be forgotten
+    on(idle, lambda: cp.zeros(1))  # still pending, so nothing may be forgotten
     on(first, work["write"])
     if in_time:
         first.synchronize()
