@@ -9,10 +9,11 @@ constexpr int PER_LANE = 16, CHUNK = PER_LANE * WARP;
 template <typename Visit>
 __device__ void for_each_chunk(const bool* mask, long long size, Visit visit) {
   for_each_item((size + CHUNK - 1) / CHUNK * WARP, [&](long long item) {
-    const auto pack = load_below<PER_LANE>(size, mask, item * PER_LANE);
+    const auto* bytes = reinterpret_cast<const unsigned char*>(mask);  // a view may hold any value
+    const auto pack = load_below<PER_LANE>(size, bytes, item * PER_LANE);
     unsigned bits = 0;
 #pragma unroll
-    for (int k = 0; k < PER_LANE; ++k) bits |= unsigned(pack[k]) << k;
+    for (int k = 0; k < PER_LANE; ++k) bits |= unsigned(pack[k] != 0) << k;
     visit(item / WARP, bits);
   });
 }

@@ -31,3 +31,8 @@ def test_a_mask_is_read_twice_and_little_else_moves():
     moved = sum(each.global_bytes for each in counts.kernels.values())
     assert 2 * mask.nbytes < moved - positions.nbytes < 2.1 * mask.nbytes
     assert (counts.launches, counts.device_to_host_bytes) == (3, 8)
+
+
+def test_any_byte_but_zero_is_true():
+    mask = torch.tensor([0, 255, 0, 2, 1], dtype=torch.uint8, device="cuda").view(torch.bool)
+    assert mask.nonzero().tolist() == [[1], [3], [4]]
