@@ -20,7 +20,7 @@ if not cudasim.is_installed() and not has_real_gpu():
     cudasim.install()
 
 import autograd_gpu as torch  # noqa: E402
-from autograd_gpu._backends.cuda import recipes  # noqa: E402
+from autograd_gpu._backends.cuda import recipes, transfer  # noqa: E402
 from autograd_gpu._core.state import ThreadState, local, process  # noqa: E402
 from support.graphs import choosing  # noqa: E402
 from support.pools import stranded_bytes  # noqa: E402
@@ -112,6 +112,7 @@ def _fresh_state(_no_stranded_memory):
     """Seed each test. Afterwards, surface its queued GPU faults and undo its switches."""
     torch.manual_seed(0)
     recipes.forget()
+    transfer._has_streams = False  # or the count of host waits would depend on earlier tests
     with mock.patch.dict(os.environ):  # init_process_group leaves the rank there
         yield
     local.state = ThreadState().replace()

@@ -43,6 +43,8 @@ def array_of(tensor: Tensor) -> Array:
     array = _share(tensor)
     if tensor._device is CPU:
         return array.view()
+    if tensor._storage.is_lent():  # the loan ends with the storage
+        array = memory.holding(array, tensor._storage)
     return memory.view(array, array.dtype, tensor._geometry._replace(offset=0))
 
 

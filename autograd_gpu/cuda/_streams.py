@@ -9,9 +9,10 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, Self
 
-from .._backends.cuda import capture, faults, streams
+from .._backends.cuda import capture, faults, streams, transfer
 from .._backends.cuda.runtime import cupy, run_on
 from .._core.devices import Device, DeviceLike
+from .._core.state import refuse_replay
 from ._devices import current_device, index_of, set_device
 
 _turns: dict[tuple[int, int], Iterator[int]] = collections.defaultdict(itertools.count)
@@ -33,6 +34,7 @@ class Stream:
         self._index = index_of(device)
         self._stream = _pooled(self._index, priority, next(_turns[self._index, priority]) % 32)
         self._blocks: list[Any] = []
+        transfer.expect_streams()
 
     @classmethod
     def _around(cls, index: int, stream: streams.CupyStream) -> Stream:
@@ -70,6 +72,8 @@ class Stream:
 
     def synchronize(self) -> None:
         """Wait for all queued work."""
+        if self != current_stream(self._index):
+            refuse_replay("it orders streams")
         streams.run_with({self._index: self._stream}, self._index, capture.refuse_wait)
         run_on(self._index, self._stream.synchronize)
         faults.check()
@@ -115,6 +119,8 @@ class Event:
     def record(self, stream: Stream | None = None) -> None:
         """Mark the end of the work now queued on ``stream``, by default the current one."""
         stream = _checked("record", stream or current_stream())
+        if self._options["disable_timing"]:
+            refuse_replay("it orders streams")
         if self.device is None:
             self._event = run_on(stream._index, lambda: cupy.cuda.Event(**self._options))
             self.device = stream.device
@@ -128,6 +134,7 @@ class Event:
     def wait(self, stream: Stream | None = None) -> None:
         """Make work queued on ``stream`` from now on wait for this event."""
         stream = _checked("wait", stream or current_stream())
+        refuse_replay("it orders streams")
         if self._event is not None:
             streams.wait(stream._index, stream._stream, self._event)
 
@@ -137,6 +144,8 @@ class Event:
 
     def synchronize(self) -> None:
         """Wait for the event."""
+        if self._options["disable_timing"]:
+            refuse_replay("it orders streams")
         if self._event is not None:
             capture.refuse_wait()
             self._event.synchronize()

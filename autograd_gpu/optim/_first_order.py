@@ -17,8 +17,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from .._backends.cpu.arrays import silent
-from .._backends.cuda import capture
+from .._backends.cuda import capture, streams
 from .._backends.cuda.runtime import run_on
+from .._backends.cuda.turns import Turn
 from .._core.devices import CPU, Device
 from .._core.dtypes import DType, complex128, float32, float64
 from .._core.modes import enable_grad, no_grad, switched
@@ -47,8 +48,20 @@ class Settings:
         with capture.paused(device.index), _unrecorded():
             self.vector = empty(SETTINGS, dtype=dtype, device=device)
             self._scalars = self.vector.unbind()
+        self._stream: streams.CupyStream | None = None  # the last that used them
+
+    def _take_turn(self) -> None:
+        device = self.vector._device._index
+        if (stream := streams.current(device)) is not self._stream:
+            run_on(device, Turn(device, self.vector._array.data.ptr))
+            if self._stream is not None and streams.may_be_kept(stream):
+                self.vector._storage.lend(stream)
+            self._stream = stream
 
     def write_numbers(self, options: Sequence[Setting]) -> None:
+        """Call it before each use, which is then ordered after those on other streams."""
+        if self.vector._device is not CPU:
+            self._take_turn()
         if all(map(operator.is_, options, self._given)):
             return
         # An array could be changed in place, so it is read again each time.
@@ -64,14 +77,15 @@ class Settings:
             silent().run(self.vector._array.__setitem__, ..., numbers)
         else:
             with _unrecorded():
-                self.vector.copy_(tensor(numbers, dtype=self.vector.dtype))
+                self.vector.copy_(tensor(numbers, dtype=self.vector.dtype), non_blocking=True)
         self._written, self.revisions = numbers, self.revisions + 1
 
     def write_tensors(self, options: Sequence[Any]) -> None:
         for index, option in enumerate(options):
             if isinstance(option, Tensor):
                 value = option.reshape(())
-                self._scalars[index].copy_(1 - value if index in self._complemented else value)
+                value = 1 - value if index in self._complemented else value
+                self._scalars[index].copy_(value, non_blocking=True)
 
 
 def _capture_on(device: Device) -> capture.Capture | None:

@@ -9,6 +9,7 @@ which the pool may grow and a kernel may be loaded.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import sys
@@ -25,6 +26,8 @@ _PACKAGE = Path(__file__).parents[2]
 MODES = ("global", "thread_local", "relaxed")
 
 under_way: list[Capture] = []
+# By device. It is held from a turn at a generator's state until the work that uses it is queued.
+turn_locks = collections.defaultdict[int, threading.RLock](threading.RLock)
 
 
 class CaptureError(RuntimeError):
@@ -45,9 +48,10 @@ class Graph:
     def launch(self) -> None:
         """Queue the work on the current stream of its device."""
         refuse("replays another graph")
-        for prepare in self.preparations:
-            prepare()
-        run_on(self.device, self.executable.launch)
+        with turn_locks[self.device]:
+            for prepare in self.preparations:
+                prepare()
+            run_on(self.device, self.executable.launch)
         if self.held:  # the graph may be dropped before it has run
             memory.lent.release()
             memory.lent.hold(self.held, self.device, streams.current(self.device))

@@ -240,6 +240,14 @@ def view_in_bytes(
     return cupy.ndarray(shape, dtype, start, strides)
 
 
+def holding(array: Array, owner: object) -> Array:
+    """The same array, but that ``owner`` lives as long as it or any view of it."""
+    start, whole = array.data, array.data.mem
+    memory = cupy.cuda.UnownedMemory(whole.ptr, whole.size, (whole, owner), whole.device_id)
+    pointer = cupy.cuda.MemoryPointer(memory, start.ptr - whole.ptr)
+    return cupy.ndarray(array.shape, array.dtype, pointer, array.strides)
+
+
 class Loan:
     """Keeps a buffer out of the pool while streams other than its own may still use it.
 

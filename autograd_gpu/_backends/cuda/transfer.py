@@ -1,4 +1,9 @@
-"""Copies between the host and a GPU, and between GPUs."""
+"""Copies between the host and a GPU, and between GPUs.
+
+Note [Blocking uploads]
+Unless it is ``non_blocking``, PyTorch's copy to a GPU has ended when it returns, so any stream may
+use the result. Only a program with several streams can tell, so the host waits only in those.
+"""
 
 import numpy as np
 
@@ -9,6 +14,30 @@ from .pointwise import contiguous
 from .runtime import api, cupy, run_on
 
 _staged = InFlight()
+_unawaited: set[int] = set()  # the devices whose default stream was given a blocking upload
+_has_streams = False
+
+
+def expect_streams() -> None:
+    """The program has made a stream. See Note [Blocking uploads]."""
+    global _has_streams
+    _has_streams = True
+    while _unawaited and not capture.under_way:
+        run_on(_unawaited.pop(), cupy.cuda.Stream.null.synchronize)
+
+
+def await_upload(device: int) -> None:
+    """Call it when a blocking upload, and any kernel that completes it, has been queued."""
+    stream = streams.current(device)
+    if not (_has_streams or stream.ptr):
+        _unawaited.add(device)
+    elif not streams.is_capturing(stream):
+        run_on(device, stream.synchronize)
+
+
+def hold_sender(source: int, target: int) -> None:
+    """Make the current stream of ``source`` wait for that of ``target``."""
+    streams.wait(source, streams.current(source), streams.mark(target, streams.current(target)))
 
 
 def upload(array: Array, device: int, is_constant: bool = False) -> Array:
@@ -75,6 +104,5 @@ def between_devices(array: Array, source: int, target: int) -> Array:
         streams.wait(target, receiver, streams.mark(source, sender))
         addresses = out.data.ptr, target, packed.data.ptr, source
         run_on(target, api.memcpyPeerAsync, *addresses, out.nbytes, receiver.ptr)
-        # The sender may reuse the memory as soon as we return, so it waits for the copy.
-        streams.wait(source, sender, streams.mark(target, receiver))
+        hold_sender(source, target)  # which may reuse the memory as soon as we return
     return out

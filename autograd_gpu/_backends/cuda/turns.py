@@ -1,6 +1,6 @@
-"""Ordering the streams that use one generator.
+"""Ordering the streams that use one generator, or one optimizer's settings.
 
-PyTorch counts its draws on the host, so a program need not order them. Ours count in device memory.
+PyTorch keeps such state on the host, so a program need not order its uses. Ours is on the device.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ _last_streams: dict[int, streams.CupyStream] = {}  # by a state's address, which
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """Call it before the current stream, or a graph that it captures, uses a generator's state."""
+    """Call it before the current stream, or a graph that it captures, uses that state."""
 
     device: int
     address: int

@@ -8,10 +8,11 @@ from ..._backends.layout import broadcast_shapes
 from ..._backends.types import Number, Shape
 from ..._core import autocast
 from ..._core.dtypes import bool_, int64
+from ..._core.history import is_differentiated
 from ..._core.promotion import Operand
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor, wrap_dim
-from ..checks import check_alike, check_indices, check_tensors
+from ..checks import check_alike, check_fill_value, check_indices, check_tensors
 from ..declare import returns_own
 from ..shapes.repeating import broadcast_tensors
 from ..spellings import accepts_axis
@@ -109,6 +110,10 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
 def index_fill_(self: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """The in-place form of ``index_fill``."""
     dim, index = wrap_dim("index_fill", dim, self.ndim), _as_vector("index_fill", index)
+    if self.ndim and isinstance(value, int | float) and not is_differentiated(self):
+        check_fill_value("index_fill", value, self._dtype)
+        gathering.put_at(self, dim, [index], self.new_full((), value), False)
+        return self
     # Through a mask, so that an index that repeats counts once in the gradient of `value`.
     mask = self.new_zeros(self.shape[dim : dim + 1] or 1, dtype=bool_)
     gathering.put_at(mask, 0, [index], mask.new_ones(()), False)

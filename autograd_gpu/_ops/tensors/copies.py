@@ -19,6 +19,7 @@ from ..._core.devices import CPU, Device, DeviceLike
 from ..._core.dtypes import DType
 from ..._core.primitive import InplacePrimitive
 from ..._core.promotion import Operand, as_operand
+from ..._core.state import refuse_replay
 from ..._core.structured import tensor_primitive
 from ..._core.tensor import Tensor, wrap
 from ..checks import check_fill_value, check_tensors
@@ -139,7 +140,7 @@ def to(
     """This tensor with another device or dtype, or with those of another tensor.
 
     It is returned as it is if nothing changes, unless ``copy`` is set. ``non_blocking`` permits
-    a copy to finish later. Copies to a GPU always do; copies to the CPU never do.
+    a copy to a GPU to finish later, so other streams must wait for the current one to use it.
 
     >>> torch.ones(2).to(torch.float64)
     tensor([1., 1.], dtype=autograd_gpu.float64)
@@ -158,7 +159,19 @@ def to(
     if unchanged and (memory_format is preserve_format or self.is_contiguous(memory_format)):
         return self
     _warn_if_dropping_imaginary(self._dtype, dtype)
-    return _to_copy(self, dtype, target, strides_like(self, memory_format))
+    result = _to_copy(self, dtype, target, strides_like(self, memory_format))
+    _complete(self._device, target, non_blocking or flags[:1] == (True,))
+    return result
+
+
+def _complete(source: Device, target: Device, non_blocking: bool) -> None:
+    """A copy to a GPU may end with a kernel there. Order that as PyTorch orders the whole copy."""
+    if target is CPU or target is source:
+        return
+    if source is not CPU:
+        transfer.hold_sender(source._index, target._index)
+    elif not non_blocking:
+        transfer.await_upload(target._index)
 
 
 def cpu(self: Tensor, memory_format: memory_format = preserve_format) -> Tensor:
@@ -229,7 +242,9 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
             )
         _warn_if_dropping_imaginary(src._dtype, self._dtype)
         if src._device is not self._device:
-            src = to(src, self._device, non_blocking=non_blocking)
+            _copy(self, _to_copy(src, src._dtype, self._device, strides_like(src, preserve_format)))
+            _complete(src._device, self._device, non_blocking)
+            return self
     return _copy(self, src)
 
 
@@ -270,6 +285,7 @@ def record_stream(self: Tensor, stream: Any) -> None:
         raise streams.not_ours("record_stream", stream)
     if stream.device is not self._device:
         raise devices.mismatch("record_stream", self._device, stream.device)
+    refuse_replay("it orders streams")
     self._storage.lend(stream._stream)
 
 

@@ -148,9 +148,10 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     if array.size and dtype._kind is dtypes.Kind.INTEGER and not isinstance(data, np.ndarray):
         for extreme in (array.min(), array.max()):
             check_fill_value("tensor", extreme.item(), dtype)
-    return leaf(
-        _constant(arrays.silent().run(arrays.cast, array, dtype._numpy), device), requires_grad
-    )
+    result = _constant(arrays.silent().run(arrays.cast, array, dtype._numpy), device)
+    if device is not CPU:
+        transfer.await_upload(device._index)
+    return leaf(result, requires_grad)
 
 
 def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
