@@ -7,6 +7,7 @@ import contextlib
 import runpy
 import sys
 import types
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import TextIO
@@ -102,11 +103,15 @@ def _run_script(options: argparse.Namespace) -> None:
     sys.argv = [options.script, *options.args]
     if options.is_module:
         runpy.run_module(options.script, run_name="__main__", alter_sys=True)
+        return
+    sys.path[:1] = [str(Path(options.script).resolve().parent)]
+    if options.script.endswith(".pyc") or zipfile.is_zipfile(options.script):
+        runpy.run_path(options.script, run_name="__main__")
     else:
-        sys.path[:1] = [str(Path(options.script).resolve().parent)]
         # runpy would make __file__ the same as argv[0], where Python makes only the first absolute.
         module = sys.modules["__main__"] = types.ModuleType("__main__")
-        module.__file__ = path = str(Path(options.script).absolute())
+        path = str(Path(options.script).absolute())
+        vars(module).update(__file__=path, __cached__=None)
         exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(module))
 
 

@@ -1,6 +1,7 @@
 """``python -m autograd_gpu.profiler``, and the benchmark of the overhead."""
 
 import textwrap
+import zipfile
 
 import pytest
 
@@ -61,6 +62,12 @@ def test_a_script_finds_itself_after_changing_directory(profiler, tmp_path):
     )
     done = profiler("moves.py")
     assert done.returncode == 0, done.stderr
+
+
+def test_an_archive_runs_too(profiler, tmp_path):
+    with zipfile.ZipFile(tmp_path / "app.pyz", "w") as archive:
+        archive.writestr("__main__.py", "print('inside')")
+    assert profiler("app.pyz").stdout.startswith("inside")
 
 
 def test_each_rank_writes_a_trace_of_its_own(profiler, tmp_path):
