@@ -29,6 +29,7 @@ from ..._core.modes import no_grad
 from ..._core.node import Node, next_sequence_nr
 from ..._core.state import Opaque, local, refuse_replay
 from ..._core.tensor import Tensor, wrap
+from ...autograd._context import FunctionCtx
 from ...autograd._hooks import observe_accumulation
 from ...autograd._task import GraphTask, running
 from ...distributed import ProcessGroup, ReduceOp
@@ -164,16 +165,17 @@ class Reducer(Opaque):
             refuse_replay("its backward reaches a DistributedDataParallel that it did not call")
         if (closed_at := self._closed_at) is None:
             return True
-        # A reentrant checkpoint has no edges to its parameters, so any node may hold one.
         hides = task is not running.task or any(each.hidden for each in self._layouts.values())
-        return any(
-            (hides or self._uses_parameters(node))
-            and not any(node._sequence in pause for pause in self._pauses)
-            for node in list(task.waiting)
-            if node._sequence < closed_at
-        )
+        for node in list(task.waiting):
+            made_at = node._replayed_at or node._sequence
+            is_older = made_at < closed_at and self._may_use_parameters(node, hides)
+            if is_older and not any(made_at in pause for pause in self._pauses):
+                return True
+        return False
 
-    def _uses_parameters(self, node: Node) -> bool:
+    def _may_use_parameters(self, node: Node, hides: bool) -> bool:
+        if hides and (isinstance(node, FunctionCtx) or node._replayed_at):
+            return True  # a reentrant checkpoint has no edges to them
         inputs = [edge.node for edge in node._edges if edge and type(edge) is not ShortcutNode]
         return any(
             type(each) is AccumulateGrad and id(each.variable) in self._ids for each in inputs

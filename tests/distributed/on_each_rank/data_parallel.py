@@ -124,6 +124,22 @@ def check_a_late_backward_synchronises(rank, size, device):
             wrapped.zero_grad()
             late.backward()
         assert wrapped.module.weight.grad.item() == (size + 1) / 2
+    loss, during = hidden(x).sum(), x * 1
+    loss.backward()
+    if not rank:
+        hidden.module(during).sum().backward()
+
+
+def check_a_late_backward_of_a_profiled_replay_synchronises(rank, size, device):
+    wrapped = DistributedDataParallel(nn.Linear(1, 1).to(device))
+    compiled, x = torch.compile(wrapped), torch.full((1, 1), rank + 1.0, device=device)
+    with torch.profiler.profile():
+        for _ in range(5):
+            loss = compiled(x).sum()
+            loss.backward(retain_graph=True)
+            wrapped.zero_grad()
+            loss.backward()
+            assert wrapped.module.weight.grad.item() == (size + 1) / 2
 
 
 def check_a_local_forward_stays_local_across_other_passes(rank, size, device):
