@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .._backends.cuda import streams
 from .._core import dtypes
 from .._core.devices import CPU
 from .._core.state import Opaque
@@ -26,7 +27,22 @@ _ON_BOOLS = {ReduceOp.SUM: ReduceOp.MAX, ReduceOp.PRODUCT: ReduceOp.MIN}
 def _deliver(received: Tensor | None, targets: Sequence[Tensor]) -> None:
     if received is not None and received is not targets[0]:
         for target, piece in zip(targets, received.reshape(len(targets), -1), strict=True):
-            target.copy_(piece.view(target.shape))
+            target.copy_(piece.view(target.shape), non_blocking=True)
+
+
+def _after_queued_work(
+    deliver: Callable[[], None], targets: Sequence[Tensor]
+) -> Callable[[], None]:
+    """Whoever waits may be on another stream than the one that is still writing the targets."""
+    devices = {each._device._index for each in targets if each.is_cuda}
+    events = {device: streams.mark(device, streams.current(device)) for device in devices}
+
+    def ordered() -> None:
+        for device, event in events.items():
+            streams.wait(device, streams.current(device), event)
+        deliver()
+
+    return ordered
 
 
 def _bytes(data: bytes) -> Tensor:
@@ -107,8 +123,8 @@ class ProcessGroup(Opaque):
         message = given if given.target is None else self._staged(given, targets)
         deliver = functools.partial(_deliver, message.target, targets)
         if not self._uses_nccl(given.target):
-            pending = self._pending(message)
-            return _mpi.MpiWork(self._job, self._communicator, message, pending, deliver)
+            pending, ordered = self._pending(message), _after_queued_work(deliver, targets)
+            return _mpi.MpiWork(self._job, self._communicator, message, pending, ordered)
         lane = self._lane(message)
         return _nccl.NcclWork(self._job, lane, message, self._pending(message), deliver, scope)
 

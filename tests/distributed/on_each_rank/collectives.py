@@ -115,6 +115,16 @@ def check_asynchronous_calls(rank, size, device):
     dist.barrier(async_op=True).wait()
 
 
+def check_a_result_may_be_awaited_on_another_stream(rank, size, device):
+    first, second = (torch.cuda.Stream() if str(device) != "cpu" else None for _ in range(2))
+    with torch.cuda.stream(first):
+        x = torch.full((4,), 0 if rank else 7, device=device)
+        work = dist.broadcast(x, 0, async_op=True)
+    with torch.cuda.stream(second):
+        work.wait()
+        assert x.tolist() == [7] * 4
+
+
 def check_a_collective_goes_on_while_its_rank_does_other_things(rank, size, device):
     if device == "cpu":
         tensor = torch.ones(1 << 18)
