@@ -85,7 +85,14 @@ class Settings:
             if isinstance(option, Tensor):
                 value = option.reshape(())
                 value = 1 - value if index in self._complemented else value
-                self._scalars[index].copy_(value, non_blocking=True)
+                try:
+                    self._scalars[index].copy_(value, non_blocking=True)
+                except capture.CaptureError as error:
+                    raise capture.CaptureError(
+                        "An optimizer's step() cannot be captured in a CUDA graph: an option, such "
+                        f"as lr, is a tensor on {option.device}. Make it a number, or move it to "
+                        f"{self.vector.device}."
+                    ) from error
 
 
 def _capture_on(device: Device) -> capture.Capture | None:
@@ -144,15 +151,12 @@ class FirstOrder(Optimizer):
             if index < len(self.param_groups):  # it may have been removed
                 settings.write_numbers(self._options(self.param_groups[index]))
 
-    def _join_capture(self, index: int, settings: Settings, options: Sequence[Setting]) -> bool:
+    def _join_capture(
+        self, index: int, param: Tensor, settings: Settings, options: Sequence[Setting]
+    ) -> bool:
         """If this update is going into a CUDA graph, have each replay refresh the settings."""
         if (recording := _capture_on(settings.vector._device)) is None:
             return False
-        if any(isinstance(each, Tensor) and each._device is CPU for each in options):
-            raise capture.CaptureError(
-                f"{type(self).__name__}.step() cannot be captured in a CUDA graph: an option, such "
-                "as lr, is a tensor on the CPU. Make it a number, or a tensor on the GPU."
-            )
         numbers = [None if isinstance(each, Tensor) else float(each) for each in options]
         is_first = recording not in settings.captured_with
         if settings.captured_with.setdefault(recording, numbers) != numbers:
@@ -164,8 +168,7 @@ class FirstOrder(Optimizer):
         graph = recording.graph
         if is_first:
             were_tensors = [each is None for each in numbers]
-            member = weakref.ref(self.param_groups[index]["params"][0])
-            check = functools.partial(self._check_group, index, member, were_tensors)
+            check = functools.partial(self._check_group, index, weakref.ref(param), were_tensors)
             graph.preparations[check] = None
         graph.preparations[self._refresh_settings] = None
         graph.steps_optimizer = True
@@ -207,7 +210,10 @@ class FirstOrder(Optimizer):
                     if key not in self._settings:
                         self._settings[key] = Settings(self._complemented, *key[1:])
                     settings = self._settings[key]
-                    if not (capture.under_way and self._join_capture(index, settings, options)):
+                    if not (
+                        capture.under_way
+                        and self._join_capture(index, params[0], settings, options)
+                    ):
                         settings.write_numbers(options)
                     settings.write_tensors(options)
                     self._update(group, params, settings.vector)

@@ -181,11 +181,17 @@ def test_a_captured_group_may_not_be_removed(index):
         graph.replay()
 
 
-def test_a_rate_on_the_cpu_cannot_be_captured():
+def test_a_rate_on_the_cpu_must_be_pinned():
     x = torch.ones(1, device="cuda")
     x.grad, optimizer = x.clone(), torch.optim.SGD([x], torch.tensor(0.5))
-    with pytest.raises(RuntimeError, match="lr, is a tensor on the CPU"):
+    with pytest.raises(RuntimeError, match="lr, is a tensor on cpu"):
         captured(optimizer.step)
+    optimizer.param_groups[0]["lr"] = rate = torch.tensor(0.5).pin_memory()
+    graph, _ = captured(optimizer.step)
+    before = x.item()
+    rate.fill_(2)
+    graph.replay()
+    assert x.item() == before - 2
 
 
 @pytest.mark.parametrize("is_tensor", [False, True])
