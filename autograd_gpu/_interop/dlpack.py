@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.cuda import streams
+from .._backends.cuda import memory, streams
 from .._backends.cuda.runtime import check_device, cupy, run_on
 from .._backends.types import BFLOAT16
 from .._core import devices
@@ -96,6 +96,7 @@ def export(
     source = _placed(self, CPU if kind == DLDeviceType.kDLCPU else index, copy)
     array = array_of(source)
     if source._device is not CPU:
+        array = memory.holding(array, source._storage)  # which may yet be lent to a stream
         return run_on(index, lambda: array.__dlpack__(stream=stream, max_version=max_version))
     if stream not in (None, -1):
         raise BufferError(f"stream should be None on cpu, not {stream}")

@@ -341,7 +341,7 @@ def _fitted(source: Node | None, position: int, grad: Tensor | None, edge: Edge)
     if grad._device is not edge.device:
         if edge.shape:
             raise _invalid(source, position, f"expected device {edge.device} but got {grad.device}")
-        grad = grad.to(edge.device)
+        grad = grad.to(edge.device, non_blocking=True)
     return grad
 
 

@@ -53,7 +53,7 @@ class saved_tensors_hooks(Mode):
 class save_on_cpu(saved_tensors_hooks):
     """Keep saved tensors in host memory, and copy them back for backward.
 
-    ``pin_memory`` asks that the copy back not make the host wait, which holds here in any case.
+    ``pin_memory`` asks that the copy back not make the host wait.
     """
 
     def __init__(self, pin_memory: bool = False) -> None:

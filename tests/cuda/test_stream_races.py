@@ -2,6 +2,7 @@
 
 import io
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -54,6 +55,8 @@ def test_the_host_waits_for_an_upload_only_if_a_stream_could_tell():
     assert not waits(lambda x: x.to("cuda", torch.float16, True))
     assert not waits(lambda x: param.copy_(x, non_blocking=True))
     assert not waits(lambda _: torch.optim.SGD([param]).step())
+    assert not waits(lambda x: param[[0, 1]].fill_(x[0]))
+    assert not waits(lambda _: torch.Generator("cuda").manual_seed(1))
 
 
 @pytest.mark.two_gpus
@@ -82,11 +85,15 @@ def test_a_replay_and_another_threads_draws_take_turns(kind):
     compiled = torch.compile(lambda: F.dropout(x))
     jobs = graph.replay if kind == "graph" else compiled, lambda: F.dropout(x)
 
-    def repeat(job):
-        with cuda.Stream():
-            for _ in range(300):
+    streams = cuda.Stream(), cuda.Stream()
+
+    def repeat(job, stream, count=300):
+        with stream:
+            for _ in range(count):
                 job()
 
+    cuda.synchronize()
+    repeat(jobs[0], streams[0], 4)  # a recording would take the other's draws for a side effect
     torch.manual_seed(0)
     for _ in range(600):
         F.dropout(x)
@@ -96,10 +103,35 @@ def test_a_replay_and_another_threads_draws_take_turns(kind):
     sys.setswitchinterval(1e-5)
     try:
         with ThreadPoolExecutor(2) as threads:
-            list(threads.map(repeat, jobs))
+            list(threads.map(repeat, jobs, streams))
     finally:
         sys.setswitchinterval(interval)
     assert cuda.get_rng_state().equal(expected)
+
+
+def test_a_hook_within_a_draw_may_replay_beside_another_thread():
+    x, done = torch.ones(8, device="cuda", requires_grad=True), []
+    double, triple = torch.compile(lambda t: t * 2), torch.compile(lambda t: t * 3)
+    for _ in range(4):
+        double(constant := x.detach()), triple(constant)
+    other = threading.Thread(target=lambda: done.append(triple(constant)), daemon=True)
+
+    def pack(saved):
+        if other.ident is None:
+            other.start()
+            other.join(0.1)  # until it has taken what locks it can
+        with torch.enable_grad():
+            done.append(double(constant))
+        return saved
+
+    def draw():
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: saved):
+            F.dropout(x)
+
+    first = threading.Thread(target=draw, daemon=True)
+    first.start()
+    first.join(20), other.join(20)
+    assert {each[0].item() for each in done} == {2, 3}
 
 
 def test_an_optimizer_may_step_other_parameters_on_each_stream_and_be_dropped():
@@ -117,11 +149,19 @@ def test_an_optimizer_may_step_other_parameters_on_each_stream_and_be_dropped():
     assert torch.cat(params).unique().tolist() == [0.75] and not torch.cat(others).any()
 
 
-def test_record_stream_lasts_as_long_as_exported_memory():
+@pytest.mark.parametrize("way", ["DLPack first", "DLPack", "CuPy"])
+def test_record_stream_lasts_as_long_as_exported_memory(way):
     x, stream = torch.ones(300, device="cuda"), cuda.Stream()
     cuda.synchronize()
+    early = [torch.from_dlpack(x)] if way == "DLPack first" else []
     x.record_stream(stream)
-    x = torch.from_dlpack(x)
+    x = (
+        early.pop()
+        if early
+        else torch.from_cupy(x.cupy())
+        if way == "CuPy"
+        else torch.from_dlpack(x)
+    )
     for _ in range(20):  # until an event that is polled has happened
         torch.empty(1, device="cuda")
     with stream:

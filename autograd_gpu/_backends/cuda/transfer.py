@@ -14,7 +14,7 @@ from .pointwise import contiguous
 from .runtime import api, cupy, run_on
 
 _staged = InFlight()
-_unawaited: set[int] = set()  # the devices whose default stream was given a blocking upload
+_unawaited: dict[int, streams.CupyEvent] = {}  # by device: the end of the last blocking upload
 _has_streams = False
 
 
@@ -22,15 +22,16 @@ def expect_streams() -> None:
     """The program has made a stream. See Note [Blocking uploads]."""
     global _has_streams
     _has_streams = True
-    while _unawaited and not capture.under_way:
-        run_on(_unawaited.pop(), cupy.cuda.Stream.null.synchronize)
+    for event in list(_unawaited.values()):
+        event.synchronize()
+    _unawaited.clear()  # only now, since other threads must wait too
 
 
 def await_upload(device: int) -> None:
     """Call it when a blocking upload, and any kernel that completes it, has been queued."""
     stream = streams.current(device)
     if not (_has_streams or stream.ptr):
-        _unawaited.add(device)
+        _unawaited[device] = streams.mark(device, stream)
     elif not streams.is_capturing(stream):
         run_on(device, stream.synchronize)
 

@@ -222,7 +222,9 @@ def put_at(
             f"indexing result of shape {list(shape)}"
         )
     values = (
-        autocast.to_write(input, values) if values.ndim else values.to(input.device, input.dtype)
+        autocast.to_write(input, values)
+        if values.ndim
+        else values.to(input.device, input.dtype, non_blocking=True)
     )
     check_alike("index_put", input, values)
     _index_put_(input, dim, indices, values, accumulate)

@@ -114,7 +114,10 @@ def _gathered(view: Tensor, found: dict[int, Tensor]) -> tuple[Tensor, int, list
                 f"({view.device}), not on {item.device}"
             )
         columns = item.nonzero(as_tuple=True) if item.dtype is bool_ else (item,)
-        indices |= {axis: column.to(view.device) for axis, column in enumerate(columns, dim)}
+        indices |= {
+            axis: column.to(view.device, non_blocking=True)
+            for axis, column in enumerate(columns, dim)
+        }
     dims = list(indices)
     if dims[-1] - dims[0] >= len(dims):
         return view.movedim(dims, list(range(len(dims)))), 0, list(indices.values())
@@ -149,8 +152,8 @@ def _assign(view: Tensor, found: dict[int, Tensor], value: Any, accumulate: bool
     (dim, first), *others = found.items()
     is_scalar = not isinstance(value, Tensor) or not value.ndim
     if first.dtype is bool_ and is_scalar and not (others or accumulate):  # spares a GPU the wait
-        mask = first.to(view.device)[(..., *[None] * (view.ndim - dim - first.ndim))]
-        view.masked_fill_(mask, value)
+        mask = first.to(view.device, non_blocking=True)
+        view.masked_fill_(mask[(..., *[None] * (view.ndim - dim - first.ndim))], value)
         return
     values = (
         _without_leading_ones(value) if isinstance(value, Tensor) and value.numel() != 1 else value

@@ -22,7 +22,7 @@ from ..._core.state import local
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..tensors.copies import copy_
-from ..tensors.creation import tensor
+from ..tensors.creation import constant, tensor
 
 __all__ = ["Generator", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 
@@ -56,7 +56,7 @@ class Generator:
                 self._state._storage.lend(stream)
 
     def _words(self, seed: int) -> Tensor:
-        return tensor(np.array([seed, 0], np.uint64).view(np.int64), device=self.device)
+        return constant(np.array([seed, 0], np.uint64).view(np.int64), self.device)
 
     def manual_seed(self, seed: int) -> Generator:
         """Restart from ``seed``."""
@@ -104,7 +104,7 @@ class Generator:
         if not any(hook.repeats for hook in local.state.draw_hooks):  # once was enough
             with self._lock:
                 self._lend()
-                copy_(_in_turn(self._state), state)
+                copy_(_in_turn(self._state), state, non_blocking=True)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Generator, (self.device,), self.get_state().tolist()

@@ -87,7 +87,7 @@ def _to_copy_gradient(grad: Tensor, input_dtype: DType, input_device: Device) ->
     return (
         to(grad, input_dtype)
         if grad._device is input_device
-        else to(grad, input_device, input_dtype)
+        else to(grad, input_device, input_dtype, non_blocking=True)
     )
 
 
@@ -266,7 +266,7 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
             f"fill_ only supports 0-dimension value tensor but got tensor with {value.ndim}"
             " dimensions."
         )
-    copy_(_without_repeats(self), value)
+    copy_(_without_repeats(self), value, non_blocking=True)
     return self
 
 

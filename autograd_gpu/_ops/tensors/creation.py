@@ -86,7 +86,8 @@ def options_like(name: str, model: Tensor, options: Options) -> Options:
 
 
 @tensor_primitive()
-def _constant(array: Array, device: Device) -> Tensor:
+def constant(array: Array, device: Device) -> Tensor:
+    """A copy of a NumPy array, for use on the current stream. The host never waits for it."""
     data = (
         np.array(array, order="C")
         if device is CPU
@@ -148,7 +149,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     if array.size and dtype._kind is dtypes.Kind.INTEGER and not isinstance(data, np.ndarray):
         for extreme in (array.min(), array.max()):
             check_fill_value("tensor", extreme.item(), dtype)
-    result = _constant(arrays.silent().run(arrays.cast, array, dtype._numpy), device)
+    result = constant(arrays.silent().run(arrays.cast, array, dtype._numpy), device)
     if device is not CPU:
         transfer.await_upload(device._index)
     return leaf(result, requires_grad)

@@ -59,7 +59,8 @@ class PackedSequence(_Fields):
         data = self.data.to(*args, **kwargs)
         if data is self.data:
             return self
-        orders = (None if order is None else order.to(data.device) for order in self[2:])
+        options = {"device": data.device, "non_blocking": kwargs.get("non_blocking", False)}
+        orders = (None if order is None else order.to(**options) for order in self[2:])
         return type(self)(data, self.batch_sizes, *orders)
 
     def cpu(self) -> Self:
@@ -77,7 +78,7 @@ class PackedSequence(_Fields):
 
 
 def _indices(values: Array, like: Tensor) -> Tensor:
-    return from_numpy(np.ascontiguousarray(values, np.int64)).to(like.device)
+    return from_numpy(np.ascontiguousarray(values, np.int64)).to(like.device, non_blocking=True)
 
 
 def _read_lengths(lengths: Tensor | Sequence[int], steps: int, batch: int) -> Array:

@@ -115,7 +115,7 @@ class _Reuse(_Run):
                     "Tensor cached during selective activation checkpoint has been mutated: the "
                     f"result of {operator_of(key[0])} was changed in place"
                 )
-            return kept.tensor.to(kept.device)
+            return kept.tensor.to(kept.device, non_blocking=True)
 
         # Each result is handed over once, to free it. A later backward recomputes everything.
         if key not in self._cache:
