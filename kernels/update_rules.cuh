@@ -51,6 +51,7 @@ struct Adam {
       : mean_rate(settings[OWN_SETTINGS]), square_rate(settings[OWN_SETTINGS + 1]) {
     const Real root_bias = sqrt(bias(square_rate, step));
     eps = settings[OWN_SETTINGS + 2] * root_bias;
+    if (eps == 0) eps = settings[OWN_SETTINGS + 2];  // the product of a tiny one is flushed
     step_size = settings[LR] * root_bias / bias(mean_rate, step);
     shrink = DECOUPLED ? 1 - settings[LR] * settings[WEIGHT_DECAY] : 1;
   }

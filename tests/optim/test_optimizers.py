@@ -321,3 +321,10 @@ def test_groups_that_share_a_rate_still_do_after_loading(device):
     optimizer.load_state_dict(optimizer.state_dict())
     optimizer.param_groups[0]["lr"].fill_(2)
     assert optimizer.param_groups[1]["lr"].item() == 2
+
+
+def test_the_smallest_eps_still_guards_a_zero_gradient(device):
+    param = _with_gradient(device)
+    param.grad.zero_()
+    torch.optim.Adam([param], eps=torch.finfo(torch.float32).tiny).step()
+    assert param.item() == 1
