@@ -107,7 +107,7 @@ def primitive(
 
 @overload
 def gpu_primitive(
-    name: str, *, writes: tuple[str, ...] = ()
+    name: str, *, writes: tuple[str, ...] = (), node: str | None = None
 ) -> Callable[[OnArrays], Primitive[Tensor]]: ...
 @overload
 def gpu_primitive(
@@ -117,7 +117,7 @@ def gpu_primitive(name: str, **options: Any) -> Callable[[OnArrays], Primitive[A
     """Make a primitive for CUDA tensors alone, of a function that keeps to Note [Planned once].
 
     It does in one pass what other primitives do in several, so those are its reference. It may
-    share the ``name`` of the one that it stands in for.
+    share the ``name`` of the one that it stands in for, unless the compiler lowers that name.
     """
 
     def declare(cuda: OnArrays) -> Primitive[Any]:

@@ -5,6 +5,7 @@ import pytest
 import autograd_gpu as torch
 import cudasim
 from autograd_gpu.testing import assert_close
+from support.compiling import assert_replays_like_eager
 
 pytestmark = pytest.mark.cuda
 
@@ -115,3 +116,9 @@ def test_a_fused_sum_keeps_the_budgets_of_a_kernel(dim):
     assert asked / sum(each.global_sector_bytes for each in kernels) >= 0.9
     assert sum(each.wide_bytes for each in kernels) >= 0.9 * asked
     assert not any(each.spills or each.local_bytes or each.f64_instructions for each in kernels)
+
+
+@pytest.mark.parametrize("function", [torch.var_mean, torch.std_mean])
+def test_a_mean_that_a_variance_has_found(function):
+    x = torch.randn(4, 100, device="cuda", requires_grad=True)
+    assert_replays_like_eager(lambda x: function(x, 1), x)

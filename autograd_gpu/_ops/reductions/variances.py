@@ -59,7 +59,7 @@ def _std_and_mean(input: Array, dims: Shape, keepdim: bool, correction: float) -
     return kernels.with_statistic("DeviationAndMean", input, dims, keepdim, correction)
 
 
-@gpu_primitive("mean")
+@gpu_primitive("known_mean", node="MeanBackward0")
 def _known_mean(input: Array, mean: Array, dims: Shape) -> Array:
     """A copy of ``mean``, with the history that computing it would give."""
     return converted(mean, input.dtype)
