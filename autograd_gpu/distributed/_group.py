@@ -27,7 +27,7 @@ _ON_BOOLS = {ReduceOp.SUM: ReduceOp.MAX, ReduceOp.PRODUCT: ReduceOp.MIN}
 def _deliver(received: Tensor | None, targets: Sequence[Tensor]) -> None:
     if received is not None and received is not targets[0]:
         for target, piece in zip(targets, received.reshape(len(targets), -1), strict=True):
-            target.copy_(piece.view(target.shape), non_blocking=True)
+            target.copy_(piece.view(target.shape))
 
 
 def _after_queued_work(

@@ -122,6 +122,8 @@ def check_a_result_may_be_awaited_on_another_stream(rank, size, device):
         work = dist.broadcast(x, 0, async_op=True)
     with torch.cuda.stream(second):
         work.wait()
+    with torch.cuda.stream(first):
+        work.wait()
         assert x.tolist() == [7] * 4
 
 
