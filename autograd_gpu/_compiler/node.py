@@ -22,6 +22,7 @@ class DifferentiableGraph(Node):
         self, edges: Edges, stencil: Stencil, compiled_backward: Callable[..., Grads]
     ) -> None:
         super().__init__(edges, next_sequence_nr(), len(stencil.saving))
+        self._may_hide_leaves = stencil.may_hide_leaves
         self._replayed_at = self._sequence  # which a profiler replaces with an earlier one
         self._stencil, self._compiled_backward = stencil, compiled_backward
         # Outputs may have separate graphs, and backward through one leaves the others whole.

@@ -167,6 +167,7 @@ class Stencil:
             writer.write(node.__getstate__(), what)
         self._template: Template = writer.finish()
         self._types = [type(node) for node in nodes]
+        self.may_hide_leaves = any(node._may_hide_leaves for node in nodes)
         self._order = sorted(range(len(nodes)), key=lambda index: nodes[index]._sequence)
         self._sinks = [isinstance(key, Source) for key in writer.sinks]
         self.sources = [key for key in writer.sinks if isinstance(key, Source)]

@@ -64,6 +64,7 @@ class Node:
     _adds_to_totals = False  # whether ``_backward`` takes a TakeTotal as well
     _streams: dict[int, streams.CupyStream] | None = None  # the forward's, by device
     _abridged: Abridged | None = None  # of which it is the last; it stays after expanding
+    _may_hide_leaves = False  # whether it can run a backward to leaves that it has no edges to
     _replayed_at: int | None = None  # of a compiled call: a sequence number from after its run
     _hooks: NodeHooks | None = None
     _origin: Origin | None = None  # of the forward, if a callback was watching it

@@ -29,6 +29,7 @@ def _check_tensors(method: str, values: Sequence[Any], optional: bool = False) -
 class FunctionCtx(Node):
     """Carries what ``backward`` needs from ``forward``. Other values can be set as attributes."""
 
+    _may_hide_leaves = True
     _function_class: ClassVar[type[Function]]
     needs_input_grad: tuple[bool, ...]  # for each argument of forward
     _is_tensor: Sequence[bool]  # likewise; only tensors have an edge

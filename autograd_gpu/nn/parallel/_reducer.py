@@ -29,7 +29,6 @@ from ..._core.modes import no_grad
 from ..._core.node import Node, next_sequence_nr
 from ..._core.state import Opaque, local, refuse_replay
 from ..._core.tensor import Tensor, wrap
-from ...autograd._context import FunctionCtx
 from ...autograd._hooks import observe_accumulation
 from ...autograd._task import GraphTask, running
 from ...distributed import ProcessGroup, ReduceOp
@@ -174,7 +173,7 @@ class Reducer(Opaque):
         return False
 
     def _may_use_parameters(self, node: Node, hides: bool) -> bool:
-        if hides and (isinstance(node, FunctionCtx) or node._replayed_at):
+        if hides and node._may_hide_leaves:
             return True  # a reentrant checkpoint has no edges to them
         inputs = [edge.node for edge in node._edges if edge and type(edge) is not ShortcutNode]
         return any(

@@ -124,10 +124,11 @@ def check_a_late_backward_synchronises(rank, size, device):
             wrapped.zero_grad()
             late.backward()
         assert wrapped.module.weight.grad.item() == (size + 1) / 2
-    loss, during = hidden(x).sum(), x * 1
-    loss.backward()
-    if not rank:
-        hidden.module(during).sum().backward()
+    for other in [torch.neg, *[torch.compile(lambda x: x * 2)] * 4]:
+        loss, during = hidden(x).sum(), other(x)
+        loss.backward()
+        if not rank:
+            hidden.module(during).sum().backward()
 
 
 def check_a_late_backward_of_a_profiled_replay_synchronises(rank, size, device):
