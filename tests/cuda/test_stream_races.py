@@ -109,29 +109,21 @@ def test_a_replay_and_another_threads_draws_take_turns(kind):
     assert cuda.get_rng_state().equal(expected)
 
 
-def test_a_hook_within_a_draw_may_replay_beside_another_thread():
-    x, done = torch.ones(8, device="cuda", requires_grad=True), []
-    double, triple = torch.compile(lambda t: t * 2), torch.compile(lambda t: t * 3)
-    for _ in range(4):
-        double(constant := x.detach()), triple(constant)
-    other = threading.Thread(target=lambda: done.append(triple(constant)), daemon=True)
+def test_a_hook_within_a_draw_does_not_hold_up_another_threads_replay():
+    x, graph, finished = torch.ones(8, device="cuda"), cuda.CUDAGraph(), []
+    with cuda.graph(graph):
+        F.dropout(x)
 
     def pack(saved):
-        if other.ident is None:
-            other.start()
-            other.join(0.1)  # until it has taken what locks it can
-        with torch.enable_grad():
-            done.append(double(constant))
+        other = threading.Thread(target=graph.replay, daemon=True)
+        other.start()
+        other.join(20)
+        finished.append(not other.is_alive())
         return saved
 
-    def draw():
-        with torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: saved):
-            F.dropout(x)
-
-    first = threading.Thread(target=draw, daemon=True)
-    first.start()
-    first.join(20), other.join(20)
-    assert {each[0].item() for each in done} == {2, 3}
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: saved):
+        F.dropout(x.requires_grad_())
+    assert finished == [True]
 
 
 def test_an_optimizer_may_step_other_parameters_on_each_stream_and_be_dropped():

@@ -27,6 +27,7 @@ MODES = ("global", "thread_local", "relaxed")
 
 under_way: list[Capture] = []
 # By device. It is held from a turn at a generator's state until the work that uses it is queued.
+# No user code may run under it, and no other lock be waited for.
 turn_locks = collections.defaultdict[int, threading.RLock](threading.RLock)
 
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 from ..cpu.random import PRECISION, blocks_for, word_bytes
 from ..rounding import ceil_div
 from ..types import BOOL, FLOAT32, FLOAT64, Array, ArrayType, Shape, accumulator_type, as_scalar
-from . import faults
+from . import capture, faults
 from .arguments import VECTOR_BYTES
 from .launcher import Kernel, cover
 from .memory import empty
 from .pointwise import aligned, assign
 from .recipes import planned_once
-from .rehearsal import perform
+from .rehearsal import perform, under_lock
 from .turns import Turn
 
 _draw = Kernel.from_file("philox.cu", "philox_draw")
@@ -48,9 +48,10 @@ def _launch(kernel: Kernel, stored: Array, real: ArrayType, state: Array, *args:
     A thread takes a Philox block, or as many as fill one of its stores.
     """
     blocks, each = blocks_for(stored.size, real), blocks_for(VECTOR_BYTES // stored.itemsize, real)
-    take_turn(state)
-    kernel(*cover(ceil_div(blocks, each)), *args)
-    _advance((1,), (1,), state, blocks)
+    with under_lock(capture.turn_locks[state.data.device_id]):
+        take_turn(state)
+        kernel(*cover(ceil_div(blocks, each)), *args)
+        _advance((1,), (1,), state, blocks)
 
 
 def _fill(out: Array, state: Array, law: Law, real: ArrayType) -> Array:

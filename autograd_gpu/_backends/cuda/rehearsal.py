@@ -4,10 +4,11 @@ A stand-in is a CuPy array over no memory. Its address tells which *slot* it lie
 each array that was given has a slot, and so has each allocation. Views of it need no special care.
 """
 
+import contextlib
 import gc
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from ..types import Array, ArrayType, Shape
@@ -134,3 +135,31 @@ def perform(work: Work, *arrays: Array) -> None:
         work(tuple([array.data.ptr for array in arrays]))
     else:
         local.rehearsal.call(work, arrays)
+
+
+@contextlib.contextmanager
+def under_lock(lock: threading.RLock) -> Iterator[None]:
+    """Queue a block's work while holding ``lock``, now or as one step. It may not allocate."""
+    if local.rehearsal is None:
+        with lock:
+            yield
+        return
+    steps = local.rehearsal.steps
+    first = len(steps)
+    yield
+    parts: list[tuple[Work, slice]] = []
+
+    def work(arguments: tuple[Any, ...]) -> None:
+        with lock:
+            for part, own in parts:
+                part(arguments[own])
+
+    whole = Call(work, [], [])
+    for call in steps[first:]:
+        if not isinstance(call, Call):
+            raise CannotRehearse
+        start = len(whole.arguments)
+        whole.arguments.extend(call.arguments)
+        whole.addresses.extend((start + at, slot, offset) for at, slot, offset in call.addresses)
+        parts.append((call.work, slice(start, len(whole.arguments))))
+    steps[first:] = [whole]

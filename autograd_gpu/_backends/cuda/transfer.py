@@ -22,6 +22,8 @@ def expect_streams() -> None:
     """The program has made a stream. See Note [Blocking uploads]."""
     global _has_streams
     _has_streams = True
+    if not capture.under_way and streams.is_capturing(cupy.cuda.get_current_stream()):
+        return  # CuPy's own capture may forbid a wait
     for event in list(_unawaited.values()):
         event.synchronize()
     _unawaited.clear()  # only now, since other threads must wait too

@@ -37,12 +37,12 @@ class Workspace:
 
     _shared: ClassVar[weakref.WeakValueDictionary[int, Workspace]] = weakref.WeakValueDictionary()
 
-    def __init__(self, device: int, lock: threading.RLock | None = None) -> None:
+    def __init__(self, device: int) -> None:
         self._device = device
         self._stream: streams.CupyStream | None = None
         self._done: streams.CupyEvent | None = None
         self._nbytes = -1
-        self.lock = lock or threading.RLock()
+        self.lock = threading.RLock()
         self.arena: Pointer = None
         self.pool = PrivatePool()  # for what primitives allocate while they run
         self.users: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -52,9 +52,7 @@ class Workspace:
 
     @classmethod
     def shared(cls, device: int) -> Workspace:
-        # A replay takes the lock for turns, and a hook within a draw may replay. So they are one.
-        lock = capture.turn_locks[device]
-        return cls._shared.get(device) or cls._shared.setdefault(device, cls(device, lock))
+        return cls._shared.get(device) or cls._shared.setdefault(device, cls(device))
 
     @functools.cached_property
     def branches(self) -> list[streams.CupyStream]:

@@ -11,8 +11,8 @@ from typing import TypeVar
 import numpy as np
 
 from ..._backends.cpu import random as on_cpu
-from ..._backends.cuda import capture, streams
 from ..._backends.cuda import random as on_cuda
+from ..._backends.cuda import streams
 from ..._backends.types import Shape
 from ..._core import devices
 from ..._core.devices import CPU, Device, DeviceLike
@@ -42,9 +42,7 @@ class Generator:
 
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.device = devices.resolve(device)
-        self._lock = (
-            threading.RLock() if self.device is CPU else capture.turn_locks[self.device._index]
-        )
+        self._lock = threading.RLock()
         with switched(inference=False, interceptors=()):
             self._state = _in_turn(self._words(67280421310721))
 
