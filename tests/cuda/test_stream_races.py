@@ -126,6 +126,24 @@ def test_a_hook_within_a_draw_does_not_hold_up_another_threads_replay():
     assert finished == [True]
 
 
+def test_a_hook_within_a_draw_may_draw_while_another_thread_seeds():
+    x, drawn = torch.ones(8, device="cuda", requires_grad=True), []
+    seeder = threading.Thread(target=torch.manual_seed, args=(0,), daemon=True)
+    other = threading.Thread(target=lambda: drawn.append(torch.rand(1)), daemon=True)
+
+    def pack(saved):
+        seeder.start()
+        seeder.join(0.1)  # until it waits for this draw
+        other.start()  # in this thread's place, so that a failure does not hang
+        other.join(20)
+        assert drawn
+        return saved
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: saved):
+        F.dropout(x)
+    seeder.join()
+
+
 def test_an_optimizer_may_step_other_parameters_on_each_stream_and_be_dropped():
     params, grad = [torch.ones(8, device="cuda") for _ in range(2)], torch.ones(8, device="cuda")
     optimizer, streams = torch.optim.SGD(params, lr=0.25), [cuda.default_stream(), cuda.Stream()]

@@ -188,9 +188,10 @@ def through_hooks(state: Tensor) -> Tensor:
 def seed_gpus(seed: int) -> None:
     with _defaults.lock:
         _defaults.cuda_seed = seed
-        for generator in active_generators():
-            if generator.device is not CPU:
-                generator.manual_seed(seed)
+    # Without that lock, which a hook within a draw takes while it holds the generator's.
+    for generator in active_generators():
+        if generator.device is not CPU:
+            generator.manual_seed(seed)
 
 
 def manual_seed(seed: int) -> Generator:
