@@ -62,6 +62,17 @@ def contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -
     return self if self.is_contiguous(memory_format) else clone(self, memory_format=memory_format)
 
 
+def _hold_sender(source: Device, target: Device) -> None:
+    """After a kernel that ends a copy between GPUs. In PyTorch the sender's stream covers it."""
+    if source is not target and source is not CPU and target is not CPU:
+        transfer.hold_sender(source._index, target._index)
+
+
+def _await_upload(source: Device, target: Device, non_blocking: bool) -> None:
+    if source is CPU and target is not CPU and not non_blocking:
+        transfer.await_upload(target._index)
+
+
 @tensor_primitive()
 def _to_copy(input: Tensor, dtype: DType, device: Device, strides: Shape | None) -> Tensor:
     array, source = input._array, input._device
@@ -74,6 +85,7 @@ def _to_copy(input: Tensor, dtype: DType, device: Device, strides: Shape | None)
             array = transfer.between_devices(array, source._index, device._index)
     if device is source or dtype is not input._dtype or strides is not None:
         array = _converted(array, device, dtype, strides)
+        _hold_sender(source, device)
     return wrap(array, dtype, device)
 
 
@@ -160,18 +172,8 @@ def to(
         return self
     _warn_if_dropping_imaginary(self._dtype, dtype)
     result = _to_copy(self, dtype, target, strides_like(self, memory_format))
-    _complete(self._device, target, non_blocking or flags[:1] == (True,))
+    _await_upload(self._device, target, non_blocking or flags[:1] == (True,))
     return result
-
-
-def _complete(source: Device, target: Device, non_blocking: bool) -> None:
-    """A copy to a GPU may end with a kernel there. Order that as PyTorch orders the whole copy."""
-    if target is CPU or target is source:
-        return
-    if source is not CPU:
-        transfer.hold_sender(source._index, target._index)
-    elif not non_blocking:
-        transfer.await_upload(target._index)
 
 
 def cpu(self: Tensor, memory_format: memory_format = preserve_format) -> Tensor:
@@ -243,7 +245,8 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
         _warn_if_dropping_imaginary(src._dtype, self._dtype)
         if src._device is not self._device:
             _copy(self, _to_copy(src, src._dtype, self._device, strides_like(src, preserve_format)))
-            _complete(src._device, self._device, non_blocking)
+            _hold_sender(src._device, self._device)
+            _await_upload(src._device, self._device, non_blocking)
             return self
     return _copy(self, src)
 
