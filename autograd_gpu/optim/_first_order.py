@@ -20,6 +20,7 @@ from .._backends.cpu.arrays import silent
 from .._backends.cuda import capture, streams
 from .._backends.cuda.runtime import run_on
 from .._backends.cuda.turns import Turn
+from .._core.crossing import lend_here
 from .._core.devices import CPU, Device
 from .._core.dtypes import DType, complex128, float32, float64
 from .._core.modes import enable_grad, no_grad, switched
@@ -54,8 +55,8 @@ class Settings:
         device = self.vector._device._index
         if (stream := streams.current(device)) is not self._stream:
             run_on(device, Turn(device, self.vector._array.data.ptr))
-            if self._stream is not None and streams.may_be_kept(stream):
-                self.vector._storage.lend(stream)
+            if self._stream is not None:
+                lend_here(self.vector)
             self._stream = stream
 
     def write_numbers(self, options: Sequence[Setting]) -> None:

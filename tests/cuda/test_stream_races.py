@@ -165,13 +165,10 @@ def test_record_stream_lasts_as_long_as_exported_memory(way):
     cuda.synchronize()
     early = [torch.from_dlpack(x)] if way == "DLPack first" else []
     x.record_stream(stream)
-    x = (
-        early.pop()
-        if early
-        else torch.from_cupy(x.cupy())
-        if way == "CuPy"
-        else torch.from_dlpack(x)
-    )
+    if way == "CuPy":
+        x = torch.from_cupy(x.cupy())
+    else:
+        x = early.pop() if early else torch.from_dlpack(x)
     for _ in range(20):  # until an event that is polled has happened
         torch.empty(1, device="cuda")
     with stream:

@@ -12,9 +12,9 @@ import numpy as np
 
 from ..._backends.cpu import random as on_cpu
 from ..._backends.cuda import random as on_cuda
-from ..._backends.cuda import streams
 from ..._backends.types import Shape
 from ..._core import devices
+from ..._core.crossing import lend_here
 from ..._core.devices import CPU, Device, DeviceLike
 from ..._core.dtypes import DType, int64, uint8
 from ..._core.modes import switched
@@ -45,13 +45,6 @@ class Generator:
         self._lock = threading.RLock()
         with switched(inference=False, interceptors=()):
             self._state = _in_turn(self._words(67280421310721))
-
-    def _lend(self) -> None:
-        """It may be dropped before the current stream has used its state."""
-        if self.device is not CPU:
-            stream = streams.current(self.device._index)
-            if streams.may_be_kept(stream):
-                self._state._storage.lend(stream)
 
     def _words(self, seed: int) -> Tensor:
         return constant(np.array([seed, 0], np.uint64).view(np.int64), self.device)
@@ -90,7 +83,7 @@ class Generator:
     def clone_state(self) -> Generator:
         """A new generator that continues from the same state."""
         twin = Generator(self.device)
-        self._lend()
+        lend_here(self._state)
         twin._restore(_in_turn(self._state))
         return twin
 
@@ -101,7 +94,7 @@ class Generator:
     def _restore(self, state: Tensor) -> None:
         if not any(hook.repeats for hook in local.state.draw_hooks):  # once was enough
             with self._lock:
-                self._lend()
+                lend_here(self._state)
                 copy_(_in_turn(self._state), state, non_blocking=True)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -170,7 +163,7 @@ def with_state(
     if generator is None:
         generator = default_generator(device)
     elif generator.device is device:
-        generator._lend()
+        lend_here(generator._state)
     else:
         raise RuntimeError(
             f"{name}: Expected a generator on {device} but found one on {generator.device}"

@@ -10,10 +10,6 @@ namespace cudasim {
 namespace {
 constexpr u32 BlockThreads = 1024, BlockWarps = BlockThreads / Lanes;
 
-void merge(Horizon& into, const Horizon& from) {
-    for (auto [warp, time] : from) into[warp] = std::max(into[warp], time);
-}
-
 bool precedes(u32 other, u32 time, const Warp& warp, int lane) {
     const Block& block = warp.block;
     const u32 cluster = volume(block.kernel.cluster), its_block = other / BlockThreads;
@@ -91,10 +87,8 @@ void GlobalUses::exchange(const Warp& warp, u64 address, bool writes) {
     if (!writes) return;
     for (auto [id, fence] : block.fences) {
         if (id != warp.id && fence.time > block.barrier_time) continue;
-        Horizon& horizon = released[address];
         const auto release = [&](u32 own, u32 until) {
-            u32& known = horizon[block.number * BlockWarps + own];
-            known = std::max(known, until);
+            merge(released[address], {{block.number * BlockWarps + own, until}});
         };
         release(id, fence.time);
         if (fence.barrier_time)
