@@ -194,6 +194,19 @@ def test_odd_channels_last_inputs(device, residence, kind, shape, offset):
     check(device, kind, shape, offset=offset, last=["input", "grad"][: 2 - offset % 2])
 
 
+def test_groups_that_two_blocks_have_in_common(device, residence):
+    """No block's count of channels divides the 37 groups, so the last one starts early."""
+
+    def results(x, weight, grad):
+        result = F.group_norm(x.requires_grad_().mT, 37, weight.requires_grad_())
+        return result, *torch.autograd.grad(result, (x, weight), grad.mT)
+
+    given = torch.randn(2, 40, 111), torch.randn(111), torch.randn(2, 40, 111)
+    expected = results(*[each.double() for each in given])
+    for got, wanted in zip(results(*[each.to(device) for each in given]), expected, strict=True):
+        same(got, wanted, 1e-4, 1e-5)
+
+
 @pytest.mark.simulator
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [(torch.bfloat16, 8e-3), (torch.float16, 1e-3), (torch.float64, 1e-13)]
