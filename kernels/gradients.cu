@@ -34,7 +34,7 @@ __global__ void clip_by_value(const __grid_constant__ TensorTable<1> table,
 template <typename T>
 __global__ void unscale(const __grid_constant__ TensorTable<1> table,
                         const float* __restrict__ scale, bool* __restrict__ finite) {
-  // In two steps if need be: from 2^126 on, the inverse would be flushed to zero.
+  // In two steps if need be: above 2^126, the inverse would be flushed to zero.
   const float part = *scale > 0x1p126f ? 0.25f : 1, inverse = 1 / (*scale * part);
   bool all_finite = true;
   change_each<T>(table.own_chunk(), [&](auto x) {
