@@ -34,13 +34,11 @@ __global__ void scan_by_threads(Out* __restrict__ out, const In* __restrict__ in
     for (auto& state : states) state = Scanner::identity();
     const long long line = item * WIDTH, step = REVERSED ? -inner : inner;
     const long long first = start_of(line, length, inner) + (REVERSED ? (length - 1) * inner : 0);
-    const auto of_lines =
-        Scanner::THIRD == PER_LINE ? load_pack<WIDTH>(third + line) : ones<Other, WIDTH>();
     const auto load = [&](long long position) {
       const long long at = first + position * step;
-      Operands<In, Other, WIDTH> given{load_pack<WIDTH>(input + at), {}, of_lines};
+      Operands<In, Other, WIDTH> given{load_pack<WIDTH>(input + at), {}, ones<Other, WIDTH>()};
       if (Scanner::HAS_SECOND) given.second = load_pack<WIDTH>(second + at);
-      if (Scanner::THIRD == ONE_AHEAD && position + 1 < length)
+      if (Scanner::HAS_THIRD && position + 1 < length)
         given.third = load_pack<WIDTH>(third + at + step);
       return given;
     };
@@ -125,14 +123,13 @@ __global__ void __launch_bounds__(MAX_THREADS)
         if (first + k >= 0 && first + k < limit) pack[lane_of(k)] = array[place(first + k)];
     }
   };
-  const Other of_line = Scanner::THIRD == PER_LINE ? third[blockIdx.x] : convert<Other>(1);
   const bool ends_warp = threadIdx.x % WARP == WARP - 1;
   const auto load = [&](int first) {
     // With the element that follows the warp's.
-    auto loaded = pair(Operands<In, Other, WIDTH>{{}, {}, ones<Other, WIDTH>()}, of_line);
+    auto loaded = pair(Operands<In, Other, WIDTH>{{}, {}, ones<Other, WIDTH>()}, convert<Other>(1));
     load_into(loaded.first.input, input, first, end);
     if (Scanner::HAS_SECOND) load_into(loaded.first.second, second, first, end);
-    if (const int limit = end + (skipped + end < length); Scanner::THIRD == ONE_AHEAD && out) {
+    if (const int limit = end + (skipped + end < length); Scanner::HAS_THIRD && out) {
       load_into(loaded.first.third, third, first, limit);
       if (ends_warp && first + WIDTH < limit) loaded.second = third[place(first + WIDTH)];
     }
@@ -156,12 +153,12 @@ __global__ void __launch_bounds__(MAX_THREADS)
     }
     const State before = scan_block<Scanner>(state, carried);
     if (!out) continue;
-    if constexpr (Scanner::THIRD == ONE_AHEAD)
+    if constexpr (Scanner::HAS_THIRD)
       if (const Other passed = from_next_thread(given.third[lane_of(0)]); !ends_warp)
         beyond = passed;
     const auto results = make_pack<Out, WIDTH>([&](int lane) {
       const int k = lane_of(lane);
-      const bool is_own = Scanner::THIRD == ONE_AHEAD && k + 1 < WIDTH;
+      const bool is_own = Scanner::HAS_THIRD && k + 1 < WIDTH;
       return Scanner::result(k ? Scanner::combine(before, states[k - 1]) : before,
                              Scanner::combine(before, states[k]), given.second[lane],
                              is_own ? given.third[lane_of(k + 1)] : beyond);

@@ -1,19 +1,14 @@
 // What a scan computes. It combines States in order, as a reducer does, but each is lifted from the
 // elements of up to two arrays. A result may use the State `before` its element or the one
-// `through` it, that of the second array, and one of a third.
+// `through` it, that of the second array, and that of a third at the scan's next position, or 1 at
+// the last.
 #include "reducers.cuh"
-
-enum Third {
-  NO_THIRD,
-  ONE_AHEAD,  // its element at the next position of the scan, or 1 at the last
-  PER_LINE,   // it has one element for each line
-};
 
 template <typename Reducer>
 struct Running : Reducer {
   using State = typename Reducer::State;
   static constexpr bool HAS_SECOND = false;
-  static constexpr Third THIRD = NO_THIRD;
+  static constexpr bool HAS_THIRD = false;
   template <typename In, typename Other>
   __device__ static State lift(In element, Other, long long position) {
     return Reducer::lift(element, position);
@@ -24,24 +19,6 @@ struct Running : Reducer {
   }
 };
 
-template <typename T>
-struct EarlierProduct : Running<Product<T>> {
-  template <typename Other>
-  __device__ static T result(T before, T, Other, Other) {
-    return before;
-  }
-};
-
-// In reverse, given the EarlierProduct and the gradient of the whole product.
-template <typename T>
-struct ProductGradient : Running<Product<T>> {
-  static constexpr bool HAS_SECOND = true;
-  static constexpr Third THIRD = PER_LINE;
-  __device__ static T result(T later, T, T earlier, T grad) {
-    return grad * scalar::conjugate(earlier * later);
-  }
-};
-
 // h = factor * h + term, from h = 0.
 template <typename T>
 struct Recurrence {
@@ -49,7 +26,7 @@ struct Recurrence {
     T factor, term;
   };
   static constexpr bool HAS_SECOND = true;
-  static constexpr Third THIRD = NO_THIRD;
+  static constexpr bool HAS_THIRD = false;
   __device__ static State identity() { return {T(1), T(0)}; }
   template <typename In, typename Other>
   __device__ static State lift(In factor, Other term, long long) {
@@ -70,7 +47,7 @@ struct Recurrence {
 template <typename T>
 struct RunningProductGradient : Recurrence<T> {
   using State = typename Recurrence<T>::State;
-  static constexpr Third THIRD = ONE_AHEAD;
+  static constexpr bool HAS_THIRD = true;
   template <typename In, typename Other>
   __device__ static State lift(In input, Other grad, long long) {
     const T factor = scalar::conjugate(convert<T>(input));

@@ -156,55 +156,6 @@ __global__ void __launch_bounds__(MIDDLE_THREADS, ODD ? 2 : ANY_BLOCKS)
   });
 }
 
-// Lines too long for shared memory are cut into segments, one for each block along the grid's y,
-// and take the two passes of row_passes.cuh. `summaries` has the shape (gridDim.y, count).
-template <typename Summary, int WIDTH>
-struct LongLines {
-  using Summaries = Pack<Summary, WIDTH>;
-  const long long first, count, inner, start, top, bottom;  // no steps past the last line
-
-  __device__ LongLines(long long count, long long length, long long inner, long long segment)
-      : first(((long long)blockIdx.x * blockDim.x + threadIdx.x) * WIDTH),
-        count(count),
-        inner(inner),
-        start(first / inner * inner * length + first % inner),
-        top(blockIdx.y * segment),
-        bottom(first < count ? min(top + segment, length) : 0) {}
-
-  // Calls visit(read(offset), offset) for this thread's steps.
-  template <typename Read, typename Visit>
-  __device__ void each(Read read, Visit visit) const {
-    for_each_loaded(
-        top + threadIdx.y, bottom, blockDim.y,
-        [&](long long step) { return read(start + step * inner); },
-        [&](const auto& item, long long step) { visit(item, start + step * inner); });
-  }
-
-  // Merges a summary(item, lane) of each element. The whole block must call this, and must go no
-  // further in a SUMMARIZE pass.
-  template <typename Read, typename Summarize, typename Merge>
-  __device__ Summaries summarize(void* summaries, int pass, Summary nothing, Read read,
-                                 Summarize summary, Merge merge) const {
-    const auto merged = [&](const Summaries& a, const Summaries& b) {
-      return make_pack<Summary, WIDTH>([&](int lane) { return merge(a[lane], b[lane]); });
-    };
-    Summary* const parts = static_cast<Summary*>(summaries) + first;
-    Summaries total = make_pack<Summary, WIDTH>([&](int) { return nothing; });
-    if (pass == SUMMARIZE)
-      each(read, [&](const auto& item, long long) {
-        total =
-            merged(total, make_pack<Summary, WIDTH>([&](int lane) { return summary(item, lane); }));
-      });
-    else if (first < count)
-      for (int part = threadIdx.y; part < gridDim.y; part += blockDim.y)
-        total = merged(total, load_pack<WIDTH>(parts + part * count));
-    total = column_combine<MIDDLE_THREADS>(total, merged);
-    if (pass == SUMMARIZE && first < count && threadIdx.y == 0)
-      store_pack(parts + blockIdx.y * count, total);
-    return total;
-  }
-};
-
 template <typename T, typename Result, bool LOG, int WIDTH>
 __global__ void __launch_bounds__(MIDDLE_THREADS)
     softmax_long_forward(Result* __restrict__ result, const T* __restrict__ input, void* summaries,

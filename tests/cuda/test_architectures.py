@@ -45,7 +45,7 @@ def run_what_no_record_reaches():
         torch.use_deterministic_algorithms(False)
     weight.new_zeros(8192, 256).index_add_(0, ids, weight[:2])
     lines = torch.ones(9000, 2, device="cuda", requires_grad=True)
-    lines.log_softmax(0).sum().backward()
+    (lines.log_softmax(0) + lines.prod(0)).sum().backward()
     images = torch.ones(2, 16, 4, device="cuda", requires_grad=True).mT
     torch.nn.functional.batch_norm(images, None, None, training=True).sum().backward()
     pixels = torch.ones(1, 136, 33, device="cuda", requires_grad=True).mT

@@ -1,6 +1,7 @@
 """Reductions, scans and softmax: every launch shape, special values, and precision."""
 
 import functools
+import itertools
 import math
 
 import numpy as np
@@ -215,6 +216,38 @@ def test_gradients_of_products_of_every_launch_shape(name, shape, dim):
     same_exactly(grads[0], to_numpy(grads[1]))
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((4, 5), 1), ((5, 8), 0), ((9000, 4), 0), ((70001,), 0)]
+)
+def test_the_gradient_of_a_product_whose_parts_are_out_of_range(dtype, shape, dim):
+    huge = 2.0 ** (1000 if dtype is torch.float64 else 100)
+    x = torch.ones(shape, dtype=dtype, device="cuda")
+    x.narrow(dim, 0, 2).fill_(huge)
+    x.narrow(dim, shape[dim] - 2, 2).fill_(-1 / huge)
+    (grad,) = torch.autograd.grad(x.requires_grad_().prod(dim).sum(), x)
+    same_exactly(grad, 1 / to_numpy(x.double()))
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_the_gradient_of_a_product_of_special_values(device, dim):
+    lines = np.float32([*itertools.product([-2, 0.0, -0.0, INF, -INF, NAN], repeat=3)])
+    with np.errstate(invalid="ignore"):
+        others = np.roll(lines, 1, 1) * np.roll(lines, 2, 1)
+    x = torch.tensor(np.moveaxis(lines, 1, dim).copy(), device=device, requires_grad=True)
+    grad = torch.autograd.grad(x.prod(dim).sum(), x)[0].movedim(dim, 1)
+    same_exactly(grad, others)
+    same_exactly(grad.signbit() & (grad == 0), np.signbit(others) & (others == 0))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_the_gradient_of_a_product_in_a_wider_type(device, dtype):
+    x = torch.tensor([2.0, 3, 4], device=device, requires_grad=True)
+    x.prod(dtype=dtype).real.backward()
+    same_exactly(x.grad, np.float32([12, 8, 6]))
+
+
 @pytest.mark.parametrize("dims", [(0, 1), (1, 2), (0, 2)])
 def test_the_gradient_of_a_product_over_several_dimensions(device, dims):
     array = np.random.default_rng(0).uniform(1, 2, (2, 3, 4))
@@ -235,7 +268,7 @@ def test_running_extremes_take_the_latest_tie_and_keep_nan(device):
     same_exactly(indices, [0, 1, 2, 3, 3, 5])
 
 
-def test_product_gradients_need_no_division(device):
+def test_product_gradients_survive_underflow_and_zeros(device):
     x = torch.tensor([1e-30, 1e-30, 1e30], device=device, requires_grad=True)
     same(torch.autograd.grad(x.prod(), x)[0], [1, 1, 0], rtol=1e-6)
     x = torch.tensor([0.0, 3, 0], device=device, requires_grad=True)

@@ -5,23 +5,21 @@ import math
 import numpy as np
 
 from ..rounding import ceil_div
-from ..types import INT64, Array, ArrayType, Shape, accumulator_type
+from ..types import INT64, Array, ArrayType, accumulator_type
 from .arguments import C_TYPES, vector_width
 from .chip import WARP
 from .launcher import ENOUGH_THREADS, THREADS, WORTH_COMPILING, Kernel, cover
 from .memory import empty
 from .packs import vector_length
-from .pointwise import cast, contiguous
+from .pointwise import contiguous
 from .recipes import planned_once
 from .reduction_plans import BUSY_BLOCKS, power_of_two
 from .reductions import computed_type
-from .runtime import cupy
 
 _by_threads = Kernel.from_file("scan.cu", "scan_by_threads")
 _by_blocks = Kernel.from_file("scan.cu", "scan_by_blocks")
 
 _SHORTEST_SEGMENT = 16 * THREADS
-_LONG_LINE, _MANY_LINES = 128, 4 * ENOUGH_THREADS  # few long columns are better scanned as rows
 _STATE_BYTES = 32  # the largest State
 
 
@@ -82,18 +80,3 @@ def recurrence(factors: Array, terms: Array, dim: int) -> Array:
 def cumprod_backward(grad: Array, input: Array, result: Array, dim: int) -> Array:
     scanner = _computing_in("RunningProductGradient", grad.dtype)
     return _scan(scanner, grad.dtype, dim, True, input, grad, result)
-
-
-@planned_once
-def prod_backward(grad: Array, input: Array, dims: Shape) -> Array:
-    """``dims`` are neighbours."""
-    dim, end, shape = dims[0], dims[-1] + 1, input.shape
-    lines = contiguous(input).reshape(*shape[:dim], math.prod(shape[dim:end]), *shape[end:])
-    if end < len(shape) and lines.shape[dim] > _LONG_LINE and grad.size < _MANY_LINES:
-        turned = cupy.moveaxis(lines, dim, -1)
-        result = prod_backward(grad, turned, (turned.ndim - 1,))
-        return contiguous(cupy.moveaxis(result, -1, dim)).reshape(shape)
-    wide = accumulator_type(grad.dtype)
-    earlier = _scan(_computing_in("EarlierProduct", wide), wide, dim, False, lines)
-    scanner, operands = _computing_in("ProductGradient", wide), (lines, earlier, cast(grad, wide))
-    return _scan(scanner, grad.dtype, dim, True, *operands).reshape(shape)

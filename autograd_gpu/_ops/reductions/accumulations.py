@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cpu.reductions import recurrence
+from ..._backends.cuda import prod as prod_kernels
 from ..._backends.cuda import reductions as kernels
 from ..._backends.cuda import scans
 from ..._backends.types import Array, ArrayType, Shape, accumulator_type
@@ -153,12 +154,14 @@ def _prod_gradient(grad: Tensor, input: Tensor, dims: Shape) -> Tensor:
     return with_kept_dims(grad, input.shape, dims) * others.conj()
 
 
-_prod_backward = gpu_primitive("prod_backward")(scans.prod_backward)
+_prod_backward = gpu_primitive("prod_backward")(prod_kernels.backward)
 
 
 def _fused_prod_gradient(grad: Tensor, input: Tensor, dims: Shape) -> Tensor:
     is_one_run = bool(dims) and dims[-1] - dims[0] < len(dims)
-    return (_prod_backward if grad.is_cuda and is_one_run else _prod_gradient)(grad, input, dims)
+    if grad.is_cuda and is_one_run and not grad.is_complex():
+        return _prod_backward(grad, input.to(grad.dtype), dims)
+    return _prod_gradient(grad, input, dims)
 
 
 _prod.fused_gradient("input", _fused_prod_gradient)

@@ -277,15 +277,13 @@ def running_product_backward(make: Maker, rays: int) -> Work:
     return make.backward(lambda: x.cumprod(1), [x], [x, x.cumprod(1)])
 
 
-@case(
-    small={"rows": 96},
-    full={"rows": 8192},
-    dtypes=["float32"],
-    max_launches=2,
-    miss=Miss(
-        "one scan writes the products of earlier elements, and another reads them", bytes=2.5
-    ),
-)
+@case(small={"rows": 96}, full={"rows": 8192}, max_launches=1)
 def product_backward(make: Maker, rows: int) -> Work:
     x = _near_one(make, rows, 768)
     return make.backward(lambda: x.prod(1), [x], [x])
+
+
+@case(small={"columns": 1024}, full={"columns": 1 << 17}, max_launches=1)
+def product_down_columns_backward(make: Maker, columns: int) -> Work:
+    x = _near_one(make, 64, columns)
+    return make.backward(lambda: x.prod(0), [x], [x])
