@@ -18,7 +18,7 @@ from .loops import Body, Loop, Store
 from .simplify import drop_unused
 
 # A long chain becomes several loops of this cost. They compile faster, and tend to be identical.
-_LARGEST_COST = 128
+LARGEST_COST = 128
 _COSTLY = frozenset(
     {"exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "logistic", "power"}
 )
@@ -60,7 +60,7 @@ def merge(first: Loop, second: Loop) -> Loop | None:
     shape = common_shape(first.shape, second.shape)
     if shape is None or first.device is not second.device:
         return None
-    if cost(first) + cost(second) > _LARGEST_COST:
+    if cost(first) + cost(second) > LARGEST_COST:
         return None
     first, second = first.split(shape), second.split(shape)
     if first.summed and second.summed and first.summed != second.summed:

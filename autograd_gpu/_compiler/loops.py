@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -127,6 +128,11 @@ class Loop(Op):
             return viewed
 
         return self if shape == self.shape else self.remap(view)
+
+    def cut(self, dim: int, index: int) -> list[Loop]:
+        """The loop over the indices before that one, and over the rest. ``dim`` is not summed."""
+        parts = (0, index), (index, self.shape[dim] - index)
+        return [self.remap(operator.methodcaller("narrow", dim, *part)) for part in parts]
 
     def with_partial_sums(self, dims: Collection[int]) -> list[Loop]:
         """This loop with a sum for each index of ``dims``, and then the loops that add those."""

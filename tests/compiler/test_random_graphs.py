@@ -12,7 +12,7 @@ import pytest
 import autograd_gpu as torch
 from autograd_gpu._compiler.cpu import loops, products, runner
 from support.branches import in_the_worst_order
-from support.compiling import assert_alike, replayed
+from support.compiling import assert_alike, inline_at_any_price, replayed
 
 SIZES = [1, 2, 3, 5, 16, 17, 32, 64, 68]
 
@@ -103,6 +103,36 @@ class Program:
     def cat(self, *shape):
         return torch.cat([self.take(*shape), self.pointwise(*shape)], self.rng.randrange(2))
 
+    def in_pieces(self, rows, columns):
+        """Read in another order than it is written."""
+        x, kind = self.pointwise(rows, columns), self.rng.randrange(4)
+        if kind == 0:
+            dim = self.rng.randrange(2)
+            first, second = x.tensor_split([self.rng.randint(0, x.shape[dim])], dim)
+            whole = torch.cat([-second, first], dim)
+        elif kind == 1:
+            whole = torch.stack([x, self.take(rows, columns) * 2], 2).flatten(1)
+        elif kind == 2:
+            whole = torch.zeros_like(x).t().contiguous().t()
+            for _ in range(self.rng.randint(1, 2)):
+                part = self.rng.randint(1, rows), self.rng.randint(1, columns)
+                self.window(whole, *part).copy_(self.window(x, *part))
+        else:
+            whole = x.t().reshape(rows, columns)
+        if self.rng.random() < 0.3:
+            self.write(rows, columns)
+        result = self.window(whole, rows, columns) * self.broadcast(rows, columns)
+        return self.summed(result) if self.rng.random() < 0.2 else result
+
+    def used_again(self, *shape):
+        source = self.take(*shape)
+        before = source.abs()
+        kept = (source.mul_(0.5) if self.rng.random() < 0.3 else source * 2) + before
+        later = (kept * 3).cumsum(0)
+        if self.rng.random() < 0.3:
+            self.write(*shape)
+        return later * kept - source
+
     def copy(self, *shape):
         x = self.take(*shape)
         halves = x.clamp(-4, 4).sign().bfloat16() * 1.5
@@ -119,7 +149,7 @@ class Program:
     def run(self, steps):
         kinds = [self.pointwise, self.product, self.scaled_product, self.sum_of_products, self.cat]
         kinds += [self.accumulate, self.some_columns, self.after_product, self.reduction]
-        kinds += [self.copy, self.write] * 2
+        kinds += [self.copy, self.write, self.in_pieces, self.used_again] * 2
         for _ in range(steps):
             kind = self.rng.choice(kinds)
             value = kind(*self.shape())
@@ -162,6 +192,11 @@ def test_on_the_cpu(monkeypatch):
     monkeypatch.setattr(loops, "_RUN", 48)
     monkeypatch.setattr(products, "_CACHED_RESULT", 0)
     check(range(20), "cpu")
+
+
+def test_with_every_temporary_inlined_that_can_be(monkeypatch):
+    inline_at_any_price(monkeypatch)
+    check(range(30, 45), "cpu")
 
 
 @pytest.mark.cuda

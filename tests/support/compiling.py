@@ -1,11 +1,13 @@
 """Comparing a compiled function with the same function in eager mode."""
 
 import copy
+import itertools
 import sys
 
 import numpy as np
 
 import autograd_gpu as torch
+from autograd_gpu._compiler import inlining
 from autograd_gpu._core.primitive import tensors_in
 from support.checks import to_numpy
 
@@ -76,3 +78,8 @@ def assert_replays_like_eager(function, *args, tolerance=1e-5, is_native=True):
     assert_alike([actual, ours], [with_gradients(*theirs), theirs], tolerance)
     assert not (is_native and "through NumPy" in compiled.explain()), compiled.explain()
     return compiled
+
+
+def inline_at_any_price(monkeypatch):
+    falling = itertools.count(step=-1)
+    monkeypatch.setattr(inlining, "_price", lambda loops, prices: next(falling))

@@ -18,7 +18,7 @@ from ..._core.devices import CPU
 from ..._core.dtypes import uint8
 from ..._core.tensor import Tensor, wrap
 from ..arena import plan_arena
-from ..fusion import fuse
+from ..inlining import Prices, fuse_and_inline
 from ..interpreter import kernel_range, run_call, tensor_at
 from ..ir import Call, Graph, Op, Ref
 from ..loops import Loop
@@ -33,6 +33,7 @@ from .toolchain import usable_cores
 _LINE = 64  # bytes
 _WORK_PER_THREAD = 100_000  # with less, handing it over takes longer than doing it
 _ALIGNED_OUTPUT = 1 << 14  # bytes; aligning a smaller one costs more than it saves
+_PRICES = Prices(loop=4096, instruction=1)  # most bytes come from a cache
 # The kinds of argument in a table: these two, and then one for each array of a run.
 _INTEGER, _REAL, _ARENA = range(3)
 
@@ -100,7 +101,7 @@ class _Segment(NamedTuple):
 class NativeRunner:
     def __init__(self, graph: Graph) -> None:
         graph = rewrite_products(simplify(lower(graph, loops.supports)))
-        self.graph = attach_epilogues(fuse(lower_products(graph)))
+        self.graph = attach_epilogues(fuse_and_inline(lower_products(graph), _PRICES))
         final = _with_forms(self.graph)
         self._arena = plan_arena(final, CPU, _padded)
         self._allocators = [(_allocator(ref), ref.dtype) for ref in final.outputs]

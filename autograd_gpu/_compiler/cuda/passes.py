@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._core.devices import Device
 from ..casts import fold_casts
-from ..fusion import fuse
+from ..inlining import Prices, fuse_and_inline
 from ..ir import Graph, Op
 from ..loops import Loop
 from ..lowering import lower
@@ -15,6 +15,7 @@ from .batching import batch
 from .launches import Launch
 
 _MOST_ARRAYS = 24  # each keeps a pack in registers, and its strides among the parameters
+_PRICES = Prices(loop=1 << 20, instruction=0.1)  # an H100 moves 3 MB, or runs 30 million, in 1 µs
 
 
 def _suits_one_kernel(loop: Loop) -> bool:
@@ -25,7 +26,7 @@ def _suits_one_kernel(loop: Loop) -> bool:
 
 def optimize(graph: Graph, device: Device) -> Graph:
     graph = simplify(lower(fold_casts(graph), lambda loop: loop.device is device))
-    return fuse(rewrite_products(graph), _suits_one_kernel)
+    return fuse_and_inline(rewrite_products(graph), _PRICES, _suits_one_kernel)
 
 
 def as_launches(graph: Graph) -> Graph:
