@@ -21,6 +21,7 @@ from .ir import Buffer, Graph, Op, Ref
 from .loops import Body, Loop, Store, Value
 
 _MOST_LOOPS = 8  # that write a temporary, that read it, and into which one is cut
+_ROUNDS = 2  # fusing again may leave a temporary with fewer users
 _NEARBY = 8  # ops, over which any memory may be kept
 _SECTOR_BYTES = 32
 _TRANSPOSED = 4  # what a byte costs if the loop walks across its array
@@ -210,5 +211,8 @@ def fuse_and_inline(
 ) -> Graph:
     """Fusion comes first, to show which temporaries remain, and then joins what was cut."""
     graph = fuse(graph, allows)
-    ops = _Inliner(graph, prices, allows).run()
-    return graph if ops == graph.ops else fuse(graph.with_ops(ops), allows)
+    for _ in range(_ROUNDS):
+        if (ops := _Inliner(graph, prices, allows).run()) == graph.ops:
+            break
+        graph = fuse(graph.with_ops(ops), allows)
+    return graph

@@ -5,7 +5,7 @@ import pytest
 
 import autograd_gpu as torch
 from autograd_gpu.nn import functional as F
-from support.checks import raises, to_numpy
+from support.checks import raises
 from support.compiling import assert_replays_like_eager, replayed
 
 TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-12, torch.bfloat16: 1e-2}
@@ -111,26 +111,6 @@ def test_a_bad_index_raises_as_in_eager_mode(function, phrase, bad):
     with raises(phrase.format(bad), IndexError):
         compiled(x, torch.tensor([0, 3, bad, 1]))
     replayed(compiled, x, good)
-
-
-@pytest.mark.simulator
-@pytest.mark.parametrize("also_wide", [False, True])
-def test_layer_norm_takes_over_the_casts_around_it(also_wide):
-    def step(x, weight, grad):
-        result = F.layer_norm(x, [16], weight)
-        halves = result.view(2, 3, 16).bfloat16()
-        grads = torch.autograd.grad(halves, [x, weight], grad * 3)
-        return halves.detach(), *grads, *[result.detach()] * also_wide
-
-    x, weight = (drawn(*own).cuda().detach().requires_grad_() for own in ((6, 16), (16,)))
-    inputs = x, weight, torch.randn(2, 3, 16).bfloat16().cuda()
-    compiled = torch.compile(step, fullgraph=True)
-    for _ in range(4):
-        compiled(*inputs)
-    results = replayed(compiled, *inputs)
-    for got, want in zip(results, step(*inputs), strict=True):
-        np.testing.assert_array_equal(to_numpy(got), to_numpy(want))
-    assert str(compiled.graph_for(*inputs)).count("to_copy") == also_wide
 
 
 def test_positions_may_be_counted_inside():

@@ -25,7 +25,7 @@ def _suits_one_kernel(loop: Loop) -> bool:
 
 
 def optimize(graph: Graph, device: Device) -> Graph:
-    graph = simplify(lower(fold_casts(graph), lambda loop: loop.device is device))
+    graph = simplify(fold_casts(lower(graph, lambda loop: loop.device is device), device))
     return fuse_and_inline(rewrite_products(graph), _PRICES, _suits_one_kernel)
 
 
