@@ -20,8 +20,8 @@ __global__ void embedding_forward(void* __restrict__ result, const void* __restr
     to[column] = from[column];
 }
 
-// Adds each row of grad to its entry of grad_table, which starts as zeros. Atomics add in any
-// order, so the last bits can differ between runs when an id repeats.
+// Adds each row of grad to its entry of grad_table. Atomics add in any order, so the last bits can
+// differ between runs when an id repeats.
 template <typename T, typename Id, int WIDTH>
 __global__ void embedding_backward(accumulator_t<T>* __restrict__ grad_table,
                                    const T* __restrict__ grad, const Id* __restrict__ ids,

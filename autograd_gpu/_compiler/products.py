@@ -6,15 +6,19 @@ import bisect
 import collections
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from .._backends import determinism
 from .._backends.cpu.arrays import widen
 from .._backends.cpu.matmul import multiply
-from .._backends.cuda import blas
+from .._backends.cuda import blas, embedding
 from .._backends.types import FLOAT32, Array
-from .._core.dtypes import bfloat16, float16, float32
-from .._core.structured import primitive
+from .._core.devices import CPU
+from .._core.dtypes import bfloat16, float16, float32, float64
+from .._core.primitive import Primitive
+from .._core.structured import gpu_primitive, primitive
 from .ir import Buffer, Call, Graph, Op, Ref
 from .loops import Loop, copy_loop
 from .simplify import Moves, drop_unused, forward_copies
@@ -30,6 +34,11 @@ def _mm_to_float(left: Array, right: Array) -> Array:
 @primitive(cuda=lambda total, left, right: blas.gemm(total, left, right, 1, 1), writes=("total",))
 def _accumulate_mm(total: Array, left: Array, right: Array) -> None:
     np.add(total, multiply(widen(left), widen(right)), out=total, casting="unsafe")
+
+
+@gpu_primitive("accumulate_embedding", writes=("total",))
+def _accumulate_embedding(total: Array, grad: Array, indices: Array, _: int, padding: int) -> None:
+    embedding.add_rows(total, grad, indices, padding)
 
 
 def is_real(call: Call) -> bool:
@@ -250,17 +259,28 @@ def join_sums(graph: Graph) -> Graph:
     return drop_unused(forward_copies(drop_unused(graph.with_ops(moved))))
 
 
+def _accumulators(uses: _Uses) -> Iterator[tuple[int, Call, Primitive[Any]]]:
+    """The calls that have a form which adds its result to a first argument, and that form."""
+    for position, call in uses.products():
+        yield position, call, _accumulate_mm
+    for position, op in enumerate(uses.ops):
+        if isinstance(op, Call) and op.name == "embedding_dense_backward":
+            has_atomics = CPU not in op.devices and not determinism.is_required()
+            if has_atomics and op.results[0].dtype in (float32, float64):
+                yield position, op, _accumulate_embedding
+
+
 def accumulate(graph: Graph) -> Graph:
-    """A product that is only added to a stored value is accumulated into it."""
+    """A product, or an embedding's gradient, that is only added to a stored value goes into it."""
     uses, ops, inputs = _Uses(graph), dict(enumerate(graph.ops)), set(graph.inputs)
     moves, totals = Moves(), set()
     added = [
-        (reader, position, call)
-        for position, call in uses.products()
+        (reader, position, call, form)
+        for position, call, form in _accumulators(uses)
         if (reader := uses.only_reader(call.results[0].buffer)) is not None
     ]
     # The last addition first, so that all the terms of a chain know where its total lies.
-    for at, position, call in sorted(added, key=lambda each: each[:2], reverse=True):
+    for at, position, call, form in sorted(added, key=lambda each: each[:2], reverse=True):
         (product,), addition = call.results, graph.ops[at]
         if at in totals or not _is_addition(addition, product):
             continue
@@ -274,12 +294,14 @@ def accumulate(graph: Graph) -> Graph:
             is_stored = isinstance(graph.ops[source], Call)
             is_stored = is_stored or _adds_a_product(uses, source, product)
             is_spare = uses.only_reader(other.buffer) == at and other.is_whole
-            is_new = uses.writers[target.buffer] == [at] and target.buffer not in inputs
+            is_new = uses.writers[target.buffer][0] == at and target.buffer not in inputs
             if not (is_stored and is_spare and is_new and target.is_whole):
                 continue
+            if source > position and sum(ref.size for ref in call.reads) > product.size:
+                continue  # its factors would be kept until the other term is made
             moves[other.buffer] = moves.get(target.buffer, (target.buffer, 0))
         total = target.restride(product.shape, product.strides)
-        ops[at] = Call(_accumulate_mm, (total, *call.args), (), region=addition.region)
+        ops[at] = Call(form, (total, *call.args), (), region=addition.region)
         totals.add(at)
         del ops[position]
     return graph.with_ops([moves.applied(op) for op in ops.values()])
@@ -292,6 +314,6 @@ def _adds_a_product(uses: _Uses, position: int, like: Ref) -> bool:
 
 
 def rewrite_products(graph: Graph) -> Graph:
-    if not any(op.name == "mm" for op in graph.ops):
+    if not any(op.name in ("mm", "embedding_dense_backward") for op in graph.ops):
         return graph
     return accumulate(join_sums(skip_unread_columns(widen_results(graph))))

@@ -161,6 +161,56 @@ def test_a_product_is_accumulated_into_what_it_is_added_to(device):
     assert torch.equal(compiled(), expected)
 
 
+def test_a_sum_that_is_changed_later_is_accumulated_too(device):
+    def clipped(a, b):
+        total = a @ b + a.flip(0) @ b
+        total[0] = 0
+        return [total]
+
+    a, b = whole_numbers(3, 8, device=device), whole_numbers(8, 4, device=device)
+    assert "(add" not in check(clipped, a, b)
+
+
+def test_large_factors_do_not_wait_for_the_other_term(device):
+    def function(a, b, c):
+        return [a.cumsum(0) @ b + c.cumsum(0)]
+
+    a, b, c = (whole_numbers(*shape, device=device) for shape in ((3, 64), (64, 4), (3, 4)))
+    text = check(function, a, b, c)
+    assert "(add)" in text.partition("cumsum(args[2]")[2]
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("dtype", "is_deterministic", "accumulates"),
+    [(torch.float32, False, True), (torch.float32, True, False), (torch.bfloat16, False, False)],
+)
+def test_an_embeddings_gradient_goes_into_that_of_a_tied_weight(
+    dtype, is_deterministic, accumulates
+):
+    def gradient(weight, ids, grad):
+        return torch.autograd.grad(F.embedding(ids, weight, padding_idx=2) @ weight.T, weight, grad)
+
+    weight = whole_numbers(6, 4, dtype=dtype, device="cuda", requires_grad=True)
+    ids, grad = torch.tensor([5, 2, 0, 5], device="cuda"), whole_numbers(4, 6).to(weight)
+    torch.use_deterministic_algorithms(is_deterministic)
+    try:
+        assert ("accumulate_embedding" in check(gradient, weight, ids, grad)) == accumulates
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.cuda
+def test_an_embeddings_gradient_is_added_to_grad_row_by_row():
+    weight = whole_numbers(6, 4, device="cuda", requires_grad=True)
+    weight.grad, ids = torch.ones_like(weight), torch.tensor([[5, 2], [5, 1]], device="cuda")
+    step = torch.compile(lambda: F.embedding(ids.T, weight).sum().backward(), fullgraph=True)
+    assert "float32[6, 4] cuda:0 =" not in step.graph_for()
+    weight.grad.fill_(1)
+    replayed(step)
+    assert weight.grad.T.tolist() == [[1, 2, 2, 1, 1, 3]] * 4
+
+
 def test_a_product_is_not_accumulated_into_its_own_factor(device):
     def grow(a):
         a = a + 1

@@ -43,6 +43,16 @@ def _in_order(grad: Array, ids: Array, entries: int, padding_idx: int) -> Array:
     return out
 
 
+def add_rows(total: Array, grad: Array, indices: Array, padding_idx: int) -> None:
+    """With atomics. ``total`` is contiguous, and has the dtype in which ``grad`` is computed."""
+    (entries, columns), grad, ids = total.shape, contiguous(grad), contiguous(indices)
+    width = vector_width(columns, total, grad) if adds_packs(total) else 1
+    _backward[grad.dtype, ids.dtype, width](
+        *over_rows(ids.size, columns, width),
+        *(total, grad, ids, ids.size, columns, entries, padding_idx),
+    )
+
+
 @planned_once
 def backward(grad: Array, indices: Array, entries: int, padding_idx: int) -> Array:
     grad, ids = contiguous(grad), contiguous(indices).reshape(-1)
@@ -55,9 +65,5 @@ def backward(grad: Array, indices: Array, entries: int, padding_idx: int) -> Arr
         half_sums.add(out, grad.reshape(rows, columns), places, padding_idx * columns)
         return out
     out = full((entries, columns), 0, accumulator_type(grad.dtype))
-    width = vector_width(columns, out, grad) if adds_packs(out) else 1
-    _backward[grad.dtype, indices.dtype, width](
-        *over_rows(rows, columns, width),
-        *(out, grad, ids, rows, columns, entries, padding_idx),
-    )
+    add_rows(out, grad, ids, padding_idx)
     return cast(out, grad.dtype)
