@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import autograd_gpu as torch
 from profiling.kernel_budgets import Case, Work, all_cases
 from profiling.kernel_budgets.budgets import broken_budgets, count
 from support.machine import run_python
@@ -29,9 +30,30 @@ def gate_and_sum(make, rows):
     return Work(lambda: gradients(x, grad), [x, grad])
 
 
-def test_a_generated_kernel_that_sums_keeps_the_budgets():
+def rotary_embedding(make, rows, is_backward=False):
+    def rotate(x, cos, sin):
+        heads = x.transpose(1, 2)
+        return heads * cos + torch.cat([-heads[..., 64:], heads[..., :64]], -1) * sin
+
+    def gradient(x, cos, sin, grad):
+        return torch.autograd.grad(rotate(x, cos, sin), x, grad.transpose(1, 2))[0]
+
+    x = make.normal(rows // 64, 64, 8, 128, requires_grad=is_backward)
+    given = x, *make.normal(2, 64, 128), *[make.normal(*x.shape)] * is_backward
+    compiled = torch.compile(gradient if is_backward else rotate, fullgraph=True)
+    for _ in range(3):
+        compiled(*given)
+    return Work(lambda: compiled(*given), given[is_backward:])
+
+
+def rotary_embedding_backward(make, rows):
+    return rotary_embedding(make, rows, is_backward=True)
+
+
+@pytest.mark.parametrize("build", [gate_and_sum, rotary_embedding, rotary_embedding_backward])
+def test_generated_kernels_keep_the_budgets(build):
     sizes = {"rows": 128}, {"rows": 8192}
-    case = Case("compiled", gate_and_sum, "bfloat16", *sizes, True, None, False, None, False)
+    case = Case("compiled", build, "bfloat16", *sizes, True, None, False, None, False)
     assert broken_budgets(case, count(case)) == []
 
 
