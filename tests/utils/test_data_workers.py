@@ -209,3 +209,27 @@ def test_workers_do_not_outlive_a_killed_program():
     )
     # The workers hold the output pipes, so this returns only when they have gone too.
     assert run_python("-c", source, timeout=60).returncode == -9
+
+
+@pytest.mark.parametrize("at_the_fork", [False, True])
+def test_workers_run_none_of_the_programs_signal_handlers(at_the_fork, tmp_path):
+    source = f"""
+        import os, signal
+        import autograd_gpu as torch
+
+        def handle(number, frame):
+            print("handled", number, flush=True)
+            os._exit(0)
+
+        def warn(*_):
+            signal.raise_signal(signal.SIGUSR1)
+
+        signal.signal(signal.SIGTERM, handle)  # which a persistent worker gets at exit
+        signal.signal(signal.SIGUSR1, handle)
+        if {at_the_fork}:
+            os.register_at_fork(after_in_child=warn)
+        options = dict(num_workers=1, persistent_workers=True, multiprocessing_context="fork")
+        loader = torch.utils.data.DataLoader(range(2), None, worker_init_fn=warn, **options)
+        print(list(loader), signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    """
+    assert run_script(tmp_path, source) == "[0, 1] set()\n"

@@ -19,7 +19,7 @@ from typing import Any
 
 from . import _channel
 from ._fetching import Fetcher
-from ._worker import Outcome, serve
+from ._worker import Outcome, job_signals_held, serve
 
 _GRACE_SECONDS = 1.0  # for workers to finish the batch in hand before they are killed
 _Inbox = queue.SimpleQueue[tuple["_Worker", _channel.Packet | None]]
@@ -33,7 +33,9 @@ class _Worker:
                 end.settimeout(None)  # whatever default the program has set
             self.process = context.Process(target=serve, args=(far_end, *arguments), daemon=True)
             try:
-                self.process.start()
+                forks = context.get_start_method() == "fork"
+                with job_signals_held() if forks else contextlib.nullcontext():
+                    self.process.start()
             except BaseException:
                 self.connection.close()
                 raise

@@ -12,7 +12,7 @@ import signal
 import socket
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,13 @@ from ..._core.devices import CPU
 from ..._ops.random.generator import default_generator
 from . import _channel
 from ._fetching import Fetcher
+
+# What a terminal or a job scheduler sends to a whole process group. Not every system has them all.
+_JOB_SIGNALS = [
+    getattr(signal, name)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+    if hasattr(signal, name)
+]
 
 
 class Outcome(enum.Enum):
@@ -46,6 +53,28 @@ _info: WorkerInfo | None = None
 def get_worker_info() -> WorkerInfo | None:
     """In a loader's worker, its ``id``, ``num_workers``, ``seed`` and ``dataset``; else None."""
     return _info
+
+
+@contextlib.contextmanager
+def job_signals_held() -> Iterator[None]:
+    """A worker that is forked inside gets none of them until it has dropped their handlers."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _JOB_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _drop_signal_handlers() -> None:
+    """The program's handlers would act on its state as of the fork: save an old checkpoint, say."""
+    signal.set_wakeup_fd(-1)
+    for number in _JOB_SIGNALS:
+        if number == signal.SIGTERM:  # by which multiprocessing ends its children at exit
+            signal.signal(number, signal.SIG_DFL)
+        elif callable(signal.getsignal(number)) or number == signal.SIGINT:
+            signal.signal(number, signal.SIG_IGN)  # the program decides whether its workers end
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _JOB_SIGNALS)
 
 
 def _exit_with_parent() -> None:
@@ -75,7 +104,7 @@ def serve(
     """Answer each request, the number of a pass and some indices, until the loader hangs up."""
     global _info
     _info = info = WorkerInfo(*identity, fetcher.dataset)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the loader, which ends its workers
+    _drop_signal_handlers()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     default_generator(CPU).manual_seed(info.seed)
     random.seed(info.seed)
