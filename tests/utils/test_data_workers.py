@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -233,3 +234,20 @@ def test_workers_run_none_of_the_programs_signal_handlers(at_the_fork, tmp_path)
         print(list(loader), signal.pthread_sigmask(signal.SIG_BLOCK, []))
     """
     assert run_script(tmp_path, source) == "[0, 1] set()\n"
+
+
+@pytest.mark.parametrize("is_default", [True, False])
+def test_a_fork_while_another_thread_draws(is_default):
+    generator = torch.manual_seed(0) if is_default else torch.Generator()
+
+    def sample(_):
+        return torch.rand(2, generator=generator.manual_seed(1))
+
+    loader = loader_of(sample, 1, num_workers=1, timeout=30, generator=torch.Generator())
+    with ThreadPoolExecutor(1) as other:
+        other.submit(generator._lock.acquire).result()
+        try:
+            [batch] = loader
+        finally:
+            other.submit(generator._lock.release).result()
+    same(batch, sample(0))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import threading
+import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -28,6 +29,7 @@ __all__ = ["Generator", "get_rng_state", "initial_seed", "manual_seed", "seed", 
 
 _Result = TypeVar("_Result")
 _draw = primitive(cuda=on_cuda.draw, writes=("state",))(on_cpu.draw)
+_live: weakref.WeakSet[Generator] = weakref.WeakSet()
 
 
 def _in_turn(state: Tensor) -> Tensor:
@@ -43,6 +45,7 @@ class Generator:
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.device = devices.resolve(device)
         self._lock = threading.RLock()
+        _live.add(self)
         with switched(inference=False, interceptors=()):
             self._state = _in_turn(self._words(67280421310721))
 
@@ -119,9 +122,16 @@ class _Defaults:
         self.generators = {key: each for key, each in self._inherited.items() if key is CPU}
 
 
+def _renew_locks() -> None:
+    """The child of a fork lacks the threads that were drawing."""
+    for generator in _live:
+        generator._lock = threading.RLock()
+
+
 _defaults = _Defaults()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_defaults.forget_gpus)
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 def default_generator(device: Device) -> Generator:
