@@ -172,3 +172,42 @@ def test_options_that_are_fixed():
 def test_a_loader_can_be_pickled():
     twin = pickle.loads(pickle.dumps(data.DataLoader(range(2))))
     assert [batch.tolist() for batch in twin] == [[0], [1]]
+
+
+class Rewinding(data.IterableDataset):
+    """Counts to five, and is then ready to do so again."""
+
+    def __init__(self, bad=None):
+        self.last, self.bad = 0, bad
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        self.last = (self.last + 1) % 6
+        if self.last == self.bad:
+            raise OSError("bad record")
+        if not self.last:
+            raise StopIteration
+        return self.last
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "multiprocessing_context": "fork"}])
+def test_a_stream_ends_at_its_first_stop_and_not_at_an_error(options):
+    def at_most_nine(*arguments):
+        return itertools.islice(data.DataLoader(*arguments, **options), 9)
+
+    assert lists(at_most_nine(Rewinding(), 2)) == [[1, 2], [3, 4], [5]]
+    assert list(at_most_nine(Rewinding(), None)) == [1, 2, 3, 4, 5]
+    batches = iter(data.DataLoader(Rewinding(bad=3), 2, **options))
+    assert next(batches).tolist() == [1, 2]
+    with raises("bad record", OSError):
+        next(batches)
+    assert lists(batches) == [[4, 5]]
+
+
+def test_a_stream_is_opened_when_its_pass_begins():
+    batches = iter(data.DataLoader(stream := Stream(2), None))
+    stream.count = 3
+    assert list(batches) == [0, 1]

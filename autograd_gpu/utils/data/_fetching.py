@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 from ..._ops.tensors.creation import tensor
 from ._collate import default_collate
 from .dataset import IterableDataset, TensorDataset, _samples_at
-from .sampler import _in_batches
 
 
 @dataclass
@@ -26,21 +26,31 @@ class Fetcher:
     def restart(self) -> None:
         self._stream = None
 
+    def open(self) -> None:
+        """Begin to iterate over an iterable dataset, unless this pass has."""
+        if self._stream is None and isinstance(self.dataset, IterableDataset):
+            self._stream = iter(self.dataset)
+
     def fetch(self, indices: Any) -> Any:
         """The batch at ``indices``. An iterable dataset gives its next, or raises StopIteration."""
         if isinstance(self.dataset, IterableDataset):
-            return self.collate(next(self._samples()))
+            return self.collate(self._next_samples())
         try:
             return self._at(indices)
         except StopIteration as error:  # it would end the pass in silence
             raise RuntimeError("the dataset or collate_fn raised StopIteration") from error
 
-    def _samples(self) -> Iterator[Any]:
-        if self._stream is None:
-            self._stream = iter(self.dataset)
-            if self.batch_size is not None:
-                self._stream = _in_batches(self._stream, self.batch_size, self.drop_last)
-        return self._stream
+    def _next_samples(self) -> Any:
+        """Not a generator, which an error in the dataset would end."""
+        self.open()
+        assert self._stream is not None
+        size = self.batch_size or 1
+        samples = list(itertools.islice(self._stream, size))
+        if len(samples) < size:
+            self._stream = iter(())  # the dataset's own may start again
+            if self.drop_last or not samples:
+                raise StopIteration
+        return samples if self.batched else samples[0]
 
     def _at(self, indices: Any) -> Any:
         if not self.batched:

@@ -139,6 +139,7 @@ class DataLoader(Generic[_Sample]):
             self.dataset, self.collate_fn, self._batched, self.batch_size, self.drop_last
         )
         if not self.num_workers:
+            fetcher.open()
             return _Pass(self, lambda: fetcher.fetch(next(requests)))
         # Workers serve one pass at a time, so a pass that overlaps another gets its own.
         persists = self.persistent_workers and not (self._pool and self._pool.readers)
