@@ -211,3 +211,9 @@ def test_a_stream_is_opened_when_its_pass_begins():
     batches = iter(data.DataLoader(stream := Stream(2), None))
     stream.count = 3
     assert list(batches) == [0, 1]
+
+
+def test_a_batch_of_indices_may_be_any_iterable():
+    dataset = data.TensorDataset(torch.arange(6) * 10)
+    loader = data.DataLoader(dataset, batch_sampler=[{3}, iter([4, 1]), iter(np.arange(2))])
+    assert [rows.tolist() for [rows] in loader] == [[30], [40, 10], [0, 10]]

@@ -56,6 +56,8 @@ class Fetcher:
         if not self.batched:
             return self.collate(self.dataset[indices])
         plain = type(self.dataset) is TensorDataset and self.collate is default_collate
-        if plain and set(map(type, indices)) == {int}:  # one gather, not a view for each sample
-            return [rows.contiguous() for rows in self.dataset[tensor(indices)]]
+        if plain:
+            indices = list(indices)
+            if set(map(type, indices)) == {int}:  # one gather, not a view for each sample
+                return [rows.contiguous() for rows in self.dataset[tensor(indices)]]
         return self.collate(_samples_at(self.dataset, indices))
