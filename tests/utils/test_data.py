@@ -217,3 +217,41 @@ def test_a_batch_of_indices_may_be_any_iterable():
     dataset = data.TensorDataset(torch.arange(6) * 10)
     loader = data.DataLoader(dataset, batch_sampler=[{3}, iter([4, 1]), iter(np.arange(2))])
     assert [rows.tolist() for [rows] in loader] == [[30], [40, 10], [0, 10]]
+
+
+class Tagged(list):
+    tag = None
+
+
+class Row(collections.abc.Sequence):
+    def __init__(self, items):
+        self.items = list(items)
+
+    def __getitem__(self, index):
+        return self.items[index]
+
+    def __len__(self):
+        return len(self.items)
+
+
+@pytest.mark.parametrize("kind", [Tagged, Row, collections.deque, collections.UserList])
+def test_collation_keeps_the_kind_of_a_sequence(kind):
+    samples = [kind([1, 2]), kind([3, 4])]
+    batch = data.default_collate(samples)
+    assert (type(batch), lists(batch)) == (kind, [[1, 3], [2, 4]])
+    assert list(samples[0]) == [1, 2]
+
+
+def test_sequences_that_cannot_hold_tensors():
+    assert data.default_convert(bytearray(b"ab")) == bytearray(b"ab")
+    for sample in (bytearray([0, 1]), range(2), torch.Size([0, 1])):
+        assert lists(data.default_collate([sample])) == [[0], [1]]
+
+
+@pytest.mark.cuda
+def test_pinning_keeps_the_kind_of_a_sequence():
+    sample = Tagged([torch.ones(1), bytearray(b"ab"), torch.Size([2])])
+    sample.tag = 3
+    [batch] = data.DataLoader([sample], None, collate_fn=lambda each: each, pin_memory=True)
+    assert (batch.tag, batch[0].is_pinned(), sample[0].is_pinned()) == (3, True, False)
+    assert (batch[1], type(batch[2])) == (b"ab", torch.Size)

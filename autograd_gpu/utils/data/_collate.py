@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import array
+import collections
+import contextlib
 import copy
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
@@ -9,19 +12,31 @@ from typing import Any
 import numpy as np
 
 from ..._core.dtypes import float64
+from ..._core.size import Size
 from ..._core.tensor import Tensor
 from ..._ops.shapes.joining import stack
 from ..._ops.tensors.creation import as_tensor, tensor
 
+_PACKED = str, bytes, bytearray, memoryview, array.array  # sequences that can hold no tensor
+
 
 def _rebuilt(model: Any, parts: Any) -> Any:
-    """A container of the kind of ``model``. A plain tuple becomes a list, as in PyTorch."""
+    """A container of the kind of ``model``. A tuple without fields becomes a list."""
     if isinstance(model, MutableMapping):
         result = copy.copy(model)
         result.update(parts)
         return result
     if isinstance(model, tuple) and hasattr(model, "_fields"):
         return type(model)(*parts)
+    if type(model) is list or isinstance(model, (Mapping, tuple, *_PACKED)):
+        return parts
+    if isinstance(model, list | collections.deque | collections.UserList):
+        twin = copy.copy(model)  # it keeps the attributes; another kind's might share the items
+        for index, part in enumerate(parts):
+            twin[index] = part
+        return twin
+    with contextlib.suppress(TypeError):  # not every sequence is made from its items
+        return type(model)(parts)
     return parts
 
 
@@ -31,13 +46,15 @@ def _is_numeric(value: Any) -> bool:
 
 def pinned(data: Any) -> Any:
     """A batch with its tensors, and anything else that has ``pin_memory``, in pinned memory."""
+    if isinstance(data, Size):
+        return data
     return data.pin_memory() if hasattr(data, "pin_memory") else _map_parts(pinned, data)
 
 
 def _map_parts(function: Callable[[Any], Any], data: Any) -> Any:
     if isinstance(data, Mapping):
         return _rebuilt(data, {key: function(value) for key, value in data.items()})
-    if isinstance(data, Sequence) and not isinstance(data, str | bytes):
+    if isinstance(data, Sequence) and not isinstance(data, _PACKED):
         return _rebuilt(data, list(map(function, data)))
     return data
 
