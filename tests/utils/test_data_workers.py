@@ -1,6 +1,7 @@
 """The loader's worker processes."""
 
 import multiprocessing
+import multiprocessing.util
 import os
 import random
 import time
@@ -251,3 +252,16 @@ def test_a_fork_while_another_thread_draws(is_default):
         finally:
             other.submit(generator._lock.release).result()
     same(batch, sample(0))
+
+
+def test_workers_have_longer_to_clean_up_after_a_whole_pass(monkeypatch, tmp_path):
+    def clean_up():
+        time.sleep(0.05)
+        (tmp_path / "done").touch()
+
+    def initialize(_):
+        multiprocessing.util.Finalize(None, clean_up, exitpriority=1)
+
+    monkeypatch.setattr(data._pool, "_GRACE_SECONDS", 0)
+    assert list(loader_of(int, 2, num_workers=1, worker_init_fn=initialize)) == [0, 1]
+    assert (tmp_path / "done").exists()

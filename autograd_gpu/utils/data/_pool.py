@@ -22,6 +22,7 @@ from ._fetching import Fetcher
 from ._worker import Outcome, job_signals_held, serve
 
 _GRACE_SECONDS = 1.0  # for workers to finish the batch in hand before they are killed
+_CLEANUP_SECONDS = 5.0  # instead, if they have been asked for nothing more
 _Inbox = queue.SimpleQueue[tuple["_Worker", _channel.Packet | None]]
 
 
@@ -56,13 +57,14 @@ class _Worker:
         self.listener.start()
 
 
-def _stop(workers: list[_Worker], owner: int) -> None:
+def _stop(workers: list[_Worker], asked: collections.deque[_Worker], owner: int) -> None:
     if os.getpid() != owner:  # a forked child has copies of its parent's pools
         return
     for worker in workers:
         with contextlib.suppress(OSError):
             worker.connection.shutdown(socket.SHUT_RDWR)
-    deadline = time.monotonic() + _GRACE_SECONDS
+    is_abandoned = asked or any(worker.unwanted for worker in workers)
+    deadline = time.monotonic() + (_GRACE_SECONDS if is_abandoned else _CLEANUP_SECONDS)
     for worker in workers:
         worker.process.join(max(deadline - time.monotonic(), 0))
         worker.process.kill()
@@ -88,7 +90,7 @@ class Pool:
         self._asked: collections.deque[_Worker] = collections.deque()  # one for each open request
         self._pass, self._failure = 0, ""
         self.readers = weakref.WeakSet[object]()  # whoever may still take from the current pass
-        self.close = weakref.finalize(self, _stop, self._workers, os.getpid())
+        self.close = weakref.finalize(self, _stop, self._workers, self._asked, os.getpid())
         for index in range(count):
             self._workers.append(
                 _Worker(context, fetcher, (index, count, seed + index), initialize)
