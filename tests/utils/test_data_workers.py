@@ -265,3 +265,25 @@ def test_workers_have_longer_to_clean_up_after_a_whole_pass(monkeypatch, tmp_pat
     monkeypatch.setattr(data._pool, "_GRACE_SECONDS", 0)
     assert list(loader_of(int, 2, num_workers=1, worker_init_fn=initialize)) == [0, 1]
     assert (tmp_path / "done").exists()
+
+
+def test_the_timeout_holds_when_requests_fill_the_socket():
+    released = multiprocessing.get_context("fork").Event()
+    indices = np.zeros(10**6, np.int64)
+    loader = loader_of(
+        lambda _: released.wait(30), 0, sampler=[indices] * 2, num_workers=1, timeout=0.05
+    )
+    batches = iter(loader)
+    with raises("timed out"):
+        next(batches)
+    released.set()
+
+
+def test_a_sampler_may_reuse_its_array():
+    def sampler():
+        indices = np.empty(10**5, np.int64)
+        for value in range(6):
+            indices[:] = value
+            yield indices
+
+    assert list(loader_of(np.mean, 0, sampler=sampler())) == list(range(6))

@@ -1,7 +1,8 @@
 """A loader's side of its worker processes.
 
 Each worker answers its requests in order, so batches stay in order if they are taken from the
-workers in the order of the requests. A thread for each worker receives the answers meanwhile.
+workers in the order of the requests. Two threads for each worker send the requests and receive the
+answers meanwhile, so that the loader waits in one place, where its timeout applies.
 """
 
 from __future__ import annotations
@@ -42,9 +43,15 @@ class _Worker:
                 raise
         self.answers: collections.deque[_channel.Packet] = collections.deque()
         self.unwanted = 0  # answers yet to come that belong to an abandoned pass
-        self.listener: threading.Thread | None = None
+        self.outbox = queue.SimpleQueue[_channel.Packet | None]()
+        self.threads: list[threading.Thread] = []
 
-    def listen(self, inbox: _Inbox) -> None:
+    def start_threads(self, inbox: _Inbox) -> None:
+        def send() -> None:
+            with contextlib.suppress(OSError):  # the other thread reports that it has died
+                while packet := self.outbox.get():
+                    _channel.send(self.connection, packet)
+
         def forward() -> None:
             try:
                 with contextlib.suppress(OSError):
@@ -53,24 +60,31 @@ class _Worker:
             finally:
                 inbox.put((self, None))
 
-        self.listener = threading.Thread(target=forward, name="DataLoader", daemon=True)
-        self.listener.start()
+        for target in (send, forward):
+            thread = threading.Thread(target=target, name="DataLoader", daemon=True)
+            thread.start()
+            self.threads.append(thread)
+
+    def hang_up(self) -> None:
+        self.outbox.put(None)
+        with contextlib.suppress(OSError):
+            self.connection.shutdown(socket.SHUT_RDWR)
 
 
 def _stop(workers: list[_Worker], asked: collections.deque[_Worker], owner: int) -> None:
     if os.getpid() != owner:  # a forked child has copies of its parent's pools
         return
     for worker in workers:
-        with contextlib.suppress(OSError):
-            worker.connection.shutdown(socket.SHUT_RDWR)
+        worker.hang_up()
     is_abandoned = asked or any(worker.unwanted for worker in workers)
     deadline = time.monotonic() + (_GRACE_SECONDS if is_abandoned else _CLEANUP_SECONDS)
     for worker in workers:
         worker.process.join(max(deadline - time.monotonic(), 0))
         worker.process.kill()
         worker.process.join()
-        if worker.listener is not None and worker.listener is not threading.current_thread():
-            worker.listener.join(_GRACE_SECONDS)
+        for thread in worker.threads:
+            if thread is not threading.current_thread():
+                thread.join(_GRACE_SECONDS)
         worker.connection.close()
 
 
@@ -96,7 +110,7 @@ class Pool:
                 _Worker(context, fetcher, (index, count, seed + index), initialize)
             )
         for worker in self._workers:  # no thread starts until the forks are done
-            worker.listen(self._inbox)
+            worker.start_threads(self._inbox)
 
     def begin(self, requests: Iterator[Any], depth: int) -> None:
         """Start a pass, dropping any earlier one, and keep ``depth`` requests with each worker."""
@@ -115,8 +129,7 @@ class Pool:
         except StopIteration:
             return
         self._asked.append(worker)
-        with contextlib.suppress(OSError):  # its listener reports that it has died
-            _channel.send(worker.connection, packet)
+        worker.outbox.put(list(map(bytes, packet)))  # a copy, as a sampler may reuse its array
 
     def take(self, in_order: bool, timeout: float) -> Any:
         """The next batch. Raises what the worker raised, or StopIteration after the last."""
