@@ -287,3 +287,16 @@ def test_a_sampler_may_reuse_its_array():
             yield indices
 
     assert list(loader_of(np.mean, 0, sampler=sampler())) == list(range(6))
+
+
+def test_a_dead_worker_is_reported_while_its_child_lives():
+    read_end, write_end = os.pipe()
+
+    def die(_):
+        if not os.fork():
+            os.close(write_end)
+            os.read(read_end, 1)  # until the test ends
+        os._exit(7)
+
+    with open(read_end), open(write_end, "w"), raises("exited unexpectedly with exit code 7"):
+        list(loader_of(die, 1, num_workers=1, timeout=30))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import math
 import os
 import queue
 import socket
@@ -24,6 +25,7 @@ from ._worker import Outcome, job_signals_held, serve
 
 _GRACE_SECONDS = 1.0  # for workers to finish the batch in hand before they are killed
 _CLEANUP_SECONDS = 5.0  # instead, if they have been asked for nothing more
+_POLL_SECONDS = 0.5
 _Inbox = queue.SimpleQueue[tuple["_Worker", _channel.Packet | None]]
 
 
@@ -149,16 +151,21 @@ class Pool:
         raise StopIteration
 
     def _await_answer(self, in_order: bool, timeout: float) -> _Worker:
-        deadline = time.monotonic() + timeout
+        deadline = time.monotonic() + (timeout or math.inf)
         while not self._failure:
             for worker in [self._asked[0]] if in_order else self._asked:
                 if worker.answers:
                     return worker
             try:
-                left = max(deadline - time.monotonic(), 0) if timeout else None
-                worker, packet = self._inbox.get(timeout=left)
+                left = max(deadline - time.monotonic(), 0)
+                worker, packet = self._inbox.get(timeout=min(left, _POLL_SECONDS))
             except queue.Empty:
-                raise RuntimeError(f"DataLoader timed out after {timeout} seconds") from None
+                if left <= _POLL_SECONDS:
+                    raise RuntimeError(f"DataLoader timed out after {timeout} seconds") from None
+                for worker in self._workers:
+                    if not worker.process.is_alive():  # a child of its own holds the socket open
+                        worker.hang_up()
+                continue
             if packet is None:
                 self.close()
                 self._failure = (
