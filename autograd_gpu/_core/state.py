@@ -45,8 +45,8 @@ class DrawHook(Protocol):
 
     repeats: bool  # whether it supplies the states, so that generators are to be left alone
 
-    def __call__(self, state: Tensor) -> Tensor:
-        """Given a generator's state, return the one to draw from."""
+    def __call__(self, generator: Any, state: Tensor, draws: bool) -> Tensor:
+        """Given a generator's state, return the one to draw from, or else only to read."""
 
 
 class Tracer(Protocol):

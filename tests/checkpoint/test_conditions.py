@@ -7,7 +7,7 @@ import pytest
 import autograd_gpu as torch
 from autograd_gpu.utils.checkpoint import checkpoint, checkpoint_sequential
 from profiling.footprint import checkpoint_saving
-from support.checks import raises, same
+from support.checks import no_warnings, raises, same
 
 both_variants = pytest.mark.parametrize("reentrant", [False, True])
 
@@ -138,3 +138,63 @@ def test_sequential_recomputes_all_but_the_last_segment(reentrant):
 
 def test_checkpointing_twelve_blocks_cuts_peak_memory_five_times():
     assert checkpoint_saving() >= 5
+
+
+EXTRA_USES = {
+    "a lasting generator": lambda own: torch.rand(3, device=own.device, generator=own),
+    "a new generator": lambda own: torch.rand(
+        3, device=own.device, generator=torch.Generator(own.device).manual_seed(1)
+    ),
+    "the seed": lambda own: torch.initial_seed(),
+    "the states": lambda own: (torch.get_rng_state(), torch.cuda.get_rng_state_all()),
+}
+
+
+@both_variants
+@pytest.mark.parametrize("run", [0, 1], ids=["forward", "recomputation"])
+@pytest.mark.parametrize("extra", EXTRA_USES)
+def test_a_use_of_a_generator_in_one_run_shifts_no_other_draw(device, reentrant, run, extra):
+    own, runs = torch.Generator(device), iter(range(2))
+
+    def region(x):
+        if next(runs) == run:
+            EXTRA_USES[extra](own)
+        made = torch.Generator(device).manual_seed(2)
+        return x * torch.rand_like(x) * torch.rand_like(x, generator=made) * torch.rand_like(x)
+
+    x = torch.ones(4, device=device, requires_grad=True)
+    y = checkpoint(region, x, use_reentrant=reentrant)
+    with no_warnings():
+        y.sum().backward()
+    same(x.grad, y, rtol=1e-6)
+
+
+@both_variants
+def test_generators_that_a_region_makes_repeat_however_they_are_seeded(device, reentrant):
+    kept = []
+
+    def region(x):
+        if not kept:
+            kept.append(torch.Generator(device))
+        first, second = torch.Generator(device), torch.Generator(device)
+        first.seed(), second.seed()
+        for generator in (kept[0], first, second, first):
+            x = x * torch.rand_like(x, generator=generator)
+        return x
+
+    x = torch.ones(4, device=device, requires_grad=True)
+    y = checkpoint(region, x, use_reentrant=reentrant)
+    y.sum().backward()
+    same(x.grad, y, rtol=1e-6)
+
+
+@both_variants
+def test_a_recomputation_that_runs_out_of_draws_warns(reentrant):
+    counts = iter([1, 2])
+
+    def region(x):
+        return x * [torch.rand_like(x) for _ in range(next(counts))][-1]
+
+    y = checkpoint(region, torch.ones(1, requires_grad=True), use_reentrant=reentrant)
+    with pytest.warns(UserWarning, match="more often than the forward"):
+        y.backward()

@@ -29,7 +29,8 @@ __all__ = ["Generator", "get_rng_state", "initial_seed", "manual_seed", "seed", 
 
 _Result = TypeVar("_Result")
 _draw = primitive(cuda=on_cuda.draw, writes=("state",))(on_cpu.draw)
-_live: weakref.WeakSet[Generator] = weakref.WeakSet()
+# Every generator, and the last seed that it was given: known without waiting for a GPU.
+given_seeds: weakref.WeakKeyDictionary[Generator, int | None] = weakref.WeakKeyDictionary()
 
 
 def _in_turn(state: Tensor) -> Tensor:
@@ -45,7 +46,7 @@ class Generator:
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.device = devices.resolve(device)
         self._lock = threading.RLock()
-        _live.add(self)
+        given_seeds[self] = None
         with switched(inference=False, interceptors=()):
             self._state = _in_turn(self._words(67280421310721))
 
@@ -57,6 +58,7 @@ class Generator:
         seed = int(seed)
         if not -(2**63) <= seed < 2**64:
             raise RuntimeError(f"manual_seed: Overflow: the seed {seed} does not fit in 64 bits")
+        given_seeds[self] = seed
         self._restore(self._words(seed % 2**64))
         return self
 
@@ -66,11 +68,11 @@ class Generator:
 
     def initial_seed(self) -> int:
         """The seed from which this stream started."""
-        return int(through_hooks(_in_turn(self._state)).tolist()[0]) % 2**64
+        return int(self._read().tolist()[0]) % 2**64
 
     def get_state(self) -> Tensor:
         """The state, as bytes on the CPU."""
-        return through_hooks(_in_turn(self._state)).to(CPU, copy=True).view(uint8)
+        return self._read().to(CPU, copy=True).view(uint8)
 
     def set_state(self, new_state: Tensor) -> Generator:
         """Continue from a state that ``get_state`` returned."""
@@ -89,6 +91,9 @@ class Generator:
         lend_here(self._state)
         twin._restore(_in_turn(self._state))
         return twin
+
+    def _read(self) -> Tensor:
+        return through_hooks(self, _in_turn(self._state), draws=False)
 
     def _snapshot(self) -> Tensor:
         """A copy of the state on its own device, made without waiting for a GPU."""
@@ -124,7 +129,7 @@ class _Defaults:
 
 def _renew_locks() -> None:
     """The child of a fork lacks the threads that were drawing."""
-    for generator in _live:
+    for generator in given_seeds:
         generator._lock = threading.RLock()
 
 
@@ -179,12 +184,12 @@ def with_state(
             f"{name}: Expected a generator on {device} but found one on {generator.device}"
         )
     with generator._lock:
-        return use(through_hooks(generator._state))
+        return use(through_hooks(generator, generator._state, draws=True))
 
 
-def through_hooks(state: Tensor) -> Tensor:
+def through_hooks(generator: Generator, state: Tensor, draws: bool) -> Tensor:
     for hook in local.state.draw_hooks:
-        state = hook(_in_turn(state))
+        state = hook(generator, _in_turn(state), draws)
     return state
 
 

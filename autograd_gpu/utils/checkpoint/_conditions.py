@@ -1,21 +1,26 @@
 """What a recomputation needs in order to repeat its forward: random numbers, autocast, streams.
 
 Random numbers repeat without rewinding a generator, which other threads may be using: the forward
-keeps a copy of the state before each draw, and the recomputation draws from those copies.
+keeps a copy of the state before each draw, and the recomputation draws from those copies. Each
+generator's are replayed apart, so that a use of one in only one run does not shift the others.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import collections
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 from ..._backends.cuda import runtime, streams
-from ..._core.modes import Mode, switched
+from ..._core.modes import switched
 from ..._core.origin import RECOMPUTATION
 from ..._core.primitive import Compute, Primitive
 from ..._core.record import recorded_phase
 from ..._core.state import local
 from ..._core.tensor import Tensor
+from ..._ops.random.generator import Generator, active_generators, given_seeds
 
 _Result = TypeVar("_Result")
 
@@ -34,31 +39,77 @@ class RegionInterceptor:
         local.state = local.state.replace(interceptors=others)
 
 
+class _Use(NamedTuple):
+    generator: Generator
+    seed: int | None
+    state: Tensor
+    draws: bool  # or only reads the state
+
+
 class Draws:
-    """Keeps the state before each draw that is made in its ``recording()`` block."""
+    """Keeps the state before each use of a generator in its ``recording()`` block."""
 
     repeats = False
 
     def __init__(self) -> None:
-        self.states: list[Tensor] = []
+        self.uses: list[_Use] = []
+        self.is_complete = False  # backward may start inside the forward
 
-    def __call__(self, state: Tensor) -> Tensor:
-        self.states.append(state.clone())
+    def __call__(self, generator: Generator, state: Tensor, draws: bool) -> Tensor:
+        self.uses.append(_Use(generator, given_seeds.get(generator), state.clone(), draws))
         return state
 
-    def recording(self) -> Mode:
-        return switched(draw_hooks=(*local.state.draw_hooks, self))
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        with switched(draw_hooks=(*local.state.draw_hooks, self)):
+            yield
+        self.is_complete = True
 
 
 class _Repeat:
     repeats = True
 
     def __init__(self, draws: Draws) -> None:
-        self._states = iter(draws.states)
+        self._is_complete = draws.is_complete
+        self._uses: dict[Generator, list[_Use]] = {}
+        for use in draws.uses:
+            self._uses.setdefault(use.generator, []).append(use)
+        self._originals: dict[Generator, Generator] = {}
+        self._left: dict[Generator, collections.deque[_Use]] = {}
 
-    def __call__(self, state: Tensor) -> Tensor:
-        recorded = next(self._states, state)
-        return (recorded if recorded.device is state.device else state).clone()
+    def _original(self, generator: Generator) -> Generator:
+        """The forward's generator for this one: a region may make its own anew in each run."""
+        if generator in self._uses or generator in (defaults := active_generators()):
+            return generator
+        seed, taken = given_seeds.get(generator), self._originals.values()
+        return min(
+            (
+                each
+                for each in self._uses
+                if each.device is generator.device and each not in defaults
+            ),
+            key=lambda each: (self._uses[each][0].seed != seed, each in taken),
+            default=generator,
+        )
+
+    def __call__(self, generator: Generator, state: Tensor, draws: bool) -> Tensor:
+        if generator not in self._originals:
+            original = self._originals[generator] = self._original(generator)
+            self._left[generator] = collections.deque(self._uses.get(original, ()))
+        left = self._left[generator]
+        while draws and left and not left[0].draws:  # reads that only the forward made
+            left.popleft()
+        if left:
+            return (left.popleft() if left[0].draws == draws else left[0]).state.clone()
+        recorded = self._uses.get(self._originals[generator], ())
+        if draws and self._is_complete and any(use.draws for use in recorded):
+            warnings.warn(
+                "checkpoint: the recomputation draws from a generator more often than the forward"
+                " did, so its random numbers, and the gradients, may not be the forward's. Give"
+                " draws that only one run makes a Generator of their own.",
+                stacklevel=2,
+            )
+        return state.clone()
 
 
 class Conditions:
@@ -72,7 +123,7 @@ class Conditions:
         self._origin = local.here.origin
         self._draws = Draws() if preserve_rng_state else None
 
-    def forward(self) -> Mode:
+    def forward(self) -> contextlib.AbstractContextManager[Any]:
         """The block in which to run the forward."""
         return switched() if self._draws is None else self._draws.recording()
 

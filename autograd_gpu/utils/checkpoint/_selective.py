@@ -99,7 +99,7 @@ class _Keep(_Run):
             kept = tensor.cpu() if choice.name.endswith("OFFLOAD") else tensor
             return _Kept(alias(kept), kept._storage.version, tensor.device)
 
-        self._cache[key] = _map(keep, Tensor, result), draws.states
+        self._cache[key] = _map(keep, Tensor, result), draws.uses
         return result
 
 
@@ -121,8 +121,8 @@ class _Reuse(_Run):
         if key not in self._cache:
             return compute(*args)
         result, drawn = self._cache.pop(key)
-        for state in drawn:  # so that the later draws line up
-            through_hooks(state)
+        for use in drawn:  # so that the later draws line up
+            through_hooks(use.generator, use.state, use.draws)
         return _map(restore, _Kept, result)
 
 
