@@ -49,6 +49,10 @@ class DrawHook(Protocol):
         """Given a generator's state, return the one to draw from, or else only to read."""
 
 
+class EnoughRecomputed(BaseException):
+    """Ends a checkpoint's recomputation. The region's ``except Exception`` must not catch it."""
+
+
 class Tracer(Protocol):
     """What the layers below the compiler tell it while it records a call."""
 

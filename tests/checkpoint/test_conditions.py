@@ -198,3 +198,12 @@ def test_a_recomputation_that_runs_out_of_draws_warns(reentrant):
     y = checkpoint(region, torch.ones(1, requires_grad=True), use_reentrant=reentrant)
     with pytest.warns(UserWarning, match="more often than the forward"):
         y.backward()
+
+
+def test_an_early_stop_runs_the_hooks_that_are_always_called():
+    module, log = torch.nn.Linear(3, 3), []
+    module.register_forward_pre_hook(lambda *_: log.append("enter"))
+    module.register_forward_hook(lambda *_: log.append("done"))
+    module.register_forward_hook(lambda *_: log.append("leave"), always_call=True)
+    checkpoint(module, torch.ones(3, requires_grad=True), use_reentrant=False).sum().backward()
+    assert log == ["enter", "done", "leave", "enter", "leave"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._core.hooks import HookList, RemovableHandle
-from ..._core.state import local, process, refuse_replay
+from ..._core.state import EnoughRecomputed, local, process, refuse_replay
 from ._backward_hooks import BackwardHooks
 from ._members import Members
 from ._paths import call_in_range
@@ -110,7 +110,7 @@ class Calling(Members):
                 if (result := hook(self, args, kwargs, output)) is not None:
                     output = result
             return backward.watch_outputs(output)
-        except Exception:
+        except (Exception, EnoughRecomputed):
             for hook in self._all_forward_hooks() if waiting is None else waiting:
                 try:
                     if hook.always_call:  # type: ignore[attr-defined]

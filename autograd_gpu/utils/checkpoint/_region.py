@@ -18,7 +18,7 @@ from ..._core.crossing import stream_of, use_here
 from ..._core.modes import Mode
 from ..._core.node import Node
 from ..._core.saved import SavedTensor, save
-from ..._core.state import ThreadState, local
+from ..._core.state import EnoughRecomputed, ThreadState, local
 from ..._core.tensor import Tensor, alias
 from ...autograd._task import running
 from ...autograd.graph import saved_tensors_hooks
@@ -59,10 +59,6 @@ class _Placeholder:
 class _Recomputed(NamedTuple):
     saved: SavedTensor
     stream: streams.CupyStream | None
-
-
-class _EnoughRecomputed(BaseException):
-    """Ends a recomputation. The region's own ``except Exception`` must not catch it."""
 
 
 _Results = weakref.WeakKeyDictionary[_Placeholder, _Recomputed]
@@ -156,12 +152,12 @@ class Region:
             ):
                 results[placeholder] = _Recomputed(SavedTensor(kept, None), stream_of(tensor))
             if self._early_stop and len(seen) == len(self._placeholders):
-                raise _EnoughRecomputed
+                raise EnoughRecomputed
             return kept
 
         def run() -> None:
             with (
-                contextlib.suppress(_EnoughRecomputed),
+                contextlib.suppress(EnoughRecomputed),
                 log or contextlib.nullcontext(),
                 self._recompute_context,
             ):
