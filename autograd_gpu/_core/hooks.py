@@ -28,6 +28,14 @@ class RemovableHandle:
         if hooks is not None:
             hooks.pop(self.id, None)
 
+    def __getstate__(self) -> tuple[collections.OrderedDict[int, Any], int]:
+        """With the hooks themselves, so that a copy of the handle serves the copy of its module."""
+        hooks = self._hooks()
+        return (hooks if hooks and self.id in hooks else HookList()), self.id
+
+    def __setstate__(self, state: tuple[collections.OrderedDict[int, Any], int]) -> None:
+        self._hooks, self.id = weakref.ref(state[0]), state[1]
+
     def __enter__(self) -> Self:
         return self
 
@@ -42,6 +50,8 @@ class HookList(collections.OrderedDict[int, Callable[..., Any]]):
         if not callable(hook):
             raise TypeError(f"a hook must be callable, not {type(hook).__name__}")
         handle = RemovableHandle(self)
+        while handle.id in self:  # unpickled hooks have the ids of another process
+            handle = RemovableHandle(self)
         self[handle.id] = hook
         return handle
 

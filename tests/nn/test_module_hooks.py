@@ -1,4 +1,6 @@
 import copy
+import itertools
+import pickle
 
 import pytest
 
@@ -128,3 +130,27 @@ def test_state_dict_hooks_can_rename_a_key():
     assert list(state) == ["0.w", "old"]
     assert model.state_dict() == {"0.w": 1}
     assert prefixes == ["0."]
+
+
+def doubling(module, args, output):
+    return output * 2
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copied_handle_removes_the_hook_of_the_copy(duplicate):
+    module = nn.Identity()
+    module.handle = module.register_forward_hook(doubling)
+    twin = duplicate(module)
+    assert twin(1) == 2
+    twin.handle.remove()
+    assert (module(1), twin(1)) == (2, 1)
+    duplicate(twin).handle.remove()
+
+
+def test_a_new_hook_does_not_replace_an_unpickled_one(monkeypatch):
+    module = nn.Identity()
+    taken = module.register_forward_hook(doubling).id
+    twin = pickle.loads(pickle.dumps(module))
+    monkeypatch.setattr(torch._core.hooks, "_ids", itertools.count(taken))  # as in a new process
+    twin.register_forward_hook(doubling)
+    assert twin(1) == 4
