@@ -116,13 +116,22 @@ def reading(origin: Any) -> Iterator[Source]:
             raise RuntimeError(f"load: cannot read {name}: {error}") from error.__cause__
 
 
+def _is_replaceable(path: str | os.PathLike[str]) -> bool:
+    """Not a device or a pipe, a folder's name, or a descriptor's link to a file without a name."""
+    if not os.path.exists(path):
+        return bool(os.path.basename(path))
+    real = os.path.realpath(path)
+    return os.path.isfile(real) and os.path.samefile(path, real)
+
+
 @contextlib.contextmanager
 def writing(target: Any) -> Iterator[Any]:
     if not isinstance(target, str | os.PathLike):
         _check_file_object("save", target, "write")
         yield target
-    elif not os.path.basename(target) or (os.path.exists(target) and not os.path.isfile(target)):
-        # A device or pipe must stay one, and `open` refuses the name of a folder.
+        if hasattr(target, "flush"):
+            target.flush()
+    elif not _is_replaceable(target):
         with open(target, "wb") as file:
             yield file
     else:

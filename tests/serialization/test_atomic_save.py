@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import tempfile
 
 import pytest
 
@@ -68,4 +69,18 @@ def test_missing_places(tmp_path):
 def test_the_name_of_a_folder_makes_no_file(tmp_path):
     with raises("Is a directory", IsADirectoryError):
         torch.save("new", f"{tmp_path}/runs/")
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_open_file_is_flushed(old):
+    with old.open("wb") as file:
+        torch.save("new", file)
+        assert torch.load(old) == "new"
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc")
+def test_a_file_without_a_name_is_written_in_place(tmp_path):
+    with tempfile.TemporaryFile(dir=tmp_path) as file:
+        torch.save("new", f"/proc/self/fd/{file.fileno()}")
+        assert torch.load(file) == "new"
     assert not list(tmp_path.iterdir())
