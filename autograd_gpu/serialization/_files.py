@@ -98,6 +98,26 @@ class Source:
         return bytes(self.file.readline(1024))
 
 
+class _Completed(io.RawIOBase):
+    """The methods of a file, for an object that has only ``readinto`` and perhaps can seek."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def readinto(self, room: Any) -> Any:
+        return self._file.readinto(room)
+
+    def seekable(self) -> bool:
+        return hasattr(self._file, "seek") and hasattr(self._file, "tell")
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._file.seek(offset, whence)
+        return self.tell()
+
+    def tell(self) -> int:
+        return int(self._file.tell())
+
+
 def _check_file_object(name: str, file: Any, method: str) -> None:
     if not hasattr(file, method) or isinstance(file, io.TextIOBase):
         raise TypeError(f"{name}: expected a path or a binary file, not {type(file).__name__}")
@@ -109,8 +129,9 @@ def reading(origin: Any) -> Iterator[Source]:
     if not is_path:
         _check_file_object("load", origin, "readinto")
     with open(origin, "rb") if is_path else contextlib.nullcontext(origin) as file:
+        whole: Any = file if hasattr(file, "seekable") else _Completed(file)
         try:
-            yield Source(file if file.seekable() else io.BytesIO(file.read()))
+            yield Source(whole if whole.seekable() else io.BytesIO(whole.read()))
         except Unreadable as error:
             name = os.fspath(origin) if is_path else getattr(origin, "name", "the file")
             raise RuntimeError(f"load: cannot read {name}: {error}") from error.__cause__

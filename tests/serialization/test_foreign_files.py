@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import types
 import zipfile
 from pathlib import Path
 
@@ -163,3 +164,11 @@ def test_a_buffer_that_was_not_rewound():
     torch.save(1, file)
     with raises("Call seek(0)"):
         torch.load(file)
+
+
+@pytest.mark.parametrize("name", KEPT)
+@pytest.mark.parametrize("methods", [["readinto"], ["read", "readinto", "seek", "tell"]])
+def test_a_file_object_with_few_methods(name, methods):
+    with (HERE / name).open("rb") as file:
+        bare = types.SimpleNamespace(**{method: getattr(file, method) for method in methods})
+        assert_identical(torch.load(bare), torch.load(HERE / name))
