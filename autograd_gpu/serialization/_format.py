@@ -194,9 +194,10 @@ def encode(state: Any) -> tuple[dict[str, Blob], dict[str, str]]:
 
 
 class _Decoder:
-    def __init__(self, reader: Reader, tensors: list[Tensor]) -> None:
-        self._reader, self._tensors = reader, tensors
-        self._unread = set(reader.entries)
+    def __init__(self, reader: Reader, records: list[dict[str, Any]], place: Place) -> None:
+        self._tensors = _tensors.decode(records, reader, place)
+        others = reader.entries.keys() - {record["entry"] for record in records}
+        self._arrays = {name: reader.read(name) for name in sorted(others, key=reader.position)}
 
     def decode(self, node: Any) -> Any:
         if not isinstance(node, dict):
@@ -228,8 +229,7 @@ class _Decoder:
         return dict(self.decode(node["items"]))
 
     def _bytes(self, node: dict[str, Any]) -> Any:
-        self._unread.remove(node["entry"])  # once only, or a small file could fill the memory
-        return self._reader.read(node["entry"])
+        return self._arrays.pop(node["entry"])  # once only, or a small file could fill the memory
 
 
 def decode(reader: Reader, place: Place) -> Any:
@@ -243,7 +243,6 @@ def decode(reader: Reader, place: Place) -> Any:
             )
         else:
             document = json.loads(reader.metadata[_STATE_KEY])
-            tensors = _tensors.decode(document["tensors"], reader, place)
-            state = _Decoder(reader, tensors).decode(document["root"])
+            state = _Decoder(reader, document["tensors"], place).decode(document["root"])
     reader.finish()
     return state

@@ -190,19 +190,12 @@ def _read_archive(archive: zipfile.ZipFile, size: int, place: Place) -> Any:
 
 def load_stream(source: Source, place: Place, weights_only: bool | None) -> Any:
     """The storages follow the pickle that gives their sizes, so that pickle is read twice."""
-    sizes: dict[str, int] = {}
-    starts: dict[str, int] = {}
+    storages: dict[str, tuple[int, str]] = {}
+    memories: dict[str, Tensor] = {}
     file = source.file
 
     def measure(key: str, count: int, location: str) -> None:
-        sizes[key] = count
-
-    def fetch(key: str, count: int, location: str) -> Tensor:
-        resume = file.tell()
-        file.seek(starts[key])
-        data = read_bytes(file, count)
-        file.seek(resume)
-        return place(data, location)
+        storages[key] = count, location
 
     with _only_plain_data(weights_only):
         _, _, machine = (_unpickle(source, measure) for _ in range(3))
@@ -211,11 +204,12 @@ def load_stream(source: Source, place: Place, weights_only: bool | None) -> Any:
         beginning = file.tell()
         _unpickle(source, measure)
         for key in as_keys(_unpickle(source, measure)):
-            source.expect(8 + sizes[key])  # each begins with its length
-            starts[key] = file.tell() + 8
-            file.seek(starts[key] + sizes[key])
+            count, location = storages[key]
+            source.read(8)  # each begins with its length
+            source.expect(count)
+            memories[key] = place(read_bytes(file, count), location)
         end = file.tell()
         file.seek(beginning)
-        state = _unpickle(source, fetch)
+        state = _unpickle(source, lambda key, count, location: memories[key])
         file.seek(end)
         return state

@@ -125,6 +125,10 @@ class Reader:
         source.expect(self._size)
         self._file, self._origin = source.file, source.file.tell()
 
+    def position(self, name: str) -> tuple[int, int]:
+        """The order in which to read: each seek back decompresses a gzip file from its start."""
+        return self.entries[name][2:]
+
     def read(self, name: str) -> Array:
         """The bytes of an entry."""
         entry = self.entries[name]

@@ -129,8 +129,10 @@ def encode(
 
 def decode(records: list[dict[str, Any]], reader: Reader, place: Place) -> list[Tensor]:
     memories: dict[str, Tensor | None] = {}
-    tensors = []
-    for record in records:
+    tensors = {}
+    for number, record in sorted(
+        enumerate(records), key=lambda each: reader.position(each[1]["entry"])
+    ):
         entry, dtype = record["entry"], dtypes.BY_NAME[record["dtype"]]
         if entry not in memories:
             memories[entry] = place(reader.read(entry), str(record["device"]))
@@ -140,8 +142,8 @@ def decode(records: list[dict[str, Any]], reader: Reader, place: Place) -> list[
         tensor = view_of(memory, dtype, record["shape"], record["strides"], record["offset"])
         if "layout" in record:
             tensor, memories[entry] = _laid_out(tensor, counts(record["layout"])), None
-        tensors.append(as_leaf(tensor, record["requires_grad"], record["parameter"]))
-    return tensors
+        tensors[number] = as_leaf(tensor, record["requires_grad"], record["parameter"])
+    return [tensors[number] for number in range(len(records))]
 
 
 def _laid_out(tensor: Tensor, strides: Sequence[int]) -> Tensor:
@@ -161,9 +163,11 @@ def decode_plain(reader: Reader, place: Place) -> dict[str, Tensor]:
     for name, entry in reader.entries.items():
         if entry.dtype not in dtypes.BY_ARRAY_TYPE:
             raise Unreadable(f"{name!r} has the dtype {entry.dtype}, which tensors do not support")
+    in_order = sorted(reader.entries, key=reader.position)
+    memories = {name: place(reader.read(name), "cpu") for name in in_order}
     return {
         name: view_of(
-            place(reader.read(name), "cpu"),
+            memories[name],
             dtypes.BY_ARRAY_TYPE[dtype],
             shape,
             layout.contiguous_strides(shape),

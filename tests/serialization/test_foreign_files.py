@@ -172,3 +172,35 @@ def test_a_file_object_with_few_methods(name, methods):
     with (HERE / name).open("rb") as file:
         bare = types.SimpleNamespace(**{method: getattr(file, method) for method in methods})
         assert_identical(torch.load(bare), torch.load(HERE / name))
+
+
+def rewinds(data):
+    """Each makes a compressed file start again from its beginning."""
+
+    class Counting(io.BytesIO):
+        count = 0
+
+        def seek(self, *where):
+            before = self.tell()
+            after = super().seek(*where)
+            self.count += after < before
+            return after
+
+    torch.load(file := Counting(data))
+    return file.count
+
+
+def test_a_file_is_read_in_its_own_order():
+    def mixed(count):
+        groups = [[torch.ones(2), torch.tensor(1), b"a", np.ones(2)] for _ in range(count)]
+        torch.save(groups, file := io.BytesIO())
+        return file.getvalue()
+
+    def backwards(count):
+        header = {str(n): entry("U8", [1], n, n + 1) for n in reversed(range(count))}
+        return container(header, bytes(count))
+
+    assert rewinds(mixed(20)) == rewinds(mixed(2))
+    assert rewinds(backwards(20)) == rewinds(backwards(2))
+    assert list(load(backwards(3))) == ["2", "1", "0"]
+    assert rewinds((HERE / "pytorch_stream.pt").read_bytes()) <= rewinds(mixed(2)) + 1
