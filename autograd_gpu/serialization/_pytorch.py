@@ -173,6 +173,9 @@ def _read_archive(archive: zipfile.ZipFile, size: int, place: Place) -> Any:
     claimed = sum(member.file_size for member in members.values())
     if claimed > size or any(member.header_offset < 0 for member in members.values()):
         raise Unreadable(f"it is damaged: its directory lists {claimed} bytes in {size}")
+    if not any(member.CRC for member in members.values()):  # PyTorch can be told to leave them out
+        for member in members.values():
+            del member.CRC  # so that zipfile checks none
 
     def read(name: str) -> Array:
         with archive.open(members[name]) as file:

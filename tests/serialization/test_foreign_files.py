@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import re
 import types
 import zipfile
 from pathlib import Path
@@ -204,3 +205,15 @@ def test_a_file_is_read_in_its_own_order():
     assert rewinds(backwards(20)) == rewinds(backwards(2))
     assert list(load(backwards(3))) == ["2", "1", "0"]
     assert rewinds((HERE / "pytorch_stream.pt").read_bytes()) <= rewinds(mixed(2)) + 1
+
+
+def test_an_archive_may_lack_all_its_checksums_but_not_some():
+    def zeroed(count):
+        data = bytearray((HERE / "pytorch_archive.pt").read_bytes())
+        for record in list(re.finditer(b"PK\x01\x02", bytes(data)))[:count]:
+            data[record.start() + 16 : record.start() + 20] = bytes(4)
+        return data
+
+    assert_identical(load(zeroed(None)), torch.load(HERE / "pytorch_archive.pt"))
+    with raises("Bad CRC-32"):
+        load(zeroed(1))
