@@ -281,3 +281,5 @@ class FirstOrder(Optimizer):
             # Old checkpoints of PyTorch count steps in Python.
             if isinstance(param, Tensor) and isinstance(own.get("step"), int | float):
                 own["step"] = step_count(param, own["step"])
+            elif self._counts_steps and isinstance(param, Tensor) and "step" in own:
+                own["step"] = own["step"].to(float32)  # now, since a captured step could not

@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-from .._core.dtypes import float32
 from .._core.hooks import HookList, RemovableHandle
 from .._core.modes import no_grad
 from .._core.origin import OPTIMIZER
@@ -65,8 +64,8 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
 def _adopted(value: Any, param: Tensor, key: object = None) -> Any:
     """A copy of saved state, on the device and in the dtype of the parameter that it serves."""
     if isinstance(value, Tensor):
-        follows = param.is_floating_point() and value.is_floating_point()
-        dtype = float32 if key == "step" else param.dtype if follows else value.dtype
+        follows = key != "step" and param.is_floating_point() and value.is_floating_point()
+        dtype = param.dtype if follows else value.dtype
         return value.detach().to(param.device, dtype, copy=True)
     if isinstance(value, dict):
         return {name: _adopted(item, param, name) for name, item in value.items()}

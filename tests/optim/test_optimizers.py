@@ -328,3 +328,15 @@ def test_the_smallest_eps_still_guards_a_zero_gradient(device):
     param.grad.zero_()
     torch.optim.Adam([param], eps=torch.finfo(torch.float32).tiny).step()
     assert param.item() == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float64])
+def test_loading_keeps_the_dtype_of_a_custom_step_count(dtype, device):
+    param = with_grad(2, device=device)
+    custom, adam = optim.Optimizer([param], {}), optim.Adam([param])
+    for optimizer in (custom, adam):
+        optimizer.state[param]["step"] = torch.tensor(2**24 + 1, dtype=dtype)
+        optimizer.load_state_dict(optimizer.state_dict())
+    step = custom.state[param]["step"]
+    assert (step.item(), step.dtype, step.device) == (2**24 + 1, dtype, param.device)
+    assert adam.state[param]["step"].dtype is torch.float32
