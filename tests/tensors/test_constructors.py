@@ -195,3 +195,15 @@ def test_pinned_memory():
 def test_values_that_do_not_fit_are_refused(call, kind, phrase):
     with raises(phrase, kind):
         call()
+
+
+def test_deep_copies_of_views_in_other_dtypes_stay_tied(device):
+    memory = torch.arange(11, dtype=torch.uint8, device=device)
+    number = torch.zeros(1, dtype=torch.complex64, device=device)
+    views = [memory[4:8].view(torch.int32), memory, number, torch.view_as_real(number)]
+    word, bytes_, twin, parts = copy.deepcopy(views)
+    word.fill_(-1)
+    twin.fill_(1 + 2j)
+    assert bytes_.tolist() == [0, 1, 2, 3, 255, 255, 255, 255, 8, 9, 10]
+    assert parts.tolist() == [[1, 2]]
+    assert (memory.tolist(), number.tolist()) == (list(range(11)), [0])

@@ -10,7 +10,7 @@ import numpy as np
 from ..._backends import layout
 from ..._backends.layout import Geometry
 from ..._backends.types import Shape
-from ..._core.dtypes import DType
+from ..._core.dtypes import DType, uint8
 from ..._core.tensor import Tensor, alias, restride
 from .creation import empty_strided, from_numpy, leaf
 from .host import read
@@ -57,11 +57,12 @@ def _deep_copy(self: Any, memo: dict[Any, Any]) -> Tensor:
             "protocol. To copy the values of this one, use detach() first."
         )
     buffer = self._storage.buffer
-    key = id(buffer), self.dtype
+    key = id(buffer), Tensor  # apart from the memo's own entry for the buffer
     if key not in memo:
-        memory = restride(self, Geometry((buffer.nbytes // self.itemsize,), (1,), 0))
+        memory = restride(self, Geometry((buffer.nbytes,), (1,), 0), uint8)
         memo[key] = memory.clone(), buffer  # the buffer is held so that its id is not reused
-    values = memo[key][0].as_strided(*self._geometry)
+    whole_elements = memo[key][0][: buffer.nbytes - buffer.nbytes % self.itemsize]
+    values = whole_elements.view(self.dtype).as_strided(*self._geometry)
     result = memo[id(self)] = leaf(alias(values, type(self)), self.requires_grad)
     if self._grad is not None:
         result._grad = copy.deepcopy(self._grad, memo)
