@@ -3,6 +3,10 @@
 Type checkers see ``TensorMethods`` as the base class of Tensor, so they need no stub.
 """
 
+import inspect
+import sys
+from typing import Any
+
 from ._core.tensor import Tensor
 from ._interop import exports as interop
 from ._ops.indexing import gathering, selecting, subscripts
@@ -83,6 +87,14 @@ class TensorMethods(
     retain_grad = _hooks.retain_grad
 
 
+def _is_found_by_name(function: Any) -> bool:
+    """As pickle looks for it. A closure or a wrapper is not."""
+    found: object = sys.modules[function.__module__]
+    for step in function.__qualname__.split("."):
+        found = getattr(found, step, None)
+    return found is function
+
+
 def bind() -> None:
     own = vars(type("Empty", (), {})).keys() | {
         "__annotations__",
@@ -93,3 +105,6 @@ def bind() -> None:
     for family in (*TensorMethods.__mro__[:-1], interop.Methods):
         for name in vars(family).keys() - own:
             setattr(Tensor, name, vars(family)[name])
+    for name, method in sorted(vars(Tensor).items()):
+        if inspect.isfunction(method) and not _is_found_by_name(method):
+            method.__module__, method.__qualname__ = Tensor.__module__, f"Tensor.{name}"

@@ -80,4 +80,7 @@ def add_out_argument(namespace: dict[str, Any]) -> None:
         if inspect.isfunction(value) and name not in _NEVER:
             family = value.__module__.partition("._ops.")[2]
             if family.startswith(_FAMILIES) or name in _ALSO:
-                namespace[name] = _with_out(value)
+                call = namespace[name] = _with_out(value)
+                if call.__module__ == value.__module__ or name == value.__name__:
+                    # Pickle finds a function by these. Of its aliases, its own name is best.
+                    call.__module__, call.__qualname__ = namespace["__name__"], name

@@ -149,7 +149,8 @@ def test_an_array_is_not_taken_for_a_tensor():
     checked = 0
     for function in filter(inspect.isfunction, vars(torch).values()):
         first, *rest = inspect.signature(function).parameters.values() or [None]
-        if function.__module__.startswith(families) and getattr(first, "name", "") == "input":
+        module = inspect.unwrap(function).__module__
+        if module.startswith(families) and getattr(first, "name", "") == "input":
             with raises("must be a Tensor, not ndarray", TypeError):
                 function(
                     np.ones((2, 2)),
