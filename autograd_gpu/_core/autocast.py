@@ -58,10 +58,13 @@ class autocast(Mode):
                 f"CPU autocast does not support {dtype}, so it is disabled.", stacklevel=2
             )
             enabled = False
-        self._dtype = dtype if enabled else None
+        self._dtype, self._enabled = dtype, enabled
 
     def _changes(self, state: ThreadState) -> dict[str, Any]:
-        return {self._field: self._dtype}
+        return {
+            self._field: self._dtype if self._enabled else None,
+            f"{self._field}_dtype": self._dtype,
+        }
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
@@ -71,7 +74,7 @@ def is_autocast_enabled(device_type: str = "cuda") -> bool:
 
 def get_autocast_dtype(device_type: str) -> DType:
     """The dtype of the enclosing ``autocast``, or else the default for ``device_type``."""
-    dtype: DType | None = getattr(local.state, _field(device_type))
+    dtype: DType | None = getattr(local.state, f"{_field(device_type)}_dtype")
     return dtype or _DEFAULTS[device_type]
 
 

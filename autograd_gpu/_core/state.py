@@ -95,6 +95,8 @@ class ThreadState:
     forward_ad: bool = True
     autocast_cpu: DType | None = None
     autocast_cuda: DType | None = None
+    autocast_cpu_dtype: DType | None = None  # of the innermost autocast, even if it is disabled
+    autocast_cuda_dtype: DType | None = None
     saved_tensor_hooks: SavedTensorHooks | None = None
     saved_tensor_hooks_ban: str | None = None  # the error for whoever installs some
     interceptors: tuple[Interceptor, ...] = ()  # outermost first

@@ -102,3 +102,20 @@ def test_no_cast_is_cached(device):
         assert (before.item(), (x @ weight).item()) == (1, 2)
     with pytest.raises(NotImplementedError, match="no cache"):
         torch.autocast(device, cache_enabled=True)
+
+
+def test_the_dtype_passes_through_a_disabled_autocast(device):
+    default = torch.get_autocast_dtype(device)
+    other = torch.float16 if default is torch.bfloat16 else torch.bfloat16
+    x, seen = torch.ones(1, 1, device=device, requires_grad=True), []
+
+    def region(x):
+        with torch.autocast(device):
+            seen.append((x.detach() @ x.detach()).dtype)
+        return x.sin()
+
+    with torch.autocast(device, other), torch.autocast(device, enabled=False):
+        y = torch.utils.checkpoint.checkpoint(region, x, use_reentrant=False)
+    y.backward()
+    region(x)
+    assert seen == [other, other, default]

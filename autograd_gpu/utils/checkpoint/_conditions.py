@@ -23,6 +23,7 @@ from ..._core.tensor import Tensor
 from ..._ops.random.generator import Generator, active_generators, given_seeds
 
 _Result = TypeVar("_Result")
+_AUTOCAST = "autocast_cpu", "autocast_cuda", "autocast_cpu_dtype", "autocast_cuda_dtype"
 
 
 class RegionInterceptor:
@@ -117,7 +118,7 @@ class Conditions:
 
     def __init__(self, preserve_rng_state: bool) -> None:
         state = local.state
-        self._autocast = {"autocast_cpu": state.autocast_cpu, "autocast_cuda": state.autocast_cuda}
+        self._autocast = {name: getattr(state, name) for name in _AUTOCAST}
         self._streams = streams.all_current()
         self._device = runtime.api.getDevice() if self._streams else None
         self._origin = local.here.origin
