@@ -319,3 +319,14 @@ def test_an_argument_that_keeps_changing_is_named():
         assert [compiled(torch.zeros(()), step).item() for step in range(99)] == list(range(99))
     assert len(caught) == 1
     assert len(compiled._executor.cases) <= 64
+
+
+def test_the_dtype_that_an_autocast_inherits_from_a_disabled_one():
+    @torch.compile(fullgraph=True)
+    def square(x):
+        with torch.autocast("cpu"):
+            return x @ x
+
+    for dtype in (torch.float16, torch.bfloat16):
+        with torch.autocast("cpu", dtype, enabled=False):
+            assert [square(torch.ones(2, 2)).dtype for _ in range(3)] == [dtype] * 3

@@ -28,6 +28,7 @@ _DICTS = (dict, collections.OrderedDict)
 _get_grad = operator.attrgetter("_grad")
 _MODES = (
     *("grad mode", "inference mode", "view replay", "autocast on the CPU", "autocast on CUDA"),
+    "the dtypes that an autocast would inherit",
     *("the default dtype", "matmul precision", "determinism", "the current GPU and stream"),
 )
 
@@ -40,6 +41,7 @@ def _modes(state: ThreadState) -> tuple[Any, ...]:
         state.view_replay,
         state.autocast_cpu,
         state.autocast_cuda,
+        (state.autocast_cpu_dtype, state.autocast_cuda_dtype),
         dtypes.get_default_dtype(),
         precision.of_float32,
         determinism.is_required() + determinism.only_warns(),
