@@ -237,6 +237,29 @@ def test_workers_run_none_of_the_programs_signal_handlers(at_the_fork, tmp_path)
     assert run_script(tmp_path, source) == "[0, 1] set()\n"
 
 
+@pytest.mark.parametrize("start", ["train()", "child.start(), child.join()"])
+def test_a_program_that_handles_sigterm_finishes_its_pass_and_exits(start, tmp_path):
+    source = f"""
+        import multiprocessing, os, signal
+        import autograd_gpu as torch
+
+        def train():
+            global loader
+            signal.signal(signal.SIGTERM, lambda *_: None)
+            options = dict(num_workers=1, persistent_workers=True, multiprocessing_context="fork")
+            loader, seen = torch.utils.data.DataLoader(range(8), None, **options), []
+            for batch in loader:
+                [worker] = multiprocessing.active_children()
+                os.kill(worker.pid, signal.SIGTERM)
+                seen.append(batch)
+            print(len(seen))
+
+        child = multiprocessing.get_context("fork").Process(target=train)
+        {start}
+    """
+    assert run_script(tmp_path, source) == "8\n"
+
+
 @pytest.mark.parametrize("is_default", [True, False])
 def test_a_fork_while_another_thread_draws(is_default):
     generator = torch.manual_seed(0) if is_default else torch.Generator()

@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import math
+import multiprocessing.util
 import os
 import queue
 import socket
@@ -107,6 +108,8 @@ class Pool:
         self._pass, self._failure = 0, ""
         self.readers = weakref.WeakSet[object]()  # whoever may still take from the current pass
         self.close = weakref.finalize(self, _stop, self._workers, self._asked, os.getpid())
+        # At exit, before multiprocessing sends its children a SIGTERM that they may ignore.
+        multiprocessing.util.Finalize(self, self.close, exitpriority=0)
         for index in range(count):
             self._workers.append(
                 _Worker(context, fetcher, (index, count, seed + index), initialize)

@@ -69,9 +69,7 @@ def _drop_signal_handlers() -> None:
     """The program's handlers would act on its state as of the fork: save an old checkpoint, say."""
     signal.set_wakeup_fd(-1)
     for number in _JOB_SIGNALS:
-        if number == signal.SIGTERM:  # by which multiprocessing ends its children at exit
-            signal.signal(number, signal.SIG_DFL)
-        elif callable(signal.getsignal(number)) or number == signal.SIGINT:
+        if callable(signal.getsignal(number)) or number == signal.SIGINT:
             signal.signal(number, signal.SIG_IGN)  # the program decides whether its workers end
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _JOB_SIGNALS)
