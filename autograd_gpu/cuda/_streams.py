@@ -179,6 +179,8 @@ def default_stream(device: DeviceLike | None = None) -> Stream:
 def set_stream(stream: Stream) -> None:
     """Make ``stream``, and its GPU, current for this thread."""
     set_device(_checked("set_stream", stream)._index)
+    if stream.cuda_stream:
+        transfer.expect_streams()
     streams.swap(stream._index, stream._stream)
 
 

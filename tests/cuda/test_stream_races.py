@@ -10,6 +10,7 @@ import pytest
 import autograd_gpu as torch
 import cudasim
 from autograd_gpu import cuda
+from autograd_gpu._backends.cuda import random as draws
 from autograd_gpu.nn import functional as F
 
 pytestmark = pytest.mark.cuda
@@ -107,6 +108,38 @@ def test_a_replay_and_another_threads_draws_take_turns(kind):
     finally:
         sys.setswitchinterval(interval)
     assert cuda.get_rng_state().equal(expected)
+
+
+def test_no_replay_comes_between_a_seeds_turn_and_its_write(monkeypatch):
+    x, graph, stream = torch.ones(32, device="cuda"), cuda.CUDAGraph(), cuda.Stream()
+    with cuda.graph(graph):
+        F.dropout(x)
+    cuda.manual_seed(1)
+    F.dropout(x)
+    expected, assign = cuda.get_rng_state(), draws.assign
+    other = threading.Thread(target=cuda.stream(stream)(graph.replay))
+
+    def preempted(*arrays):
+        other.start()
+        other.join(0.1)
+        assign(*arrays)
+
+    monkeypatch.setattr(draws, "assign", preempted)
+    cuda.manual_seed(1)
+    other.join()
+    assert cuda.get_rng_state().equal(expected)
+
+
+def test_a_first_stream_that_is_made_within_cupys_own_capture():
+    import cupy
+
+    x = torch.ones(4).cuda()
+    with cupy.cuda.Stream(non_blocking=True) as capturing:
+        capturing.begin_capture()
+        stream = cuda.Stream()
+        capturing.end_capture()
+    with stream:
+        assert (x * 2).tolist() == [2] * 4
 
 
 def test_a_hook_within_a_draw_does_not_hold_up_another_threads_replay():

@@ -42,6 +42,12 @@ def take_turn(state: Array) -> None:
     perform(lambda at: Turn(device, *at)(), state)
 
 
+def restore(state: Array, new_state: Array) -> None:
+    with under_lock(capture.turn_locks[state.data.device_id]):
+        take_turn(state)
+        assign(state, new_state)
+
+
 def _launch(kernel: Kernel, stored: Array, real: ArrayType, state: Array, *args: object) -> None:
     """Draw a ``real`` for each element of ``stored``, and move the state past those.
 

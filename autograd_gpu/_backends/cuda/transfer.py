@@ -19,9 +19,11 @@ _has_streams = False
 
 
 def expect_streams() -> None:
-    """The program has made a stream. See Note [Blocking uploads]."""
+    """The program has made a stream, or turns to one. See Note [Blocking uploads]."""
     global _has_streams
     _has_streams = True
+    if not _unawaited:
+        return
     if not capture.under_way and streams.is_capturing(cupy.cuda.get_current_stream()):
         return  # CuPy's own capture may forbid a wait
     for event in list(_unawaited.values()):

@@ -20,7 +20,7 @@ from ..._core.devices import CPU, Device, DeviceLike
 from ..._core.dtypes import DType, int64, uint8
 from ..._core.modes import switched
 from ..._core.state import local
-from ..._core.structured import primitive
+from ..._core.structured import gpu_primitive, primitive
 from ..._core.tensor import Tensor
 from ..tensors.copies import copy_
 from ..tensors.creation import constant, tensor
@@ -29,6 +29,7 @@ __all__ = ["Generator", "get_rng_state", "initial_seed", "manual_seed", "seed", 
 
 _Result = TypeVar("_Result")
 _draw = primitive(cuda=on_cuda.draw, writes=("state",))(on_cpu.draw)
+_restore_on_gpu = gpu_primitive("set_rng_state", writes=("state",))(on_cuda.restore)
 # Every generator, and the last seed that it was given: known without waiting for a GPU.
 given_seeds: weakref.WeakKeyDictionary[Generator, int | None] = weakref.WeakKeyDictionary()
 
@@ -103,7 +104,10 @@ class Generator:
         if not any(hook.repeats for hook in local.state.draw_hooks):  # once was enough
             with self._lock:
                 lend_here(self._state)
-                copy_(_in_turn(self._state), state, non_blocking=True)
+                if self.device is CPU:
+                    copy_(self._state, state)
+                else:
+                    _restore_on_gpu(self._state, state.to(self.device, non_blocking=True))
 
     def __reduce__(self) -> tuple[object, ...]:
         return Generator, (self.device,), self.get_state().tolist()
