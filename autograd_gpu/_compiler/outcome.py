@@ -140,6 +140,12 @@ class Outcome:
         self.needed = self._find_needed(survivors)
         self.new_grads = {number for number, _ in self._grads}
 
+    @property
+    def user_classes(self) -> list[type]:
+        """Those that the result or the autograd graph has instances of, or refers to."""
+        code = self.stencil.code if self.stencil else ()
+        return [*self._result.user_classes, *(each for each in code if isinstance(each, type))]
+
     def _check_stores(self, stencil: Stencil, tensors: list[Tensor]) -> None:
         """An intermediate result is often kept for the sake of its gradient."""
         inner = {id(tensors[self._roots[at]]) for at in stencil.inner_roots}
@@ -236,6 +242,10 @@ class Outcome:
         sources = self.stencil.sources if self.stencil else ()
         return [gradient_edge(inputs[number]) if is_early else None for number, is_early in sources]
 
+    def count_writes(self, inputs: list[Tensor]) -> None:
+        for number, count in self._writes:
+            inputs[number]._storage.version += count
+
     def restore(
         self,
         inputs: list[Tensor],
@@ -247,8 +257,6 @@ class Outcome:
         span: Record | None,
     ) -> Any:
         """``span`` is the range that callbacks saw the replay in, if there are any."""
-        for number, count in self._writes:
-            inputs[number]._storage.version += count
         homes = settle(self._homes, inputs, outputs)
         tensors: list[Any] = inputs[: self._count]
         views = []

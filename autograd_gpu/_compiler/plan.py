@@ -54,6 +54,7 @@ class Plan:
         tensors = inputs.tensors + self._extras
         edges = self._outcome.early_edges(tensors)
         starts = list(map(tensors.__getitem__, self._starts))
+        self._outcome.count_writes(tensors)  # first, since the run may raise after some of them
         if state.callbacks or process.callbacks:
             self.steps_optimizer = bool(inputs.world.optimizers and self.written)
             outputs, span = self._run_in_range(starts)

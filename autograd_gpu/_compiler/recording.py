@@ -9,6 +9,7 @@ import numpy as np
 
 from .._core.state import local
 from .._core.tensor import Tensor
+from .guards.classes import may_be_stale
 from .guards.inputs import Inputs
 from .guards.randomness import random_states
 from .guards.tensors import has_hooks
@@ -112,8 +113,8 @@ class Recording:
 
     def disagreement(self, earlier: Recording) -> str | None:
         """How this differs from a recording that the guards could not tell from it."""
-        for op, step, other in zip(self.graph.ops, self._steps, earlier._steps, strict=False):
-            if step != other:
+        for op, step, before in zip(self.graph.ops, self._steps, earlier._steps, strict=False):
+            if step != before:
                 return f"two calls differed at {op.name}"
         if len(self._steps) != len(earlier._steps):
             return "two calls ran different numbers of ops"
@@ -122,4 +123,9 @@ class Recording:
         lasting = {id(each()) for each in earlier._unguarded if each() is not None}
         if any(id(each()) in lasting for each in self._unguarded):
             return "two calls wrapped one NumPy array, which may change"
+        for cls, other in zip(
+            self.outcome.user_classes, earlier.outcome.user_classes, strict=False
+        ):
+            if may_be_stale(cls, other):
+                return f"two calls each defined {cls.__name__}, around objects of their own"
         return None if self._outline == earlier._outline else "two calls had different results"

@@ -23,7 +23,7 @@ from ..autograd._task import GraphTask
 from .guards.code import Author, author_of_function
 from .guards.tensors import node_has_hooks
 from .placement import Place, Placement
-from .templates import Slot, Template, Writer
+from .templates import Slot, Template, Writer, without_values
 from .tracer import Refusal, Tracer
 
 
@@ -173,7 +173,7 @@ class Stencil:
         self.sources = [key for key in writer.sinks if isinstance(key, Source)]
         self.held = list(writer.held)
         self.borrowed = list(writer.borrowed)  # positions among the world's objects
-        self.code = self._user_code()
+        self.code = self._user_code(writer.copied_functions)
         used = {(edge.node, edge.index) for node in nodes for edge in filter(None, node._edges)}
         # The roots from which others were computed. Gradients pass those unseen.
         self.inner_roots = {at for at, root in enumerate(roots) if (root.node, root.index) in used}
@@ -189,15 +189,15 @@ class Stencil:
             tuple(self.borrowed),
         )
 
-    def _user_code(self) -> tuple[Any, ...]:
+    def _user_code(self, copied: list[types.FunctionType]) -> tuple[Any, ...]:
         """What backward runs that the user wrote, so that its globals can be guarded."""
         functions = [
             each
-            for each in self._template.shared
+            for each in (*self._template.shared, *map(without_values, copied))
             if isinstance(each, types.FunctionType) and author_of_function(each) is Author.USER
         ]
         classes = [cls._function_class for cls in self._types if issubclass(cls, FunctionCtx)]
-        return tuple(dict.fromkeys([*functions, *classes]))
+        return tuple(dict.fromkeys([*functions, *classes, *self._template.user_classes]))
 
     @staticmethod
     def _saving(roots: list[Edge], nodes: dict[Node, int]) -> list[int]:

@@ -20,7 +20,7 @@ from .._core.dtypes import DType
 from .._core.primitive import Primitive
 from .._core.rules import Plan, RuleSet
 from .._ops.tensors.formats import memory_format
-from .guards.code import Author, author_of_function
+from .guards.code import Author, author_of, author_of_function
 from .tracer import Refusal
 
 Slot = tuple[str, int]  # a kind of object, and which one
@@ -48,6 +48,11 @@ class Template(NamedTuple):
         """Its ``load`` returns a copy of each object that was dumped, in turn."""
         return _Reader(self, fill)
 
+    @property
+    def user_classes(self) -> list[type]:
+        classes = [each for each in self.shared if isinstance(each, type)]
+        return [each for each in classes if author_of(each.__module__) is Author.USER]
+
 
 class _Reader(pickle.Unpickler):
     def __init__(self, template: Template, fill: Callable[[str, int], Any]) -> None:
@@ -68,6 +73,12 @@ class _Scope:
 
 def _new_function(code: types.CodeType, scope: _Scope, cells: tuple[Any, ...]) -> Any:
     return types.FunctionType(code, scope.globals, None, None, cells)
+
+
+def without_values(function: types.FunctionType) -> types.FunctionType:
+    """With its code and globals, but none of what it has captured."""
+    cells = tuple([types.CellType() for _ in function.__closure__ or ()])
+    return types.FunctionType(function.__code__, function.__globals__, None, None, cells)
 
 
 def _set_attributes(owner: object, values: dict[str, Any]) -> None:
@@ -98,6 +109,7 @@ class Writer(pickle.Pickler):
         super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
         self._world = {id(each): position for position, each in enumerate(world)}
         self._shared: dict[int, tuple[int, Any]] = {}
+        self.copied_functions: list[types.FunctionType] = []
         self.borrowed: dict[int, int] = {}  # from positions in the world to slots
 
     def slot(self, value: Any) -> Slot | None:
@@ -118,6 +130,7 @@ class Writer(pickle.Pickler):
                 name: getattr(value, name)
                 for name in ("__defaults__", "__kwdefaults__", "__dict__")
             }
+            self.copied_functions.append(value)
             parts = value.__code__, _Scope(value), value.__closure__
             return _new_function, parts, state, None, None, _set_attributes
         if isinstance(value, types.CellType):

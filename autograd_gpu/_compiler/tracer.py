@@ -154,6 +154,8 @@ class Tracer:
         (start, end), (shape, strides, _) = byte_range(tensor), tensor._geometry
         for _, first, buffer in self._known(tensor):
             if start == end or first <= start <= end <= first + buffer.nbytes:
+                if end > start and (start - first) % tensor.itemsize and tensor.is_cuda:
+                    raise Refusal("two inputs overlap, from a place where the wider is not aligned")
                 return Ref(
                     buffer, tensor._dtype, shape, strides, start - first if end > start else 0
                 )

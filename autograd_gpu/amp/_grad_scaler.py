@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from .._backends.cuda import capture, runtime
 from .._core.devices import Device, DeviceLike
 from .._core.dtypes import float16, float32
 from .._core.modes import no_grad, switched
+from .._core.state import refuse_replay
 from .._core.tensor import Tensor
 from .._ops.optimizers import gradients
 from .._ops.tensors.creation import full
@@ -54,6 +55,12 @@ class GradScaler:
     tensor([0.7500, 0.7500], requires_grad=True)
     """
 
+    # For compile's guards. A replay multiplies by the tensors, so it needs neither number.
+    _read_only_by: ClassVar = {
+        "_scale": ("get_scale", "state_dict"),
+        "_growth_tracker": ("state_dict",),
+    }
+
     def __init__(
         self,
         device: DeviceLike = "cuda",
@@ -87,6 +94,7 @@ class GradScaler:
         return self._copies[device]
 
     def _set_scale(self, scale: float) -> None:
+        refuse_replay("it changes a GradScaler's scale")
         self._scale = _in_float32(scale)
         for copy in self._copies.values():
             copy.fill_(self._scale)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from .._core.modes import enable_grad, no_grad
 from .._core.tensor import Tensor
@@ -68,6 +68,8 @@ class LBFGS(Optimizer):
     >>> torch.allclose(x, torch.tensor(3.0))
     True
     """
+
+    _read_only_by: ClassVar = {"state": ("state_dict",)}  # and by its step, which no plan can hold
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """The node of a replay behaves as the nodes that it stands for."""
 
+import contextlib
 import gc
 import weakref
 
@@ -189,3 +190,51 @@ def test_the_loss_of_a_whole_step_has_a_spent_graph():
     same(torch.cat([losses[-1].view(1), grad]), [5, 2, 4])  # not overwritten by the later call
     with raises("a second time"):
         losses[-1].backward()
+
+
+MASK = None
+
+
+class Masking:
+    def __call__(self, x):
+        return x.exp() * MASK
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+@pytest.mark.parametrize("kind", ["closure", "object"])
+def test_backward_guards_the_globals_of_what_the_call_made(kind, use_reentrant, monkeypatch):
+    @torch.compile(fullgraph=True)
+    def function(x, gain=1):
+        region = Masking() if kind == "object" else lambda t: t.exp() * MASK * gain
+        return checkpoint(region, x, use_reentrant=use_reentrant)
+
+    for value in (1.0, 2.0):
+        monkeypatch.setitem(globals(), "MASK", const([value]))
+        for _ in range(6):
+            function(x := leaf([0.0])).backward()
+            assert x.grad.item() == value
+
+
+@pytest.mark.parametrize("captures_a_tensor", [False, True])
+def test_a_function_that_each_call_defines(captures_a_tensor):
+    def function(x, mask):
+        factor = mask if captures_a_tensor else -2.0
+
+        class Gate(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                return x.clone()
+
+            @staticmethod
+            def backward(ctx, grad):
+                return grad * factor
+
+        return Gate.apply(x)
+
+    compiled = torch.compile(function)
+    warning = pytest.warns(torch.compiler.CompileWarning, match="each defined Gate")
+    with warning if captures_a_tensor else contextlib.nullcontext():
+        for step in range(7):
+            compiled(x := leaf([1.0]), const([float(step)])).backward()
+            assert x.grad.item() == (step if captures_a_tensor else -2)
+    assert ("5 replayed" in compiled.explain()) != captures_a_tensor

@@ -91,3 +91,15 @@ def test_outputs_that_view_one_intermediate_stay_aliases_with_cheap_nodes():
         flat.sum().backward()
         same(x.grad, [[2, 4], [60, 80]])
     assert not torch.autograd.is_view_replay_enabled()
+
+
+def test_a_replay_that_raises_has_counted_its_writes():
+    count, weight = torch.ones(2), torch.ones(2, requires_grad=True)
+    step = torch.compile(lambda ids: count.add_(1)[ids], fullgraph=True)
+    for _ in range(3):
+        step(torch.tensor([0]))
+    pending = (weight * count).sum()
+    with pytest.raises(IndexError):
+        step(torch.tensor([9]))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        pending.backward()

@@ -4,12 +4,14 @@ import argparse
 import array
 import collections
 import contextvars
+import copy
 import dataclasses
 import enum
 import functools
 import io
 import itertools
 import logging
+import operator
 import sys
 import threading
 import types
@@ -171,6 +173,41 @@ def group_of_an_optimizer(patch):
 
 
 @hiding_place
+def group_by_a_key_in_a_variable(patch):
+    optimizer, key = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=1), "lr"
+    return lambda: optimizer.param_groups[0][key], lambda: optimizer.param_groups[0].update(lr=2)
+
+
+@hiding_place
+def group_as_keywords(patch):
+    optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=1)
+
+    def rate(lr, **others):
+        return lr
+
+    return lambda: rate(**optimizer.param_groups[0]), lambda: optimizer.param_groups[0].update(lr=2)
+
+
+@hiding_place
+def attribute_of_a_getter(patch):
+    box, get = Box(), operator.attrgetter("value")
+    return lambda: get(box), lambda: setattr(box, "value", 2)
+
+
+@hiding_place
+def default_of_a_subclass_of_parameter(patch):
+    weight = type("Scaled", (nn.Parameter,), {"gain": 1})(torch.ones(1))
+    return lambda: weight.gain, lambda: setattr(weight, "gain", 2)
+
+
+@hiding_place
+def lazy_module(patch):
+    module, box = types.ModuleType("settings"), Box()
+    module.__getattr__ = lambda name: box.value
+    return lambda: module.gain, lambda: setattr(box, "value", 2)
+
+
+@hiding_place
 def composite_operator(patch):
     library, one = torch.library.Library("reach", "FRAGMENT"), torch.ones(())
     library.define("gain(Tensor x) -> Tensor")
@@ -187,6 +224,43 @@ def test_a_change_is_seen_in(place, monkeypatch):
         assert [compiled(x).item() for _ in range(3)] == [expected] * 3
         same(replayed(compiled, x), expected)
         change()
+
+
+@dataclasses.dataclass
+class Progress:
+    weight: torch.Tensor
+    epoch: int
+
+
+@pytest.mark.parametrize(
+    "copied",
+    [lambda state: dataclasses.replace(state), lambda state: copy.copy(state), copy.deepcopy],
+)
+def test_fields_that_are_only_copied(copied):
+    state = Progress(torch.ones(()), 0)
+    compiled = op_by_op(lambda: copied(state))
+    for state.epoch in range(2):
+        assert [compiled().epoch for _ in range(3)] == [state.epoch] * 3
+
+
+def test_a_scalers_count_and_scale_need_no_new_plan(device):
+    weight = torch.ones(2, device=device, requires_grad=True)
+    optimizer, scaler = (
+        torch.optim.SGD([weight], 1),
+        torch.amp.GradScaler(device, growth_interval=3),
+    )
+    backward = op_by_op(lambda: scaler.scale(weight.sum()).backward())
+    reading = op_by_op(lambda: weight.detach() * scaler.get_scale())
+    for _ in range(10):
+        optimizer.zero_grad()
+        backward()
+        same(reading(), weight.detach() * scaler.get_scale())
+        scaler.step(optimizer)
+        scaler.update()
+    same(weight, [-9, -9])
+    assert "10 calls, 7 replayed, 1 plan(s)" in backward.explain()
+    with pytest.raises(torch.compiler.CompileError, match="changes a GradScaler's scale"):
+        op_by_op(lambda: scaler.update(2.0))()
 
 
 def test_attributes_of_a_tensor_argument():

@@ -122,3 +122,11 @@ def test_a_fused_sum_keeps_the_budgets_of_a_kernel(dim):
 def test_a_mean_that_a_variance_has_found(function):
     x = torch.randn(4, 100, device="cuda", requires_grad=True)
     assert_replays_like_eager(lambda x: function(x, 1), x)
+
+
+def test_inputs_that_overlap_off_the_alignment_of_the_wider():
+    compiled, packed = torch.compile(lambda x, y: (x + 1, y + 1)), torch.zeros(8, device="cuda")
+    with pytest.warns(torch.compiler.CompileWarning, match="the wider is not aligned"):
+        for _ in range(4):
+            narrow, wide = compiled(packed.view(torch.float16)[1:], packed[1:])
+            assert (narrow.tolist(), wide.tolist()) == ([1] * 15, [1] * 7)

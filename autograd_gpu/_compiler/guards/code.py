@@ -44,9 +44,11 @@ class Names(NamedTuple):
     methods: frozenset[str]  # the attributes that it calls at once
     globals: tuple[str, ...]
     imports: tuple[str, ...]  # a relative one starts with dots
+    parameters: tuple[str, ...]  # `**` may fill them from a dict
 
 
 ANY_ATTRIBUTE = "<any attribute>"  # among the attributes of code that computes their names
+ANY_FIELD = "<any field>"  # among those of code that reads all of a dataclass
 OPTIONAL_ATTRIBUTE = "<optional attribute>"  # among those of code that copes with an absent one
 _BY_NAME = frozenset({"getattr", "hasattr", "setattr", "delattr"})
 _REFLECTIVE = frozenset(
@@ -112,7 +114,8 @@ def names_in(code: types.CodeType) -> Names:
         variables += inner.globals
         imports += inner.imports
     in_order = tuple(dict.fromkeys(variables)), tuple(dict.fromkeys(imports))
-    return Names(frozenset(attributes), frozenset(methods), *in_order)
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return Names(frozenset(attributes), frozenset(methods), *in_order, parameters)
 
 
 def is_user_code(member: Any) -> bool:

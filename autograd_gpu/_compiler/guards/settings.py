@@ -25,7 +25,7 @@ def free_settings(group: dict[str, Any], vocabulary: Vocabulary) -> set[str]:
     return {
         key
         for key, value in group.items()
-        if _is_numeric(value) and not (may_read and vocabulary.reads(key))
+        if _is_numeric(value) and not (may_read and vocabulary.looks_up(key))
     }
 
 

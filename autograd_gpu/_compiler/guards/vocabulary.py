@@ -22,18 +22,26 @@ class Vocabulary:
         self.is_narrow = is_narrow
         self._attributes: set[str] = set()
         self._methods: set[str] = set()
+        self._keys: set[str] = set()  # other strings by which it may look things up
         self._ran: set[types.CodeType] = set()
         self._passed_over: set[types.CodeType] = set()
 
     def __len__(self) -> int:
-        return len(self._attributes) + len(self._methods)
+        return len(self._attributes) + len(self._methods) + len(self._keys)
 
     def add(self, names: Names) -> None:
         self._attributes |= names.attributes
         self._methods |= names.methods
+        self._keys.update(names.parameters)
 
     def add_attribute(self, name: str) -> None:
         self._attributes.add(name)
+
+    def add_key(self, key: str) -> None:
+        self._keys.add(key)
+
+    def looks_up(self, key: str) -> bool:
+        return key in self._attributes or key in self._keys
 
     def reads(self, name: str) -> bool:
         return name in self._attributes

@@ -10,6 +10,7 @@ from __future__ import annotations
 import array
 import collections
 import contextvars
+import copy
 import dataclasses
 import enum
 import functools
@@ -40,7 +41,6 @@ from ..._interop.user_ops import Op
 from ..._library import registry
 from ..._ops.tensors.gpu_arrays import is_cupy_array
 from ...optim._first_order import FirstOrder, Settings
-from ...optim._lbfgs import LBFGS
 from ...optim.optimizer import Optimizer
 from ..ir import frozen
 from . import code as analysis
@@ -70,6 +70,14 @@ _UNUSED = _CONSTRUCTORS | {
 _VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _CONTAINERS = (*MAPPINGS, *_VIEWS, list, tuple, set, frozenset, collections.deque)
 _RECORDS = ("SimpleNamespace", "Namespace", "UserDict", "UserList")  # of the standard library
+# By their ids, what reads attributes that the code need not name.
+_READING_UNNAMED = {
+    **dict.fromkeys(
+        map(id, (copy.copy, copy.deepcopy, getattr, operator.attrgetter)), analysis.ANY_ATTRIBUTE
+    ),
+    id(getattr(copy, "replace", dataclasses.replace)): analysis.ANY_FIELD,
+    id(dataclasses.replace): analysis.ANY_FIELD,
+}
 # The attributes through which objects of built-in types hold others.
 _HELD: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__self__", "__func__"),
@@ -97,6 +105,7 @@ class Walk:
         self.problem: str | None = None  # why it cannot vouch for a recording
         self._vocabulary, self._roots, self._arguments = vocabulary, roots, set(map(id, arguments))
         self._paths: dict[int, str] = {}
+        self._strings: set[str] = set()
         self._settings: dict[int, set[str]] = {}  # by parameter group, the keys to pass over
         named = [(f"the {type(each).__name__} argument", each) for each in arguments]
         self._pending = collections.deque([*roots.items(), *named, *self._operators()])
@@ -106,6 +115,8 @@ class Walk:
         try:
             for path, value in self._in_order():
                 self.facts.append((path, self._visit(path, value)))
+            for key in self._strings.intersection(itertools.chain(*self._settings.values())):
+                vocabulary.add_key(key)
             self.watch.start()
         except Exception as error:  # looking at an object can run its code
             self.problem = f"{path} cannot be inspected: {error!r}"
@@ -143,6 +154,8 @@ class Walk:
         if kind in PLAIN or isinstance(value, np.generic | enum.Enum | pathlib.PurePath):
             if kind not in PLAIN:
                 self._class(kind, is_called=False)
+            if isinstance(value, str):
+                self._strings.add(value)
             plain: Hashable = frozen(value.item() if isinstance(value, np.floating) else value)
             return plain
         if kind in (tuple, frozenset):  # whether two equal ones are identical is chance
@@ -174,7 +187,8 @@ class Walk:
     def _tensor(self, path: str, tensor: Tensor) -> Hashable:
         self.tensors[path] = tensor
         self._class(type(tensor), is_called=False)
-        if tags(tensor) and self._vocabulary.reads(analysis.OPTIONAL_ATTRIBUTE):
+        has_defaults = author_of(type(tensor).__module__) is Author.USER
+        if has_defaults or (tags(tensor) and self._vocabulary.reads(analysis.OPTIONAL_ATTRIBUTE)):
             self.watch.probe(functools.partial(operator.sub, vars(tensor).keys(), OWN_ATTRIBUTES))
         for name, value in tags(tensor).items():
             if self._vocabulary.uses(name, value):
@@ -183,6 +197,8 @@ class Walk:
 
     def _object(self, path: str, value: Any) -> Hashable:
         kind = type(value)
+        if unnamed := _READING_UNNAMED.get(id(kind if kind is operator.attrgetter else value)):
+            self._vocabulary.add_attribute(unnamed)
         if isinstance(value, types.FunctionType):
             return self._function(path, value)
         if isinstance(value, type):
@@ -191,6 +207,9 @@ class Walk:
         elif isinstance(value, types.ModuleType):
             if author_of(value.__name__) is Author.USER:
                 self._attributes(path, vars(value))
+            elif value in (copy, dataclasses):
+                for name in filter(self._vocabulary.mentions, ("copy", "deepcopy", "replace")):
+                    self._pending.append((f"{path}.{name}", vars(value).get(name)))
         elif isinstance(value, Opaque):
             self._follow_attribute(path, value, "__wrapped__")
             return "a compiled function"
@@ -238,7 +257,9 @@ class Walk:
         self.watch.length(namespace)
         for name, value in list(namespace.items()):
             is_used = name in inherited or self._vocabulary.uses(name, value)
-            if name == "__wrapped__" or (is_used and not str(name).startswith("__")):
+            if name in ("__wrapped__", "__getattr__") or (
+                is_used and not str(name).startswith("__")
+            ):
                 self._follow_item(f"{path}.{name}", namespace, name)
 
     def _function(self, path: str, function: types.FunctionType) -> Hashable:
@@ -321,8 +342,12 @@ class Walk:
     def _fields(self, path: str, value: Any) -> None:
         kind, owner = type(value), self._owner(value)
         inherited = inherited_names(kind)
-        if isinstance(value, LBFGS):  # only its step uses that, and no plan can hold its step
-            inherited -= {"state"}
+        # A class of ours may list attributes that, in any plan, only certain methods can read.
+        for name, readers in getattr(kind, "_read_only_by", {}).items():
+            if not any(map(self._vocabulary.mentions, readers)):
+                inherited -= {name}
+        if dataclasses.is_dataclass(kind) and self._vocabulary.reads(analysis.ANY_FIELD):
+            inherited |= {field.name for field in dataclasses.fields(kind)}
         if isinstance(value, threading.local):  # each thread has a namespace of its own
             self.watch.result(functools.partial(vars, owner))
         if kind.__dictoffset__ or isinstance(value, threading.local):
