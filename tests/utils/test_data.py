@@ -255,3 +255,17 @@ def test_pinning_keeps_the_kind_of_a_sequence():
     [batch] = data.DataLoader([sample], None, collate_fn=lambda each: each, pin_memory=True)
     assert (batch.tag, batch[0].is_pinned(), sample[0].is_pinned()) == (3, True, False)
     assert (batch[1], type(batch[2])) == (b"ab", torch.Size)
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_a_dataset_that_rewinds_and_is_its_own_iterator(batch_size):
+    class Rewinding(data.IterableDataset):
+        def __iter__(self):
+            self.rest = iter(range(4))
+            return self
+
+        def __next__(self):
+            return next(self.rest)
+
+    batches = itertools.islice(data.DataLoader(Rewinding(), batch_size, collate_fn=np.array), 9)
+    assert np.hstack(list(batches)).tolist() == [0, 1, 2, 3]

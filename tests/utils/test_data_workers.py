@@ -260,6 +260,23 @@ def test_a_program_that_handles_sigterm_finishes_its_pass_and_exits(start, tmp_p
     assert run_script(tmp_path, source) == "8\n"
 
 
+def test_a_worker_can_terminate_its_subprocess(tmp_path):
+    source = """
+        import signal, subprocess
+        import autograd_gpu as torch
+
+        def decode(_):
+            with subprocess.Popen(["sleep", "20"]) as decoder:
+                decoder.terminate()
+            return decoder.returncode
+
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        options = dict(num_workers=1, collate_fn=decode, multiprocessing_context="fork")
+        print(*torch.utils.data.DataLoader([0], **options))
+    """
+    assert run_script(tmp_path, source) == "-15\n"
+
+
 @pytest.mark.parametrize("is_default", [True, False])
 def test_a_fork_while_another_thread_draws(is_default):
     generator = torch.manual_seed(0) if is_default else torch.Generator()

@@ -45,7 +45,8 @@ class Fetcher:
         self.open()
         assert self._stream is not None
         size = self.batch_size or 1
-        samples = list(itertools.islice(self._stream, size))
+        # Not islice, which would call iter() again: a dataset that is its own iterator may rewind.
+        samples = list(map(next, itertools.repeat(self._stream, size)))
         if len(samples) < size:
             self._stream = iter(())  # the dataset's own may start again
             if self.drop_last or not samples:

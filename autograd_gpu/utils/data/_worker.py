@@ -69,8 +69,10 @@ def _drop_signal_handlers() -> None:
     """The program's handlers would act on its state as of the fork: save an old checkpoint, say."""
     signal.set_wakeup_fd(-1)
     for number in _JOB_SIGNALS:
-        if callable(signal.getsignal(number)) or number == signal.SIGINT:
-            signal.signal(number, signal.SIG_IGN)  # the program decides whether its workers end
+        if number == signal.SIGINT:  # the program decides whether its workers end
+            signal.signal(number, signal.SIG_IGN)
+        elif callable(signal.getsignal(number)):  # a worker's subprocess would inherit SIG_IGN
+            signal.signal(number, lambda *_: None)
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _JOB_SIGNALS)
 
