@@ -102,7 +102,9 @@ def _push_duals(
     func: Callable[..., Any], primals: Any, tangents: list[Tensor], has_aux: bool
 ) -> tuple[Any, list[Tensor | None], Any]:
     with switched(forward_ad=True, inference=False), forward_ad.dual_level():
-        duals = map(forward_ad.make_dual, _trees.leaves(primals), tangents)
+        # A view of an inference tensor would not find its base's tangent.
+        own = [each.clone() if each.is_inference() else each for each in _trees.leaves(primals)]
+        duals = map(forward_ad.make_dual, own, tangents)
         result, aux = split_aux("jvp", func(*_trees.rebuilt(primals, duals)), has_aux)
         outputs = _trees.tensors_of("jvp", "the output of f", result)
         return result, [forward_ad.unpack_dual(each).tangent for each in outputs], aux

@@ -161,3 +161,22 @@ X = torch.ones(2)
 def test_bad_calls(phrase, call):
     with raises(phrase):
         call()
+
+
+def test_a_tangent_passes_through_views_of_an_inference_tensor():
+    with torch.inference_mode():
+        x = vector(1, 1)
+    same(func.jacfwd(lambda x: x[0] * x[1] + x.sum())(x), [2, 2])
+
+
+@pytest.mark.parametrize("options", [{"padding_idx": 0}, {"scale_grad_by_freq": True}], ids=str)
+def test_options_of_an_embedding_change_its_gradient_but_not_its_tangent(options, device):
+    weight = torch.ones(2, 1, device=device, requires_grad=True)
+    ids = torch.tensor([0, 1, 1], device=device)
+
+    def look_up(weight):
+        return torch.nn.functional.embedding(ids, weight, **options)
+
+    rows, tangent = func.jvp(look_up, (weight,), (weight.detach(),))
+    same(tangent, [[1]] * 3)
+    same(*[torch.autograd.grad(each.sum(), weight)[0] for each in (rows, look_up(weight))])

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any, cast
+
 import numpy as np
 
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cuda import embedding as kernels
 from ..._backends.types import Array, Shape, accumulator_type
 from ..._core.dtypes import accumulator
+from ..._core.state import local
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ...autograd._abridging import abridged
+from ...autograd.function import Function
 from ..checks import check_indices, check_tensors
 from ..declare import Returns, Value, pointwise
 
@@ -57,6 +61,23 @@ def _divide_gradient(rows: Value, count: Value) -> Value:
     return rows
 
 
+class _WithExactTangent(Function):
+    """Two options change the gradient, which forward mode would take for the derivative."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, is_padding: Tensor, count: Tensor | int) -> Tensor:
+        ctx.is_padding, ctx.count = is_padding, count
+        return rows.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return (grads[0] / ctx.count).masked_fill(ctx.is_padding, 0), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        return tangents[0]
+
+
 def _frequencies(indices: Tensor, weight: Tensor) -> Tensor:
     """How often each index occurs, in a column."""
     ones = weight.new_ones((*indices.shape, 1), dtype=accumulator(weight.dtype))
@@ -100,7 +121,12 @@ def embedding(
         )
     if max_norm is not None:
         _renormalize(weight.detach(), input, max_norm, norm_type)
-    rows = _embedding(weight, input, -1 if padding_idx is None else padding_idx % entries)
+    padding = -1 if padding_idx is None else padding_idx % entries
+    if local.state.duals is not None and (padding >= 0 or scale_grad_by_freq):
+        count = _frequencies(input, weight) if scale_grad_by_freq else 1
+        given = _embedding(weight, input, -1), (input == padding).unsqueeze(-1), count
+        return cast(Tensor, _WithExactTangent.apply(*given))
+    rows = _embedding(weight, input, padding)
     if scale_grad_by_freq and rows.requires_grad:
         return _divide_gradient(rows, _frequencies(input, weight))
     return rows
