@@ -10,7 +10,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from ..._backends.cuda import runtime, streams
@@ -77,21 +77,26 @@ class _Repeat:
             self._uses.setdefault(use.generator, []).append(use)
         self._originals: dict[Generator, Generator] = {}
         self._left: dict[Generator, collections.deque[_Use]] = {}
+        self._defaults, self._taken = active_generators(), set[Generator]()
+        # The others, in the order of their first use: by device, and by device and seed.
+        self._private = collections.defaultdict[Hashable, collections.deque[Generator]](
+            collections.deque
+        )
+        for each, (first, *_) in self._uses.items():
+            if each not in self._defaults:
+                self._private[each.device].append(each)
+                self._private[each.device, first.seed].append(each)
 
     def _original(self, generator: Generator) -> Generator:
         """The forward's generator for this one: a region may make its own anew in each run."""
-        if generator in self._uses or generator in (defaults := active_generators()):
-            return generator
-        seed, taken = given_seeds.get(generator), self._originals.values()
-        return min(
-            (
-                each
-                for each in self._uses
-                if each.device is generator.device and each not in defaults
-            ),
-            key=lambda each: (self._uses[each][0].seed != seed, each in taken),
-            default=generator,
-        )
+        alike = self._private[generator.device, given_seeds.get(generator)]
+        candidates = alike or self._private[generator.device]
+        if generator not in self._uses and generator not in self._defaults and candidates:
+            while len(candidates) > 1 and candidates[0] in self._taken:
+                candidates.popleft()
+            generator = candidates[0]
+        self._taken.add(generator)
+        return generator
 
     def __call__(self, generator: Generator, state: Tensor, draws: bool) -> Tensor:
         if generator not in self._originals:
