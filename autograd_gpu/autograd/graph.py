@@ -134,6 +134,12 @@ class _MultiHandle(RemovableHandle):
         for handle in self._handles:
             handle.remove()
 
+    def __getstate__(self) -> Any:
+        return (self._handles,)
+
+    def __setstate__(self, state: Any) -> None:
+        (self._handles,) = state
+
 
 def register_multi_grad_hook(
     tensors: Sequence[Tensor], fn: Callable[[Any], None], *, mode: Literal["all", "any"] = "all"

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import functools
 import math
+import numbers
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -278,8 +279,9 @@ class FirstOrder(Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         for param, own in self.state.items():
-            # Old checkpoints of PyTorch count steps in Python.
-            if isinstance(param, Tensor) and isinstance(own.get("step"), int | float):
-                own["step"] = step_count(param, own["step"])
-            elif self._counts_steps and isinstance(param, Tensor) and "step" in own:
+            if not (isinstance(param, Tensor) and "step" in own):
+                continue
+            if isinstance(own["step"], numbers.Real):  # as in old checkpoints of PyTorch
+                own["step"] = step_count(param, float(own["step"]))
+            elif self._counts_steps and isinstance(own["step"], Tensor):
                 own["step"] = own["step"].to(float32)  # now, since a captured step could not

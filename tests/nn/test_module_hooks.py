@@ -154,3 +154,11 @@ def test_a_new_hook_does_not_replace_an_unpickled_one(monkeypatch):
     monkeypatch.setattr(torch._core.hooks, "_ids", itertools.count(taken))  # as in a new process
     twin.register_forward_hook(doubling)
     assert twin(1) == 4
+
+
+def test_a_module_that_holds_a_multi_grad_hook_can_be_copied():
+    module, seen = nn.Linear(1, 1), []
+    module.handle = torch.autograd.graph.register_multi_grad_hook([module.bias], seen.append)
+    copy.deepcopy(module).handle.remove()
+    module(torch.ones(1)).backward()
+    assert len(seen) == 1

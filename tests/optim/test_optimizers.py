@@ -340,3 +340,10 @@ def test_loading_keeps_the_dtype_of_a_custom_step_count(dtype, device):
     step = custom.state[param]["step"]
     assert (step.item(), step.dtype, step.device) == (2**24 + 1, dtype, param.device)
     assert adam.state[param]["step"].dtype is torch.float32
+
+
+def test_loading_takes_a_step_count_from_numpy():
+    adam = optim.Adam([param := with_grad(2)])
+    adam.state[param]["step"] = np.int64(3)
+    adam.load_state_dict(adam.state_dict())
+    assert adam.state[param]["step"].equal(torch.tensor(3.0))
