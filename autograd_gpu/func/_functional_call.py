@@ -47,6 +47,10 @@ def _swap(module: Module, path: str, value: Any) -> Any:
     table = next((each for each in tables if name in each), vars(owner))
     if name in owner._modules:
         raise TypeError(f"functional_call: attribute `{path}` is a module, not a Tensor")
+    if table is vars(owner) and hasattr(getattr(type(owner), name, None), "__set__"):  # a property
+        previous = getattr(owner, name)
+        setattr(owner, name, value)
+        return previous
     previous = table.get(name, _ABSENT)
     if value is _ABSENT:
         del table[name]

@@ -71,3 +71,16 @@ def test_the_module_is_restored_after_an_error(tied):
 def test_bad_dictionaries(tied, given, phrase, kind):
     with raises(phrase, kind):
         func.functional_call(tied, given, ONE, strict=True)
+
+
+def test_a_property_is_set_for_the_call():
+    class Scale(nn.Module):
+        gain = property(lambda self: self._gain, lambda self, new: setattr(self, "_gain", new))
+
+        def forward(self):
+            return self.gain
+
+    module = Scale()
+    module.gain = torch.tensor(1.0)
+    same(func.functional_call(module, {"gain": torch.tensor(3.0)}), 3)
+    same(module(), 1)

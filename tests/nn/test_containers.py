@@ -67,3 +67,15 @@ def test_parameter_dict():
     assert (list(values.parameters()), values.get("a", 1), len(twin)) == ([], 1, 3)
     with pytest.raises(KeyError):
         values["training"]
+
+
+def test_a_sequential_is_repeated_in_place():
+    layers = [nn.ReLU(), nn.Tanh()]
+    chain = same_chain = nn.Sequential(*layers)
+    chain *= 2
+    assert list(same_chain) == layers * 2
+
+
+def test_a_parameter_dict_in_reverse():
+    parameters = nn.ParameterDict([(name, torch.ones(1)) for name in "ab"])
+    assert list(reversed(parameters)) == ["b", "a"]

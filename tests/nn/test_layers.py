@@ -176,3 +176,45 @@ X = torch.ones(3, 2, 4)
 def test_misuse(call, phrase, kind):
     with raises(phrase, kind):
         call()
+
+
+def test_a_subclass_may_replace_the_branches_of_a_transformer_layer():
+    class Constant(nn.TransformerDecoderLayer):
+        def _sa_block(self, x, attn_mask, key_padding_mask, is_causal=False):
+            return 1
+
+        def _mha_block(self, x, mem, attn_mask, key_padding_mask, is_causal=False):
+            return 10
+
+        def _ff_block(self, x):
+            return 100
+
+    x = torch.zeros(1, 2)
+    same(Constant(2, 1, 2, norm_first=True)(x, x), [[111, 111]])
+
+
+def test_resetting_attention_leaves_what_a_subclass_adds():
+    class Zeroed(nn.Transformer):
+        def _reset_parameters(self):
+            for parameter in self.parameters():
+                nn.init.zeros_(parameter)
+
+    attention = Zeroed(2, 1, 1, 1, 2).encoder.layers[0].self_attn
+    assert not attention.in_proj_weight.any()
+    attention.bias_table = nn.Parameter(torch.ones(2))
+    attention._reset_parameters()
+    assert attention.in_proj_weight.any() and attention.bias_table.tolist() == [1, 1]
+
+
+def test_a_subclass_may_upgrade_its_pickled_state():
+    class Upgraded(nn.Linear):
+        __slots__ = ("note",)
+
+        def __setstate__(self, state):
+            super().__setstate__(state)
+            self.version = 2
+
+    layer = Upgraded(1, 1)
+    layer.note = "kept"
+    twin = copy.deepcopy(layer)
+    assert (twin.version, twin.note) == (2, "kept") and twin.weight.equal(layer.weight)

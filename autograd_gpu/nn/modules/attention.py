@@ -82,13 +82,15 @@ class MultiheadAttention(Module):
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:
-        for name, parameter in self.named_parameters():
-            if name.endswith("_proj_weight"):
-                init.xavier_uniform_(parameter)
-            elif name.startswith("bias_"):
-                init.xavier_normal_(parameter)
-            elif name.endswith("bias"):
-                init.zeros_(parameter)
+        separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        for fill, parameters in (
+            (init.xavier_uniform_, (self.in_proj_weight, *separate)),
+            (init.xavier_normal_, (self.bias_k, self.bias_v)),
+            (init.zeros_, (self.in_proj_bias, self.out_proj.bias)),
+        ):
+            for parameter in parameters:
+                if parameter is not None:
+                    fill(parameter)
 
     def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> Sequence[Tensor]:
         weight, bias = self.in_proj_weight, self.in_proj_bias

@@ -43,6 +43,13 @@ class Module(Calling, StateDict):
 
     training: bool
 
+    def __setstate__(self, state: Any) -> None:
+        """What pickle does by default. Subclasses that upgrade an old state call it."""
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(attributes)
+        for name, value in slots.items():
+            setattr(self, name, value)
+
     def __init__(self) -> None:
         super().__init__()
         self.training = True

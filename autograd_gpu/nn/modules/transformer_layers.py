@@ -77,16 +77,26 @@ class _Block(Module):
         self.norm_first = norm_first
         self.activation = _ACTIVATIONS[activation] if isinstance(activation, str) else activation
 
-    def _feed_forward(self, input: Tensor) -> Any:
-        return self.linear2(self.dropout(self.activation(self.linear1(input))))
+    # Programs override the branches to change a layer, so those have PyTorch's private names.
+    def _sa_block(
+        self,
+        x: Tensor,
+        attn_mask: Tensor | None,
+        key_padding_mask: Tensor | None,
+        is_causal: bool = False,
+    ) -> Any:
+        return self.dropout1(_attend(self.self_attn, x, x, attn_mask, key_padding_mask, is_causal))
+
+    def _ff_block(self, x: Tensor) -> Any:
+        last_dropout = getattr(self, f"dropout{len(self._attention_names) + 1}")
+        return last_dropout(self.linear2(self.dropout(self.activation(self.linear1(x)))))
 
     def _residuals(self, stream: Tensor, *branches: Callable[[Tensor], Tensor]) -> Tensor:
         for number, branch in enumerate(branches, 1):
-            norm, dropout = getattr(self, f"norm{number}"), getattr(self, f"dropout{number}")
-            if self.norm_first:
-                stream = stream + dropout(branch(norm(stream)))
-            else:
-                stream = norm(stream + dropout(branch(stream)))
+            norm = getattr(self, f"norm{number}")
+            stream = (
+                stream + branch(norm(stream)) if self.norm_first else norm(stream + branch(stream))
+            )
         return stream
 
 
@@ -108,8 +118,8 @@ class TransformerEncoderLayer(_Block):
     ) -> Tensor:
         return self._residuals(
             src,
-            lambda x: _attend(self.self_attn, x, x, src_mask, src_key_padding_mask, is_causal),
-            self._feed_forward,
+            lambda x: self._sa_block(x, src_mask, src_key_padding_mask, is_causal=is_causal),
+            self._ff_block,
         )
 
 
@@ -132,7 +142,18 @@ class TransformerDecoderLayer(_Block):
         memory_masks = memory_mask, memory_key_padding_mask, memory_is_causal
         return self._residuals(
             tgt,
-            lambda x: _attend(self.self_attn, x, x, tgt_mask, tgt_key_padding_mask, tgt_is_causal),
-            lambda x: _attend(self.multihead_attn, x, memory, *memory_masks),
-            self._feed_forward,
+            lambda x: self._sa_block(x, tgt_mask, tgt_key_padding_mask, tgt_is_causal),
+            lambda x: self._mha_block(x, memory, *memory_masks),
+            self._ff_block,
         )
+
+    def _mha_block(
+        self,
+        x: Tensor,
+        mem: Tensor,
+        attn_mask: Tensor | None,
+        key_padding_mask: Tensor | None,
+        is_causal: bool = False,
+    ) -> Any:
+        masks = attn_mask, key_padding_mask, is_causal
+        return self.dropout2(_attend(self.multihead_attn, x, mem, *masks))
