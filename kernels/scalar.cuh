@@ -114,6 +114,24 @@ ROUNDING(ceil)
 ROUNDING(trunc)
 ROUNDING(rint)
 
+// It is rounded, and never becomes part of a fused multiply-add.
+template <typename T>
+__device__ T multiply_unfused(T a, T b) {
+#if defined(__CUDACC__)
+  if constexpr (is_same<T, double>)
+    return __dmul_rn(a, b);
+  else
+    return __fmul_rn(a, b);
+#elif defined(__FP_FAST_FMA) && !defined(__clang__)  // GCC fuses even across statements
+  if constexpr (is_same<T, double>)
+    return __builtin_fma(a, b, -0.0);
+  else
+    return __builtin_fmaf(a, b, -0.0f);
+#else
+  return a * b;
+#endif
+}
+
 template <typename T>
 __device__ T where(bool condition, T a, T b) {
   return condition ? a : b;

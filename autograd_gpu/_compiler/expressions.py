@@ -15,5 +15,8 @@ def expression(value: Value) -> str:
         if isinstance(number, complex):
             return f"{c_type}({literal(number.real)}, {literal(number.imag)})"
         return f"static_cast<{c_type}>({literal(number)})"
+    if value.function in ("multiply", "square") and value.dtype.is_floating_point:
+        # An element may be computed in several places. Fused into a sum, it would have two values.
+        return f"scalar::multiply_unfused(v{value.operands[0]}, v{value.operands[-1]})"
     function = f"convert<{c_type}>" if value.function == "convert" else f"scalar::{value.function}"
     return f"{function}({', '.join(f'v{operand}' for operand in value.operands)})"

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from .._backends.rounding import round_up
+from .._codegen.formula import PREDICATES
 from .coverage import Apart, Cut, Finer, Within, coverage
 from .fusion import LARGEST_COST, cost, fuse
 from .ir import Buffer, Graph, Op, Ref
@@ -22,9 +23,20 @@ from .loops import Body, Loop, Store, Value
 
 _MOST_LOOPS = 8  # that write a temporary, that read it, and into which one is cut
 _ROUNDS = 2  # fusing again may leave a temporary with fewer users
-_NEARBY = 8  # ops, over which any memory may be kept
+_NEARBY = 8  # ops, over which a few times a temporary's memory may be kept
+_MOST_WRITERS = 32  # of a source's buffer, to look through; more would take quadratic time
 _SECTOR_BYTES = 32
 _TRANSPOSED = 4  # what a byte costs if the loop walks across its array
+# In float32. Any other function is never computed again: it may be a slow call into a library, or
+# end in a product that the compiler would fuse into its reader's sum.
+_INSTRUCTIONS = {
+    **dict.fromkeys(("load", "convert", "where", "add", "subtract", "multiply", "square"), 1),
+    **dict.fromkeys(("negative", "absolute", "sign", "maximum", "minimum", *PREDICATES), 1),
+    **dict.fromkeys(("bitwise_and", "bitwise_or", "invert", "floor", "rint", "copysign"), 1),
+    **dict.fromkeys(("divide", "reciprocal", "sqrt"), 4),
+    **dict.fromkeys(("exp", "log", "tanh", "erf", "logistic"), 16),
+}
+_CALL = 128
 
 
 class Prices(NamedTuple):
@@ -32,6 +44,7 @@ class Prices(NamedTuple):
 
     loop: float
     instruction: float
+    lanes: int = 1  # of a vector; what is left of a run after whole ones goes nearly singly
 
 
 def _bytes_moved(ref: Ref) -> int:
@@ -43,10 +56,21 @@ def _bytes_moved(ref: Ref) -> int:
     return moved * (_TRANSPOSED if steps and ref.strides[-1] > min(steps)[0] else 1)
 
 
+def _instructions(loop: Loop, lanes: int) -> int:
+    counts = [
+        _INSTRUCTIONS.get(value.function, _CALL) * max(value.dtype.itemsize // 4, 1)
+        for value in loop.values
+        if not value.bits
+    ]
+    vectors, rest = divmod(loop.shape[-1], lanes)
+    turns = math.prod(loop.shape[:-1]) * (vectors + min(rest, lanes // 4))
+    return sum(counts) * turns * lanes
+
+
 def _price(loops: Iterable[Loop], prices: Prices) -> float:
     return sum(
         prices.loop
-        + prices.instruction * cost(loop) * math.prod(loop.shape)
+        + prices.instruction * _instructions(loop, prices.lanes)
         + sum(map(_bytes_moved, loop.reads + loop.writes))
         for loop in loops
     )
@@ -77,7 +101,7 @@ def _substituted(loop: Loop, loaded: Ref, source: Loop) -> Loop:
     body = Body()
     (computed,) = body.absorb(source, body.load)
     stores = body.absorb(loop, lambda ref: computed.value if ref == loaded else body.load(ref))
-    return body.finish(stores, source.sources + loop.sources, loop.region)
+    return body.finish(stores, [*dict.fromkeys(source.sources + loop.sources)], loop.region)
 
 
 def _one_step(loop: Loop, loaded: Ref, sources: list[_Source]) -> list[Loop] | None:
@@ -167,6 +191,9 @@ class _Inliner:
         if any(store.summed for _, store, _ in stores):
             return {}
         sources = [_source(*each) for each in stores]
+        values = (value for source in sources for value in source.loop.values)
+        if not all(value.bits or value.function in _INSTRUCTIONS for value in values):
+            return {}
         if not self._can_wait(sources, readers[-1]) or self._keeps_more(
             buffer, sources, readers[-1]
         ):
@@ -190,16 +217,21 @@ class _Inliner:
         for loop, position, results in sources:
             for ref in loop.reads:
                 first = position + (ref in results)
-                for at in _between(self._writers.get(ref.buffer, []), first, until):
-                    if any(map(ref.overlaps, self._ops[at].writes)):
-                        return False
+                writers = _between(self._writers.get(ref.buffer, []), first, until)
+                written = (each for at in writers for each in self._ops[at].writes)
+                if len(writers) > _MOST_WRITERS or any(map(ref.overlaps, written)):
+                    return False
         return True
 
     def _keeps_more(self, buffer: Buffer, sources: list[_Source], until: int) -> bool:
         """Whether more memory would have to be kept than ``buffer`` takes, as for backward."""
         needed = {ref.buffer for source in sources for ref in source.loop.reads} - self._external
-        kept = [each for each in needed if max(self._readers[each], default=0) < until - _NEARBY]
-        return sum(each.nbytes for each in kept) > buffer.nbytes
+        last_reads = {each: max(self._readers[each], default=0) for each in needed}
+        briefly, for_long = (
+            sum(each.nbytes for each, at in last_reads.items() if at < end)
+            for end in (until, until - _NEARBY)
+        )
+        return for_long > buffer.nbytes or briefly > 4 * buffer.nbytes
 
 
 def _between(positions: list[int], first: int, last: int) -> list[int]:

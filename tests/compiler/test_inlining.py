@@ -13,7 +13,7 @@ from autograd_gpu._compiler.coverage import Apart, Cut, Finer, Within, coverage
 from autograd_gpu._compiler.ir import Ref
 from autograd_gpu._core.devices import CPU
 from autograd_gpu.nn import functional as F
-from support.compiling import assert_replays_like_eager, inline_at_any_price
+from support.compiling import assert_replays_like_eager, inline_at_any_price, replayed
 
 
 def graph_of(function, *args):
@@ -158,3 +158,72 @@ def test_a_narrow_value_is_kept_for_long_rather_than_its_wide_source(monkeypatch
 
     text = graph_of(function, torch.ones(8, 8, dtype=torch.float64))
     assert len(stored(text)) == 2 + copies
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_an_element_has_one_value_wherever_it_is_computed(device, dtype, monkeypatch):
+    inline_at_any_price(monkeypatch)
+
+    def function(x):
+        scaled, squared, shifted = x * 0.3, x.square(), x * 3.7 + 0.1
+        best = shifted.masked_fill(x > 0.5, -9).amax(1, keepdim=True)
+        return scaled + scaled.T, squared - squared.T, shifted - best == 0
+
+    x, compiled = torch.rand(32, 32, dtype=dtype, device=device), torch.compile(function)
+    assert stored(compiled.graph_for(x)).count(x.numel()) == 4  # the results, and amax's input
+    for got, expected in zip(replayed(compiled, x), function(x), strict=True):
+        assert got.equal(expected)
+
+
+def test_a_call_into_a_library_is_not_repeated(monkeypatch):
+    inline_at_any_price(monkeypatch)
+    assert stored(graph_of(lambda x: x.atan().diff(), torch.ones(9))) == [8, 9]
+
+
+def test_a_loop_is_not_cut_into_runs_shorter_than_a_vector():
+    def activation(x, y):
+        return torch.cat([x, y], 1).tanh()
+
+    for columns, temporaries in ((3, 1), (32, 0)):
+        text = graph_of(activation, *torch.ones(2, 512, columns))
+        assert len(stored(text)) == 1 + temporaries
+
+
+def test_a_long_chain_of_transposes_stays_small(monkeypatch):
+    inline_at_any_price(monkeypatch)
+
+    def function(x):
+        for _ in range(60):
+            x = (x + x.T) * 0.5
+        return x
+
+    loops = graph_of(function, torch.ones(4, 4)).split("FusionGroup")[1:]
+    assert 1 < len(loops) < 10 and all(len(loop) < 8000 for loop in loops)
+
+
+@pytest.mark.cuda
+def test_no_kernel_gets_too_many_arrays(monkeypatch):
+    inline_at_any_price(monkeypatch)
+    text = graph_of(lambda *terms: sum(terms).diff(), *torch.ones(16, 9, device="cuda"))
+    assert stored(text) == [8, 9]
+
+
+def test_a_slice_does_not_keep_all_of_a_large_temporary(monkeypatch):
+    inline_at_any_price(monkeypatch)
+
+    def function(x):
+        first, second = (x.cumsum(dim)[-1] * 2 for dim in range(2))
+        return first[:, None] + second
+
+    assert stored(graph_of(function, torch.ones(32, 8))) == [8, 8, 64]
+
+
+def test_nothing_is_computed_again_across_an_op_that_may_do_anything(monkeypatch):
+    inline_at_any_price(monkeypatch)
+    running = torch.kernels.op(lambda array: array.cumsum(0))
+
+    def function(x):
+        doubled = x * 2
+        return running(doubled + 1) * doubled
+
+    assert stored(graph_of(function, torch.ones(8))) == [8, 8, 8]

@@ -113,3 +113,45 @@ def test_a_result_that_joins_other_values_is_rounded_with_them():
 
     got, wanted, _ = replay(function, *torch.randn(2, 6, 16, device="cuda"))
     assert_alike(got, wanted, 0)
+
+
+def _into_part_of_a_buffer(x, wide):
+    buffer = torch.empty_like(wide)
+    buffer[:3] = x[:3]
+    buffer[3:] = wide[3:]
+    return buffer.softmax(1)
+
+
+def _into_an_argument(x, wide):
+    return wide.softmax(1), wide.copy_(x).softmax(1)
+
+
+def _to_both_half_types(x, wide):
+    result = F.layer_norm(wide, [16])
+    return result.half(), result.bfloat16()
+
+
+def _from_one_half_type_to_the_other(x, wide):
+    return F.layer_norm(x, [16]).half()
+
+
+def _to_another_half_type_than_the_inputs(x, wide):
+    widened = x.float().requires_grad_()
+    return torch.autograd.grad(F.layer_norm(widened, [16]), widened, wide)[0].half()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        _into_part_of_a_buffer,
+        _into_an_argument,
+        _to_both_half_types,
+        _from_one_half_type_to_the_other,
+        _to_another_half_type_than_the_inputs,
+    ],
+)
+def test_casts_that_no_kernel_can_take_over(function):
+    x, wide = drawn(6, 16).detach(), torch.randn(6, 16, device="cuda")
+    compiled = torch.compile(function, fullgraph=True)
+    compiled.graph_for(x, wide.clone())
+    assert_alike(replayed(compiled, x, wide.clone()), function(x, wide), 1e-6)

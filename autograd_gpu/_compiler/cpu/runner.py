@@ -33,7 +33,7 @@ from .toolchain import usable_cores
 _LINE = 64  # bytes
 _WORK_PER_THREAD = 100_000  # with less, handing it over takes longer than doing it
 _ALIGNED_OUTPUT = 1 << 14  # bytes; aligning a smaller one costs more than it saves
-_PRICES = Prices(loop=4096, instruction=1)  # most bytes come from a cache
+_PRICES = Prices(loop=4096, instruction=1, lanes=16)  # most bytes come from a cache
 # The kinds of argument in a table: these two, and then one for each array of a run.
 _INTEGER, _REAL, _ARENA = range(3)
 
