@@ -131,6 +131,22 @@ def test_a_value_stays_if_its_source_changes(device, monkeypatch):
         assert_replays_like_eager(function, torch.rand(64, 64, device=device), is_native=False)
 
 
+def test_a_value_stays_if_it_is_read_before_its_last_write_or_as_another_type(monkeypatch):
+    inline_at_any_price(monkeypatch)
+
+    def function(x, y):
+        doubled = x * 2
+        before = (doubled.T + 1).cumsum(0)
+        doubled[1:] = y[1:]
+        return before, doubled.T * 3, (x * 4).view(torch.int32).T + 1
+
+    args = torch.rand(2, 8, 8)
+    compiled = torch.compile(function, fullgraph=True)
+    compiled.graph_for(*args)
+    for got, expected in zip(replayed(compiled, *args), function(*args), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-6)
+
+
 def test_a_sum_across_pieces_is_not_cut(device, monkeypatch):
     inline_at_any_price(monkeypatch)
 

@@ -5,7 +5,8 @@ import pytest
 import scipy.special
 
 import autograd_gpu as torch
-from autograd_gpu._backends.cuda import lines, softmax
+from autograd_gpu._backends.cuda import lines
+from autograd_gpu._backends.cuda.axis_kernels import AxisKernels
 from autograd_gpu._backends.cuda.chip import Chip, chip
 from autograd_gpu.nn import functional as F
 from support.checks import same, to_numpy
@@ -49,7 +50,7 @@ def test_log_softmax_of_columns(device, shape):
 def test_short_columns_stay_on_a_chip_with_little_shared_memory(monkeypatch, length):
     monkeypatch.setattr(lines, "chip", lambda device: Chip(4, min(chip(0).shared_bytes, 64_000)))
     monkeypatch.setattr(lines, "_keeping", lines._keeping.__wrapped__)
-    monkeypatch.setattr(softmax, "_along_long_lines", lambda *_: pytest.fail("read twice"))
+    monkeypatch.setattr(AxisKernels, "_in_two_passes", lambda *_: pytest.fail("read twice"))
     check_softmax("cuda", (3, length, 16), 1, torch.bfloat16, log=True)
 
 
