@@ -10,70 +10,19 @@ from __future__ import annotations
 import bisect
 import collections
 import dataclasses
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
-from .._backends.rounding import round_up
-from .._codegen.formula import PREDICATES
 from .coverage import Apart, Cut, Finer, Within, coverage
 from .fusion import LARGEST_COST, cost, fuse
 from .ir import Buffer, Graph, Op, Ref
 from .loops import Body, Loop, Store, Value
+from .prices import Prices, calls_a_library
 
 _MOST_LOOPS = 8  # that write a temporary, that read it, and into which one is cut
 _ROUNDS = 2  # fusing again may leave a temporary with fewer users
 _NEARBY = 8  # ops, over which a few times a temporary's memory may be kept
 _MOST_WRITERS = 32  # of a source's buffer, to look through; more would take quadratic time
-_SECTOR_BYTES = 32
-_TRANSPOSED = 4  # what a byte costs if the loop walks across its array
-# In float32. Any other function is never computed again: it may be a slow call into a library, or
-# end in a product that the compiler would fuse into its reader's sum.
-_INSTRUCTIONS = {
-    **dict.fromkeys(("load", "convert", "where", "add", "subtract", "multiply", "square"), 1),
-    **dict.fromkeys(("negative", "absolute", "sign", "maximum", "minimum", *PREDICATES), 1),
-    **dict.fromkeys(("bitwise_and", "bitwise_or", "invert", "floor", "rint", "copysign"), 1),
-    **dict.fromkeys(("divide", "reciprocal", "sqrt"), 4),
-    **dict.fromkeys(("exp", "log", "tanh", "erf", "logistic"), 16),
-}
-_CALL = 128
-
-
-class Prices(NamedTuple):
-    """In the time that moving one byte takes."""
-
-    loop: float
-    instruction: float
-    lanes: int = 1  # of a vector; what is left of a run after whole ones goes nearly singly
-
-
-def _bytes_moved(ref: Ref) -> int:
-    steps = [(stride, n) for stride, n in zip(ref.strides, ref.shape, strict=True) if stride]
-    run, runs = 1, 1
-    for stride, size in sorted(steps):
-        run, runs = (run * size, runs) if stride == run else (run, runs * size)
-    moved = min(runs * round_up(run * ref.dtype.itemsize, _SECTOR_BYTES), ref.end - ref.offset)
-    return moved * (_TRANSPOSED if steps and ref.strides[-1] > min(steps)[0] else 1)
-
-
-def _instructions(loop: Loop, lanes: int) -> int:
-    counts = [
-        _INSTRUCTIONS.get(value.function, _CALL) * max(value.dtype.itemsize // 4, 1)
-        for value in loop.values
-        if not value.bits
-    ]
-    vectors, rest = divmod(loop.shape[-1], lanes)
-    turns = math.prod(loop.shape[:-1]) * (vectors + min(rest, lanes // 4))
-    return sum(counts) * turns * lanes
-
-
-def _price(loops: Iterable[Loop], prices: Prices) -> float:
-    return sum(
-        prices.loop
-        + prices.instruction * _instructions(loop, prices.lanes)
-        + sum(map(_bytes_moved, loop.reads + loop.writes))
-        for loop in loops
-    )
 
 
 class _Source(NamedTuple):
@@ -173,29 +122,15 @@ class _Inliner:
     def _rewritten(self, buffer: Buffer) -> dict[int, list[Loop]]:
         """What becomes of the ops that use ``buffer``; nothing, if it is to stay."""
         writers, readers = self._writers[buffer], sorted(self._readers[buffer])
+        if not (0 < len(readers) <= _MOST_LOOPS and len(writers) <= _MOST_LOOPS):
+            return {}
+        if readers[0] <= writers[-1] or any(at not in self._loops for at in writers + readers):
+            return {}
+        sources, end = self._sources(buffer), readers[-1]
         if (
-            not readers
-            or readers[0] <= writers[-1]
-            or max(len(writers), len(readers)) > _MOST_LOOPS
-        ):
-            return {}
-        if any(at not in self._loops for at in writers + readers):
-            return {}
-        stores = [
-            (loop, store, at)
-            for at in writers
-            for loop in self._loops[at]
-            for store in loop.stores
-            if store.ref.buffer is buffer
-        ]
-        if any(store.summed for _, store, _ in stores):
-            return {}
-        sources = [_source(*each) for each in stores]
-        values = (value for source in sources for value in source.loop.values)
-        if not all(value.bits or value.function in _INSTRUCTIONS for value in values):
-            return {}
-        if not self._can_wait(sources, readers[-1]) or self._keeps_more(
-            buffer, sources, readers[-1]
+            not sources
+            or not self._can_wait(sources, end)
+            or self._keeps_more(buffer, sources, end)
         ):
             return {}
         changes = {at: _without_stores(buffer, self._loops[at]) for at in writers}
@@ -205,10 +140,24 @@ class _Inliner:
                 return {}
             changes[at] = loops
         before, after = (
-            _price([loop for at in changes for loop in each[at]], self._prices)
+            self._prices.of([loop for at in changes for loop in each[at]])
             for each in (self._loops, changes)
         )
         return changes if after < before else {}
+
+    def _sources(self, buffer: Buffer) -> list[_Source]:
+        """One for each of its stores, in order; none, unless all can be repeated."""
+        found = [
+            _source(loop, store, at)
+            for at in self._writers[buffer]
+            for loop in self._loops[at]
+            for store in loop.stores
+            if store.ref.buffer is buffer
+        ]
+        # A library's function may end in a product, which would be fused into its reader's sum.
+        return (
+            [] if any(each.loop.summed or calls_a_library(each.loop) for each in found) else found
+        )
 
     def _can_wait(self, sources: list[_Source], until: int) -> bool:
         """Whether what they read stays the same, up to the end of the op at ``until``."""

@@ -136,7 +136,7 @@ def test_a_value_stays_if_it_is_read_before_its_last_write_or_as_another_type(mo
 
     def function(x, y):
         doubled = x * 2
-        before = (doubled.T + 1).cumsum(0)
+        before = (doubled[2:4] + 1).cumsum(0)
         doubled[1:] = y[1:]
         return before, doubled.T * 3, (x * 4).view(torch.int32).T + 1
 

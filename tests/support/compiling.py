@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 import autograd_gpu as torch
-from autograd_gpu._compiler import inlining
+from autograd_gpu._compiler.prices import Prices
 from autograd_gpu._core.primitive import tensors_in
 from support.checks import to_numpy
 
@@ -82,4 +82,4 @@ def assert_replays_like_eager(function, *args, tolerance=1e-5, is_native=True):
 
 def inline_at_any_price(monkeypatch):
     falling = itertools.count(step=-1)
-    monkeypatch.setattr(inlining, "_price", lambda loops, prices: next(falling))
+    monkeypatch.setattr(Prices, "of", lambda prices, loops: next(falling))

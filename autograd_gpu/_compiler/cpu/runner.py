@@ -18,11 +18,12 @@ from ..._core.devices import CPU
 from ..._core.dtypes import uint8
 from ..._core.tensor import Tensor, wrap
 from ..arena import plan_arena
-from ..inlining import Prices, fuse_and_inline
+from ..inlining import fuse_and_inline
 from ..interpreter import kernel_range, run_call, tensor_at
 from ..ir import Call, Graph, Op, Ref
 from ..loops import Loop
 from ..lowering import lower
+from ..prices import Prices
 from ..products import rewrite_products
 from ..simplify import drop_unused, share_repeats, simplify
 from . import forms, library, loops  # noqa: F401 (importing forms declares them)

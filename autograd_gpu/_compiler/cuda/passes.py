@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from ..._core.devices import Device
 from ..casts import fold_casts
-from ..inlining import Prices, fuse_and_inline
+from ..inlining import fuse_and_inline
 from ..ir import Graph, Op
 from ..loops import Loop
 from ..lowering import lower
+from ..prices import Prices
 from ..products import rewrite_products
 from ..simplify import simplify
 from . import sums
