@@ -186,7 +186,7 @@ class Executor:
         with self._surveyor.vocabulary.observing():
             result, tracer = trace(call, inputs, self._on_refusal)
         if self._surveyor.forget_if_too_narrow():
-            self.cases = {key: each for key, each in self.cases.items() if each is not case}
+            self._drop(case)
             return result
         try:
             if tracer.refusal is not None:
@@ -199,7 +199,11 @@ class Executor:
                 self._side_effects.clear()
                 self._hopeless = None
                 with self._lock:
-                    self._consider(case, Recording(tracer, result, inputs, stores))
+                    recording = Recording(tracer, result, inputs, stores)
+                    if self._surveyor.forget_if_copied(recording.outcome.result_classes):
+                        self._drop(case)
+                    else:
+                        self._consider(case, recording)
         except NeedsBases:
             self._needs_bases = True
         except Refusal as refusal:
@@ -209,6 +213,9 @@ class Executor:
         except Exception as error:  # the call itself has succeeded, so its result stands
             self._refuse(case, f"the compiler failed, which is a bug: {error!r}")
         return result
+
+    def _drop(self, case: Case) -> None:
+        self.cases = {key: each for key, each in self.cases.items() if each is not case}
 
     def _on_refusal(self, reason: str) -> None:
         """Raise where it happens, unless the recording is void anyway."""

@@ -82,7 +82,7 @@ class Recording:
         starts = {buffer: at for buffer, at in tracer.starts.items() if buffer in used}
         self.starts = list(starts.values())
         self.extras = [before.tensor for before in tracer.inputs[len(inputs.tensors) :]]
-        self._identities = tracer.extras
+        self._identities, self._arguments = tracer.extras, set(map(id, inputs.arguments.objects))
         arrays = [each for each in inputs.world.objects if isinstance(each, np.ndarray)]
         guarded = {id(memory_owner(each)) for each in arrays}
         self._unguarded = [each for each in tracer.owners if id(each()) not in guarded]
@@ -126,6 +126,6 @@ class Recording:
         for cls, other in zip(
             self.outcome.user_classes, earlier.outcome.user_classes, strict=False
         ):
-            if may_be_stale(cls, other):
+            if may_be_stale(cls, other, self._arguments):
                 return f"two calls each defined {cls.__name__}, around objects of their own"
         return None if self._outline == earlier._outline else "two calls had different results"

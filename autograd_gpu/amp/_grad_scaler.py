@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -55,11 +55,7 @@ class GradScaler:
     tensor([0.7500, 0.7500], requires_grad=True)
     """
 
-    # For compile's guards. A replay multiplies by the tensors, so it needs neither number.
-    _read_only_by: ClassVar = {
-        "_scale": ("get_scale", "state_dict"),
-        "_growth_tracker": ("state_dict",),
-    }
+    _never_replayed = "_scale", "_growth_tracker"  # a plan multiplies by one of the tensors
 
     def __init__(
         self,
@@ -181,7 +177,10 @@ class GradScaler:
 
     def get_scale(self) -> float:
         """The current scale, or 1 if disabled."""
-        return self._scale if self._enabled else 1.0
+        if not self._enabled:
+            return 1.0
+        refuse_replay("it reads a GradScaler's scale")
+        return self._scale
 
     def get_growth_factor(self) -> float:
         """What the scale is multiplied by after enough good steps."""
@@ -212,7 +211,7 @@ class GradScaler:
         if not self._enabled:
             return {}
         return {
-            "scale": self._scale,
+            "scale": self.get_scale(),
             "growth_factor": self._growth_factor,
             "backoff_factor": self._backoff_factor,
             "growth_interval": self._growth_interval,

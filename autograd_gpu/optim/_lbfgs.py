@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 from .._core.modes import enable_grad, no_grad
 from .._core.tensor import Tensor
@@ -69,7 +69,7 @@ class LBFGS(Optimizer):
     True
     """
 
-    _read_only_by: ClassVar = {"state": ("state_dict",)}  # and by its step, which no plan can hold
+    _never_replayed = ("state",)  # only its step uses that, and no plan can hold its step
 
     def __init__(
         self,

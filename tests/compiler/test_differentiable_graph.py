@@ -238,3 +238,25 @@ def test_a_function_that_each_call_defines(captures_a_tensor):
             compiled(x := leaf([1.0]), const([float(step)])).backward()
             assert x.grad.item() == (step if captures_a_tensor else -2)
     assert ("5 replayed" in compiled.explain()) != captures_a_tensor
+
+
+def test_a_function_that_each_call_defines_around_a_module_among_its_arguments():
+    def function(x, layer):
+        class Base(torch.autograd.Function):
+            _layer = layer
+
+            @staticmethod
+            def backward(ctx, grad):
+                return grad * Base._layer.gain
+
+        class Scale(Base):
+            forward = staticmethod(lambda ctx, x: x.clone())
+
+        return Scale.apply(x)
+
+    compiled, layers = torch.compile(function), [nn.Identity(), nn.Identity()]
+    layers[0].gain, layers[1].gain = const([2.0]), const([3.0])
+    with pytest.warns(torch.compiler.CompileWarning, match="each defined"):
+        for layer in [layers[0]] * 6 + [layers[1]]:
+            compiled(x := leaf([1.0]), layer).backward()
+            assert x.grad.item() == layer.gain.item()

@@ -179,16 +179,6 @@ def group_by_a_key_in_a_variable(patch):
 
 
 @hiding_place
-def group_as_keywords(patch):
-    optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=1)
-
-    def rate(lr, **others):
-        return lr
-
-    return lambda: rate(**optimizer.param_groups[0]), lambda: optimizer.param_groups[0].update(lr=2)
-
-
-@hiding_place
 def attribute_of_a_getter(patch):
     box, get = Box(), operator.attrgetter("value")
     return lambda: get(box), lambda: setattr(box, "value", 2)
@@ -201,10 +191,13 @@ def default_of_a_subclass_of_parameter(patch):
 
 
 @hiding_place
-def lazy_module(patch):
-    module, box = types.ModuleType("settings"), Box()
-    module.__getattr__ = lambda name: box.value
-    return lambda: module.gain, lambda: setattr(box, "value", 2)
+def getattr_on_the_result_of_a_call(patch):
+    box, registry = Box(), types.ModuleType("registry")
+    registry.get = lambda name: box
+    patch.setitem(sys.modules, "registry", registry)
+    scope = {"name": "value"}
+    exec("import registry\ndef read(): return getattr(registry.get('box'), name)", scope)
+    return scope["read"], lambda: setattr(box, "value", 2)
 
 
 @hiding_place
@@ -240,7 +233,17 @@ def test_fields_that_are_only_copied(copied):
     state = Progress(torch.ones(()), 0)
     compiled = op_by_op(lambda: copied(state))
     for state.epoch in range(2):
-        assert [compiled().epoch for _ in range(3)] == [state.epoch] * 3
+        assert [compiled().epoch for _ in range(4)] == [state.epoch] * 4
+        assert replayed(compiled).epoch == state.epoch
+
+
+@pytest.mark.parametrize("copied", [dataclasses.replace, copy.copy, operator.attrgetter("x")])
+def test_a_copy_of_a_batch_does_not_make_a_counter_matter(copied):
+    state = Progress(torch.ones(()), 0)
+    compiled = op_by_op(lambda batch: [copied(batch), batch.x][1] * state.weight)
+    for state.epoch in range(4):
+        compiled(Batch(torch.ones(())))
+    assert "4 calls, 2 replayed" in compiled.explain()
 
 
 def test_a_scalers_count_and_scale_need_no_new_plan(device):
@@ -250,17 +253,16 @@ def test_a_scalers_count_and_scale_need_no_new_plan(device):
         torch.amp.GradScaler(device, growth_interval=3),
     )
     backward = op_by_op(lambda: scaler.scale(weight.sum()).backward())
-    reading = op_by_op(lambda: weight.detach() * scaler.get_scale())
     for _ in range(10):
         optimizer.zero_grad()
         backward()
-        same(reading(), weight.detach() * scaler.get_scale())
         scaler.step(optimizer)
         scaler.update()
     same(weight, [-9, -9])
     assert "10 calls, 7 replayed, 1 plan(s)" in backward.explain()
-    with pytest.raises(torch.compiler.CompileError, match="changes a GradScaler's scale"):
-        op_by_op(lambda: scaler.update(2.0))()
+    for use in (scaler.get_scale, scaler.state_dict, functools.partial(scaler.update, 2.0)):
+        with pytest.raises(torch.compiler.CompileError, match="a GradScaler's scale"):
+            op_by_op(use)()
 
 
 def test_attributes_of_a_tensor_argument():

@@ -180,3 +180,5 @@ def test_options_of_an_embedding_change_its_gradient_but_not_its_tangent(options
     rows, tangent = func.jvp(look_up, (weight,), (weight.detach(),))
     same(tangent, [[1]] * 3)
     same(*[torch.autograd.grad(each.sum(), weight)[0] for each in (rows, look_up(weight))])
+    tangent = func.jvp(look_up, (weight.detach(),), (weight,))[1]
+    same(*[torch.autograd.grad(each.sum(), weight)[0] for each in (tangent, look_up(weight))])

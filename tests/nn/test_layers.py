@@ -218,3 +218,11 @@ def test_a_subclass_may_upgrade_its_pickled_state():
     layer.note = "kept"
     twin = copy.deepcopy(layer)
     assert (twin.version, twin.note) == (2, "kept") and twin.weight.equal(layer.weight)
+
+
+def test_a_mixin_may_restore_the_pickled_state():
+    class Marking:
+        def __setstate__(self, state):
+            vars(self).update(state, is_copy=True)
+
+    assert copy.deepcopy(type("Marked", (nn.Identity, Marking), {})()).is_copy

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import enum
+import functools
 import types
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
+import numpy as np
+
 from ..._core.tensor import Tensor
-from .code import Author, author_of_function, functions_of
+from .code import Author, author_of, author_of_function, functions_of
 from .walk import PLAIN
 
 
@@ -24,25 +28,34 @@ def _parts(value: Any, seen: set[int]) -> Iterator[Any]:
     if functions := list(functions_of(value)):
         for function in functions:
             yield from _captured(function, seen)
+    elif isinstance(value, functools.partial):
+        yield from _parts((value.func, *value.args, *value.keywords.values()), seen)
     elif type(value) in (tuple, list, dict):
-        if id(value) not in seen:
+        if type(value) is tuple or id(value) not in seen:
             seen.add(id(value))
             for item in value.values() if type(value) is dict else value:
                 yield from _parts(item, seen)
-    elif type(value) not in PLAIN and not isinstance(value, type) and not hasattr(value, "__set__"):
+    elif type(value) not in PLAIN and not isinstance(value, type | np.generic | enum.Enum):
         yield value
 
 
 def _held_by(cls: type) -> list[Any]:
     """Its attributes, and what its methods have captured. Plain values follow from the guards."""
-    members = [each for name, each in vars(cls).items() if callable(each) or name[0] != "_"]
+    members = [
+        member
+        for base in cls.__mro__
+        if author_of(base.__module__) is Author.USER
+        for name, member in vars(base).items()
+        if callable(member) or not name.startswith(("__", "_abc_"))
+        if isinstance(member, property) or not hasattr(member, "__set__")  # not a slot
+    ]
     return list(_parts(members, set()))
 
 
-def may_be_stale(cls: type, earlier: type) -> bool:
-    """``earlier`` had its place in another recording."""
+def may_be_stale(cls: type, earlier: type, arguments: Container[int]) -> bool:
+    """``earlier`` had its place in another recording. ``arguments`` has the ids of this call's."""
     if cls is earlier:
         return False
     held = _held_by(cls)
     are_same = [*map(id, held)] == [*map(id, _held_by(earlier))]
-    return not are_same or any(isinstance(each, Tensor) for each in held)
+    return not are_same or any(isinstance(each, Tensor) or id(each) in arguments for each in held)

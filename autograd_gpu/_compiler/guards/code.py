@@ -44,11 +44,10 @@ class Names(NamedTuple):
     methods: frozenset[str]  # the attributes that it calls at once
     globals: tuple[str, ...]
     imports: tuple[str, ...]  # a relative one starts with dots
-    parameters: tuple[str, ...]  # `**` may fill them from a dict
 
 
 ANY_ATTRIBUTE = "<any attribute>"  # among the attributes of code that computes their names
-ANY_FIELD = "<any field>"  # among those of code that reads all of a dataclass
+COPYING = "<copying>"  # among those of code that may copy an object, with all its attributes
 OPTIONAL_ATTRIBUTE = "<optional attribute>"  # among those of code that copes with an absent one
 _BY_NAME = frozenset({"getattr", "hasattr", "setattr", "delattr"})
 _REFLECTIVE = frozenset(
@@ -66,10 +65,9 @@ def _computes_names(instructions: list[dis.Instruction]) -> bool:
         if instruction.opname == "LOAD_GLOBAL" and instruction.argval in _BY_NAME:
             rest = (each for each in instructions[position + 2 :] if each.opname != "LOAD_ATTR")
             name, after = next(rest, instruction), next(rest, instruction)
-            is_whole = after.opname.endswith("CALL") or (
-                after.opname.startswith(("LOAD_CONST", "LOAD_FAST"))
-                and next(rest, after).opname.endswith("CALL")
-            )
+            has_third = after.opname.startswith(("LOAD_CONST", "LOAD_FAST"))
+            call = next(rest, after) if has_third else after
+            is_whole = call.opname.endswith("CALL") and call.arg == 2 + has_third
             if not (name.opname == "LOAD_CONST" and isinstance(name.argval, str) and is_whole):
                 return True
     return False
@@ -114,8 +112,7 @@ def names_in(code: types.CodeType) -> Names:
         variables += inner.globals
         imports += inner.imports
     in_order = tuple(dict.fromkeys(variables)), tuple(dict.fromkeys(imports))
-    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    return Names(frozenset(attributes), frozenset(methods), *in_order, parameters)
+    return Names(frozenset(attributes), frozenset(methods), *in_order)
 
 
 def is_user_code(member: Any) -> bool:

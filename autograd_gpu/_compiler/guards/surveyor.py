@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from ..._ops.random import generator
 from ...nn.modules import _calling
 from ...optim.optimizer import Optimizer
+from .code import COPYING
 from .tensors import Residents
 from .vocabulary import Vocabulary
 from .world import World
@@ -79,6 +80,14 @@ class Surveyor:
         self._surveys = dict([*kept[-_MOST_WORLDS:], (ids, survey)])
         self._passing = None if all(map(_is_lasting, world.held_arguments)) else ids
         return survey
+
+    def forget_if_copied(self, classes: list[type]) -> bool:
+        """Whether a result of those ``classes`` may be a copy, of attributes that no code names."""
+        vocabulary = self.vocabulary
+        if is_void := vocabulary.reads(COPYING) and not vocabulary.copied.issuperset(classes):
+            vocabulary.copied.update(classes)
+            self._surveys = {}
+        return is_void
 
     def forget_if_too_narrow(self) -> bool:
         """Whether a function has run that the walks passed over, which makes them void."""

@@ -23,6 +23,7 @@ class Vocabulary:
         self._attributes: set[str] = set()
         self._methods: set[str] = set()
         self._keys: set[str] = set()  # other strings by which it may look things up
+        self.copied: set[type] = set()  # the classes of which all attributes count
         self._ran: set[types.CodeType] = set()
         self._passed_over: set[types.CodeType] = set()
 
@@ -32,7 +33,6 @@ class Vocabulary:
     def add(self, names: Names) -> None:
         self._attributes |= names.attributes
         self._methods |= names.methods
-        self._keys.update(names.parameters)
 
     def add_attribute(self, name: str) -> None:
         self._attributes.add(name)

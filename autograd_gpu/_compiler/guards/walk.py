@@ -70,13 +70,9 @@ _UNUSED = _CONSTRUCTORS | {
 _VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _CONTAINERS = (*MAPPINGS, *_VIEWS, list, tuple, set, frozenset, collections.deque)
 _RECORDS = ("SimpleNamespace", "Namespace", "UserDict", "UserList")  # of the standard library
-# By their ids, what reads attributes that the code need not name.
-_READING_UNNAMED = {
-    **dict.fromkeys(
-        map(id, (copy.copy, copy.deepcopy, getattr, operator.attrgetter)), analysis.ANY_ATTRIBUTE
-    ),
-    id(getattr(copy, "replace", dataclasses.replace)): analysis.ANY_FIELD,
-    id(dataclasses.replace): analysis.ANY_FIELD,
+_COPIERS: dict[Any, tuple[str, ...]] = {
+    copy: ("copy", "deepcopy", "replace"),
+    dataclasses: ("replace",),
 }
 # The attributes through which objects of built-in types hold others.
 _HELD: dict[type, tuple[str, ...]] = {
@@ -154,7 +150,7 @@ class Walk:
         if kind in PLAIN or isinstance(value, np.generic | enum.Enum | pathlib.PurePath):
             if kind not in PLAIN:
                 self._class(kind, is_called=False)
-            if isinstance(value, str):
+            if isinstance(value, str) and not path.endswith("]"):  # a variable, not an item
                 self._strings.add(value)
             plain: Hashable = frozen(value.item() if isinstance(value, np.floating) else value)
             return plain
@@ -197,9 +193,9 @@ class Walk:
 
     def _object(self, path: str, value: Any) -> Hashable:
         kind = type(value)
-        if unnamed := _READING_UNNAMED.get(id(kind if kind is operator.attrgetter else value)):
-            self._vocabulary.add_attribute(unnamed)
         if isinstance(value, types.FunctionType):
+            if value.__name__ in _COPIERS.get(sys.modules.get(value.__module__), ()):
+                self._vocabulary.add_attribute(analysis.COPYING)
             return self._function(path, value)
         if isinstance(value, type):
             self._class(value, is_called=True)
@@ -207,9 +203,11 @@ class Walk:
         elif isinstance(value, types.ModuleType):
             if author_of(value.__name__) is Author.USER:
                 self._attributes(path, vars(value))
-            elif value in (copy, dataclasses):
-                for name in filter(self._vocabulary.mentions, ("copy", "deepcopy", "replace")):
-                    self._pending.append((f"{path}.{name}", vars(value).get(name)))
+            elif any(map(self._vocabulary.mentions, _COPIERS.get(value, ()))):
+                self._vocabulary.add_attribute(analysis.COPYING)
+        elif kind is operator.attrgetter:
+            for name in ".".join(value.__reduce__()[1]).split("."):
+                self._vocabulary.add_attribute(name)
         elif isinstance(value, Opaque):
             self._follow_attribute(path, value, "__wrapped__")
             return "a compiled function"
@@ -257,9 +255,7 @@ class Walk:
         self.watch.length(namespace)
         for name, value in list(namespace.items()):
             is_used = name in inherited or self._vocabulary.uses(name, value)
-            if name in ("__wrapped__", "__getattr__") or (
-                is_used and not str(name).startswith("__")
-            ):
+            if name == "__wrapped__" or (is_used and not str(name).startswith("__")):
                 self._follow_item(f"{path}.{name}", namespace, name)
 
     def _function(self, path: str, function: types.FunctionType) -> Hashable:
@@ -341,13 +337,10 @@ class Walk:
 
     def _fields(self, path: str, value: Any) -> None:
         kind, owner = type(value), self._owner(value)
-        inherited = inherited_names(kind)
-        # A class of ours may list attributes that, in any plan, only certain methods can read.
-        for name, readers in getattr(kind, "_read_only_by", {}).items():
-            if not any(map(self._vocabulary.mentions, readers)):
-                inherited -= {name}
-        if dataclasses.is_dataclass(kind) and self._vocabulary.reads(analysis.ANY_FIELD):
-            inherited |= {field.name for field in dataclasses.fields(kind)}
+        # A class of ours may list attributes that nothing in a plan can read.
+        inherited = inherited_names(kind).difference(getattr(kind, "_never_replayed", ()))
+        if kind in self._vocabulary.copied:
+            inherited = inherited.union(dir(value))
         if isinstance(value, threading.local):  # each thread has a namespace of its own
             self.watch.result(functools.partial(vars, owner))
         if kind.__dictoffset__ or isinstance(value, threading.local):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..._core.tensor import Tensor
+from ...nn.parameter import Parameter
 from .facts import Facts
 from .tensors import tags
 from .vocabulary import Vocabulary
@@ -50,4 +51,5 @@ class World:
 
 
 def _are_alike(old: Tensor, new: Any) -> bool:
-    return type(old) is type(new) and not tags(old) and not tags(new)
+    is_plain = type(old) in (Tensor, Parameter)  # a walk watches the attributes of others
+    return is_plain and type(old) is type(new) and not tags(old) and not tags(new)

@@ -75,7 +75,7 @@ class _WithExactTangent(Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        return tangents[0]
+        return _WithExactTangent.apply(tangents[0], ctx.is_padding, ctx.count)
 
 
 def _frequencies(indices: Tensor, weight: Tensor) -> Tensor:

@@ -86,7 +86,7 @@ class MultiheadAttention(Module):
         for fill, parameters in (
             (init.xavier_uniform_, (self.in_proj_weight, *separate)),
             (init.xavier_normal_, (self.bias_k, self.bias_v)),
-            (init.zeros_, (self.in_proj_bias, self.out_proj.bias)),
+            (init.zeros_, (self.in_proj_bias, getattr(self.out_proj, "bias", None))),
         ):
             for parameter in parameters:
                 if parameter is not None:

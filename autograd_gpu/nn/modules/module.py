@@ -45,6 +45,9 @@ class Module(Calling, StateDict):
 
     def __setstate__(self, state: Any) -> None:
         """What pickle does by default. Subclasses that upgrade an old state call it."""
+        if (of_a_mixin := getattr(super(), "__setstate__", None)) is not None:
+            of_a_mixin(state)
+            return
         attributes, slots = state if isinstance(state, tuple) else (state, {})
         vars(self).update(attributes)
         for name, value in slots.items():
