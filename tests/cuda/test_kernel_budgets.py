@@ -1,5 +1,6 @@
 """Every case in ``profiling/kernel_budgets/families`` keeps its budgets."""
 
+import dataclasses
 import re
 
 import pytest
@@ -14,6 +15,14 @@ pytestmark = pytest.mark.simulator
 
 @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
 def test_the_budgets_are_kept(case):
+    assert broken_budgets(case, count(case)) == []
+
+
+@pytest.mark.parametrize(
+    "case", all_cases([".product_backward", ".product_down"]), ids=lambda case: case.name
+)
+def test_a_products_backward_keeps_them_in_bfloat16_too(case):
+    case = dataclasses.replace(case, dtype="bfloat16")
     assert broken_budgets(case, count(case)) == []
 
 

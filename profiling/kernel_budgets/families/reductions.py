@@ -277,13 +277,14 @@ def running_product_backward(make: Maker, rays: int) -> Work:
     return make.backward(lambda: x.cumprod(1), [x], [x, x.cumprod(1)])
 
 
-@case(small={"rows": 96}, full={"rows": 8192}, max_launches=1)
+# In bfloat16 PyTorch's product on the CPU is far off, so there would be nothing to compare with.
+@case(small={"rows": 96}, full={"rows": 8192}, dtypes=["float32"], max_launches=1)
 def product_backward(make: Maker, rows: int) -> Work:
     x = _near_one(make, rows, 768)
     return make.backward(lambda: x.prod(1), [x], [x])
 
 
-@case(small={"columns": 1024}, full={"columns": 1 << 17}, max_launches=1)
+@case(small={"columns": 1024}, full={"columns": 1 << 17}, dtypes=["float32"], max_launches=1)
 def product_down_columns_backward(make: Maker, columns: int) -> Work:
     x = _near_one(make, 64, columns)
     return make.backward(lambda: x.prod(0), [x], [x])
