@@ -98,7 +98,7 @@ class _Inliner:
         self._ops, self._external = graph.ops, graph.external
         self._prices, self._allows = prices, allows
         self._loops = {at: [op] for at, op in enumerate(graph.ops) if isinstance(op, Loop)}
-        self._barriers = [at for at, op in enumerate(graph.ops) if op.is_barrier]
+        self._barriers = graph.barriers()
         self._writers = graph.writers()
         self._readers: dict[Buffer, set[int]] = collections.defaultdict(set)
         self._readers.update({each: set(found) for each, found in graph.readers().items()})

@@ -241,6 +241,9 @@ class Graph:
     def with_ops(self, ops: list[Op]) -> Graph:
         return dataclasses.replace(self, ops=ops)
 
+    def barriers(self) -> list[int]:
+        return [position for position, op in enumerate(self.ops) if op.is_barrier]
+
     def readers(self) -> dict[Buffer, list[int]]:
         """For any buffer, the positions of the ops that read it."""
         found: dict[Buffer, list[int]] = collections.defaultdict(list)

@@ -117,7 +117,7 @@ class Outcome:
         self._result, self._borrowed = writer.finish(), list(writer.borrowed)
         if not isinstance(result, Tensor):
             self._try_result(survivors.tensors, world)
-        self.result_classes = [each for each in self._result.shared if isinstance(each, type)]
+        self.result_classes = self._result.classes
         self.result_looks = [in_words(looks(tensor)) for tensor in writer.tensors]
         self._only = survivors.number(result) if isinstance(result, Tensor) else None
         paths = given.residents.names

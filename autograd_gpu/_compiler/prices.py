@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .._backends.cuda.chip import SECTOR_BYTES
 from .._backends.rounding import round_up
 from .._codegen.formula import PREDICATES
 from .ir import Ref
 from .loops import Loop
 
-_SECTOR_BYTES = 32
 _TRANSPOSED = 4  # what a byte costs if the loop walks across its array
 _INSTRUCTIONS = {  # in float32
     **dict.fromkeys(("load", "convert", "where", "add", "subtract", "multiply", "square"), 1),
@@ -32,7 +32,7 @@ def _bytes_moved(ref: Ref) -> int:
     run, runs = 1, 1
     for stride, size in sorted(steps):
         run, runs = (run * size, runs) if stride == run else (run, runs * size)
-    moved = min(runs * round_up(run * ref.dtype.itemsize, _SECTOR_BYTES), ref.end - ref.offset)
+    moved = min(runs * round_up(run * ref.dtype.itemsize, SECTOR_BYTES), ref.end - ref.offset)
     return moved * (_TRANSPOSED if steps and ref.strides[-1] > min(steps)[0] else 1)
 
 

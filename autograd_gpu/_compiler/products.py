@@ -52,7 +52,7 @@ class _Uses:
     def __init__(self, graph: Graph) -> None:
         self.ops, self.external, self.writers = graph.ops, graph.external, graph.writers()
         self.alignments, self.readers = graph.alignments(), graph.readers()
-        self._barriers = [at for at, op in enumerate(graph.ops) if op.is_barrier]
+        self._barriers = graph.barriers()
 
     def is_temporary(self, buffer: Buffer) -> bool:
         return buffer not in self.external and len(self.writers.get(buffer, ())) == 1

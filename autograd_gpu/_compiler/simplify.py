@@ -61,7 +61,7 @@ def forward_copies(graph: Graph) -> Graph:
     moves, ops, writers = Moves(), [], graph.writers()
     inputs, external, alignments = set(graph.inputs), graph.external, graph.alignments()
     fills: dict[Buffer, Loop] = {}
-    barrier = max((at for at, op in enumerate(graph.ops) if op.is_barrier), default=-1)
+    barrier = max(graph.barriers(), default=-1)
     for position, op in enumerate(graph.ops):
         op = moves.applied(op)
         if isinstance(op, Loop) and any(ref.buffer in fills for ref in op.reads):

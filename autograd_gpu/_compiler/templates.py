@@ -49,9 +49,12 @@ class Template(NamedTuple):
         return _Reader(self, fill)
 
     @property
+    def classes(self) -> list[type]:
+        return [each for each in self.shared if isinstance(each, type)]
+
+    @property
     def user_classes(self) -> list[type]:
-        classes = [each for each in self.shared if isinstance(each, type)]
-        return [each for each in classes if author_of(each.__module__) is Author.USER]
+        return [each for each in self.classes if author_of(each.__module__) is Author.USER]
 
 
 class _Reader(pickle.Unpickler):
@@ -71,14 +74,16 @@ class _Scope:
         self.globals = function.__globals__
 
 
-def _new_function(code: types.CodeType, scope: _Scope, cells: tuple[Any, ...]) -> Any:
+def _new_function(
+    code: types.CodeType, scope: _Scope, cells: tuple[Any, ...]
+) -> types.FunctionType:
     return types.FunctionType(code, scope.globals, None, None, cells)
 
 
 def without_values(function: types.FunctionType) -> types.FunctionType:
     """With its code and globals, but none of what it has captured."""
     cells = tuple([types.CellType() for _ in function.__closure__ or ()])
-    return types.FunctionType(function.__code__, function.__globals__, None, None, cells)
+    return _new_function(function.__code__, _Scope(function), cells)
 
 
 def _set_attributes(owner: object, values: dict[str, Any]) -> None:
