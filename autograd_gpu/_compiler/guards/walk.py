@@ -337,8 +337,10 @@ class Walk:
 
     def _fields(self, path: str, value: Any) -> None:
         kind, owner = type(value), self._owner(value)
+        inherited = inherited_names(kind)
         # A class of ours may list attributes that nothing in a plan can read.
-        inherited = inherited_names(kind).difference(getattr(kind, "_never_replayed", ()))
+        if unread := getattr(kind, "_never_replayed", None):
+            inherited = inherited.difference(unread)
         if kind in self._vocabulary.copied:
             inherited = inherited.union(dir(value))
         if isinstance(value, threading.local):  # each thread has a namespace of its own
