@@ -49,8 +49,7 @@ struct alignas(4 * sizeof(Real)) Factors {
 
 template <typename Real>
 __device__ Factors<Real> from_lane(const Factors<Real>& given, int source) {
-  return {from_lane(given.fraction, source), from_lane(given.exponent, source),
-          from_lane(given.zeros, source), from_lane(given.infinities, source)};
+  return shuffled(given, [&](unsigned word) { return from_lane(word, source); });
 }
 
 template <typename T, int WIDTH, int HELD, int FIT>
