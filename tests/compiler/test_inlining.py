@@ -13,11 +13,7 @@ from autograd_gpu._compiler.coverage import Apart, Cut, Finer, Within, coverage
 from autograd_gpu._compiler.ir import Ref
 from autograd_gpu._core.devices import CPU
 from autograd_gpu.nn import functional as F
-from support.compiling import assert_replays_like_eager, inline_at_any_price, replayed
-
-
-def graph_of(function, *args):
-    return torch.compile(function, fullgraph=True).graph_for(*args)
+from support.compiling import assert_replays_like_eager, graph_of, inline_at_any_price, replayed
 
 
 def stored(text):

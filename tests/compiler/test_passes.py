@@ -11,11 +11,7 @@ from autograd_gpu._compiler.ir import Buffer, Ref
 from autograd_gpu._core.devices import CPU
 from autograd_gpu.utils.checkpoint import checkpoint
 from support.checks import raises
-from support.compiling import assert_replays_like_eager, replayed
-
-
-def graph_of(function, *args):
-    return torch.compile(function, fullgraph=True).graph_for(*args)
+from support.compiling import assert_replays_like_eager, graph_of, replayed
 
 
 def test_a_chain_and_its_sum_are_one_loop():

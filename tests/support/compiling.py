@@ -30,6 +30,10 @@ def replayed(compiled, *args, **kwargs):
     return result
 
 
+def graph_of(function, *args):
+    return torch.compile(function, fullgraph=True).graph_for(*args)
+
+
 def assert_alike(actual, expected, tolerance=1e-5):
     """The same tensors, in values, layout and place in the graph. The tolerance is of the scale."""
     actual, expected = tensors_in(actual), tensors_in(expected)
