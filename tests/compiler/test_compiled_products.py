@@ -183,7 +183,12 @@ def test_large_factors_do_not_wait_for_the_other_term(device):
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     ("dtype", "is_deterministic", "accumulates"),
-    [(torch.float32, False, True), (torch.float32, True, False), (torch.bfloat16, False, False)],
+    [
+        (torch.float32, False, True),
+        (torch.float64, False, True),
+        (torch.float32, True, False),
+        (torch.bfloat16, False, False),
+    ],
 )
 def test_an_embeddings_gradient_goes_into_that_of_a_tied_weight(
     dtype, is_deterministic, accumulates

@@ -199,7 +199,7 @@ def test_scans_of_every_launch_shape(device, shape, dim):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", ["prod", "cumprod"])
-@pytest.mark.parametrize(("shape", "dim"), SCANS)
+@pytest.mark.parametrize(("shape", "dim"), [*SCANS, ((2, 5, 129 * 129), 1)])
 def test_gradients_of_products_of_every_launch_shape(name, shape, dim):
     """Factors are powers of two that cancel in pairs, so nothing is rounded."""
     rng = np.random.default_rng(0)
