@@ -19,6 +19,16 @@ __device__ __forceinline__ void start_copy(T* to, const T* from, bool present = 
                  "l"(from), "n"(BYTES), "r"(present ? BYTES : 0));
 }
 
+// Starts to copy the first `bytes` of 16, and fills the rest with zeros. Only for Ampere and later.
+// What IS_REREAD by the block is kept in the first cache.
+template <bool IS_REREAD>
+__device__ __forceinline__ void start_chunk(unsigned to, const void* from, int bytes) {
+  if constexpr (IS_REREAD)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
+  else
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
+}
+
 // A barrier, after which the block sees all the copies that it has started.
 __device__ __forceinline__ void finish_copies() {
   if constexpr (IS_AMPERE_OR_LATER) asm volatile("cp.async.wait_all;" ::: "memory");

@@ -58,11 +58,11 @@ struct alignas(16) Slopes {
 #pragma unroll
     for (int row = 0; row < ROWS; row += 16) {
       if (row % Cores::WARP_ROWS == 0 && for_warp(row >= keys)) break;
-      const auto b = Cores::template load<true>(right + Cores::offset(row, 0));
+      const auto b = load_fragment<true>(right + Cores::offset(row, 0));
 #pragma unroll
       for (int piece = 0; piece < Sums::PIECES; ++piece) {
-        const auto a = Cores::template load<true>(left + (row * SPACING + 16 * piece) * sizeof(T));
-        Cores::multiply(sums.values + 8 * piece, sums.values + 8 * piece + 4, a, b);
+        const auto a = load_fragment<true>(left + (row * SPACING + 16 * piece) * sizeof(T));
+        add_product<T>(sums.values + 8 * piece, sums.values + 8 * piece + 4, a, b);
       }
     }
 #pragma unroll

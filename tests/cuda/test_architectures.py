@@ -1,13 +1,15 @@
 """Every kernel compiles for each generation of GPU that we support."""
 
 import collections
+import math
 import re
 
 import pytest
 from cuda.bindings import nvrtc
 
 import autograd_gpu as torch
-from autograd_gpu._backends.cuda import assembly, sources
+from autograd_gpu._backends.cuda import assembly, implicit_gemm_plans, sources
+from autograd_gpu._backends.cuda.chip import has_tensor_cores
 from autograd_gpu._backends.cuda.launcher import Kernel
 from autograd_gpu._core.pointwise import Pointwise
 from autograd_gpu._core.state import local
@@ -16,6 +18,8 @@ from records.schema import FLOATS, as_tensors
 from support.compare import backward_through
 
 pytestmark = pytest.mark.cuda
+
+ON_TENSOR_CORES = {"convolve", "convolve_weight_gradient"}  # older GPUs are never given these
 
 
 def run_what_no_record_reaches():
@@ -60,6 +64,12 @@ def run_what_no_record_reaches():
     torch.matmul(heads, heads)
 
 
+def run_what_needs_tensor_cores(monkeypatch):
+    monkeypatch.setattr(implicit_gemm_plans, "_cost_of_columns", lambda *_: math.inf)
+    x = torch.ones(8, 8, 3, 3, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+    torch.nn.functional.conv2d(x, x).sum().backward()
+
+
 def run_each_kind_of_compiled_loop():
     compiled = torch.compile(lambda x, y: (x + x.T, y.sum(0), y[0] * 2), fullgraph=True)
     for _ in range(3):
@@ -94,6 +104,7 @@ def kernels_in_use(monkeypatch):
             )
             backward_through(torch, op.bound(torch)(*args, **kwargs), tensors, create_graph=False)
     run_what_no_record_reaches()
+    run_what_needs_tensor_cores(monkeypatch)
     return list(found.values())
 
 
@@ -116,7 +127,8 @@ def test_every_kernel_compiles_for_sm_75_80_and_90(monkeypatch):
     text = "".join(path.read_text() for path in sources.FOLDER.glob("*.cu"))
     attributes = r"(?:CLUSTERED\s+)?(?:__launch_bounds__\((?:[^()]|\([^()]*\))*\)\s*)?"
     written = set(re.findall(rf"__global__\s+void\s+{attributes}(\w+)", text))
-    assert written - {kernel.name for kernel in kernels} == set()
+    unreached = written - {kernel.name for kernel in kernels}
+    assert unreached == (set() if has_tensor_cores(0) else ON_TENSOR_CORES)
 
     # A few large programs compile much faster than many small ones.
     generated = [kernel._source for kernel in kernels if kernel.name not in written]
@@ -130,4 +142,6 @@ def test_every_kernel_compiles_for_sm_75_80_and_90(monkeypatch):
             if architecture == "sm_75":  # without tensor cores, attention takes seven products
                 sharing = r"(attention_backward_keys<.*)true>"
                 expressions = [re.sub(sharing, r"\1false>", each) for each in expressions]
+                if any(each.partition("<")[0] in ON_TENSOR_CORES for each in expressions):
+                    continue
             compile_for(architecture, source, expressions)

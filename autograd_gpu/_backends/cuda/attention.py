@@ -10,6 +10,7 @@ from ..layout import broadcast_strides
 from ..rounding import ceil_div, round_up
 from ..types import BOOL, FLOAT32, HALF_TYPES, Array, ArrayType, Shape, accumulator_type
 from .arguments import VECTOR_BYTES, Struct
+from .chip import has_tensor_cores
 from .launcher import Kernel, cover
 from .memory import empty, view
 from .pointwise import assign, contiguous, full
@@ -95,11 +96,8 @@ def _shared_bytes(kernel: Kernel, variant: _Variant, tiling: _Tiling, is_ampere:
 
 @functools.cache
 def _instance(kernel: Kernel, variant: _Variant, device: int, may_share: bool = False) -> _Instance:
-    gpu = cupy.cuda.Device(device)
-    is_ampere, room = (
-        int(gpu.compute_capability) >= 80,
-        gpu.attributes["MaxSharedMemoryPerBlockOptin"],
-    )
+    is_ampere = has_tensor_cores(device)
+    room = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
     for tiling in _tilings(kernel, variant, is_ampere):
         shared = _shared_bytes(kernel, variant, tiling, is_ampere)
         if shared <= room:

@@ -45,6 +45,12 @@ class Chip(NamedTuple):
 
 
 @functools.cache
+def has_tensor_cores(device: int) -> bool:
+    """Whether it has those of ``tensor_cores.cuh``, and ``cp.async``."""
+    return int(cupy.cuda.Device(device).compute_capability) >= 80
+
+
+@functools.cache
 def is_hopper_or_later(device: int) -> bool:
     """Whether it has clusters, and the instruction by which ``atomics.cuh`` adds four floats."""
     return int(cupy.cuda.Device(device).compute_capability) >= 90

@@ -1,4 +1,4 @@
-"""Convolution as im2col and a cuBLAS product, a few images or a few rows of one at a time."""
+"""Choosing how to convolve, and the general way: im2col and a cuBLAS product, a part at a time."""
 
 import math
 from collections.abc import Iterator
@@ -7,10 +7,11 @@ from ..._codegen.formula import Formula
 from ..rounding import ceil_div
 from ..types import Array, ArrayType, Shape, accumulator_type
 from ..windows import Windows, chunks
-from . import depthwise
+from . import depthwise, implicit_gemm
 from .arguments import VECTOR_BYTES
 from .blas import gemm, product
-from .columns import add_up, as_columns
+from .columns import WIDE, add_up, as_columns
+from .implicit_gemm_plans import plan_backward_weight, plan_forward
 from .memory import empty
 from .pointwise import assign, cast, contiguous, evaluate_into, full
 from .recipes import planned_once
@@ -20,8 +21,7 @@ from .runtime import cupy
 _ADD = Formula("convolution_add", lambda first, second: first + second)
 # The most elements in the columns of one part: 128 MiB of float32.
 _WORKSPACE = 2**25
-# With this many windows, an image fills cuBLAS's tiles as a product of its own.
-_WIDE = 128
+_FEW = 4  # with so many times fewer channels, the columns of the result are cheaper than any gather
 _TILE = 64  # the side of cuBLAS's small tiles
 _ENOUGH_TILES = 128
 _WORTH_TRANSPOSING = 2**20  # elements of columns, which repay a few more launches
@@ -112,8 +112,7 @@ def _finish(target: Array, sums: Array, shift: Array | None) -> None:
         evaluate_into(target, _ADD, (sums, shift), accumulator_type(target.dtype))
 
 
-@planned_once
-def forward(
+def _multiply_columns(
     input: Array,
     weight: Array,
     bias: Array | None,
@@ -121,21 +120,11 @@ def forward(
     groups: int,
     reverse_taps: bool = False,
 ) -> Array:
-    if depthwise.applies(input, len(weight), groups):
-        return depthwise.forward(input, weight, bias, windows)
     out = empty((len(input), len(weight), *windows.output), input.dtype)
     shift = None if bias is None else bias[:, *[None] * windows.rank]
-    wide = accumulator_type(out.dtype)
-    is_plain = groups == 1 and wide.kind == "f"
-    if (
-        is_plain
-        and not reverse_taps
-        and (transposed := _windows_of_result(input, len(weight), windows, wide.itemsize))
-    ):
-        _finish(out, _spread(input, _transposed_filters(weight), transposed, 1, wide), shift)
-        return out
+    is_plain = groups == 1 and accumulator_type(out.dtype).kind == "f"
     filters = _grouped(weight, groups)
-    by_image = is_plain and filters.size and math.prod(windows.output) >= _WIDE
+    by_image = is_plain and filters.size and math.prod(windows.output) >= WIDE
     for images, rows, part in _parts(input.shape, windows, 0 if by_image else len(weight)):
         target = out[images, :, rows]
         if by_image:
@@ -151,16 +140,37 @@ def forward(
 
 
 @planned_once
+def forward(
+    input: Array, weight: Array, bias: Array | None, windows: Windows, groups: int
+) -> Array:
+    filters, wide = len(weight), accumulator_type(input.dtype)
+    if depthwise.applies(input, filters, groups):
+        return depthwise.forward(input, weight, bias, windows)
+    is_plain = groups == 1 and wide.kind == "f"
+    if is_plain and (transposed := _windows_of_result(input, filters, windows, wide.itemsize)):
+        out = empty((len(input), filters, *windows.output), input.dtype)
+        sums = _spread(input, _transposed_filters(weight), transposed, 1, wide)
+        _finish(out, sums, None if bias is None else bias[:, *[None] * windows.rank])
+        return out
+    if plan := plan_forward(input, filters, windows, groups):
+        return implicit_gemm.forward(plan, input, weight, bias, windows)
+    return _multiply_columns(input, weight, bias, windows, groups)
+
+
+@planned_once
 def backward_input(grad: Array, weight: Array, windows: Windows, groups: int) -> Array:
     outputs, inputs = len(weight) // groups, weight.shape[1]
     if depthwise.applies(grad, inputs * groups, groups):
         return depthwise.backward_input(grad, weight, windows)
+    transposed = windows.transposed()
+    few_inputs = outputs > _FEW * inputs and not _is_pointwise(windows)
+    if transposed and not few_inputs and (plan := plan_forward(grad, inputs, transposed, groups)):
+        return implicit_gemm.forward(plan, grad, weight.swapaxes(0, 1), None, transposed, True)
     # Gathering is better coalesced than col2im, and rounds half types once.
-    gathers = outputs <= 2 * inputs or _is_pointwise(windows)
-    if gathers and (transposed := windows.transposed()):
+    if transposed and (outputs <= 2 * inputs or _is_pointwise(windows)):
         swapped = contiguous(weight).reshape(groups, outputs, inputs, windows.taps).swapaxes(1, 2)
         swapped = contiguous(swapped).reshape(groups * inputs, outputs, windows.taps)
-        return forward(grad, swapped, None, transposed, groups, True)
+        return _multiply_columns(grad, swapped, None, transposed, groups, True)
     return _spread(grad, weight, windows, groups, grad.dtype)
 
 
@@ -185,6 +195,8 @@ def backward_weight(grad: Array, input: Array, windows: Windows, groups: int) ->
         transposed := _windows_of_result(input, grad.shape[1], windows, grad.itemsize)
     ):
         return _transposed_filters(backward_weight(input, grad, transposed, 1))
+    if plan := plan_backward_weight(input, grad.shape[1], windows, groups):
+        return implicit_gemm.backward_weight(plan, grad, input, windows)
     shape = (grad.shape[1], input.shape[1] // groups, *windows.kernel)
     wide = accumulator_type(grad.dtype)
 

@@ -53,7 +53,7 @@ def _struct(windows: Windows, large_arrays: bool) -> tuple[str, Struct]:
 
 def describe(windows: Windows, arrays: tuple[Array, ...]) -> tuple[str, Struct]:
     """The ``Index`` that suits ``arrays``, and the ``Windows`` to pass."""
-    return _struct(windows, max(array.size for array in arrays) >= _SMALL)
+    return _struct(windows, any(array.size >= _SMALL for array in arrays))
 
 
 def describe_strips(windows: Windows, length: int, index: str) -> Struct:

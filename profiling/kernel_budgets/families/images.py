@@ -51,6 +51,12 @@ _CONVOLVED: dict[str, Any] = {
     "small": {"shape": (2, 8, 56, 56)},
     "full": {"shape": (32, 64, 56, 56)},
 }
+# Half types need this much work to be given to our tensor-core kernels.
+_ON_TENSOR_CORES: dict[str, Any] = {
+    **_CONVOLVED,
+    "small": {"shape": (12, 64, 56, 56)},
+    "dtypes": ["bfloat16"],
+}
 _ALL = "float32", "bfloat16", "float16"
 
 
@@ -241,12 +247,24 @@ def _convolution(make: Maker, shape: tuple[int, ...]) -> Work:
     return Work(lambda: make.F.conv2d(x, weight, padding=1), reads=[x, weight], flops=flops)
 
 
-@case(**_CONVOLVED, memory_bound=False)
+@case(**_CONVOLVED, dtypes=["float32"], memory_bound=False)
+@case(**_ON_TENSOR_CORES, memory_bound=False, max_launches=3)
 def convolution(make: Maker, shape: tuple[int, ...]) -> Work:
     return _convolution(make, shape)
 
 
-@case(**_CONVOLVED, memory_bound=False)
+@case(
+    small=_CONVOLVED["small"],
+    full={"shape": (32, 512, 32, 32)},
+    dtypes=["bfloat16"],
+    memory_bound=False,
+)
+def convolution_by_columns(make: Maker, shape: tuple[int, ...]) -> Work:
+    return _convolution(make, shape)
+
+
+@case(**_CONVOLVED, dtypes=["float32"], memory_bound=False)
+@case(**_ON_TENSOR_CORES, memory_bound=False, max_launches=7)
 def convolution_backward(make: Maker, shape: tuple[int, ...]) -> Work:
     forward = _convolution(make, shape)
     return make.backward(forward.run, forward.reads, forward.reads, flops=2 * forward.flops)
