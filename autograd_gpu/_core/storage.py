@@ -4,6 +4,8 @@ from .._backends.cuda.memory import Loan
 from .._backends.cuda.streams import CupyStream
 from .._backends.types import Array
 
+_any_is_lent = False  # few programs lend, and looking for a slot that is not set is slow
+
 
 class Storage:
     """A dense array that owns the memory, and the count of writes to it."""
@@ -26,10 +28,12 @@ class Storage:
         return twin
 
     def is_lent(self) -> bool:
-        return hasattr(getattr(self, "original", self), "loan")
+        return _any_is_lent and hasattr(getattr(self, "original", self), "loan")
 
     def lend(self, stream: CupyStream) -> None:
         """Keep the memory from being reused until ``stream`` is done with it."""
+        global _any_is_lent
+        _any_is_lent = True
         owner: Storage = getattr(self, "original", self)
         if not hasattr(owner, "loan"):
             owner.loan = Loan(self.buffer)

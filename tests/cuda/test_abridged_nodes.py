@@ -132,7 +132,7 @@ def test_running_statistics_in_the_storage_of_the_weight():
 def test_backward_can_be_tried_again_after_running_out_of_memory():
     (x,), error = leaves_of(WEIGHT), torch.cuda.OutOfMemoryError
     loss = F.cross_entropy(x, labels(16, 8))
-    with mock.patch.object(recipes, "allocate", side_effect=error), pytest.raises(error):
+    with mock.patch.object(recipes, "allocate_each", side_effect=error), pytest.raises(error):
         loss.backward(torch.ones_like(loss))
     loss.backward()
     same(x.grad, (x.softmax(1) - F.one_hot(labels(16, 8))) / 16, atol=1e-7)

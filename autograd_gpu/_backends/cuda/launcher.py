@@ -116,7 +116,9 @@ class Kernel:
             launch(grid, block, tuple(converted), shared_bytes)
         else:
             kept = [*map(for_many_launches, args, converted)]
-            local.rehearsal.call(lambda given: launch(grid, block, given, shared_bytes), kept)
+            local.rehearsal.call(
+                lambda given: launch(grid, block, given, shared_bytes), kept, is_launch=True
+            )
 
     def unchecked(self, last: Sequence[Any]) -> tuple[Callable[..., None], tuple[Any, ...]]:
         """CuPy's ``launch(grid, block, args)`` on the current device, and ``last`` converted."""

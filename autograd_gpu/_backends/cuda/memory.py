@@ -156,15 +156,21 @@ def free_unused() -> bool:
 
 def allocate(nbytes: int) -> Any:
     """A pointer that owns uninitialised memory on the current device."""
+    return allocate_each([nbytes], [])[0]
+
+
+def allocate_each(sizes: list[int], pointers: list[Any]) -> list[Any]:
+    """Add such a pointer to ``pointers`` for each of at least one size, and return them."""
     if lent:
         lent.release()
-    try:
-        memory = cupy.cuda.alloc(nbytes)
-    except cupy.cuda.memory.OutOfMemoryError:
-        _make_room(nbytes)
-        return allocate(nbytes)
-    note_peaks(memory.device_id)
-    return memory
+    for nbytes in sizes:
+        try:
+            pointers.append(cupy.cuda.alloc(nbytes))
+        except cupy.cuda.memory.OutOfMemoryError:
+            _make_room(nbytes)
+            pointers.append(allocate(nbytes))
+    note_peaks(pointers[-1].device_id)
+    return pointers
 
 
 def empty(shape: Shape, dtype: ArrayType, strides: Shape | None = None) -> Array:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from .. import determinism, precision
 from ..types import Array, ArrayType, Shape
-from .memory import allocate
+from .memory import allocate_each
 from .rehearsal import (
     ALIGNMENT,
     Allocation,
@@ -61,21 +61,31 @@ class Recipe:
     """What was allocated, launched and freed in a rehearsal."""
 
     def __init__(self, steps: list[Step]) -> None:
-        self._steps: list[Any] = steps.copy()  # stand-ins go on adding to those as they die
+        self._steps: list[Any] = []  # neighbouring allocations become one list of their sizes
+        for step in steps.copy():  # stand-ins go on adding to those as they die
+            if type(step) is not Allocation:
+                self._steps.append(step)
+            elif self._steps and type(self._steps[-1]) is list:
+                self._steps[-1].append(step.nbytes)
+            else:
+                self._steps.append([step.nbytes])
 
     def follow(self, slots: Slots) -> None:
         """``slots`` has the memory of each array that is given, and gets what is allocated."""
         for step in self._steps:
-            if type(step) is Allocation:
-                slots.append(allocate(step.nbytes))
+            if type(step) is list:
+                allocate_each(step, slots)
             elif type(step) is Release:
                 slots[step.slot] = None
             else:
-                work, arguments, addresses = step
+                work, arguments, addresses, pointers = step
                 arguments = arguments.copy()
+                for position, slot in pointers:
+                    arguments[position] = slots[slot]
                 for position, slot, offset in addresses:
                     arguments[position] = slots[slot].ptr + offset
                 work(tuple(arguments))
+                del arguments  # or a release would free nothing
 
 
 _recipes: dict[Case, Any] = {}

@@ -33,6 +33,7 @@ class Call(NamedTuple):
     work: Work
     arguments: list[Any]
     addresses: list[tuple[int, int, int]]  # that go into those: the position, slot and offset
+    pointers: list[tuple[int, int]]  # likewise, where ``work`` is given a slot's memory itself
 
 
 Step = Allocation | Release | Call
@@ -113,13 +114,17 @@ class Rehearsal:
         self._note(Allocation(array.nbytes))
         return array
 
-    def call(self, work: Work, args: Sequence[Any]) -> None:
-        arguments, addresses = list(args), []
+    def call(self, work: Work, args: Sequence[Any], is_launch: bool = False) -> None:
+        """CuPy passes its own pointers to a kernel faster than integers."""
+        call = Call(work, list(args), [], [])
         for position, each in enumerate(args):
             if isinstance(each, cupy.ndarray):
-                arguments[position] = None
-                addresses.append((position, *place_of(each)))
-        self._note(Call(work, arguments, addresses))
+                call.arguments[position], (slot, offset) = None, place_of(each)
+                if is_launch and not offset:
+                    call.pointers.append((position, slot))
+                else:
+                    call.addresses.append((position, slot, offset))
+        self._note(call)
 
 
 class _Local(threading.local):
@@ -154,12 +159,13 @@ def under_lock(lock: threading.RLock) -> Iterator[None]:
             for part, own in parts:
                 part(arguments[own])
 
-    whole = Call(work, [], [])
+    whole = Call(work, [], [], [])
     for call in steps[first:]:
         if not isinstance(call, Call):
             raise CannotRehearse
         start = len(whole.arguments)
         whole.arguments.extend(call.arguments)
         whole.addresses.extend((start + at, slot, offset) for at, slot, offset in call.addresses)
+        whole.pointers.extend((start + at, slot) for at, slot in call.pointers)
         parts.append((call.work, slice(start, len(whole.arguments))))
     steps[first:] = [whole]

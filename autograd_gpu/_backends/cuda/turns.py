@@ -10,7 +10,7 @@ from . import capture, streams
 _last_streams: dict[int, streams.CupyStream] = {}  # by a state's address, which the pool reuses
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)  # each draw makes one, and a frozen one takes longer
 class Turn:
     """Call it before the current stream, or a graph that it captures, uses that state."""
 

@@ -68,8 +68,11 @@ class SharedGraph:
             arguments[position] = tensor, weakref.ref(tensor._array), tensor._storage.version
         graph, call = self.sketch, AbridgedCall()
         call.shared, call.saved, call.parts = self, (held, storages, arguments), None
-        call.exits = [edges[position] for position in graph.exits]
-        call.sequence = [next_sequence_nr() for _ in graph.nodes]
+        call.exits, call.sequence = [], []
+        for position in graph.exits:  # a comprehension would cost a call
+            call.exits.append(edges[position])
+        for _ in graph.nodes:
+            call.sequence.append(next_sequence_nr())
         last = graph.nodes[-1]
         node, (shape, dtype, device) = object.__new__(last.type), last.declared[0]
         node._edges, node._sequence, node._declared = call.exits, call.sequence[-1], last.declared

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from ..._backends.cuda import recipes
-from ..._backends.cuda.recipes import Recipe
+from ..._backends.cuda.recipes import Recipe, Slots
 from ..._backends.cuda.rehearsal import ALIGNMENT, CannotRehearse, Rehearsal
 from ..._core.devices import CPU
 from ..._core.dtypes import DType, get_default_dtype
@@ -85,10 +85,10 @@ def _rehearse_forward(rehearsal: Rehearsal, call: _Call, tensors: list[Tensor]) 
 
 
 def _case(
-    values: Sequence[Any], state: ThreadState, tensors: list[Tensor], edges: list[Any]
+    values: Sequence[Any], state: ThreadState, tensors: list[Tensor], edges: list[Any], slots: Slots
 ) -> list[Any] | None:
-    """All that a call depends on; None if there may be more. Fills ``tensors`` and ``edges``."""
-    settings, records, previous = recipes.settings(), state.grad_enabled, None
+    """All that a call depends on; None if there may be more. Fills the three lists."""
+    settings, records, storage = recipes.settings(), state.grad_enabled, None
     parts = [settings, records, state.inference, state.autocast_cuda, get_default_dtype()]
     for each in values:
         if (kind := type(each)) in _PLAIN:
@@ -96,11 +96,20 @@ def _case(
         elif isinstance(each, Tensor):
             if each._device is CPU or each._device._index != settings[0]:
                 return None
-            array = each._array
+            distance = _distance(tensors[-1], each) if each._storage is storage else None
+            array, storage = each._array, each._storage
+            slots.append(memory := array.data)
             edge = gradient_edge(each) if records else each.requires_grad
-            parts += each._dtype, array.shape, array.strides, array.data.ptr % ALIGNMENT
-            parts += not edge, each._storage.inference, _distance(previous, each)
-            tensors.append(previous := each)
+            parts += (
+                each._dtype,
+                array.shape,
+                array.strides,
+                memory.ptr % ALIGNMENT,
+                not edge,
+                storage.inference,
+                distance,
+            )
+            tensors.append(each)
             edges.append(edge)
         elif kind is float:
             parts += kind, each.hex()  # -0.0 equals 0.0, and NaN nothing
@@ -125,7 +134,8 @@ def abridged(function: _Function) -> _Function:
             return function(*args, **kwargs)
         tensors: list[Tensor] = []
         edges: list[Any] = []
-        parts = _case((*args, *kwargs.values()) if kwargs else args, state, tensors, edges)
+        slots: Slots = []
+        parts = _case((*args, *kwargs.values()) if kwargs else args, state, tensors, edges, slots)
         if parts is None:
             return function(*args, **kwargs)
         known = recipes.find(case := (function, *kwargs, *parts))
@@ -135,7 +145,6 @@ def abridged(function: _Function) -> _Function:
             if known is None:
                 return function(*args, **kwargs)
         recipe, sketch, writes, graph = known
-        slots = [each._array.data for each in tensors]
         recipe.follow(slots)
         result = sketch.build(slots, {}, state.inference)
         if graph is not None:
