@@ -78,19 +78,31 @@ struct Deviations {
   }
 };
 
-template <typename T, typename Parameter, typename Result, int WIDTH, int HELD, int FIT, bool LONG>
-__global__ void __launch_bounds__(512, FIT == WHOLE || (FIT == SPLIT && !LONG) ? ANY_BLOCKS : 1)
+// Unless Addend is void, what is normalized is input + addend, which is also written to `total`.
+// Both must then be contiguous, in whole packs.
+template <typename T, typename Parameter, typename Result, typename Addend, int WIDTH, int HELD,
+          int FIT, bool LONG>
+__global__ void __launch_bounds__(
+    512, FIT == WHOLE || (FIT == SPLIT && !LONG && is_same<Addend, void>) ? ANY_BLOCKS : 1)
     layer_norm_forward(Result* __restrict__ result, accumulator_t<T>* __restrict__ means,
                        accumulator_t<T>* __restrict__ rstds, const T* __restrict__ input,
                        const Parameter* __restrict__ weight, const Parameter* __restrict__ bias,
                        accumulator_t<T> eps, bool centered, Starts starts, void* summaries,
-                       Rows rows) {
+                       Rows rows, T* __restrict__ total, const Addend* __restrict__ addend) {
   using Real = accumulator_t<T>;
+  constexpr bool ADDS = !is_same<Addend, void>;
   const Affine<Parameter, WIDTH, LONG> weights{weight, 1, 0}, biases{bias, 0, 1};
   for_each_row<LONG>(rows, [&](long long index) {
     Row<Stored<T, WIDTH>, WIDTH, HELD, FIT> row(rows, index);
     const T* const given = row.in(input, starts);
-    const auto read = [&](int at) { return row.load(given, at); };
+    const auto read = [&](int at) {
+      if constexpr (ADDS) {
+        auto loaded = pair(row.load(given, at), row.load(addend + (given - input), at));
+        return Summands<T, WIDTH, decltype(loaded)>{loaded};
+      } else {
+        return row.load(given, at);
+      }
+    };
     if (LONG) row.prefetch(read), row.warm(given, starts, rows_per_turn());
     const auto moments = row.template summarize<Deviations<Real>>(
         summaries, read, [&](auto& moments, const auto& x, int at) {
@@ -102,6 +114,7 @@ __global__ void __launch_bounds__(512, FIT == WHOLE || (FIT == SPLIT && !LONG) ?
     row.map(read, [&](const auto& x, int at, int) {
       const auto w = weights.load(rows, row, at);
       const auto b = biases.load(rows, row, at);
+      if (ADDS) row.store(total, at, [&](int lane) { return x[lane]; });
       row.store(result, at,
                 [&](int lane) { return (widen(x[lane]) - mean) * rstd * w[lane] + b[lane]; });
     });
@@ -115,7 +128,11 @@ __global__ void __launch_bounds__(512, FIT == WHOLE || (FIT == SPLIT && !LONG) ?
 // On the way each team adds up grad * n and grad, which make grad_weight and grad_bias, unless
 // `slots` is zero. Given `partials`, of shape (gridDim.x, 2, columns rounded up to whole packs), a
 // block leaves its share of those there, for parameter_totals.cu.
-template <typename T, typename Parameter, typename Result, int WIDTH, int HELD, int FIT, bool LONG>
+//
+// If it ADDS, grad_input gets `addend` too, and is also written to `narrowed` unless that is null.
+// All must then be contiguous, in whole packs.
+template <typename T, typename Parameter, typename Result, bool ADDS, int WIDTH, int HELD, int FIT,
+          bool LONG>
 __global__ void __launch_bounds__(512, WIDTH == 2 || FIT == ODD_TILED || sizeof(T) != sizeof(Result)
                                            ? 1
                                            : (WIDTH * HELD == 1 ? 2 : ANY_BLOCKS))
@@ -125,7 +142,8 @@ __global__ void __launch_bounds__(512, WIDTH == 2 || FIT == ODD_TILED || sizeof(
                         const Parameter* __restrict__ weight,
                         const accumulator_t<T>* __restrict__ means,
                         const accumulator_t<T>* __restrict__ rstds, bool centered, int slots,
-                        Starts grad_starts, Starts input_starts, void* summaries, Rows rows) {
+                        Starts grad_starts, Starts input_starts, void* summaries, Rows rows,
+                        const T* __restrict__ addend, Result* __restrict__ narrowed) {
   using Real = accumulator_t<T>;
   using Item = Pair<Stored<Result, WIDTH>, Stored<T, WIDTH>>;
   using OwnRow = Row<Item, WIDTH, HELD, FIT>;
@@ -157,6 +175,8 @@ __global__ void __launch_bounds__(512, WIDTH == 2 || FIT == ODD_TILED || sizeof(
     row.warm(given.first, grad_starts, rows_per_turn());
     row.warm(given.second, input_starts, rows_per_turn());
     if (rows.pass == SUMMARIZE) return;
+    const T* const added = addend + (given.second - input);
+    if (ADDS) row.warm(added, input_starts, rows_per_turn());
     const Real shift = centered ? sums.values[0] / rows.columns : 0;
     const Real slope = sums.values[1] / rows.columns;
     // Other threads had these columns in the last row. A larger team has just met at a barrier.
@@ -165,9 +185,18 @@ __global__ void __launch_bounds__(512, WIDTH == 2 || FIT == ODD_TILED || sizeof(
       const auto g = widen_pack(item.first);
       if (grad_input) {
         const auto w = weights.load(rows, row, at);
-        row.store(grad_input, at, [&](int lane) {
+        const auto own = [&](int lane) {
           return rstd * (g[lane] * w[lane] - shift - normalized(item, lane) * slope);
-        });
+        };
+        if constexpr (ADDS) {
+          const auto other = settled(row.load(added, at));
+          const auto sum = make_pack<T, WIDTH>(
+              [&](int lane) { return add_unfused(convert<T>(own(lane)), other[lane]); });
+          row.store(grad_input, at, [&](int lane) { return sum[lane]; });
+          if (narrowed) row.store(narrowed, at, [&](int lane) { return sum[lane]; });
+        } else {
+          row.store(grad_input, at, own);
+        }
       }
       const auto terms = [&](int n) { return Pack<Real, 2>{g[n] * normalized(item, n), g[n]}; };
       if (slots) shares.add(row, at, slot, terms);

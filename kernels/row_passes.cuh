@@ -41,6 +41,19 @@ __device__ auto settled(const Pair<First, Second>& loaded) {
   return pair(settled(loaded.first), settled(loaded.second));
 }
 
+// What was loaded of two arrays, of which the kernel wants only the sum, rounded to T.
+template <typename T, int WIDTH, typename Loaded>
+struct Summands {
+  Loaded loaded;
+};
+
+template <typename T, int WIDTH, typename Loaded>
+__device__ Stored<T, WIDTH> settled(const Summands<T, WIDTH, Loaded>& summands) {
+  const auto terms = settled(summands.loaded);
+  return Storage<T, WIDTH>::of(make_pack<T, WIDTH>(
+      [&](int lane) { return widen(terms.first[lane]) + widen(terms.second[lane]); }));
+}
+
 // One team's segment of a row. `Item` is what is loaded for each pack. A position `at` counts
 // elements from an origin that is aligned in the results. For a RAGGED or SHIFTED row that may lie
 // before the row's start: its first and last packs are then moved element by element, and a team
@@ -206,7 +219,7 @@ class Row {
 
   template <typename Read>
   __device__ void fetch(Read read) {
-    if constexpr (FIT == SHIFTED || IS_SPLIT) {
+    if constexpr (FIT == SHIFTED || IS_SPLIT || !is_same<decltype(read(0)), Item>) {
       decltype(read(0)) loaded[HELD] = {};  // or they would hold registers from turn to turn
 #pragma unroll
       for (int k = 0; k < HELD; ++k)

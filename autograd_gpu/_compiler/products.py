@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import collections
 import dataclasses
 from collections.abc import Iterator
@@ -22,6 +21,7 @@ from .._core.structured import gpu_primitive, primitive
 from .ir import Buffer, Call, Graph, Op, Ref
 from .loops import Loop, copy_loop
 from .simplify import Moves, drop_unused, forward_copies
+from .uses import Uses
 
 _JOINED_PER_RESULT = 2  # elements of joined factors, for each of their product: this bounds memory
 
@@ -46,29 +46,10 @@ def is_real(call: Call) -> bool:
     return all(ref.size and ref.dtype.is_floating_point for ref in call.reads + call.writes)
 
 
-class _Uses:
-    """The positions of the ops that read each buffer, and of those that write it."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.ops, self.external, self.writers = graph.ops, graph.external, graph.writers()
-        self.alignments, self.readers = graph.alignments(), graph.readers()
-        self._barriers = graph.barriers()
-
-    def is_temporary(self, buffer: Buffer) -> bool:
-        return buffer not in self.external and len(self.writers.get(buffer, ())) == 1
-
-    def only_reader(self, buffer: Buffer) -> int | None:
-        readers = self.readers[buffer]
-        return readers[0] if len(readers) == 1 and self.is_temporary(buffer) else None
-
-    def may_change(self, refs: list[Ref], after: int, until: int) -> bool:
-        changes = [self._barriers, *(self.writers.get(ref.buffer, []) for ref in refs)]
-        return any(bisect.bisect(each, after) < bisect.bisect(each, until) for each in changes)
-
-    def products(self) -> Iterator[tuple[int, Call]]:
-        for position, op in enumerate(self.ops):
-            if isinstance(op, Call) and op.name in ("mm", "mm_to_float") and is_real(op):
-                yield position, op
+def _products(ops: list[Op]) -> Iterator[tuple[int, Call]]:
+    for position, op in enumerate(ops):
+        if isinstance(op, Call) and op.name in ("mm", "mm_to_float") and is_real(op):
+            yield position, op
 
 
 def _is_flat(loop: Loop, size: int) -> bool:
@@ -94,8 +75,8 @@ def _is_addition(op: Op, term: Ref) -> bool:
 
 def widen_results(graph: Graph) -> Graph:
     """A half product that is only cast to float32, as a weight's gradient is, writes float32."""
-    uses, ops, inputs = _Uses(graph), dict(enumerate(graph.ops)), set(graph.inputs)
-    for position, call in uses.products():
+    uses, ops = Uses(graph), dict(enumerate(graph.ops))
+    for position, call in _products(uses.ops):
         (half,) = call.results
         reader = uses.only_reader(half.buffer)
         if reader is None or half.dtype not in (float16, bfloat16):
@@ -105,7 +86,7 @@ def widen_results(graph: Graph) -> Graph:
             continue
         source, target = cast.reads[0], cast.writes[0]
         is_cast = cast.values[1].function == "convert" and source.dtype is half.dtype
-        is_new = uses.writers[target.buffer][0] == reader and target.buffer not in inputs
+        is_new = uses.writers[target.buffer][0] == reader and target.buffer not in uses.inputs
         if is_cast and target.dtype is float32 and target.is_whole and is_new:
             result = target.restride(half.shape, half.strides)
             ops[position] = dataclasses.replace(call, primitive=_mm_to_float, results=(result,))
@@ -115,8 +96,8 @@ def widen_results(graph: Graph) -> Graph:
 
 def skip_unread_columns(graph: Graph) -> Graph:
     """Compute only the columns that are read, such as those of one input of a concatenation."""
-    uses, ops = _Uses(graph), list(graph.ops)
-    for position, call in uses.products():
+    uses, ops = Uses(graph), list(graph.ops)
+    for position, call in _products(uses.ops):
         (result,) = call.results
         rows, columns = result.shape
         readers, size = uses.readers[result.buffer], result.dtype.itemsize
@@ -154,7 +135,7 @@ def _reading_narrow(op: Op, wide: Ref, narrow: Ref, first: int) -> Op:
     return op.remap(moved)
 
 
-def _thin_sums(uses: _Uses) -> Iterator[list[int]]:
+def _thin_sums(uses: Uses) -> Iterator[list[int]]:
     """Groups of products that end up in one sum, and whose factors are smaller than they are."""
     totals: dict[Buffer, Buffer] = {}
 
@@ -173,7 +154,7 @@ def _thin_sums(uses: _Uses) -> Iterator[list[int]]:
         return total
 
     sums = collections.defaultdict(list)
-    for position, call in uses.products():
+    for position, call in _products(uses.ops):
         (left, right), (result,) = call.args, call.results
         if left.size + right.size < result.size:
             key = total_of(result), result.shape, left.dtype
@@ -193,7 +174,7 @@ def _thin_sums(uses: _Uses) -> Iterator[list[int]]:
 class _Joiner:
     """Puts factors one below the other. Where it can, it has them computed there."""
 
-    def __init__(self, uses: _Uses) -> None:
+    def __init__(self, uses: Uses) -> None:
         self._uses, self.moves = uses, Moves()
         self.copies: dict[int, list[Op]] = collections.defaultdict(list)
         self._joined: dict[tuple[Ref, ...], Ref] = {}
@@ -232,7 +213,7 @@ class _Joiner:
 
 def join_sums(graph: Graph) -> Graph:
     """A sum of thin products, such as a weight's gradient over time steps, becomes one product."""
-    uses = _Uses(graph)
+    uses = Uses(graph)
     joiner, zeros = _Joiner(uses), set[Buffer]()
     joined: dict[int, Op] = {}
     for group in _thin_sums(uses):
@@ -259,9 +240,9 @@ def join_sums(graph: Graph) -> Graph:
     return drop_unused(forward_copies(drop_unused(graph.with_ops(moved))))
 
 
-def _accumulators(uses: _Uses) -> Iterator[tuple[int, Call, Primitive[Any]]]:
+def _accumulators(uses: Uses) -> Iterator[tuple[int, Call, Primitive[Any]]]:
     """The calls that have a form which adds its result to a first argument, and that form."""
-    for position, call in uses.products():
+    for position, call in _products(uses.ops):
         yield position, call, _accumulate_mm
     for position, op in enumerate(uses.ops):
         if isinstance(op, Call) and op.name == "embedding_dense_backward":
@@ -272,7 +253,7 @@ def _accumulators(uses: _Uses) -> Iterator[tuple[int, Call, Primitive[Any]]]:
 
 def accumulate(graph: Graph) -> Graph:
     """A product, or an embedding's gradient, that is only added to a stored value goes into it."""
-    uses, ops, inputs = _Uses(graph), dict(enumerate(graph.ops)), set(graph.inputs)
+    uses, ops = Uses(graph), dict(enumerate(graph.ops))
     moves, totals = Moves(), set()
     added = [
         (reader, position, call, form)
@@ -294,7 +275,7 @@ def accumulate(graph: Graph) -> Graph:
             is_stored = isinstance(graph.ops[source], Call)
             is_stored = is_stored or _adds_a_product(uses, source, product)
             is_spare = uses.only_reader(other.buffer) == at and other.is_whole
-            is_new = uses.writers[target.buffer][0] == at and target.buffer not in inputs
+            is_new = uses.writers[target.buffer][0] == at and target.buffer not in uses.inputs
             if not (is_stored and is_spare and is_new and target.is_whole):
                 continue
             if source > position and sum(ref.size for ref in call.reads) > product.size:
@@ -307,7 +288,7 @@ def accumulate(graph: Graph) -> Graph:
     return graph.with_ops([moves.applied(op) for op in ops.values()])
 
 
-def _adds_a_product(uses: _Uses, position: int, like: Ref) -> bool:
+def _adds_a_product(uses: Uses, position: int, like: Ref) -> bool:
     op = uses.ops[position]
     sources = [uses.ops[at] for ref in op.reads for at in uses.writers.get(ref.buffer, ())]
     return _is_addition(op, like) and any(isinstance(each, Call) for each in sources)

@@ -14,6 +14,7 @@ from ..simplify import simplify
 from . import sums
 from .batching import batch
 from .launches import Launch
+from .residuals import fold_residuals
 
 _MOST_ARRAYS = 24  # each keeps a pack in registers, and its strides among the parameters
 _PRICES = Prices(loop=1 << 20, instruction=0.1)  # an H100 moves 3 MB, or runs 30 million, in 1 µs
@@ -27,7 +28,8 @@ def _suits_one_kernel(loop: Loop) -> bool:
 
 def optimize(graph: Graph, device: Device) -> Graph:
     graph = simplify(fold_casts(lower(graph, lambda loop: loop.device is device), device))
-    return fuse_and_inline(rewrite_products(graph), _PRICES, _suits_one_kernel)
+    graph = fuse_and_inline(rewrite_products(graph), _PRICES, _suits_one_kernel)
+    return fold_residuals(graph, device)
 
 
 def as_launches(graph: Graph) -> Graph:

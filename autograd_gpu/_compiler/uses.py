@@ -1,0 +1,26 @@
+"""Which ops use each buffer of a graph."""
+
+import bisect
+
+from .ir import Buffer, Graph, Ref
+
+
+class Uses:
+    """The positions of the ops that read each buffer, and of those that write it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.ops, self.external, self.writers = graph.ops, graph.external, graph.writers()
+        self.alignments, self.readers = graph.alignments(), graph.readers()
+        self.inputs = set(graph.inputs)
+        self._barriers = graph.barriers()
+
+    def is_temporary(self, buffer: Buffer) -> bool:
+        return buffer not in self.external and len(self.writers.get(buffer, ())) == 1
+
+    def only_reader(self, buffer: Buffer) -> int | None:
+        readers = self.readers[buffer]
+        return readers[0] if len(readers) == 1 and self.is_temporary(buffer) else None
+
+    def may_change(self, refs: list[Ref], after: int, until: int) -> bool:
+        changes = [self._barriers, *(self.writers.get(ref.buffer, []) for ref in refs)]
+        return any(bisect.bisect(each, after) < bisect.bisect(each, until) for each in changes)
