@@ -188,3 +188,13 @@ def reshaped_strides(shape: Shape, strides: Shape, target: Shape) -> Shape | Non
         result.append(step)
         left, step = left // size, step * size
     return tuple(reversed(result))
+
+
+def rolled_blocks(shape: Shape, shifts: Shape) -> list[tuple[tuple[slice, ...], ...]]:
+    """For each block that a roll moves: its new place and its old one. No shift is negative."""
+    runs = [
+        [(slice(shift, size), slice(0, size - shift))]
+        + [(slice(0, shift), slice(size - shift, size))] * bool(shift)
+        for size, shift in zip(shape, shifts, strict=True)
+    ]
+    return [tuple(zip(*block, strict=True)) for block in itertools.product(*runs)]

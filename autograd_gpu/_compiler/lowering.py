@@ -105,6 +105,19 @@ def _cat(call: Call) -> list[Loop]:
     return loops
 
 
+def _roll(call: Call) -> list[Loop]:
+    def block(ref: Ref, place: tuple[slice, ...]) -> Ref:
+        for dim, run in enumerate(place):
+            ref = ref.narrow(dim, run.start, run.stop - run.start)
+        return ref
+
+    (input, shifts), (result,) = call.args, call.results
+    return [
+        copy_loop(block(result, new), block(input, old), "roll", call.region)
+        for new, old in layout.rolled_blocks(input.shape, shifts)
+    ]
+
+
 def _sum(call: Call) -> list[Loop] | None:
     (input, dims, *_), (result,) = call.args, call.results
     if not input.size or result.dtype is bool_:
@@ -140,6 +153,7 @@ _RULES: dict[str, Callable[[Call], list[Loop] | None]] = {
     **dict.fromkeys(("clone", "to_copy", "copy_", "full"), _copy),
     "empty": lambda call: [],
     "cat": _cat,
+    "roll": _roll,
     "glu": _glu,
     "glu_backward": _glu,
     "sum": _sum,

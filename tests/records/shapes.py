@@ -318,7 +318,11 @@ COPIES = [
     copy(
         "roll",
         np.roll,
-        [(MATRIX, 5), (CUBE, (-1, 6), (1, -1)), (MATRIX, 0, 0), (EMPTY, 1, 0), (SCALAR, 1)],
+        [
+            *((MATRIX, 5), (CUBE, (-1, 6), (1, -1)), (MATRIX, 0, 0), (EMPTY, 1, 0), (SCALAR, 1)),
+            *((MATRIX, (3, 0), (0, 1)), (MATRIX, (1, 2), (1, -1)), (EMPTY, (1, 1), (0, 1))),
+            (T(2, 2, 2, 3), (1, 1, 1, -1), (0, 1, 2, 3)),
+        ],
         [bad("must align", MATRIX, (1, 2), 0)],
     ),
     copy("tril", np.tril, TRIANGLES, [bad("at least 2 dimensions", T(3))], EVERY),

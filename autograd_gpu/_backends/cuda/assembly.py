@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..layout import along, reshaped_strides
+from ..layout import along, reshaped_strides, rolled_blocks
 from ..rounding import ceil_div
 from ..types import FLOAT64, INT64, Array, ArrayType, Shape
 from .arguments import VECTOR_BYTES, Struct
@@ -126,4 +126,12 @@ def cat(tensors: Sequence[Array], dim: int) -> Array:
 def flip(input: Array, dims: Shape) -> Array:
     out = empty(input.shape, input.dtype)
     assign(out, input[tuple(slice(None, None, -1 if d in dims else 1) for d in range(input.ndim))])
+    return out
+
+
+@planned_once
+def roll(input: Array, shifts: Shape) -> Array:
+    out = empty(input.shape, input.dtype)
+    for new, old in rolled_blocks(input.shape, shifts):
+        assign(out[new], input[old])
     return out

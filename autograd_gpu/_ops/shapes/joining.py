@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._backends.cuda import assembly
-from ..._backends.layout import along, consecutive
+from ..._backends.layout import along, consecutive, rolled_blocks
 from ..._backends.types import Array, Shape
 from ..._core.dtypes import promote_types
 from ..._core.structured import primitive
@@ -33,6 +33,8 @@ __all__ = [
     "stack",
     "vstack",
 ]
+
+_ROLLED_AT_ONCE = 3  # dimensions
 
 
 @primitive(cuda=assembly.cat)
@@ -179,6 +181,21 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     return flipped.transpose(first, second) if k % 2 else flipped
 
 
+@primitive(cuda=assembly.roll)
+def _roll(input: Array, shifts: Shape) -> Array:
+    """There is a shift for each dimension, from zero to below its size."""
+    out = np.empty(input.shape, input.dtype)
+    for new, old in rolled_blocks(input.shape, shifts):
+        out[new] = input[old]
+    return out
+
+
+@_roll.gradient("input")
+def _roll_gradient(grad: Tensor, shifts: Shape) -> Tensor:
+    pairs = zip(shifts, grad.shape, strict=True)
+    return _roll(grad, tuple([shift and size - shift for shift, size in pairs]))
+
+
 @returns_own
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
     """A copy shifted along ``dims``, or as if flattened. What falls off the end comes round."""
@@ -190,10 +207,16 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
         )
     if not axes:
         return roll(input.flatten(), steps, 0).view(input.shape)
+    totals: dict[int, int] = {}
     for step, dim in zip(steps, axes, strict=True):
         size = input.size(dim)
-        wrapped = step % size if size else 0
-        input = cat(input.split((size - wrapped, wrapped), dim)[::-1], dim)
+        totals[dim % input.ndim] = (totals.get(dim % input.ndim, 0) + step) % (size or 1)
+    while totals:  # one pass copies a block for each side of each dimension
+        some = dict(totals.popitem() for _ in range(min(len(totals), _ROLLED_AT_ONCE)))
+        if len(some) == 1:  # one launch takes both blocks
+            ((dim, shift),) = some.items()
+            return cat(input.split((input.size(dim) - shift, shift), dim)[::-1], dim)
+        input = _roll(input, tuple([some.get(dim, 0) for dim in range(input.ndim)]))
     return input
 
 

@@ -114,3 +114,10 @@ def reflect_backward(make: Maker, batch: int) -> Work:
 def upper_triangle(make: Maker, rows: int) -> Work:
     x = make.normal(rows, rows)
     return Work(lambda: x.triu(), reads=[x[: rows // 2]])  # as many as lie in the triangle
+
+
+@case(small={"batch": 1}, full={"batch": 128}, max_launches=4)
+def shifted_windows(make: Maker, batch: int) -> Work:
+    """As Swin rolls its images."""
+    x = make.normal(batch, 56, 56, 96)
+    return Work(lambda: x.roll((-3, -3), (1, 2)), reads=[x])
