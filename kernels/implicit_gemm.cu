@@ -1,8 +1,9 @@
 // Convolution of half types as a product on tensor cores, whose columns are never written.
 //
 // `images` are channels-last and aligned, and their channels make whole chunks. So a tap of a
-// window is a run of memory, whatever the stride, padding and dilation. Offsets into them and into
-// the other operand fit in 31 bits; one that lies in the padding may wrap, and is not read.
+// window is a run of memory, whatever the stride, padding and dilation. The pixels of a padded
+// image, and the elements of each operand, fit in 30 bits. An offset into the padding may wrap, but
+// is not read.
 #include "tile_product.cuh"
 #include "windows.cuh"
 
@@ -60,11 +61,11 @@ __device__ __forceinline__ void write_planes(T* out, const T (*tile)[COLUMNS + C
 // weight[filter, tap, channel] * images[image, that tap of the window, channel].
 // A block takes ROWS filters and COLUMNS of the `total` windows. Taps vary fastest from step to
 // step, so that most of the pixels come from the first cache.
-template <typename T, int RANK, int ROWS, int COLUMNS, int WIDTH>
+template <typename T, int RANK, int ROWS, int COLUMNS, int STAGES, int WIDTH>
 __global__ void __launch_bounds__(THREADS, 2)
     convolve(T* out, const T* images, const T* weight, const T* bias, int total, int channels,
              int filters, Windows<RANK, int> windows, bool reverse_taps) {
-  using Product = TileProduct<T, ROWS, COLUMNS, false>;
+  using Product = TileProduct<T, ROWS, COLUMNS, STAGES, false>;
   const unsigned side_by_side = (filters + ROWS - 1) / ROWS;
   const int first_filter = blockIdx.x % side_by_side * ROWS;
   const int first_window = blockIdx.x / side_by_side * COLUMNS;
@@ -140,12 +141,12 @@ __device__ __forceinline__ void write_sums(float* out, const Product& product, i
 // shares[blockIdx.y, filter, tap, channel] = the sum over `length` of the `total` windows of
 // grad[image, filter, window] * images[image, that tap of the window, channel].
 // `length` is whole steps. In `grad`, each CHUNK of windows is contiguous and aligned.
-template <typename T, int RANK, int ROWS, int COLUMNS>
+template <typename T, int RANK, int ROWS, int COLUMNS, int STAGES>
 __global__ void __launch_bounds__(THREADS, 2)
     convolve_weight_gradient(float* shares, const T* images, const T* grad, int image_stride,
                              int filter_stride, int total, int length, Size<int> channels,
                              int filters, Windows<RANK, int> windows, bool adds) {
-  using Product = TileProduct<T, ROWS, COLUMNS, true>;
+  using Product = TileProduct<T, ROWS, COLUMNS, STAGES, true>;
   const unsigned side_by_side = (filters + ROWS - 1) / ROWS;
   const int first_filter = blockIdx.x % side_by_side * ROWS;
   const int first_column = blockIdx.x / side_by_side * COLUMNS, columns = windows.taps * channels;

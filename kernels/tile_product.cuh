@@ -7,7 +7,7 @@
 #include "async_copies.cuh"
 #include "tensor_cores.cuh"
 
-constexpr int THREADS = 128, DEPTH = 32, CHUNK = 8, STAGES = 4;
+constexpr int THREADS = 128, DEPTH = 32, CHUNK = 8;
 constexpr int SLAB_BYTES = THREADS * 16;
 
 extern __shared__ __align__(128) char stages[];
@@ -21,7 +21,7 @@ __device__ inline unsigned in_slabs(unsigned line, unsigned element) {
   return line * 64 + (element / CHUNK ^ line / 2 % 4) * 16;
 }
 
-template <typename T, int ROWS, int COLUMNS, bool IS_ACROSS>
+template <typename T, int ROWS, int COLUMNS, int STAGES, bool IS_ACROSS>
 struct TileProduct {
   static constexpr int LEFT_SLABS = ROWS / 32, RIGHT_SLABS = COLUMNS / 32;
   static constexpr int STAGE_BYTES = (LEFT_SLABS + RIGHT_SLABS) * SLAB_BYTES;

@@ -8,8 +8,9 @@ import autograd_gpu as torch
 import cudasim
 from autograd_gpu._backends.cuda import convolution, implicit_gemm
 from autograd_gpu._backends.cuda import implicit_gemm_plans as plans
-from autograd_gpu._backends.cuda.chip import has_tensor_cores
+from autograd_gpu._backends.cuda.chip import Chip, has_tensor_cores
 from autograd_gpu.nn import functional as F
+from profiling.kernel_budgets.cases import all_cases
 from support.checks import same
 from support.convolving import assert_like_the_cpu, outcome
 
@@ -38,6 +39,10 @@ def calls(monkeypatch):
 
 def whole_numbers(*shape):
     return torch.randint(-1, 2, shape).bfloat16()
+
+
+def only_tile(monkeypatch, shape, stages=4):
+    monkeypatch.setattr(plans, "_tiles", lambda _: [plans.Tile(*shape, stages)])
 
 
 GEOMETRIES = {
@@ -73,13 +78,46 @@ def test_offsets_into_the_padding_may_wrap(calls):
     assert calls == ["forward", "backward_weight"]
 
 
-@pytest.mark.parametrize("tile", plans._TILES, ids=str)
-@pytest.mark.parametrize("rank", [2, 3])
-def test_each_tile_with_ragged_edges(tile, rank, calls, monkeypatch):
-    monkeypatch.setattr(plans, "_TILES", [tile])
+@pytest.mark.parametrize("tile", plans._SHAPES, ids=str)
+@pytest.mark.parametrize(("rank", "stages"), [(2, 3), (3, 4)])
+def test_each_tile_with_ragged_edges(tile, rank, stages, calls, monkeypatch):
+    only_tile(monkeypatch, tile, stages)
     size, kernel = (2, 6, 12)[-rank:], (1, 3, 3)[-rank:]
-    assert_like_the_cpu((5, 40, *size), (136, 40, *kernel), torch.bfloat16, padding="same")
+    assert_like_the_cpu((5, 72, *size), (136, 72, *kernel), torch.bfloat16, padding="same")
     assert sorted(calls) == ["backward_weight", "forward", "forward"]
+
+
+@pytest.mark.parametrize(("kilobytes", "stages"), [(226, [4] * 4), (162, [4] * 4), (98, [3, 3, 4])])
+def test_two_blocks_fit_on_a_processor(kilobytes, stages):
+    assert [each.stages for each in plans._tiles(Chip(100, kilobytes << 10))] == stages
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "options"),
+    [
+        ((2, 16, 6, 6), (16, 8, 3, 3), {"groups": 2}),
+        ((2, 12, 6, 6), (12, 12, 3, 3), {}),
+        ((0, 16, 6, 6), (16, 16, 3, 3), {}),
+    ],
+    ids=str,
+)
+def test_what_the_kernels_cannot_take(shape, filters, options, calls):
+    assert_like_the_cpu(shape, filters, torch.bfloat16, **options)
+    assert not calls
+
+
+def test_neither_can_they_take_64_bit_windows_or_an_older_gpu(calls, monkeypatch):
+    outcome(whole_numbers(2, 8, 3), whole_numbers(8, 8, 3), "cuda", padding=2**30, stride=2**30)
+    monkeypatch.setattr(plans, "has_tensor_cores", lambda _: False)
+    assert_like_the_cpu((2, 8, 6), (8, 8, 3), torch.bfloat16)
+    assert not calls
+
+
+@pytest.mark.parametrize("taps", [1, 3])
+def test_results_have_the_strides_of_new_tensors(taps, calls):
+    for each in outcome(whole_numbers(2, 16, 4, 4), whole_numbers(8, 16, taps, taps), "cuda"):
+        assert each.stride() == torch.empty(each.shape).stride()
+    assert len(calls) == 3
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -93,7 +131,7 @@ def test_results_are_rounded_once(dtype, calls):
 
 @pytest.mark.parametrize("side", [7, 8])
 def test_a_batch_in_unequal_parts(side, calls, monkeypatch):
-    monkeypatch.setattr(plans, "_WORKSPACE", 3 * 32 * side**2)
+    monkeypatch.setattr(plans, "_WORKSPACE", 3 * 16 * side**2 + 16**2 * 9)
     assert_like_the_cpu((7, 16, side, side), (16, 16, 3, 3), torch.bfloat16, padding=1)
     assert len(calls) == 3
 
@@ -159,9 +197,9 @@ def test_a_compiled_step(calls):
 
 
 @pytest.mark.simulator
-@pytest.mark.parametrize("tile", plans._TILES, ids=str)
+@pytest.mark.parametrize("tile", plans._SHAPES, ids=str)
 def test_no_bank_conflicts(tile, calls, monkeypatch):
-    monkeypatch.setattr(plans, "_TILES", [tile])
+    only_tile(monkeypatch, tile)
     with cudasim.profile() as counts:
         outcome(whole_numbers(2, 32, 8, 8), whole_numbers(32, 32, 3, 3), "cuda", padding=1)
     for name in ("convolve", "convolve_weight_gradient"):
@@ -186,7 +224,7 @@ def counted(batch, channels, filters, side, taps, dtype=torch.bfloat16, **option
 def test_a_large_batch_has_no_columns_and_a_bounded_workspace():
     kernels, workspace = counted(1024, 64, 64, 56, 3)
     assert kernels == {"pointwise_copy", "convolve", "convolve_weight_gradient", "reduce"}
-    assert workspace < 2 * plans._WORKSPACE
+    assert workspace < 2 * plans._WORKSPACE + (20 << 20)  # and the shares
 
 
 @pytest.mark.simulator
@@ -197,7 +235,9 @@ def test_a_large_batch_has_no_columns_and_a_bounded_workspace():
         (16, 1024, 1024, 32, 3),  # cuBLAS has time to make up for the columns
         (1, 64, 64, 14, 3),  # launches take the time
         (64, 3, 60, 56, 3),
-        (1, 64, 64, 1024, 3),  # one image exceeds the workspace
+        (16, 1024, 1024, 33, 3),  # even if their rows are not aligned
+        (4, 512, 512, 33, 3),  # a second wave of blocks would be nearly empty
+        (1, 64, 64, 1100, 3),  # one image exceeds the workspace
         (64, 64, 64, 56, 3, torch.float32),
     ],
     ids=str,
@@ -207,3 +247,17 @@ def test_what_is_left_to_cublas(case):
     assert "cublas_gemm" in kernels
     assert not kernels & {"convolve", "convolve_weight_gradient"}
     assert workspace < 2 * 4 * convolution._WORKSPACE
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    "name", ["convolution", "convolution_backward", "convolution_near_break_even"]
+)
+def test_the_budget_cases_reach_these_kernels(name):
+    (case,) = all_cases([f"images.{name}.bfloat16"])
+    for sizes in (case.small, case.full):
+        with cudasim.profile(execute=False):
+            work = case.work(torch, sizes)
+        with cudasim.profile(execute=False) as counts:
+            work.run()
+        assert "convolve" in counts.kernels and "cublas_gemm" not in counts.kernels

@@ -14,7 +14,6 @@ from .windows import SLACK, describe, launch_tiles, plan_tile, run_of_pixels, si
 
 _im2col = Kernel.from_file("im2col.cu", "im2col")
 _col2im = Kernel.from_file("im2col.cu", "col2im")
-WIDE = 128  # with this many windows, an image fills cuBLAS's tiles as a product of its own
 _LARGEST_STAGED_PATCH = 32  # taps; a block could not hold one of more for each thread
 
 

@@ -10,8 +10,8 @@ from ..windows import Windows, chunks
 from . import depthwise, implicit_gemm
 from .arguments import VECTOR_BYTES
 from .blas import gemm, product
-from .columns import WIDE, add_up, as_columns
-from .implicit_gemm_plans import plan_backward_weight, plan_forward
+from .columns import add_up, as_columns
+from .implicit_gemm_plans import WIDE, plan_backward_weight, plan_forward
 from .memory import empty
 from .pointwise import assign, cast, contiguous, evaluate_into, full
 from .recipes import planned_once
@@ -21,7 +21,6 @@ from .runtime import cupy
 _ADD = Formula("convolution_add", lambda first, second: first + second)
 # The most elements in the columns of one part: 128 MiB of float32.
 _WORKSPACE = 2**25
-_FEW = 4  # with so many times fewer channels, the columns of the result are cheaper than any gather
 _TILE = 64  # the side of cuBLAS's small tiles
 _ENOUGH_TILES = 128
 _WORTH_TRANSPOSING = 2**20  # elements of columns, which repay a few more launches
@@ -162,12 +161,11 @@ def backward_input(grad: Array, weight: Array, windows: Windows, groups: int) ->
     outputs, inputs = len(weight) // groups, weight.shape[1]
     if depthwise.applies(grad, inputs * groups, groups):
         return depthwise.backward_input(grad, weight, windows)
-    transposed = windows.transposed()
-    few_inputs = outputs > _FEW * inputs and not _is_pointwise(windows)
-    if transposed and not few_inputs and (plan := plan_forward(grad, inputs, transposed, groups)):
-        return implicit_gemm.forward(plan, grad, weight.swapaxes(0, 1), None, transposed, True)
     # Gathering is better coalesced than col2im, and rounds half types once.
-    if transposed and (outputs <= 2 * inputs or _is_pointwise(windows)):
+    gathers = outputs <= 2 * inputs or _is_pointwise(windows)
+    if gathers and (transposed := windows.transposed()):
+        if plan := plan_forward(grad, inputs, transposed, groups):
+            return implicit_gemm.forward(plan, grad, weight.swapaxes(0, 1), None, transposed, True)
         swapped = contiguous(weight).reshape(groups, outputs, inputs, windows.taps).swapaxes(1, 2)
         swapped = contiguous(swapped).reshape(groups * inputs, outputs, windows.taps)
         return _multiply_columns(grad, swapped, None, transposed, groups, True)

@@ -54,16 +54,16 @@ def _in_chunks(grad: Array) -> tuple[Array, int, int]:
 def backward_weight(plan: Plan, grad: Array, images: Array, windows: Windows) -> Array:
     """Each block leaves a share in float32, so the order of the additions is fixed."""
     (batch, channels), filters = images.shape[:2], grad.shape[1]
-    plane, tiles = math.prod(windows.output), plan.tile.blocks(filters, windows.taps * channels)
-    shares = empty((plan.blocks // tiles, filters, *windows.kernel, channels), FLOAT32)
+    tiles = plan.tile.blocks(filters, windows.taps * channels)
+    shares = empty((plan.shares, filters, *windows.kernel, channels), FLOAT32)
     for first in range(0, batch, plan.images):
         part = slice(first, first + plan.images)
-        total = len(grad[part]) * plane
+        total = len(grad[part]) * math.prod(windows.output)
         _weight_gradient[grad.dtype, windows.rank, *plan.tile](
-            *((tiles, ceil_div(total, plan.length)), _BLOCK, shares),
-            *(aligned(channels_last(images[part])), *_in_chunks(grad[part]), total, plan.length),
+            *((tiles, plan.shares), _BLOCK, shares, aligned(channels_last(images[part]))),
+            *(*_in_chunks(grad[part]), total, ceil_div(total, plan.shares * DEPTH) * DEPTH),
             *(size_struct(channels, "int"), filters, describe(windows, ())[1], first > 0),
             shared_bytes=plan.tile.shared_bytes,
         )
-    sums = reduce("Sum", shares, (0,), False, grad.dtype)
-    return contiguous(sums.transpose(0, sums.ndim - 1, *range(1, sums.ndim - 1)))
+    sums = reduce("Sum", shares, (0,), False, grad.dtype).reshape(filters, windows.taps, channels)
+    return contiguous(sums.swapaxes(1, 2)).ravel().reshape(filters, channels, *windows.kernel)

@@ -10,32 +10,36 @@ from typing import NamedTuple
 from ..rounding import ceil_div, round_up
 from ..types import HALF_TYPES, Array
 from ..windows import Windows
-from .chip import chip, has_tensor_cores
-from .columns import WIDE
+from .chip import Chip, chip, has_tensor_cores
 from .windows import describe
 
-DEPTH, CHUNK, _STAGES = 32, 8, 4  # as in kernels/tile_product.cuh
-_WORKSPACE = 2**26  # elements in the images of one part and their results: 128 MiB
-_LINE = 16  # a row or a column of one step; shared memory sets the pace
-_SHARE = 4  # a float32 sum, written and read again
-_LAUNCH = 2**22
-# cuBLAS's multiplications in that time. Its fastest kernels need aligned rows.
-_CUBLAS_RATE, _RAGGED_CUBLAS_RATE = 200, 128
+DEPTH, CHUNK = 32, 8  # as in kernels/tile_product.cuh
+WIDE = 128  # with this many windows, an image fills cuBLAS's tiles as a product of its own
+_WORKSPACE = 2**26  # elements that one part may copy: 128 MiB
+_SHAPES = (128, 128), (64, 256), (64, 192), (64, 128)
+_FEWEST_STAGES, _MOST_STAGES = 3, 4
+
+_LINE_COST = 16  # of a tile's row or column in one step; shared memory sets the pace
+_SHARE_COST = 4  # of a float32 sum, written and read again
+_LAUNCH_COST = 2**22
+# cuBLAS's multiplications in a unit of time. Its fastest kernels need aligned rows.
+_CUBLAS_RATE, _RAGGED_CUBLAS_RATE = 200, 160
 
 
 class Tile(NamedTuple):
     rows: int
     columns: int
+    stages: int
 
     @property
     def shared_bytes(self) -> int:
-        return _STAGES * sum(self) * DEPTH * 2
+        return self.stages * (self.rows + self.columns) * DEPTH * 2
 
     def blocks(self, rows: int, columns: int) -> int:
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
-
-_TILES = Tile(128, 128), Tile(64, 256), Tile(64, 192), Tile(64, 128)
+    def cost(self, steps: int) -> int:
+        return steps * (self.rows + self.columns) * _LINE_COST
 
 
 class Plan(NamedTuple):
@@ -43,24 +47,36 @@ class Plan(NamedTuple):
     images: int  # of a part
     blocks: int  # for a part
     cost: int  # of a block
-    length: int = 0  # the windows that a block sums, for the weight's gradient
+    shares: int = 1  # of each sum, in the weight's gradient
 
 
 def channels_last(array: Array) -> Array:
     return array.transpose(0, *range(2, array.ndim), 1)
 
 
-def _images_at_once(images: Array, filters: int, windows: Windows, groups: int) -> int:
-    """So many make parts of about equal size. It is 0 if the kernels cannot take them."""
-    batch, channels = images.shape[:2]
+def _tiles(gpu: Chip) -> list[Tile]:
+    """Two blocks must fit on a processor, so that one multiplies while the other waits."""
+    found = []
+    for shape in _SHAPES:
+        stages = gpu.shared_bytes // (2 * Tile(*shape, 1).shared_bytes)
+        if stages >= _FEWEST_STAGES:
+            found.append(Tile(*shape, min(stages, _MOST_STAGES)))
+    return found
+
+
+def _can_take(images: Array, filters: int, windows: Windows, groups: int) -> bool:
+    channels = images.shape[1]
     if images.dtype not in HALF_TYPES or groups > 1 or channels % CHUNK:
-        return 0
+        return False
     if not (images.size and 0 < filters * channels * windows.taps <= _WORKSPACE):
-        return 0
-    if describe(windows, ())[0] != "int" or not has_tensor_cores(images.data.device_id):
-        return 0
-    most = _WORKSPACE // (images.size // batch + filters * math.prod(windows.output))
-    return most and ceil_div(batch, ceil_div(batch, most))
+        return False
+    return describe(windows, ())[0] == "int" and has_tensor_cores(images.data.device_id)
+
+
+def _images_at_once(images: Array, each: int) -> int:
+    """For parts of about equal size, given the elements of ``each`` image; 0 if one is too many."""
+    most = _WORKSPACE // each
+    return most and ceil_div(len(images), ceil_div(len(images), most))
 
 
 def _cost_of_columns(images: Array, filters: int, windows: Windows, rate: int) -> float:
@@ -70,24 +86,29 @@ def _cost_of_columns(images: Array, filters: int, windows: Windows, rate: int) -
 
 
 def _best(
-    plans: list[Plan], images: Array, filters: int, windows: Windows, rate: int = _CUBLAS_RATE
+    plans: list[Plan], images: Array, filters: int, windows: Windows, rate: int
 ) -> Plan | None:
     processors = chip(images.data.device_id).processors
-    plan = min(plans, key=lambda each: ceil_div(each.blocks, processors) * each.cost)
-    copied = filters * images.shape[1] * windows.taps
+    copied: int = filters * images.shape[1] * windows.taps
     copied += 0 if channels_last(images).flags.c_contiguous else images.size
-    products = ceil_div(len(images), plan.images) * max(plan.blocks, processors) * plan.cost
-    cost = products + 2 * copied + _LAUNCH
-    return plan if cost <= _cost_of_columns(images, filters, windows, rate) else None
+
+    def cost(plan: Plan) -> int:
+        blocks = ceil_div(len(images), plan.images) * round_up(plan.blocks, processors)
+        return blocks * plan.cost + 2 * copied + _LAUNCH_COST
+
+    best = min(plans, key=cost)
+    return best if cost(best) <= _cost_of_columns(images, filters, windows, rate) else None
 
 
 def plan_forward(images: Array, filters: int, windows: Windows, groups: int) -> Plan | None:
-    if not (count := _images_at_once(images, filters, windows, groups)):
+    if not _can_take(images, filters, windows, groups):
         return None
     plane, steps = math.prod(windows.output), ceil_div(images.shape[1], DEPTH) * windows.taps
+    if not (count := _images_at_once(images, max(math.prod(images.shape[1:]), plane))):
+        return None
     plans = [
-        Plan(tile, count, tile.blocks(filters, count * plane), steps * sum(tile) * _LINE)
-        for tile in _TILES
+        Plan(tile, count, tile.blocks(filters, count * plane), tile.cost(steps))
+        for tile in _tiles(chip(images.data.device_id))
     ]
     rate = _RAGGED_CUBLAS_RATE if plane >= WIDE and plane % CHUNK else _CUBLAS_RATE
     return _best(plans, images, filters, windows, rate)
@@ -95,15 +116,18 @@ def plan_forward(images: Array, filters: int, windows: Windows, groups: int) -> 
 
 def plan_backward_weight(images: Array, filters: int, windows: Windows, groups: int) -> Plan | None:
     """The windows are shared out, so that each processor gets two blocks or four."""
-    if not (count := _images_at_once(images, filters, windows, groups)):
+    if not _can_take(images, filters, windows, groups):
         return None
-    total, processors = count * math.prod(windows.output), chip(images.data.device_id).processors
+    plane, gpu = math.prod(windows.output), chip(images.data.device_id)
+    if not (count := _images_at_once(images, math.prod(images.shape[1:]) + filters * plane)):
+        return None
 
     def shared_out(tile: Tile, blocks: int) -> Plan:
-        tiles = tile.blocks(filters, images.shape[1] * windows.taps)
-        length = round_up(ceil_div(total, max(blocks // tiles, 1)), DEPTH)
-        cost = length // DEPTH * sum(tile) * _LINE + math.prod(tile) * _SHARE
-        return Plan(tile, count, tiles * ceil_div(total, length), cost, length)
+        tiles, total = tile.blocks(filters, images.shape[1] * windows.taps), count * plane
+        steps = ceil_div(total, max(blocks // tiles, 1) * DEPTH)
+        shares = ceil_div(total, steps * DEPTH)
+        cost = tile.cost(steps) + tile.rows * tile.columns * _SHARE_COST
+        return Plan(tile, count, tiles * shares, cost, shares)
 
-    plans = [shared_out(tile, each * processors) for tile in _TILES for each in (2, 4)]
-    return _best(plans, images, filters, windows)
+    plans = [shared_out(tile, each * gpu.processors) for tile in _tiles(gpu) for each in (2, 4)]
+    return _best(plans, images, filters, windows, _CUBLAS_RATE)

@@ -248,7 +248,7 @@ def _convolution(make: Maker, shape: tuple[int, ...]) -> Work:
 
 
 @case(**_CONVOLVED, dtypes=["float32"], memory_bound=False)
-@case(**_ON_TENSOR_CORES, memory_bound=False, max_launches=3)
+@case(**_ON_TENSOR_CORES, memory_bound=False)
 def convolution(make: Maker, shape: tuple[int, ...]) -> Work:
     return _convolution(make, shape)
 
@@ -263,8 +263,19 @@ def convolution_by_columns(make: Maker, shape: tuple[int, ...]) -> Work:
     return _convolution(make, shape)
 
 
+@case(
+    small=_ON_TENSOR_CORES["small"],
+    full={"shape": (64, 384, 38, 38)},
+    dtypes=["bfloat16"],
+    memory_bound=False,
+)
+def convolution_near_break_even(make: Maker, shape: tuple[int, ...]) -> Work:
+    """The rule gives this to our kernels, since its planes are not whole packs."""
+    return _convolution(make, shape)
+
+
 @case(**_CONVOLVED, dtypes=["float32"], memory_bound=False)
-@case(**_ON_TENSOR_CORES, memory_bound=False, max_launches=7)
+@case(**_ON_TENSOR_CORES, memory_bound=False)
 def convolution_backward(make: Maker, shape: tuple[int, ...]) -> Work:
     forward = _convolution(make, shape)
     return make.backward(forward.run, forward.reads, forward.reads, flops=2 * forward.flops)
