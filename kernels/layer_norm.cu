@@ -82,8 +82,10 @@ struct Deviations {
 // Both must then be contiguous, in whole packs.
 template <typename T, typename Parameter, typename Result, typename Addend, int WIDTH, int HELD,
           int FIT, bool LONG>
-__global__ void __launch_bounds__(
-    512, FIT == WHOLE || (FIT == SPLIT && !LONG && is_same<Addend, void>) ? ANY_BLOCKS : 1)
+__global__ void __launch_bounds__(512, (FIT == WHOLE && !is_same<Addend, double>) ||
+                                               (FIT == SPLIT && !LONG && is_same<Addend, void>)
+                                           ? ANY_BLOCKS
+                                           : 1)
     layer_norm_forward(Result* __restrict__ result, accumulator_t<T>* __restrict__ means,
                        accumulator_t<T>* __restrict__ rstds, const T* __restrict__ input,
                        const Parameter* __restrict__ weight, const Parameter* __restrict__ bias,

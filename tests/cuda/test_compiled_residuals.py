@@ -135,7 +135,16 @@ def _a_term_changes(x, y):
 
 
 def _the_sum_changes(x, y):
-    return norm((x + y).index_add_(0, torch.zeros(1, dtype=torch.int64, device="cuda"), y[:1]))
+    total = x + y
+    total[0].zero_()
+    return norm(total)
+
+
+def _long_before_the_norm(x, y):
+    total = x + y
+    for _ in range(5):
+        y = y.cumsum(0)
+    return norm(total), y
 
 
 def _also_the_weight(x, y):
@@ -147,6 +156,12 @@ UNFOLDED = {
     "read before the norm": _read_before_the_norm,
     "a term changes": _a_term_changes,
     "the sum changes": _the_sum_changes,
+    "long before the norm": _long_before_the_norm,
+    "beside another result": lambda x, y: (norm(x + y), x * y),
+    "terms off alignment": lambda x, y: norm(x.view(-1)[1:9] + y.view(-1)[:8]),
+    "a part of a buffer": lambda x, y: norm(torch.cat([x + y, y.cumsum(0)])),
+    "into an argument that is not read": lambda x, y: norm(x.copy_(y + y.cumsum(0))),
+    "on the CPU": lambda x, y: (norm(x.cpu() + y.cpu()), x + 1),
     "also the weight": _also_the_weight,
     "into an argument": lambda x, y: norm(x.add_(y)),
     "half of the sum": lambda x, y: norm((x + y)[:4]),
@@ -166,12 +181,12 @@ def test_additions_that_forward_leaves(name):
     assert FORWARD not in checked(UNFOLDED[name], randn(8, 8), randn(8, 8))
 
 
-def test_terms_off_alignment_and_a_sum_that_changes_later():
+def test_a_half_term_first_and_a_sum_that_changes_later():
     def function(x, y):
-        total = x[1:].view(8, 8) + y[:-1].view(8, 8)
-        return norm(total), total.index_add_(0, torch.arange(8, device="cuda"), y[1:].view(8, 8))
+        total = y + x
+        return norm(total), total.index_add_(0, torch.arange(8, device="cuda"), x)
 
-    assert FORWARD in checked(function, randn(65), randn(65))
+    assert FORWARD in checked(function, randn(8, 8), randn(8, 8, dtype=BF16))
 
 
 ENDINGS = {
@@ -182,6 +197,8 @@ ENDINGS = {
     "the other term is transposed": lambda own, other: own + other.T,
     "the sum is not stored": lambda own, other: (own + other).sum(0),
     "into an argument": lambda own, other: other.add_(own),
+    "into a part of a buffer": lambda own, other: torch.cat([own + other, other.cumsum(0)]),
+    "only half of it": lambda own, other: own[:4] + other[:4],
 }
 
 
@@ -199,3 +216,50 @@ def test_two_norms_of_one_input():
 
     text = checked(function, randn(8, 8).requires_grad_(), randn(8, 8), randn(8, 8))
     assert text.count(BACKWARD) == 1
+
+
+def gradient(x, grad):
+    return torch.autograd.grad(norm(x), x, grad)[0]
+
+
+def _into_an_argument_that_was_read(x, grad, other):
+    own, before = gradient(x, grad), other.cumsum(0)
+    return before, other.copy_(own + grad)
+
+
+def _of_the_weight_alone(x, grad, other):
+    weight = x[0]
+    return torch.autograd.grad(F.rms_norm(other, [8], weight), weight, grad)[0] + other[0]
+
+
+def _one_row_that_is_also_the_bias(x, grad, other):
+    bias = x[0]
+    return torch.autograd.grad(F.layer_norm(other[0] + bias, [8], None, bias), bias, grad[0])
+
+
+WHOLE_PROGRAMS = {
+    "into an argument that was read": _into_an_argument_that_was_read,
+    "of the weight alone": _of_the_weight_alone,
+    "one row that is also the bias": _one_row_that_is_also_the_bias,
+    "a half term": lambda x, grad, other: (
+        half := other.half().cumsum(0),
+        gradient(x, grad) + half,
+    ),
+    "a transposed input": lambda x, grad, other: gradient(x.T, grad) + other,
+    "a transposed gradient": lambda x, grad, other: gradient(x, grad.T) + other,
+}
+
+
+@pytest.mark.parametrize("name", WHOLE_PROGRAMS)
+def test_gradients_that_take_no_addend(name):
+    args = randn(8, 8).requires_grad_(), randn(8, 8), randn(8, 8)
+    assert BACKWARD not in checked(WHOLE_PROGRAMS[name], *args)
+
+
+def test_one_loop_after_two_norms():
+    def function(x, y, grad):
+        first, second = gradient(x, grad), gradient(y, grad)
+        return first + grad, second + grad
+
+    leaves = (randn(8, 8).requires_grad_() for _ in range(2))
+    assert BACKWARD in checked(function, *leaves, randn(8, 8))

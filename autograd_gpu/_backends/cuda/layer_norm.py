@@ -30,7 +30,7 @@ def _rows_and_columns(input: Array, dims: int) -> tuple[int, int]:
 
 def may_add(shape: Shape, dims: int) -> bool:
     """Whether the kernels take an addend: the rows must be whole packs of any type."""
-    return 0 not in shape and math.prod(shape[-dims:]) % SPLIT_WIDTH == 0
+    return math.prod(shape[-dims:]) % SPLIT_WIDTH == 0
 
 
 def _aligned(parameter: Array | None, width: int) -> Array | None:

@@ -10,6 +10,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from ..._backends.cuda import layer_norm
+from ..._backends.cuda.arguments import VECTOR_BYTES
 from ..._core.devices import Device
 from ..._core.dtypes import accumulator
 from ..._core.structured import gpu_primitive
@@ -20,24 +21,24 @@ from ..uses import Uses
 _forward = gpu_primitive("add_layer_norm", results=("result", "mean", "rstd", "total"))(
     layer_norm.forward
 )
-_backward = gpu_primitive(
+_backward = gpu_primitive(  # which leaves out those that are not wanted
     "layer_norm_backward_add", results=("grad_input", "grad_weight", "grad_bias", "narrowed")
 )(layer_norm.backward)
 
+_FARTHEST = 4  # ops that an addition may move down; until there, both of its terms take memory
 
-def _norms(
-    graph: Graph, device: Device, name: str, arrays: int, dims_at: int
-) -> Iterator[tuple[int, Call]]:
-    """The calls whose first ``arrays`` lie as the kernels need."""
+
+def _is_flat(ref: Ref) -> bool:
+    return ref.is_contiguous and not ref.offset % VECTOR_BYTES
+
+
+def _norms(graph: Graph, device: Device, name: str) -> Iterator[tuple[int, Call]]:
+    """The calls whose input, and gradient if they have one, lie as the kernels need."""
     for position, op in enumerate(graph.ops):
-        if (
-            isinstance(op, Call)
-            and op.name == name
-            and op.devices == {device}
-            and not op.is_barrier
-        ):
-            is_flat = all(ref.is_contiguous for ref in op.args[:arrays])
-            if is_flat and layer_norm.may_add(op.args[0].shape, op.args[dims_at]):
+        if isinstance(op, Call) and op.name == name and op.devices == {device}:
+            given = dict(zip(op.primitive.parameters, op.args, strict=True))
+            is_flat = all(_is_flat(given[each]) for each in ("input", "grad") if each in given)
+            if is_flat and layer_norm.may_add(given["input"].shape, given["dims"]):
                 yield position, op
 
 
@@ -57,7 +58,7 @@ def _terms(loop: Loop, store: Store) -> list[Ref]:
         return []
     terms = [value.ref for value in map(unconverted, total.operands) if value.ref is not None]
     terms.sort(key=lambda ref: ref.dtype is not dtype)
-    is_plain = len(terms) == 2 and all(ref.is_contiguous for ref in (store.ref, *terms))
+    is_plain = len(terms) == 2 and all(map(_is_flat, terms))
     if (
         is_plain
         and terms[0].dtype is dtype
@@ -73,29 +74,33 @@ def _is_made_by(uses: Uses, ref: Ref, position: int) -> bool:
     return is_first and ref.is_whole and ref.is_contiguous
 
 
+def _addition_before(uses: Uses, position: int, total: Ref) -> tuple[int, list[Ref]] | None:
+    """The loop that only adds up ``total``, and its terms, if it may move to ``position``."""
+    at = uses.writers.get(total.buffer, [-1])[0]
+    if not 0 <= at < position <= at + _FARTHEST or uses.readers[total.buffer][0] != position:
+        return None
+    if not isinstance(loop := uses.ops[at], Loop) or len(loop.stores) > 1:
+        return None
+    terms, (written,) = _terms(loop, loop.stores[0]), loop.writes
+    is_all = _is_made_by(uses, written, at) and total.is_whole and total.dtype is written.dtype
+    if not (terms and is_all) or uses.may_change([total, *terms], at, position):
+        return None
+    return at, [_shaped(each, total) for each in terms]
+
+
 def _fold_forward(graph: Graph, device: Device) -> Graph:
     """The addition moves down into the norm, which must be the first to read it."""
     uses, ops = Uses(graph), dict(enumerate(graph.ops))
-    for position, call in _norms(graph, device, "layer_norm", 1, 3):
+    for position, call in _norms(graph, device, "layer_norm"):
         total, *others = call.args
-        at = uses.writers.get(total.buffer, [position])[0]
-        if not isinstance(loop := graph.ops[at], Loop) or len(loop.stores) > 1:
-            continue
-        terms, (written,) = _terms(loop, loop.stores[0]), loop.writes
-        is_whole = _is_made_by(uses, written, at) and _shaped(written, total) == total
-        if not (
-            terms and is_whole and total.is_whole and uses.readers[total.buffer][0] == position
-        ):
-            continue
-        if uses.may_change([total, *terms], at, position) or any(
-            ref.buffer is total.buffer for ref in refs_in(others)
-        ):
-            continue
-        input, addend = (_shaped(each, total) for each in terms)
-        ops[position] = dataclasses.replace(
-            call, primitive=_forward, args=(input, *others, addend), results=(*call.results, total)
-        )
-        del ops[at]
+        is_parameter = any(ref.buffer is total.buffer for ref in refs_in(others))
+        if not is_parameter and (found := _addition_before(uses, position, total)):
+            at, (input, addend) = found
+            args, results = (input, *others, addend), (*call.results, total)
+            ops[position] = dataclasses.replace(
+                call, primitive=_forward, args=args, results=results
+            )
+            del ops[at]
     return graph.with_ops([*ops.values()])
 
 
@@ -111,18 +116,17 @@ def _without(loop: Loop, taken: list[Store]) -> list[Loop]:
 
 def _with_addition(uses: Uses, position: int, call: Call, at: int, loop: Loop) -> list[Op]:
     """The norm's backward with the addition of ``loop``, and the rest of that; or nothing."""
-    (own, *results), half = call.results, call.args[0].dtype
+    (own, *results), of_grad = call.results, call.args[0].dtype
     stores = [each for each in loop.stores if _is_made_by(uses, each.ref, at)]
     for store in stores:
         terms = [_shaped(each, own) for each in _terms(loop, store) if each.size == own.size]
-        if terms.count(own) != 1 or any(each.dtype is not own.dtype for each in terms):
+        if own not in terms or any(each.dtype is not own.dtype for each in terms):
             continue
-        addend, cast = terms[1 - terms.index(own)], Value("convert", half, (store.value,))
+        addend, cast = terms[1 - terms.index(own)], Value("convert", of_grad, (store.value,))
         taken = [store, *[each for each in stores if loop.values[each.value] == cast][:1]]
         rest = _without(loop, taken)
-        if uses.may_change([addend], position, at) or any(
-            ref.buffer is own.buffer for ref in (addend, *(rest[0].reads if rest else ()))
-        ):
+        is_ready = not uses.may_change([addend], position - 1, at)  # nor made by the norm itself
+        if not is_ready or any(ref.buffer is own.buffer for op in rest for ref in op.reads):
             continue
         total, *narrowed = (_shaped(each.ref, own) for each in taken)
         args, made = (*call.args, addend, bool(narrowed)), (total, *results, *narrowed)
@@ -133,7 +137,7 @@ def _with_addition(uses: Uses, position: int, call: Call, at: int, loop: Loop) -
 def _fold_backward(graph: Graph, device: Device) -> Graph:
     """The addition moves up into the norm, and so does a cast of it for the next product."""
     uses, ops = Uses(graph), [[op] for op in graph.ops]
-    for position, call in _norms(graph, device, "layer_norm_backward", 2, 6):
+    for position, call in _norms(graph, device, "layer_norm_backward"):
         at = uses.only_reader(call.results[0].buffer) if call.args[-1][0] else None
         if at is None or not isinstance(loop := graph.ops[at], Loop) or ops[at] != [loop]:
             continue
