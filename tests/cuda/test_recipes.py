@@ -163,6 +163,15 @@ def test_running_out_of_memory(size):
             huge()
 
 
+def test_the_peak_counts_what_was_allocated_before_running_out():
+    some = planned_once(lambda: (empty((1 << 20,), FLOAT32), empty((1 << 40,), FLOAT32)))
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    with raises("CUDA out of memory", torch.cuda.OutOfMemoryError):
+        some()
+    assert torch.cuda.max_memory_allocated() - before >= 4 << 20
+
+
 def test_an_error_ends_the_rehearsal():
     with pytest.raises(ZeroDivisionError):
         planned_once(lambda: empty((1 // 0,), FLOAT32))()

@@ -167,6 +167,7 @@ def allocate_each(sizes: list[int], pointers: list[Any]) -> list[Any]:
         try:
             pointers.append(cupy.cuda.alloc(nbytes))
         except cupy.cuda.memory.OutOfMemoryError:
+            note_peaks(api.getDevice())
             _make_room(nbytes)
             pointers.append(allocate(nbytes))
     note_peaks(pointers[-1].device_id)
