@@ -25,6 +25,7 @@ _UNITS = {1: ("char", 1), 2: ("short", 1), 4: ("int", 1), 8: ("int", 2), 16: ("i
 _UNIT_TYPES = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _TILE_BYTES = TILE_THREADS * VECTOR_BYTES
 _TILE_ROWS = 32  # a tile has a multiple of this, so that each piece's run is whole sectors
+_WORTH_LAUNCHES = 1 << 22  # bytes; a pass over fewer takes less time than a launch
 _WORTH_TILES = 1 << 16  # bytes; fewer do not repay compiling another kernel
 
 _Joiner = Callable[[Array, list[int]], None]  # given the result, and the address of each piece
@@ -130,8 +131,19 @@ def flip(input: Array, dims: Shape) -> Array:
 
 
 @planned_once
-def roll(input: Array, shifts: Shape) -> Array:
+def _roll_by_blocks(input: Array, shifts: Shape) -> Array:
     out = empty(input.shape, input.dtype)
     for new, old in rolled_blocks(input.shape, shifts):
         assign(out[new], input[old])
     return out
+
+
+def roll(input: Array, shifts: Shape) -> Array:
+    """One pass with a launch for each block, or a pass and a launch for each dimension."""
+    moves = [(dim, shift) for dim, shift in enumerate(shifts) if shift]
+    if not moves or (len(moves) > 1 and input.nbytes >= _WORTH_LAUNCHES):
+        return _roll_by_blocks(input, shifts)
+    for dim, shift in moves:
+        ends = slice(-shift, None), slice(-shift)
+        input = cat([input[along(dim, each)] for each in ends], dim)
+    return input

@@ -213,9 +213,6 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
         totals[dim % input.ndim] = (totals.get(dim % input.ndim, 0) + step) % (size or 1)
     while totals:  # one pass copies a block for each side of each dimension
         some = dict(totals.popitem() for _ in range(min(len(totals), _ROLLED_AT_ONCE)))
-        if len(some) == 1:  # one launch takes both blocks
-            ((dim, shift),) = some.items()
-            return cat(input.split((input.size(dim) - shift, shift), dim)[::-1], dim)
         input = _roll(input, tuple([some.get(dim, 0) for dim in range(input.ndim)]))
     return input
 

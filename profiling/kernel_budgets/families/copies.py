@@ -116,7 +116,7 @@ def upper_triangle(make: Maker, rows: int) -> Work:
     return Work(lambda: x.triu(), reads=[x[: rows // 2]])  # as many as lie in the triangle
 
 
-@case(small={"batch": 1}, full={"batch": 128}, max_launches=4)
+@case(small={"batch": 8}, full={"batch": 128}, max_launches=4)
 def shifted_windows(make: Maker, batch: int) -> Work:
     """As Swin rolls its images."""
     x = make.normal(batch, 56, 56, 96)
