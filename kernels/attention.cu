@@ -213,10 +213,14 @@ __global__ void __launch_bounds__(THREADS, 2)
 // that share the key head. The scores are computed transposed, with a row for each key.
 // If it SHARES, it also adds grad_scores key to `query_sums`. It does so one step late, so that the
 // barrier between the steps is all it needs.
-template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP, bool SHARES>
+// If it SPLITS, `parts` blocks each take some of a tile's steps, and the two gradients have a batch
+// for each part.
+template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP, bool SPLITS,
+          bool SHARES>
 __global__ void __launch_bounds__(THREADS, 2)
-    attention_backward_keys(T* __restrict__ grad_key, T* __restrict__ grad_value, float* query_sums,
-                            const accumulator_t<T>* __restrict__ delta, const T* __restrict__ grad,
+    attention_backward_keys(T* __restrict__ grad_key, T* __restrict__ grad_value, int parts,
+                            float* query_sums, const accumulator_t<T>* __restrict__ delta,
+                            const T* __restrict__ grad,
                             const accumulator_t<T>* __restrict__ logsumexp, GradientStrides strides,
                             const T* __restrict__ query, const T* __restrict__ key,
                             const T* __restrict__ value, const Mask* __restrict__ mask,
@@ -226,7 +230,8 @@ __global__ void __launch_bounds__(THREADS, 2)
   using Cores = CoresFor<T, D, ROWS, STEP>;
   auto& tiles = Tiles<T, Mask, D, ROWS, STEP, 2, true>::get();
   const int heads = problem.heads, group = problem.group;
-  const int batch = block_head() / (heads / group), key_head = block_head() % (heads / group);
+  const int out_batch = block_head() / (heads / group), key_head = block_head() % (heads / group);
+  const int batch = SPLITS ? out_batch / parts : out_batch;
   if (batch >= problem.batches) return;
   const int first = blockIdx.y * ROWS, queries = problem.queries, keys = problem.keys;
   const int warp_row = first + warp_id() * Cores::WARP_ROWS;
@@ -235,9 +240,19 @@ __global__ void __launch_bounds__(THREADS, 2)
   const auto v = problem.value.of(value, batch, key_head, keys, problem.value_features);
 
   // The steps go through the queries of each head of the group in turn.
+  const int steps_per_head = (queries + STEP - 1) / STEP;
+  const int of_head = steps_per_head - first_query / STEP;
+  int steps = of_head * group;
   struct Place {
     int head, query;
-  } ahead = {key_head * group, first_query}, here = ahead;
+  } ahead = {key_head * group, first_query};
+  if (SPLITS && steps > 0) {
+    const long long part = out_batch % parts;
+    const int skipped = steps * part / parts;
+    steps = steps * (part + 1) / parts - skipped;
+    ahead.head += skipped / of_head, ahead.query += skipped % of_head * STEP;
+  }
+  Place here = ahead;
   const auto advance = [&](Place& place) {
     const Place old = place;
     place = old.query + STEP < queries ? Place{old.head, old.query + STEP}
@@ -270,7 +285,6 @@ __global__ void __launch_bounds__(THREADS, 2)
   typename Cores::Sums key_sums = {}, value_sums = {};
 
   const auto slopes = reinterpret_cast<Slopes<T, D, ROWS, STEP>*>(tiles.exchange);
-  const int steps_per_head = (queries + STEP - 1) / STEP;
   const auto share_last_step = [&](int stage) {
     if constexpr (SHARES) {
       const bool is_new_head = here.query == first_query;
@@ -281,7 +295,6 @@ __global__ void __launch_bounds__(THREADS, 2)
     }
   };
 
-  const int steps = (steps_per_head - first_query / STEP) * group;
   for_each_step(steps, start, [&](int step, int stage) {
     if (step) share_last_step(stage ^ 1);
     const auto [head, column] = advance(here);
@@ -319,8 +332,8 @@ __global__ void __launch_bounds__(THREADS, 2)
     multiply_all(key_sums[i], scale);
     if constexpr (DROPOUT) multiply_all(value_sums[i], kept_scale);
   }
-  Cores::store(strides.key.of(grad_key, batch, key_head, keys, problem.features), first, key_sums,
-               tiles.held[0]);
-  Cores::store(strides.value.of(grad_value, batch, key_head, keys, problem.value_features), first,
-               value_sums, tiles.held[1]);
+  Cores::store(strides.key.of(grad_key, out_batch, key_head, keys, problem.features), first,
+               key_sums, tiles.held[0]);
+  Cores::store(strides.value.of(grad_value, out_batch, key_head, keys, problem.value_features),
+               first, value_sums, tiles.held[1]);
 }

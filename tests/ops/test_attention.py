@@ -75,6 +75,57 @@ def test_the_keys_blocks_may_sum_the_gradient_of_the_queries(five_products, dtyp
 
 
 @pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("dtype", "case"),
+    [
+        (torch.bfloat16, Case(170, 20, 20, 12, heads=(2, 2), batch=2)),
+        (torch.bfloat16, Case(161, 200, 32, heads=(3, 1), causal=True)),  # some parts have no step
+        (torch.bfloat16, Case(40, 200, 32, heads=(2, 1), causal=True)),  # nor have some tiles
+        (torch.float16, Case(70, 75, 32, heads=(4, 2), batch=2, mask="bool", dropout=0.25)),
+        (torch.float32, Case(70, 90, 32, 3, heads=(2, 1), causal=True)),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("sharing", [1, 512])
+def test_several_blocks_may_share_a_tile_of_keys(dtype, case, sharing, monkeypatch):
+    for name, value in (("WORTH_SPLITTING", 1), ("FEWEST_STEPS", 1), ("WORTH_SHARING", sharing)):
+        monkeypatch.setattr(f"autograd_gpu._backends.cuda.attention._{name}", value)
+    case.check(dtype, "cuda")
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("queries", "keys"),
+    [((2, 8, 4096, 40), (2, 8, 77, 40)), ((1, 32, 2048, 128), (1, 1, 2048, 128))],
+    ids=["few keys", "one key head"],
+)
+def test_backward_fills_the_gpu(queries, keys):
+    with cudasim.profile(execute=False) as counts:
+        query, key = (torch.empty(each, device="cuda").bfloat16() for each in (queries, keys))
+        attend(query, key.requires_grad_(), key, enable_gqa=True).sum().backward()
+    assert counts.kernels["attention_backward_keys"].blocks >= 132
+
+
+@pytest.mark.simulator
+def test_autocast_does_not_write_out_an_expanded_mask():
+    x, mask = torch.randn(2, 4, 256, 8, device="cuda"), torch.randn(2, 1, 1, 256, device="cuda")
+    with torch.autocast("cuda", torch.bfloat16):
+        expected = attend(x, x, x, mask)
+        torch.cuda.reset_peak_memory_stats()
+        result = attend(x, x, x, mask.expand(2, 4, 256, 256))
+    assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < 4 * x.nbytes
+    assert torch.equal(result, expected)
+
+
+def test_an_expanded_mask_gets_all_of_its_gradient_under_autocast():
+    x, mask = torch.randn(1, 2, 3, 4), torch.randn(3).expand(3, 3).requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16):
+        masks = mask, mask.detach().contiguous().requires_grad_()
+        got, want = (torch.autograd.grad(attend(x, x, x, each).sum(), each)[0] for each in masks)
+    assert torch.equal(got, want)
+
+
+@pytest.mark.cuda
 def test_keys_past_the_end_add_nothing_to_the_queries(five_products):
     """The padding's score of zero is far above all the real ones."""
     query = torch.full((1, 1, 3, 64), 8.0, dtype=torch.bfloat16, device="cuda", requires_grad=True)

@@ -10,11 +10,12 @@ from ..layout import broadcast_strides
 from ..rounding import ceil_div, round_up
 from ..types import BOOL, FLOAT32, HALF_TYPES, Array, ArrayType, Shape, accumulator_type
 from .arguments import VECTOR_BYTES, Struct
-from .chip import has_tensor_cores
+from .chip import chip, has_tensor_cores
 from .launcher import Kernel, cover
 from .memory import empty, view
 from .pointwise import assign, contiguous, full
 from .recipes import planned_once
+from .reductions import reduce
 from .runtime import cupy
 
 _forward = Kernel.from_file("attention.cu", "attention_forward")
@@ -27,6 +28,8 @@ _dropout_pattern = Kernel.from_file("attention_dropout.cu", "attention_dropout_p
 _BLOCK = (128,)
 _HELD_BYTES = 32 << 10  # without tensor cores; as much again is summed in registers
 _CACHED_BYTES = 32 << 20  # what the heads that run together may read; an A100's L2 holds it
+_WORTH_SPLITTING = 64  # steps of a tile of keys; fewer do not repay four more launches
+_FEWEST_STEPS = 8  # of a part
 _WORTH_SHARING = 512  # queries and keys; for fewer, two products cost less than the float32 sums
 
 
@@ -51,7 +54,7 @@ _SHARING = _Tiling(128, 32)  # with fewer keys to a block, the atomics would out
 
 class _Instance(NamedTuple):
     kernel: Kernel
-    rows: int  # of a block
+    tiling: _Tiling
     shared_bytes: int
     shares: bool  # whether the keys' kernel also sums the gradient of the queries
 
@@ -95,7 +98,9 @@ def _shared_bytes(kernel: Kernel, variant: _Variant, tiling: _Tiling, is_ampere:
 
 
 @functools.cache
-def _instance(kernel: Kernel, variant: _Variant, device: int, may_share: bool = False) -> _Instance:
+def _instance(
+    kernel: Kernel, variant: _Variant, device: int, may_share: bool = False, splits: bool = False
+) -> _Instance:
     is_ampere = has_tensor_cores(device)
     room = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
     for tiling in _tilings(kernel, variant, is_ampere):
@@ -105,10 +110,10 @@ def _instance(kernel: Kernel, variant: _Variant, device: int, may_share: bool = 
     dtype, mask, has_dropout, size = variant
     template = dtype, "NoMask" if mask is None else mask, has_dropout, size, *tiling
     if kernel is not _backward_keys:
-        return _Instance(kernel[template], tiling.rows, shared, False)
+        return _Instance(kernel[template], tiling, shared, False)
     shares = may_share and tiling == _SHARING
     slopes = 2 * tiling.rows * (tiling.step * dtype.itemsize + VECTOR_BYTES)
-    return _Instance(kernel[*template, shares], tiling.rows, shared + slopes * shares, shares)
+    return _Instance(kernel[*template, splits, shares], tiling, shared + slopes * shares, shares)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -191,12 +196,12 @@ class _Call:
         self.variant = _Variant(query.dtype, mask_type, seed is not None, size)
         self._head_bytes = max(queries, keys) * (features + value_features) * query.itemsize
 
-    def launch(self, instance: _Instance, held: Array, *arguments: Any) -> None:
-        """Give a block to each tile of the operand ``held``."""
-        kernel, rows, shared, _ = instance
+    def launch(self, instance: _Instance, held: Array, *arguments: Any, parts: int = 1) -> None:
+        """Give so many blocks to each tile of the operand ``held``."""
+        kernel, (rows, _), shared, _ = instance
         heads = held.shape[0] * held.shape[1]
         groups = min(ceil_div(heads * self._head_bytes, _CACHED_BYTES), heads)
-        grid = ceil_div(heads, groups), ceil_div(held.shape[2], rows), groups
+        grid = ceil_div(heads * parts, groups), ceil_div(held.shape[2], rows), groups
         kernel(grid, _BLOCK, *arguments, *self._arguments, shared_bytes=shared)
 
 
@@ -223,6 +228,21 @@ def forward(
     return stored, logsumexp
 
 
+def _parts_of_tile(tiling: _Tiling, query: Array, key: Array) -> int:
+    """How many blocks should share each tile of keys, if one each would leave processors idle."""
+    blocks: int = math.prod(key.shape[:2]) * ceil_div(key.shape[2], tiling.rows)
+    steps: int = query.shape[1] // key.shape[1] * ceil_div(query.shape[2], tiling.step)
+    processors = chip(query.data.device_id).processors
+    if blocks >= processors or steps < _WORTH_SPLITTING:
+        return 1
+    return min(2 * processors // blocks, steps // _FEWEST_STEPS)
+
+
+def _in_parts(array: Array, parts: int) -> Array:
+    """Room for the terms of ``array``, with a batch for each."""
+    return empty((len(array) * parts, *_padded_shape(array)[1:]), array.dtype)
+
+
 @planned_once
 def backward(
     grad: Array,
@@ -241,26 +261,30 @@ def backward(
 ) -> tuple[Array, ...]:
     grad, result = (_readable(each.transpose(restoring(order))) for each in (grad, result))
     gradients = Gradients.allocate(empty, (query, key, value), order, packed)
-    written = [_writable(each) for each in gradients.parts]
+    call = _Call((query, key, value), result, mask, seed, scale, is_causal, dropout_p)
+    is_long, device = min(query.shape[2], key.shape[2]) >= _WORTH_SHARING, query.data.device_id
+    choice = _backward_keys, call.variant, device, is_long and not determinism.is_required()
+    parts = _parts_of_tile(_instance(*choice).tiling, query, key)
+    by_keys, (of_query, *of_keys) = _instance(*choice, parts > 1), gradients.parts
+    written = [_writable(of_query)]
+    written += [_in_parts(each, parts) if parts > 1 else _writable(each) for each in of_keys]
     delta = empty(query.shape[:3], logsumexp.dtype)
     strides = Struct.of("GradientStrides", _outer_strides(grad, *written))
     shared = grad, contiguous(logsumexp), strides
-    call = _Call((query, key, value), result, mask, seed, scale, is_causal, dropout_p)
-    is_long, device = min(query.shape[2], key.shape[2]) >= _WORTH_SHARING, query.data.device_id
-    by_keys = _instance(
-        _backward_keys, call.variant, device, is_long and not determinism.is_required()
-    )
     if by_keys.shares:
         steps = math.prod(query.shape[:2]) * ceil_div(query.shape[2], _SHARING.step)
         template = query.dtype, call.variant.size, _SHARING.step
         sums, sizes = empty((steps, *template[1:]), FLOAT32), (strides, call.problem)
         _start_sums[template]((steps,), _BLOCK, sums, delta, result, grad, *sizes)
-        call.launch(by_keys, key, *written[1:], sums, delta, *shared)
+        call.launch(by_keys, key, *written[1:], parts, sums, delta, *shared, parts=parts)
         _finish_sums[template]((steps,), _BLOCK, written[0], sums, *sizes, scale)
     else:
         by_queries = _instance(_backward_queries, call.variant, device)
         call.launch(by_queries, query, written[0], delta, result, *shared)
-        call.launch(by_keys, key, *written[1:], None, delta, *shared)
+        call.launch(by_keys, key, *written[1:], parts, None, delta, *shared, parts=parts)
+    if parts > 1:
+        terms = [each.reshape(-1, parts, *each.shape[1:]) for each in written[1:]]
+        written[1:] = [reduce("Sum", each, (1,), False, each.dtype) for each in terms]
     for part, each in zip(gradients.parts, written, strict=True):
         _deliver(part, each)
     return gradients.stored

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from ..._backends.attention import HEADS_FIRST, MAX_HEAD_SIZE, restoring
 from ..._backends.layout import broadcast_shapes, broadcasts_to
 from ..._backends.types import Shape
 from ..._core import autocast
 from ..._core.dtypes import accumulator, bool_, float32
+from ..._core.history import is_constant
 from ..._core.modes import switched
 from ..._core.tensor import Tensor
 from ..._core.views import as_own
@@ -77,6 +79,15 @@ def _four_dimensional_mask(mask: Tensor, outer: Shape) -> Tensor:
     return mask if mask.ndim == 4 else mask.reshape(-1, *inner)
 
 
+def _lowered_mask(mask: Any) -> Any:
+    """Autocast would write out all of an expanded mask."""
+    if not (isinstance(mask, Tensor) and 0 in mask.stride() and is_constant(mask)):
+        return autocast.lowered(mask)[0]
+    distinct = mask[tuple([slice(None if stride else 1) for stride in mask.stride()])]
+    (lowered,) = autocast.lowered(distinct)
+    return mask if lowered is distinct else lowered.expand(mask.shape)
+
+
 def _memory_order(query: Tensor) -> Shape:
     """The dimensions of ``query`` from the outermost in memory, with the features last."""
     strides = query.stride()
@@ -125,7 +136,8 @@ def _attend(
     state: Tensor | None,
 ) -> Tensor:
     """A recipe can draw only from a generator's ``state`` that is among its arguments."""
-    query, key, value, mask = autocast.lowered(query, key, value, mask)
+    query, key, value = autocast.lowered(query, key, value)
+    mask = _lowered_mask(mask)
     _check(query, key, value, mask, dropout_p)
     (queries, size), (keys, value_size) = query._array.shape[-2:], value._array.shape[-2:]
     scored = broadcast_shapes(
