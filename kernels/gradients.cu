@@ -1,4 +1,4 @@
-// The norm, clipping and unscaling of many tensors at once. No atomics, so runs repeat bit for bit.
+// The norm, clipping, zeroing and unscaling of many tensors at once, with no atomics.
 #include "tensor_table.cuh"
 
 // Replaces each element x of this block's chunk with change(x).
@@ -28,6 +28,11 @@ __global__ void clip_by_value(const __grid_constant__ TensorTable<1> table,
     x = x < -limit ? -limit : x;
     return x > limit || limit != limit ? limit : x;
   });
+}
+
+template <typename T>
+__global__ void zero_each(const __grid_constant__ TensorTable<1> table) {
+  change_each<T>(table.own_chunk(), [](auto x) { return decltype(x)(0); });
 }
 
 // `finite` starts as true.

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from .._core.hooks import HookList, RemovableHandle
-from .._core.modes import no_grad
 from .._core.origin import OPTIMIZER
 from .._core.record import recorded_phase
 from .._core.state import refuse_replay
 from .._core.tensor import Tensor
+from .._ops.optimizers.gradients import zero_grads
 from .._ops.tensors.creation import tensor
 
 __all__ = ["Optimizer", "ParamsT", "required"]
@@ -115,18 +115,12 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradients of all parameters, or fill them with zeros."""
-        for group in self.param_groups:
-            for param in group["params"]:
-                grad = param._grad
-                if set_to_none or grad is None:
-                    param._grad = None
-                    continue
-                if grad.grad_fn is None:
-                    grad.requires_grad_(False)
-                else:
-                    grad.detach_()
-                with no_grad():
-                    grad.zero_()
+        params = [param for group in self.param_groups for param in group["params"]]
+        if not set_to_none:
+            zero_grads(params)
+            return
+        for param in params:
+            param._grad = None
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Optimize more parameters, with options of their own."""

@@ -12,7 +12,7 @@ from autograd_gpu._backends.cuda import assembly, implicit_gemm_plans, sources
 from autograd_gpu._backends.cuda.chip import has_tensor_cores
 from autograd_gpu._backends.cuda.launcher import Kernel
 from autograd_gpu._core.pointwise import Pointwise
-from autograd_gpu._core.state import local
+from autograd_gpu._core.state import ThreadState, local
 from records import all_records
 from records.schema import FLOATS, as_tensors
 from support.compare import backward_through
@@ -31,7 +31,8 @@ def run_what_no_record_reaches():
         torch.nn.utils.clip_grad_value_(weight, 1)
         scaler = torch.amp.GradScaler()
         scaler.scale(weight.sum()).backward()
-        scaler.step(torch.optim.AdamW([weight]))
+        scaler.step(optimizer := torch.optim.AdamW([weight]))
+        ThreadState().replace().run(optimizer.zero_grad, False)  # unwatched
     torch.stack([torch.rand(1 << 13, device="cuda")] * 2, -1)
     torch.rand(2, device="cuda")
     heads = torch.ones(2, 130, device="cuda")  # too wide for the fused kernels

@@ -347,3 +347,28 @@ def test_loading_takes_a_step_count_from_numpy():
     adam.state[param]["step"] = np.int64(3)
     adam.load_state_dict(adam.state_dict())
     assert adam.state[param]["step"].equal(torch.tensor(3.0))
+
+
+def test_zeroing_gradients_of_every_kind(device):
+    dtypes = torch.float32, torch.bfloat16, torch.complex64
+    params = [torch.ones(n, 3, dtype=each, device=device) for n in (0, 2, 900) for each in dtypes]
+    flat = torch.full((13,), 7.0, device=device)
+    for param in params:
+        param.requires_grad_().grad = torch.full_like(param, np.nan)
+    params[3].grad, params[6].grad = flat[1:7].view(2, 3), torch.ones(3, 900, device=device).T
+    grads, versions = [each.grad for each in params], [each.grad._version for each in params]
+    torch.optim.SGD([*params, torch.ones(1, requires_grad=True)]).zero_grad(set_to_none=False)
+    for param, grad, version in zip(params, grads, versions, strict=True):
+        assert param.grad is grad and not grad.any() and grad._version == version + 1
+    assert flat.tolist() == [7] + [0] * 6 + [7] * 6
+
+
+@pytest.mark.simulator
+def test_zeroing_gradients_takes_a_launch_for_hundreds():
+    model = torch.nn.Sequential(*[torch.nn.Linear(2, 2) for _ in range(100)]).cuda()
+    for param in model.parameters():
+        param.grad = torch.ones_like(param)
+    for owner in (model, torch.optim.SGD(model.parameters())):
+        with cudasim.profile() as counts:
+            owner.zero_grad(set_to_none=False)
+        assert counts.launches == 1

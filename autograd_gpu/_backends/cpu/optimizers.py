@@ -249,6 +249,11 @@ def clip_by_value_(grads: Sequence[Array], limit: float) -> None:
             grad[...] = wide
 
 
+def zero_each_(grads: Sequence[Array]) -> None:
+    for grad in grads:
+        grad.fill(0)
+
+
 def unscale_(grads: Sequence[Array], scale: Array) -> Array:
     """Divide by the float32 ``scale``, and tell whether all results are finite."""
     inverse = 1 / scale

@@ -17,6 +17,7 @@ _norm_of_chunks = Kernel.from_file("gradients.cu", "norm_of_chunks")
 _finish_norm = Kernel.from_file("gradients.cu", "finish_norm")
 _clip_by_norm = Kernel.from_file("gradients.cu", "clip_by_norm")
 _clip_by_value = Kernel.from_file("gradients.cu", "clip_by_value")
+_zero_each = Kernel.from_file("gradients.cu", "zero_each")
 _unscale = Kernel.from_file("gradients.cu", "unscale")
 
 _ORDERS = {1: "ONE", 2: "TWO", math.inf: "INFINITE"}
@@ -66,6 +67,10 @@ def clip_by_norm_(grads: Sequence[Array], norm: Array, max_norm: float) -> None:
 
 def clip_by_value_(grads: Sequence[Array], limit: float) -> None:
     change_each(_clip_by_value[grads[0].dtype], grads, limit)
+
+
+def zero_each_(grads: Sequence[Array]) -> None:
+    change_each(_zero_each[grads[0].dtype], grads)
 
 
 def unscale_(grads: Sequence[Array], scale: Array) -> Array:

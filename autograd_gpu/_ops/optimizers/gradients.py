@@ -8,6 +8,8 @@ from ..._backends.cpu import optimizers as on_cpu
 from ..._backends.cuda import optimizers as on_cuda
 from ..._core.devices import Device
 from ..._core.dtypes import DType
+from ..._core.modes import no_grad
+from ..._core.state import local
 from ..._core.structured import primitive
 from ..._core.tensor import Tensor
 from ..._core.views import check_no_overlap, check_writable
@@ -17,6 +19,7 @@ total_norm = primitive(cuda=on_cuda.total_norm)(on_cpu.total_norm)
 clip_by_norm_ = primitive(cuda=on_cuda.clip_by_norm_, writes=("grads",))(on_cpu.clip_by_norm_)
 clip_by_value_ = primitive(cuda=on_cuda.clip_by_value_, writes=("grads",))(on_cpu.clip_by_value_)
 unscale_ = primitive(cuda=on_cuda.unscale_, writes=("grads",))(on_cpu.unscale_)
+_zero_each_ = primitive(cuda=on_cuda.zero_each_, writes=("grads",))(on_cpu.zero_each_)
 
 
 def as_real(values: Tensor) -> Tensor:
@@ -39,3 +42,19 @@ def batches_to_write(name: str, tensors: Iterable[Tensor]) -> list[list[Tensor]]
         turn = turns[start] = turns.get(start, 0) + 1
         alike.setdefault((each._device, each._dtype, turn), []).append(each)
     return list(alike.values())
+
+
+def zero_grads(params: Iterable[Tensor]) -> None:
+    """Fill their gradients with zeros, and rid those of any history."""
+    # The compiler can fuse or drop separate fills, and forward mode has a rule for them.
+    is_plain, together = not local.state.watching.on, []
+    with no_grad():
+        for grad in (each._grad for each in params if each._grad is not None):
+            # A view of a flat buffer cannot detach_.
+            grad = grad.requires_grad_(False) if grad.is_leaf else grad.detach_()
+            if is_plain and grad._dtype.is_floating_point and grad._array.flags.c_contiguous:
+                together.append(grad)
+            else:
+                grad.zero_()
+        for batch in batches_to_write("zero_grad", together):
+            _zero_each_(batch)

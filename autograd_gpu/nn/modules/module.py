@@ -10,6 +10,7 @@ from ..._core.devices import DeviceLike
 from ..._core.dtypes import DType
 from ..._core.modes import no_grad
 from ..._core.tensor import Tensor
+from ..._ops.optimizers.gradients import zero_grads
 from ..._ops.tensors import formats
 from ..._ops.tensors.constructors import TensorType
 from ..._ops.tensors.copies import parse_destination
@@ -85,11 +86,11 @@ class Module(Calling, StateDict):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradient of each parameter, or fill it with zeros."""
+        if not set_to_none:
+            zero_grads(self.parameters())
+            return
         for parameter in self.parameters():
-            if set_to_none:
-                parameter.grad = None
-            elif (grad := parameter.grad) is not None:  # a view of a flat buffer cannot detach_
-                (grad.requires_grad_(False) if grad.is_leaf else grad.detach_()).zero_()
+            parameter.grad = None
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         for child in self.children() if recurse else ():
