@@ -50,6 +50,12 @@ def test_adaptive_autorange_stops_when_steady_or_out_of_time():
     assert "spread" in repr(noisy)
 
 
+def test_a_statement_may_use_an_underscore():
+    seen = []
+    Timer("_(1)", globals={"_": seen.append}, warmup=0).timeit(2)
+    assert seen == [1, 1]
+
+
 def test_a_statement_may_span_lines_and_rebind_what_the_setup_made():
     seen = []
     stmt = """

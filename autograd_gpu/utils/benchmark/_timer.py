@@ -21,15 +21,15 @@ _FEWEST_BLOCKS = 4  # to speak of quartiles
 
 def _loop_over(stmt: str, names: dict[str, Any]) -> Runs:
     """The statement becomes the loop's body, so that a run costs no call."""
-    module: Any = ast.parse("def runs(_number):\n for _ in range(_number): pass")
+    module: Any = ast.parse("def runs(_timer_runs):\n for _timer_run in _timer_runs: pass")
     function = module.body[0]
     function.body[0].body[:0] = ast.parse(stmt, "<stmt>").body
     # Otherwise `x += 1` would make a local of the x that the setup made.
     if shared := sorted(names.keys() & compile(stmt, "<stmt>", "exec").co_names):
         function.body.insert(0, ast.Global(shared))
-    defined: dict[str, Runs] = {}
+    defined: dict[str, Any] = {}
     exec(compile(ast.fix_missing_locations(module), "<stmt>", "exec"), names, defined)
-    return defined["runs"]
+    return lambda number: defined["runs"](range(number))
 
 
 class Timer:
