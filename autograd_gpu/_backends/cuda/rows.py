@@ -20,6 +20,7 @@ _SUMMARY_BYTES = 32  # the largest Summary
 _RESIDENT_BLOCKS = 2  # on a processor, of those that take rows in turn; registers allow no more
 _LONGEST_STREAM = 2**17  # columns that one block adds up; each addition rounds
 _SEGMENT_COLUMNS = 4096  # to a block that maps, or keeps parameters
+_WORTH_ALL_PROCESSORS = 1 << 20  # bytes
 _MOST_SEGMENTS = 65535  # the limit of a grid along y
 
 
@@ -117,6 +118,12 @@ def _stash_bytes(work: Work, gpu: Chip, kind: int, team: int, slots: int) -> int
     return wanted if wanted <= gpu.shared_bytes // _RESIDENT_BLOCKS else 0
 
 
+def _blocks_for_whole_rows(work: Work, gpu: Chip) -> int:
+    """Each takes ``rows_per_block`` or more, unless that would leave processors idle for long."""
+    is_large = work.rows * work.columns * work.kept_bytes > _WORTH_ALL_PROCESSORS
+    return max(ceil_div(work.rows, work.rows_per_block), gpu.processors * is_large)
+
+
 def _pass(work: Work, gpu: Chip, kind: int, team: int, segment: int, parts: int = 0) -> Pass:
     slots = ceil_div(_packs(work, segment), team)
     sum_bytes = 0 if kind == SUMMARIZE else slots * team * work.width * work.sum_bytes
@@ -133,7 +140,8 @@ def _pass(work: Work, gpu: Chip, kind: int, team: int, segment: int, parts: int 
         fewest = work.rows_per_block // (4 if kind == SUMMARIZE else 1)
         resident = _RESIDENT_BLOCKS if kind == _BOTH else BLOCKS_PER_PROCESSOR
         enough = ceil_div(resident * gpu.processors, segments)
-        blocks = min(blocks, ceil_div(work.rows, fewest), enough)
+        most = _blocks_for_whole_rows(work, gpu) if kind == _BOTH else ceil_div(work.rows, fewest)
+        blocks = min(blocks, most, enough)
     stash = sum_bytes if stash_bytes else -1
     rows = Struct.of("Rows", (work.rows, work.columns, kind, segment, parts, stash, 0, 0))
     return Pass((blocks, segments), block, rows, sum_bytes * block[1] + stash_bytes, slots)
@@ -145,7 +153,7 @@ def _tiled(work: Work, gpu: Chip, kind: int) -> Plan:
     sum_bytes = slots * THREADS * work.width * work.sum_bytes
     if sum_bytes:
         most = BLOCKS_PER_PROCESSOR * gpu.processors
-        blocks = min(blocks, ceil_div(work.rows, work.rows_per_block), most)
+        blocks = min(blocks, _blocks_for_whole_rows(work, gpu), most)
     words = work.rows, work.columns, kind, work.columns, 0, -1, sum_bytes, tile_bytes
     launch = (blocks, 1), (team, THREADS // team)
     only = Pass(*launch, Struct.of("Rows", words), sum_bytes + tiles * tile_bytes, slots)

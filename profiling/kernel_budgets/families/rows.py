@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from .. import Maker, Work, case
+from ..cases import Miss
 
 WIDTH, VOCABULARY, TOKENS = 768, 50_257, 8192
 
@@ -41,6 +42,16 @@ def layer_norm(make: Maker, shape: tuple[int, int]) -> Work:
 @case(**_sizes(WIDTH, 64, TOKENS), max_launches=2)
 def layer_norm_backward(make: Maker, shape: tuple[int, int]) -> Work:
     return _norm(make, shape, True)
+
+
+@case(
+    **_sizes(4096, 1024, 2048),
+    dtypes=["bfloat16"],
+    max_launches=2,
+    miss=Miss("every SM takes some rows, and leaves its share of the weight's gradient", bytes=1.2),
+)
+def rms_norm_of_few_rows_backward(make: Maker, shape: tuple[int, int]) -> Work:
+    return _norm(make, shape, True, affine=1)
 
 
 @case(**_sizes(WIDTH, 48, TOKENS), dtypes=["bfloat16"], max_launches=1)
