@@ -13,7 +13,7 @@
 //                     and each has runs of ADJACENT columns
 //   add_scores        scores += held tile^T, where `held` is a Held tile of the block's own rows
 //   add_weighted      sums += weights tile
-//   store             writes sums to global memory
+//   store             writes sums to global memory, as T or unrounded
 //
 // `logsumexp` is (batch, head, 2, query): a row's largest score, and the base 2 logarithm of the
 // sum of its weights relative to that. Added up, the second would vanish beside a mask of -1e9.
@@ -214,11 +214,11 @@ __global__ void __launch_bounds__(THREADS, 2)
 // If it SHARES, it also adds grad_scores key to `query_sums`. It does so one step late, so that the
 // barrier between the steps is all it needs.
 // If it SPLITS, `parts` blocks each take some of a tile's steps, and the two gradients have a batch
-// for each part.
-template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP, bool SPLITS,
-          bool SHARES>
+// for each part. Those may cancel, so Out is then not a half type.
+template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP, typename Out,
+          bool SPLITS, bool SHARES>
 __global__ void __launch_bounds__(THREADS, 2)
-    attention_backward_keys(T* __restrict__ grad_key, T* __restrict__ grad_value, int parts,
+    attention_backward_keys(Out* __restrict__ grad_key, Out* __restrict__ grad_value, int parts,
                             float* query_sums, const accumulator_t<T>* __restrict__ delta,
                             const T* __restrict__ grad,
                             const accumulator_t<T>* __restrict__ logsumexp, GradientStrides strides,

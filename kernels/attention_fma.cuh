@@ -79,14 +79,16 @@ struct PlainCores {
     }
   }
 
-  static __device__ __forceinline__ void store(Matrix<T> out, int first_row, const Sums& sums, T*) {
+  template <typename Out>
+  static __device__ __forceinline__ void store(Matrix<Out> out, int first_row, const Sums& sums,
+                                               T*) {
 #pragma unroll
     for (int i = 0; i < MY_ROWS; ++i)
 #pragma unroll
       for (int j = 0; j < MY_FEATURES; j += WIDTH) {
-        Pack<T, WIDTH> pack;
+        Pack<Out, WIDTH> pack;
 #pragma unroll
-        for (int n = 0; n < WIDTH; ++n) pack[n] = convert<T>(sums[i][j + n]);
+        for (int n = 0; n < WIDTH; ++n) pack[n] = convert<Out>(sums[i][j + n]);
         if (out.holds(first_row + row(i), feature(j)))
           store_pack(out.at(first_row + row(i), feature(j)), pack);
       }

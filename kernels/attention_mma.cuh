@@ -87,6 +87,17 @@ struct TensorCores {
     }
   }
 
+  static __device__ __forceinline__ void store(Matrix<float> out, int first_row, const Sums& sums,
+                                               T*) {
+#pragma unroll
+    for (int i = 0; i < MY_ROWS; ++i)
+#pragma unroll
+      for (int j = 0; j < MY_FEATURES; j += 2)
+        if (out.holds(first_row + row(i), column(j)))
+          store_pack(out.at(first_row + row(i), column(j)),
+                     Pack<float, 2>{sums[i][j], sums[i][j + 1]});
+  }
+
   // The detour through shared memory turns 4-byte stores into 16-byte ones.
   static __device__ __forceinline__ void store(Matrix<T> out, int first_row, const Sums& sums,
                                                T* spare) {

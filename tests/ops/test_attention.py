@@ -93,6 +93,16 @@ def test_several_blocks_may_share_a_tile_of_keys(dtype, case, sharing, monkeypat
     case.check(dtype, "cuda")
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_terms_of_those_blocks_may_cancel(dtype):
+    query, key = (torch.zeros(1, 1, n, 8, dtype=dtype, device="cuda") for n in (2048, 1))
+    grad, value = torch.full_like(query, 255), key.clone().requires_grad_()
+    grad[:, :, 1024:] = -254
+    grad[:, :, 0] = 247
+    assert torch.autograd.grad(attend(query, key, value), value, grad)[0].eq(1016).all()
+
+
 @pytest.mark.simulator
 @pytest.mark.parametrize(
     ("queries", "keys"),

@@ -113,7 +113,10 @@ def _instance(
         return _Instance(kernel[template], tiling, shared, False)
     shares = may_share and tiling == _SHARING
     slopes = 2 * tiling.rows * (tiling.step * dtype.itemsize + VECTOR_BYTES)
-    return _Instance(kernel[*template, splits, shares], tiling, shared + slopes * shares, shares)
+    out = accumulator_type(dtype) if splits else dtype
+    return _Instance(
+        kernel[*template, out, splits, shares], tiling, shared + slopes * shares, shares
+    )
 
 
 @functools.lru_cache(maxsize=1024)
@@ -229,18 +232,18 @@ def forward(
 
 
 def _parts_of_tile(tiling: _Tiling, query: Array, key: Array) -> int:
-    """How many blocks should share each tile of keys, if one each would leave processors idle."""
+    """How many blocks should share each tile of keys, if one each would leave half the GPU idle."""
     blocks: int = math.prod(key.shape[:2]) * ceil_div(key.shape[2], tiling.rows)
     steps: int = query.shape[1] // key.shape[1] * ceil_div(query.shape[2], tiling.step)
     processors = chip(query.data.device_id).processors
-    if blocks >= processors or steps < _WORTH_SPLITTING:
+    if 2 * blocks > processors or steps < _WORTH_SPLITTING:
         return 1
     return min(2 * processors // blocks, steps // _FEWEST_STEPS)
 
 
 def _in_parts(array: Array, parts: int) -> Array:
     """Room for the terms of ``array``, with a batch for each."""
-    return empty((len(array) * parts, *_padded_shape(array)[1:]), array.dtype)
+    return empty((len(array) * parts, *_padded_shape(array)[1:]), accumulator_type(array.dtype))
 
 
 @planned_once
@@ -284,7 +287,7 @@ def backward(
         call.launch(by_keys, key, *written[1:], parts, None, delta, *shared, parts=parts)
     if parts > 1:
         terms = [each.reshape(-1, parts, *each.shape[1:]) for each in written[1:]]
-        written[1:] = [reduce("Sum", each, (1,), False, each.dtype) for each in terms]
+        written[1:] = [reduce("Sum", each, (1,), False, key.dtype) for each in terms]
     for part, each in zip(gradients.parts, written, strict=True):
         _deliver(part, each)
     return gradients.stored
