@@ -117,7 +117,7 @@ class Optimizer:
         """Drop the gradients of all parameters, or fill them with zeros."""
         params = [param for group in self.param_groups for param in group["params"]]
         if not set_to_none:
-            zero_grads(params)
+            zero_grads(param._grad for param in params)
             return
         for param in params:
             param._grad = None

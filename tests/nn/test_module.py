@@ -234,3 +234,21 @@ def test_to_empty_keeps_the_parameters_and_their_ties(device):
 @pytest.mark.parametrize("kind", [torch.float64, torch.DoubleTensor, "torch.DoubleTensor"])
 def test_type_takes_whatever_a_tensors_does(kind):
     assert nn.Linear(2, 2).type(kind).weight.dtype is torch.float64
+
+
+def test_zero_grad_honours_subclasses():
+    zeroed = []
+
+    class Noting(torch.Tensor):
+        def zero_(self):
+            zeroed.append(self)
+            return super().zero_()
+
+    class Elsewhere(torch.nn.Parameter):
+        grad = property(lambda self: self.main_grad)
+
+    layer = torch.nn.Linear(1, 1)
+    layer.weight, layer.bias.grad = Elsewhere(torch.ones(1, 1)), torch.ones(1).as_subclass(Noting)
+    layer.weight.main_grad = torch.ones(1, 1)
+    layer.zero_grad(set_to_none=False)
+    assert layer.weight.main_grad.item() == 0 == layer.bias.grad.item() and len(zeroed) == 1

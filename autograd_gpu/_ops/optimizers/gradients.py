@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from ..._backends.cpu import optimizers as on_cpu
 from ..._backends.cuda import optimizers as on_cuda
+from ..._backends.layout import is_dense
 from ..._core.devices import Device
 from ..._core.dtypes import DType
 from ..._core.modes import no_grad
@@ -44,15 +45,19 @@ def batches_to_write(name: str, tensors: Iterable[Tensor]) -> list[list[Tensor]]
     return list(alike.values())
 
 
-def zero_grads(params: Iterable[Tensor]) -> None:
-    """Fill their gradients with zeros, and rid those of any history."""
+def zero_grads(grads: Iterable[Tensor | None]) -> None:
+    """Fill them with zeros, and rid them of any history."""
     # The compiler can fuse or drop separate fills, and forward mode has a rule for them.
-    is_plain, together = not local.state.watching.on, []
+    is_unwatched, together = not local.state.watching.on, []
     with no_grad():
-        for grad in (each._grad for each in params if each._grad is not None):
+        for given in grads:
+            if given is None:
+                continue
             # A view of a flat buffer cannot detach_.
-            grad = grad.requires_grad_(False) if grad.is_leaf else grad.detach_()
-            if is_plain and grad._dtype.is_floating_point and grad._array.flags.c_contiguous:
+            grad = given.requires_grad_(False) if given.is_leaf else given.detach_()
+            is_plain = type(grad) is Tensor and grad._dtype.is_floating_point
+            has_no_gaps = grad._array.flags.c_contiguous or is_dense(*grad._geometry[:2])
+            if is_unwatched and is_plain and has_no_gaps:
                 together.append(grad)
             else:
                 grad.zero_()

@@ -87,7 +87,7 @@ class Module(Calling, StateDict):
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradient of each parameter, or fill it with zeros."""
         if not set_to_none:
-            zero_grads(self.parameters())
+            zero_grads(each.grad for each in self.parameters())
             return
         for parameter in self.parameters():
             parameter.grad = None
