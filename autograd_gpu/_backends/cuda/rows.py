@@ -21,6 +21,7 @@ _RESIDENT_BLOCKS = 2  # on a processor, of those that take rows in turn; registe
 _LONGEST_STREAM = 2**17  # columns that one block adds up; each addition rounds
 _SEGMENT_COLUMNS = 4096  # to a block that maps, or keeps parameters
 _WORTH_ALL_PROCESSORS = 1 << 20  # bytes
+_FEWEST_ROWS = 4  # to a block that leaves sums; with fewer, those would outweigh the rows
 _MOST_SEGMENTS = 65535  # the limit of a grid along y
 
 
@@ -121,7 +122,8 @@ def _stash_bytes(work: Work, gpu: Chip, kind: int, team: int, slots: int) -> int
 def _blocks_for_whole_rows(work: Work, gpu: Chip) -> int:
     """Each takes ``rows_per_block`` or more, unless that would leave processors idle for long."""
     is_large = work.rows * work.columns * work.kept_bytes > _WORTH_ALL_PROCESSORS
-    return max(ceil_div(work.rows, work.rows_per_block), gpu.processors * is_large)
+    filling = min(gpu.processors, work.rows // _FEWEST_ROWS) if is_large else 0
+    return max(ceil_div(work.rows, work.rows_per_block), filling)
 
 
 def _pass(work: Work, gpu: Chip, kind: int, team: int, segment: int, parts: int = 0) -> Pass:
