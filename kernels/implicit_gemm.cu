@@ -4,6 +4,7 @@
 // window is a run of memory, whatever the stride, padding and dilation. The pixels of a padded
 // image, and the elements of each operand, fit in 30 bits. An offset into the padding may wrap, but
 // is not read.
+#include "exchange.cuh"
 #include "tile_product.cuh"
 #include "windows.cuh"
 
@@ -117,14 +118,9 @@ __device__ __forceinline__ void write_sums(float* out, const Product& product, i
   for (int i = 0; i < Product::MY_ROWS; i += 2)
 #pragma unroll
     for (int j = 0; j < Product::MY_COLUMNS; j += 2) {
-      Pack<float, 4> pack;
-#pragma unroll
-      for (int n = 0; n < 2; ++n) {
-        const float upper = product.sums[i][j + n], lower = product.sums[i + 1][j + n];
-        const float theirs = __shfl_xor_sync(0xffffffff, is_odd ? upper : lower, 1);
-        pack[n] = is_odd ? theirs : upper;
-        pack[n + 2] = is_odd ? lower : theirs;
-      }
+      const float *upper = product.sums[i] + j, *lower = product.sums[i + 1] + j;
+      const Pack<float, 4> pairs{upper[0], upper[1], lower[0], lower[1]};
+      auto pack = same_bits<Pack<float, 4>>(transposed<2>(same_bits<Pack<unsigned, 4>>(pairs)));
       const int row = first_row + Product::row(i + is_odd);
       const int column = first_column + Product::column(j) - 2 * is_odd;
       if (row >= rows || column >= columns) continue;
