@@ -86,8 +86,7 @@ def widen_results(graph: Graph) -> Graph:
             continue
         source, target = cast.reads[0], cast.writes[0]
         is_cast = cast.values[1].function == "convert" and source.dtype is half.dtype
-        is_new = uses.writers[target.buffer][0] == reader and target.buffer not in uses.inputs
-        if is_cast and target.dtype is float32 and target.is_whole and is_new:
+        if is_cast and target.dtype is float32 and uses.is_new_at(target, reader):
             result = target.restride(half.shape, half.strides)
             ops[position] = dataclasses.replace(call, primitive=_mm_to_float, results=(result,))
             del ops[reader]
@@ -275,8 +274,7 @@ def accumulate(graph: Graph) -> Graph:
             is_stored = isinstance(graph.ops[source], Call)
             is_stored = is_stored or _adds_a_product(uses, source, product)
             is_spare = uses.only_reader(other.buffer) == at and other.is_whole
-            is_new = uses.writers[target.buffer][0] == at and target.buffer not in uses.inputs
-            if not (is_stored and is_spare and is_new and target.is_whole):
+            if not (is_stored and is_spare and uses.is_new_at(target, at)):
                 continue
             if source > position and sum(ref.size for ref in call.reads) > product.size:
                 continue  # its factors would be kept until the other term is made

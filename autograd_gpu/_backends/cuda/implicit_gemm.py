@@ -5,7 +5,8 @@ import math
 from ..rounding import ceil_div, round_up
 from ..types import FLOAT32, Array
 from ..windows import Windows
-from .implicit_gemm_plans import CHUNK, DEPTH, Plan, channels_last
+from .channels_last import with_channels_last
+from .implicit_gemm_plans import CHUNK, DEPTH, Plan
 from .launcher import Kernel
 from .memory import empty
 from .pointwise import aligned, assign, contiguous
@@ -27,14 +28,14 @@ def forward(
 ) -> Array:
     (batch, channels), filters = images.shape[:2], len(weight)
     out, plane = empty((batch, filters, *windows.output), images.dtype), math.prod(windows.output)
-    weight, bias = aligned(channels_last(weight)), None if bias is None else contiguous(bias)
+    weight, bias = aligned(with_channels_last(weight)), None if bias is None else contiguous(bias)
     kernel = _convolve[out.dtype, windows.rank, *plan.tile, math.gcd(plane, CHUNK)]
     for first in range(0, batch, plan.images):
         part = slice(first, first + plan.images)
         total = len(out[part]) * plane
         kernel(
             *((plan.tile.blocks(filters, total),), _BLOCK, out[part]),
-            *(aligned(channels_last(images[part])), weight, bias, total, channels, filters),
+            *(aligned(with_channels_last(images[part])), weight, bias, total, channels, filters),
             *(describe(windows, ())[1], reverse_taps),
             shared_bytes=plan.tile.shared_bytes,
         )
@@ -60,7 +61,7 @@ def backward_weight(plan: Plan, grad: Array, images: Array, windows: Windows) ->
         part = slice(first, first + plan.images)
         total = len(grad[part]) * math.prod(windows.output)
         _weight_gradient[grad.dtype, windows.rank, *plan.tile](
-            *((tiles, plan.shares), _BLOCK, shares, aligned(channels_last(images[part]))),
+            *((tiles, plan.shares), _BLOCK, shares, aligned(with_channels_last(images[part]))),
             *(*_in_chunks(grad[part]), total, ceil_div(total, plan.shares * DEPTH) * DEPTH),
             *(size_struct(channels, "int"), filters, describe(windows, ())[1], first > 0),
             shared_bytes=plan.tile.shared_bytes,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..rounding import ceil_div, round_up
 from ..types import HALF_TYPES, Array
 from ..windows import Windows
+from .channels_last import with_channels_last
 from .chip import Chip, chip, has_tensor_cores
 from .windows import describe
 
@@ -50,10 +51,6 @@ class Plan(NamedTuple):
     shares: int = 1  # of each sum, in the weight's gradient
 
 
-def channels_last(array: Array) -> Array:
-    return array.transpose(0, *range(2, array.ndim), 1)
-
-
 def _tiles(gpu: Chip) -> list[Tile]:
     """Two blocks must fit on a processor, so that one multiplies while the other waits."""
     found = []
@@ -90,7 +87,7 @@ def _best(
 ) -> Plan | None:
     processors = chip(images.data.device_id).processors
     copied: int = filters * images.shape[1] * windows.taps
-    copied += 0 if channels_last(images).flags.c_contiguous else images.size
+    copied += 0 if with_channels_last(images).flags.c_contiguous else images.size
 
     def cost(plan: Plan) -> int:
         blocks = ceil_div(len(images), plan.images) * round_up(plan.blocks, processors)

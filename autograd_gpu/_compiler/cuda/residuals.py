@@ -70,8 +70,7 @@ def _terms(loop: Loop, store: Store) -> list[Ref]:
 
 def _is_made_by(uses: Uses, ref: Ref, position: int) -> bool:
     """Whether that op could as well allocate ``ref``."""
-    is_first = uses.writers[ref.buffer][0] == position and ref.buffer not in uses.inputs
-    return is_first and ref.is_whole and ref.is_contiguous
+    return uses.is_new_at(ref, position) and ref.is_contiguous
 
 
 def _addition_before(uses: Uses, position: int, total: Ref) -> tuple[int, list[Ref]] | None:
