@@ -81,7 +81,9 @@ def _four_dimensional_mask(mask: Tensor, outer: Shape) -> Tensor:
 
 def _lowered_mask(mask: Any) -> Any:
     """Autocast would write out all of an expanded mask."""
-    if not (isinstance(mask, Tensor) and 0 in mask.stride() and is_constant(mask)):
+    if not (isinstance(mask, Tensor) and autocast.is_autocast_enabled(mask.device.type)):
+        return mask
+    if 0 not in mask.stride() or not is_constant(mask):
         return autocast.lowered(mask)[0]
     distinct = mask[tuple([slice(None if stride else 1) for stride in mask.stride()])]
     (lowered,) = autocast.lowered(distinct)
