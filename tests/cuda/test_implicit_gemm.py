@@ -207,7 +207,7 @@ def test_no_bank_conflicts(tile, calls, monkeypatch):
         assert counts.kernels[name].bank_conflicts == 0
 
 
-def counted(batch, channels, filters, side, taps, dtype=torch.bfloat16, **options):
+def counted(batch, channels, filters, side, taps, dtype=torch.bfloat16):
     """The kernels of forward and backward, and the most memory beyond that of their results."""
     with cudasim.profile(execute=False) as counts:
         shapes = (batch, channels, side, side), (filters, channels, taps, taps)
@@ -215,7 +215,7 @@ def counted(batch, channels, filters, side, taps, dtype=torch.bfloat16, **option
             torch.empty(each, dtype=dtype, device="cuda").requires_grad_() for each in shapes
         )
         torch.cuda.reset_peak_memory_stats()
-        y = F.conv2d(x, weight, padding=taps // 2, **options)
+        y = F.conv2d(x, weight, padding=taps // 2)
         y.backward(y)
     return set(counts.kernels), torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
 

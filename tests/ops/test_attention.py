@@ -151,14 +151,15 @@ def test_heads_that_outgrow_the_cache_run_in_groups(monkeypatch):
 
 @pytest.mark.simulator
 @pytest.mark.parametrize(
-    ("capability", "case"),
-    [(75, "40, 36, 128, mask='bool'"), (80, "40, 36, 32")],
-    ids=["without asynchronous copies", "without vector atomics"],
+    ("capability", "case", "splits"),
+    [(75, "40, 36, 128, mask='bool'", False), (80, "40, 36, 32", False), (75, "70, 36, 32", True)],
+    ids=["without asynchronous copies", "without vector atomics", "several blocks to a tile"],
 )
-def test_on_an_older_gpu(capability, case):
+def test_on_an_older_gpu(capability, case, splits):
     script = (
         "import cudasim; cudasim.install(); import autograd_gpu as torch\n"
         "from autograd_gpu._backends.cuda import attention; attention._WORTH_SHARING = 1\n"
+        f"if {splits}: attention._WORTH_SPLITTING = attention._FEWEST_STEPS = 1\n"
         "from support.attention import Case\n"
         f"assert torch.cuda.get_device_capability() == {divmod(capability, 10)}\n"
         f"Case({case}, causal=True).check(torch.float16, 'cuda')"

@@ -1,4 +1,4 @@
-"""The norm, clipping and unscaling of many real floating-point tensors of one dtype and device."""
+"""The norm, clipping, zeroing and unscaling of many floating-point tensors at once."""
 
 from __future__ import annotations
 
