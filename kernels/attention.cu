@@ -17,6 +17,9 @@
 //
 // `logsumexp` is (batch, head, 2, query): a row's largest score, and the base 2 logarithm of the
 // sum of its weights relative to that. Added up, the second would vanish beside a mask of -1e9.
+//
+// If a kernel SPLITS, `parts` blocks each take some of a tile's steps, and its results have a batch
+// for each part. Those may cancel, so Out is then not a half type.
 #include "attention_dropout.cuh"
 #include "attention_fma.cuh"
 #include "attention_mma.cuh"
@@ -42,17 +45,21 @@ struct Tiles {
   static __device__ Tiles& get() { return *reinterpret_cast<Tiles*>(shared_memory); }
 };
 
-template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP>
+// If it SPLITS, it leaves each row's sums undivided, and their divisor as the second term of
+// `logsumexp`, for attention_merge.
+template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP, typename Out,
+          bool SPLITS>
 __global__ void __launch_bounds__(THREADS, 2)
-    attention_forward(T* __restrict__ result, accumulator_t<T>* __restrict__ logsumexp,
-                      const T* __restrict__ query, const T* __restrict__ key,
-                      const T* __restrict__ value, const Mask* __restrict__ mask,
-                      const long long* __restrict__ seed, Problem problem, accumulator_t<T> scale,
-                      accumulator_t<T> kept_scale) {
+    attention_forward(Out* __restrict__ result, accumulator_t<T>* __restrict__ logsumexp,
+                      TermStrides terms, int parts, const T* __restrict__ query,
+                      const T* __restrict__ key, const T* __restrict__ value,
+                      const Mask* __restrict__ mask, const long long* __restrict__ seed,
+                      Problem problem, accumulator_t<T> scale, accumulator_t<T> kept_scale) {
   using Real = accumulator_t<T>;
   using Cores = CoresFor<T, D, ROWS, STEP>;
   auto& tiles = Tiles<T, Mask, D, ROWS, STEP, 1>::get();
-  const int batch = block_head() / int(problem.heads), head = block_head() % int(problem.heads);
+  const Part<SPLITS> part(problem.heads, parts);
+  const int batch = part.batch, head = part.head;
   if (batch >= problem.batches) return;
   const int first = (gridDim.y - 1 - blockIdx.y) * ROWS, key_head = head / int(problem.group);
   const int queries = problem.queries, keys = problem.keys;
@@ -60,14 +67,17 @@ __global__ void __launch_bounds__(THREADS, 2)
   const auto k = problem.key.of(key, batch, key_head, keys, problem.features);
   const auto v = problem.value.of(value, batch, key_head, keys, problem.value_features);
 
+  const Steps steps = part.of((keys_in_sight(problem, first, ROWS) + STEP - 1) / STEP);
   const auto start = [&](int step, int stage) {
-    start_tile<STEP, D>(tiles.passing[stage][0], k, step * STEP);
-    start_tile<STEP, D>(tiles.passing[stage][1], v, step * STEP);
-    tiles.mask[stage].start(problem, mask, batch, head, first, step * STEP);
+    const int column = (steps.first + step) * STEP;
+    start_tile<STEP, D>(tiles.passing[stage][0], k, column);
+    start_tile<STEP, D>(tiles.passing[stage][1], v, column);
+    tiles.mask[stage].start(problem, mask, batch, head, first, column);
   };
   start_tile<ROWS, D>(tiles.held[0], q, first);
   start(0, 0);
-  const DropoutPattern pattern(DROPOUT ? *seed : 0, block_head(), keys, problem.dropout_threshold);
+  const DropoutPattern pattern(DROPOUT ? *seed : 0, part.flat_head, keys,
+                               problem.dropout_threshold);
   finish_copies();
 
   const typename Cores::template Held<32> held(tiles.held[0]);
@@ -79,12 +89,12 @@ __global__ void __launch_bounds__(THREADS, 2)
 #pragma unroll
   for (int i = 0; i < Cores::MY_ROWS; ++i) largest[i] = -infinity<Real>();
 
-  const int steps = (keys_in_sight(problem, first, ROWS) + STEP - 1) / STEP;
-  for_each_step(steps, start, [&](int step, int stage) {
-    if (for_warp(step * STEP >= in_sight)) return;
+  for_each_step(steps.count, start, [&](int step, int stage) {
+    const int column = (steps.first + step) * STEP;
+    if (for_warp(column >= in_sight)) return;
     typename Cores::Scores scores = {};
     Cores::add_scores(scores, held, tiles.passing[stage][0]);
-    apply_masks<Cores>(scores, problem, tiles.mask[stage], scale, first, step * STEP);
+    apply_masks<Cores>(scores, problem, tiles.mask[stage], scale, first, column);
     Real top[Cores::MY_ROWS];
 #pragma unroll
     for (int i = 0; i < Cores::MY_ROWS; ++i) {
@@ -103,7 +113,7 @@ __global__ void __launch_bounds__(THREADS, 2)
       for (int j = 0; j < Cores::MY_COLUMNS; ++j) {
         scores[i][j] = power_of_two((scores[i][j] - shift) * to_exponent);
         total[i] += scores[i][j];
-        if (DROPOUT && !pattern.keeps(first + Cores::row(i), step * STEP + Cores::column(j)))
+        if (DROPOUT && !pattern.keeps(first + Cores::row(i), column + Cores::column(j)))
           scores[i][j] = 0;
       }
     }
@@ -114,24 +124,24 @@ __global__ void __launch_bounds__(THREADS, 2)
   sum_lanes<Cores::ROW_LANES>(total);
 #pragma unroll
   for (int i = 0; i < Cores::MY_ROWS; ++i) {
-    const bool is_blind = total[i] == 0;  // a query that may see nothing gets zeros
-    multiply_all(sums[i], is_blind ? 0 : kept_scale / total[i]);
     const int row = first + Cores::row(i);
-    if (row < queries && lane_id() % Cores::ROW_LANES == 0) {
-      logsumexp[row] = is_blind ? 0 : largest[i];
-      logsumexp[queries + row] = is_blind ? 0 : log2(total[i]);
-    }
+    const Finished<Real> done = SPLITS ? Finished<Real>{kept_scale, largest[i], total[i]}
+                                       : finish_row(largest[i], total[i], kept_scale);
+    multiply_all(sums[i], done.factor);
+    if (row < queries && lane_id() % Cores::ROW_LANES == 0) terms.store(logsumexp, row, done);
   }
-  const auto out = problem.result.of(result, batch, head, queries, problem.value_features);
+  const auto out = problem.result.of(result, part.out_batch, head, queries, problem.value_features);
   Cores::store(out, first, sums, tiles.held[0]);
 }
 
 // grad_scores = weights * (grad value^T - delta), with delta = sum(grad * result) for each query;
 // grad_query = grad_scores key scale. It also writes `delta` for attention_backward_keys.
-template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP>
+template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP, typename Out,
+          bool SPLITS>
 __global__ void __launch_bounds__(THREADS, 2)
-    attention_backward_queries(T* __restrict__ grad_query, accumulator_t<T>* __restrict__ delta,
-                               const T* __restrict__ result, const T* __restrict__ grad,
+    attention_backward_queries(Out* __restrict__ grad_query, int parts,
+                               accumulator_t<T>* __restrict__ delta, const T* __restrict__ result,
+                               const T* __restrict__ grad,
                                const accumulator_t<T>* __restrict__ logsumexp,
                                GradientStrides strides, const T* __restrict__ query,
                                const T* __restrict__ key, const T* __restrict__ value,
@@ -141,7 +151,8 @@ __global__ void __launch_bounds__(THREADS, 2)
   using Real = accumulator_t<T>;
   using Cores = CoresFor<T, D, ROWS, STEP>;
   auto& tiles = Tiles<T, Mask, D, ROWS, STEP, 2>::get();
-  const int batch = block_head() / int(problem.heads), head = block_head() % int(problem.heads);
+  const Part<SPLITS> part(problem.heads, parts);
+  const int batch = part.batch, head = part.head;
   if (batch >= problem.batches) return;
   const int first = (gridDim.y - 1 - blockIdx.y) * ROWS, key_head = head / int(problem.group);
   const int queries = problem.queries, keys = problem.keys;
@@ -151,16 +162,19 @@ __global__ void __launch_bounds__(THREADS, 2)
   const auto y = problem.result.of(result, batch, head, queries, problem.value_features);
   const auto g = strides.result.of(grad, batch, head, queries, problem.value_features);
 
+  const Steps steps = part.of((keys_in_sight(problem, first, ROWS) + STEP - 1) / STEP);
   const auto start = [&](int step, int stage) {
-    start_tile<STEP, D>(tiles.passing[stage][0], k, step * STEP);
-    start_tile<STEP, D>(tiles.passing[stage][1], v, step * STEP);
-    tiles.mask[stage].start(problem, mask, batch, head, first, step * STEP);
+    const int column = (steps.first + step) * STEP;
+    start_tile<STEP, D>(tiles.passing[stage][0], k, column);
+    start_tile<STEP, D>(tiles.passing[stage][1], v, column);
+    tiles.mask[stage].start(problem, mask, batch, head, first, column);
   };
   start_tile<ROWS, D>(tiles.held[0], q, first);
   start_tile<ROWS, D>(tiles.held[1], g, first);
   start(0, 0);
-  const DropoutPattern pattern(DROPOUT ? *seed : 0, block_head(), keys, problem.dropout_threshold);
-  logsumexp += 2LL * block_head() * queries, delta += (long long)block_head() * queries;
+  const DropoutPattern pattern(DROPOUT ? *seed : 0, part.flat_head, keys,
+                               problem.dropout_threshold);
+  logsumexp += 2LL * part.flat_head * queries, delta += (long long)part.flat_head * queries;
   Real largest[Cores::MY_ROWS], log_total[Cores::MY_ROWS], deltas[Cores::MY_ROWS];
 #pragma unroll
   for (int i = 0; i < Cores::MY_ROWS; ++i) {
@@ -172,7 +186,8 @@ __global__ void __launch_bounds__(THREADS, 2)
 #pragma unroll
   for (int i = 0; i < Cores::MY_ROWS; ++i) {
     const int row = first + Cores::row(i);
-    if (row < queries && lane_id() % Cores::ROW_LANES == 0) delta[row] = deltas[i];
+    if (row < queries && lane_id() % Cores::ROW_LANES == 0 && part.index == 0)
+      delta[row] = deltas[i];
   }
   finish_copies();
 
@@ -183,12 +198,12 @@ __global__ void __launch_bounds__(THREADS, 2)
       keys_in_sight(problem, first + warp_id() * Cores::WARP_ROWS, Cores::WARP_ROWS);
   typename Cores::Sums sums = {};
 
-  const int steps = (keys_in_sight(problem, first, ROWS) + STEP - 1) / STEP;
-  for_each_step(steps, start, [&](int step, int stage) {
-    if (for_warp(step * STEP >= in_sight)) return;
+  for_each_step(steps.count, start, [&](int step, int stage) {
+    const int column = (steps.first + step) * STEP;
+    if (for_warp(column >= in_sight)) return;
     typename Cores::Scores scores = {}, grad_weights = {};
     Cores::add_scores(scores, held_query, tiles.passing[stage][0]);
-    apply_masks<Cores>(scores, problem, tiles.mask[stage], scale, first, step * STEP);
+    apply_masks<Cores>(scores, problem, tiles.mask[stage], scale, first, column);
     Cores::add_scores(grad_weights, held_grad, tiles.passing[stage][1]);
 #pragma unroll
     for (int i = 0; i < Cores::MY_ROWS; ++i)
@@ -197,7 +212,7 @@ __global__ void __launch_bounds__(THREADS, 2)
         const Real weight = power_of_two((scores[i][j] - largest[i]) * to_exponent - log_total[i]);
         if constexpr (DROPOUT)
           grad_weights[i][j] *=
-              pattern.keeps(first + Cores::row(i), step * STEP + Cores::column(j)) ? kept_scale : 0;
+              pattern.keeps(first + Cores::row(i), column + Cores::column(j)) ? kept_scale : 0;
         scores[i][j] = weight * (grad_weights[i][j] - deltas[i]);
       }
     Cores::add_weighted(sums, scores, tiles.passing[stage][0], tiles.exchange);
@@ -205,7 +220,7 @@ __global__ void __launch_bounds__(THREADS, 2)
 
 #pragma unroll
   for (int i = 0; i < Cores::MY_ROWS; ++i) multiply_all(sums[i], scale);
-  const auto out = strides.query.of(grad_query, batch, head, queries, problem.features);
+  const auto out = strides.query.of(grad_query, part.out_batch, head, queries, problem.features);
   Cores::store(out, first, sums, tiles.held[0]);
 }
 
@@ -213,8 +228,6 @@ __global__ void __launch_bounds__(THREADS, 2)
 // that share the key head. The scores are computed transposed, with a row for each key.
 // If it SHARES, it also adds grad_scores key to `query_sums`. It does so one step late, so that the
 // barrier between the steps is all it needs.
-// If it SPLITS, `parts` blocks each take some of a tile's steps, and the two gradients have a batch
-// for each part. Those may cancel, so Out is then not a half type.
 template <typename T, typename Mask, bool DROPOUT, int D, int ROWS, int STEP, typename Out,
           bool SPLITS, bool SHARES>
 __global__ void __launch_bounds__(THREADS, 2)
@@ -230,8 +243,8 @@ __global__ void __launch_bounds__(THREADS, 2)
   using Cores = CoresFor<T, D, ROWS, STEP>;
   auto& tiles = Tiles<T, Mask, D, ROWS, STEP, 2, true>::get();
   const int heads = problem.heads, group = problem.group;
-  const int out_batch = block_head() / (heads / group), key_head = block_head() % (heads / group);
-  const int batch = SPLITS ? out_batch / parts : out_batch;
+  const Part<SPLITS> part(heads / group, parts);
+  const int batch = part.batch, key_head = part.head;
   if (batch >= problem.batches) return;
   const int first = blockIdx.y * ROWS, queries = problem.queries, keys = problem.keys;
   const int warp_row = first + warp_id() * Cores::WARP_ROWS;
@@ -242,16 +255,11 @@ __global__ void __launch_bounds__(THREADS, 2)
   // The steps go through the queries of each head of the group in turn.
   const int steps_per_head = (queries + STEP - 1) / STEP;
   const int of_head = steps_per_head - first_query / STEP;
-  int steps = of_head * group;
+  const auto [skipped, steps] = part.of(of_head * group);
   struct Place {
     int head, query;
   } ahead = {key_head * group, first_query};
-  if (SPLITS && steps > 0) {
-    const long long part = out_batch % parts;
-    const int skipped = steps * part / parts;
-    steps = steps * (part + 1) / parts - skipped;
-    ahead.head += skipped / of_head, ahead.query += skipped % of_head * STEP;
-  }
+  if (SPLITS && steps > 0) ahead.head += skipped / of_head, ahead.query += skipped % of_head * STEP;
   Place here = ahead;
   const auto advance = [&](Place& place) {
     const Place old = place;
@@ -332,8 +340,8 @@ __global__ void __launch_bounds__(THREADS, 2)
     multiply_all(key_sums[i], scale);
     if constexpr (DROPOUT) multiply_all(value_sums[i], kept_scale);
   }
-  Cores::store(strides.key.of(grad_key, out_batch, key_head, keys, problem.features), first,
+  Cores::store(strides.key.of(grad_key, part.out_batch, key_head, keys, problem.features), first,
                key_sums, tiles.held[0]);
-  Cores::store(strides.value.of(grad_value, out_batch, key_head, keys, problem.value_features),
+  Cores::store(strides.value.of(grad_value, part.out_batch, key_head, keys, problem.value_features),
                first, value_sums, tiles.held[1]);
 }

@@ -27,6 +27,53 @@ struct GradientStrides {
 // a group come first, and its operands stay in the L2 cache.
 __device__ inline int block_head() { return blockIdx.z * gridDim.x + blockIdx.x; }
 
+struct Steps {
+  int first, count;
+};
+
+// A block's head, and which of the `parts` blocks of its tile it is.
+template <bool SPLITS>
+struct Part {
+  int out_batch, batch, head, flat_head, index, parts;
+
+  __device__ Part(int heads, int parts)
+      : out_batch(block_head() / heads),
+        batch(SPLITS ? out_batch / parts : out_batch),
+        head(block_head() % heads),
+        flat_head(SPLITS ? batch * heads + head : block_head()),
+        index(SPLITS ? out_batch % parts : 0),
+        parts(parts) {}
+
+  // Its share of the tile's steps.
+  __device__ Steps of(int steps) const {
+    if (!SPLITS) return {0, steps};
+    const int first = (long long)steps * index / parts;
+    return {first, int(steps * (index + 1LL) / parts) - first};
+  }
+};
+
+// What multiplies a row's weighted sums, and its two terms of `logsumexp`.
+template <typename Real>
+struct Finished {
+  Real factor, largest, total;
+};
+
+template <typename Real>
+__device__ Finished<Real> finish_row(Real largest, Real total, Real factor) {
+  const bool is_blind = total == 0;  // a query that may see nothing gets zeros
+  return {is_blind ? 0 : factor / total, is_blind ? 0 : largest, is_blind ? 0 : log2(total)};
+}
+
+// Where those lie, within a head. A row may stand for a head of its own, with one query.
+struct TermStrides {
+  long long row, term;
+
+  template <typename Real>
+  __device__ void store(Real* logsumexp, int at, const Finished<Real>& done) const {
+    logsumexp[at * row] = done.largest, logsumexp[at * row + term] = done.total;
+  }
+};
+
 __device__ inline float power_of_two(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

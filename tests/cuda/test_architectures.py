@@ -41,6 +41,7 @@ def run_what_no_record_reaches():
     torch.nn.functional.scaled_dot_product_attention(
         heads, heads, heads, is_causal=True
     ).sum().backward()
+    torch.nn.functional.scaled_dot_product_attention(heads[:1], *[heads.repeat(2, 1)] * 2)
     torch.use_deterministic_algorithms(True)
     try:
         weight.detach().index_add(0, torch.zeros(64, dtype=torch.int64, device="cuda"), weight)

@@ -56,7 +56,7 @@ def test_on_cuda(dtype, case):
 
 @pytest.fixture
 def five_products(monkeypatch):
-    monkeypatch.setattr("autograd_gpu._backends.cuda.attention._WORTH_SHARING", 1)
+    monkeypatch.setattr("autograd_gpu._backends.cuda.attention_plans._WORTH_SHARING", 1)
 
 
 @pytest.mark.cuda
@@ -89,8 +89,54 @@ def test_the_keys_blocks_may_sum_the_gradient_of_the_queries(five_products, dtyp
 @pytest.mark.parametrize("sharing", [1, 512])
 def test_several_blocks_may_share_a_tile_of_keys(dtype, case, sharing, monkeypatch):
     for name, value in (("WORTH_SPLITTING", 1), ("FEWEST_STEPS", 1), ("WORTH_SHARING", sharing)):
-        monkeypatch.setattr(f"autograd_gpu._backends.cuda.attention._{name}", value)
+        monkeypatch.setattr(f"autograd_gpu._backends.cuda.attention_plans._{name}", value)
     case.check(dtype, "cuda")
+
+
+@pytest.fixture
+def split_keys(monkeypatch):
+    for name in ("WORTH_MERGING", "KEYS_TO_A_QUERY", "WORTH_SPLITTING", "FEWEST_STEPS"):
+        monkeypatch.setattr(f"autograd_gpu._backends.cuda.attention_plans._{name}", 1)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("dtype", "case"),
+    [
+        (torch.bfloat16, Case(1, 200, 20, 12, heads=(6, 2), batch=2)),
+        (torch.bfloat16, Case(1, 2200, 8, heads=(3, 1))),  # more parts than a warp has lanes
+        (torch.bfloat16, Case(70, 130, 32, heads=(2, 1), batch=2, mask="bool", dropout=0.25)),
+        (torch.float32, Case(1, 70, 3, heads=(4, 2), batch=2, mask="added")),
+        (torch.float32, Case(70, 140, 32, 3, heads=(2, 1), mask="added")),
+        (torch.float64, Case(9, 70, 6, 100, batch=2)),
+    ],
+    ids=str,
+)
+def test_several_blocks_may_share_a_tile_of_queries(split_keys, dtype, case):
+    case.check(dtype, "cuda")
+
+
+@pytest.mark.cuda
+def test_parts_that_see_nothing_or_little_leave_no_trace(split_keys):
+    query, key, value = (torch.randn(3, 1, n, 4, device="cuda") for n in (1, 128, 128))
+    mask = torch.zeros(3, 1, 1, 128, device="cuda")
+    mask[0, ..., :100], mask[1], mask[2, ..., 40:] = -torch.inf, torch.finfo().min, -1e4
+    expected = attend(*(each.cpu() for each in (query, key, value, mask)))
+    same(attend(query, key, value, mask), expected, rtol=1e-5, atol=1e-6)
+    key[0, 0, 96:] = torch.nan
+    assert attend(query, key, value, mask).isnan().all(-1).flatten().tolist() == [
+        True,
+        False,
+        False,
+    ]
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("mask", [None, "padding", "bool"])
+@pytest.mark.parametrize("heads", [(4, 2), (70, 1)], ids=str)
+def test_the_heads_of_a_group_may_be_the_rows_of_one_query(heads, mask):
+    case = Case(1, 40, 6, heads=heads, batch=2, mask=mask)
+    case.check(torch.float64, "cuda")
 
 
 @pytest.mark.cuda
@@ -106,14 +152,18 @@ def test_the_terms_of_those_blocks_may_cancel(dtype):
 @pytest.mark.simulator
 @pytest.mark.parametrize(
     ("queries", "keys"),
-    [((2, 8, 4096, 40), (2, 8, 77, 40)), ((1, 32, 2048, 128), (1, 1, 2048, 128))],
-    ids=["few keys", "one key head"],
+    [
+        ((2, 8, 4096, 40), (2, 8, 77, 40)),
+        ((1, 32, 2048, 128), (1, 1, 2048, 128)),
+        ((2, 8, 77, 40), (2, 8, 4096, 40)),
+    ],
+    ids=["few keys", "one key head", "few queries"],
 )
-def test_backward_fills_the_gpu(queries, keys):
+def test_each_kernel_fills_the_gpu(queries, keys):
     with cudasim.profile(execute=False) as counts:
         query, key = (torch.empty(each, device="cuda").bfloat16() for each in (queries, keys))
         attend(query, key.requires_grad_(), key, enable_gqa=True).sum().backward()
-    assert counts.kernels["attention_backward_keys"].blocks >= 132
+    assert min(each.blocks for each in counts.trace if "attention_" in each.name) >= 132
 
 
 @pytest.mark.simulator
@@ -152,14 +202,19 @@ def test_heads_that_outgrow_the_cache_run_in_groups(monkeypatch):
 @pytest.mark.simulator
 @pytest.mark.parametrize(
     ("capability", "case", "splits"),
-    [(75, "40, 36, 128, mask='bool'", False), (80, "40, 36, 32", False), (75, "70, 36, 32", True)],
+    [
+        (75, "40, 36, 128, mask='bool'", False),
+        (80, "40, 36, 32", False),
+        (75, "140, 130, 32", True),
+    ],
     ids=["without asynchronous copies", "without vector atomics", "several blocks to a tile"],
 )
 def test_on_an_older_gpu(capability, case, splits):
     script = (
         "import cudasim; cudasim.install(); import autograd_gpu as torch\n"
-        "from autograd_gpu._backends.cuda import attention; attention._WORTH_SHARING = 1\n"
-        f"if {splits}: attention._WORTH_SPLITTING = attention._FEWEST_STEPS = 1\n"
+        "from autograd_gpu._backends.cuda import attention_plans as plans\n"
+        "plans._WORTH_SHARING = plans._KEYS_TO_A_QUERY = 1\n"
+        f"if {splits}: plans._WORTH_SPLITTING = plans._FEWEST_STEPS = plans._WORTH_MERGING = 1\n"
         "from support.attention import Case\n"
         f"assert torch.cuda.get_device_capability() == {divmod(capability, 10)}\n"
         f"Case({case}, causal=True).check(torch.float16, 'cuda')"

@@ -45,7 +45,7 @@ class Case(NamedTuple):
         is_padding = self.mask == "padding"
         shape = (self.batch, 1, 1) if is_padding else (self.heads[0], self.queries)
         visible = rng.random((*shape, self.keys)) < 0.6
-        if not is_padding:
+        if not is_padding and self.queries > 1:
             visible[:, 0] = False  # a query that sees nothing
             visible[:, -1, :-1] = False  # and one that sees nothing until the last tile
         if self.mask in ("bool", "padding"):

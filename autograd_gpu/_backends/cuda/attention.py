@@ -2,121 +2,28 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import determinism
 from ..attention import Gradients, dropout_threshold, kept_scale, restoring, stored_shape
 from ..layout import broadcast_strides
 from ..rounding import ceil_div, round_up
-from ..types import BOOL, FLOAT32, HALF_TYPES, Array, ArrayType, Shape, accumulator_type
+from ..types import BOOL, FLOAT32, Array, Shape, accumulator_type
+from . import attention_plans as plans
 from .arguments import VECTOR_BYTES, Struct
-from .chip import chip, has_tensor_cores
 from .launcher import Kernel, cover
 from .memory import empty, view
 from .pointwise import assign, contiguous, full
 from .recipes import planned_once
 from .reductions import reduce
-from .runtime import cupy
 
-_forward = Kernel.from_file("attention.cu", "attention_forward")
-_backward_queries = Kernel.from_file("attention.cu", "attention_backward_queries")
-_backward_keys = Kernel.from_file("attention.cu", "attention_backward_keys")
+_merge = Kernel.from_file("attention_merge.cu", "attention_merge")
 _start_sums = Kernel.from_file("attention_sums.cu", "attention_start_sums")
 _finish_sums = Kernel.from_file("attention_sums.cu", "attention_finish_sums")
 _dropout_pattern = Kernel.from_file("attention_dropout.cu", "attention_dropout_pattern")
 
 _BLOCK = (128,)
-_HELD_BYTES = 32 << 10  # without tensor cores; as much again is summed in registers
 _CACHED_BYTES = 32 << 20  # what the heads that run together may read; an A100's L2 holds it
-_WORTH_SPLITTING = 64  # steps of a tile of keys; fewer do not repay four more launches
-_FEWEST_STEPS = 8  # of a part
-_WORTH_SHARING = 512  # queries and keys; for fewer, two products cost less than the float32 sums
-
-
-class _Variant(NamedTuple):
-    """What a kernel is compiled for."""
-
-    dtype: ArrayType
-    mask: ArrayType | None
-    has_dropout: bool
-    size: int  # of a head, rounded up
-
-
-class _Tiling(NamedTuple):
-    """A block holds ``rows`` rows, and passes over the other sequence ``step`` rows at a time."""
-
-    rows: int
-    step: int
-
-
-_SHARING = _Tiling(128, 32)  # with fewer keys to a block, the atomics would outlast the products
-
-
-class _Instance(NamedTuple):
-    kernel: Kernel
-    tiling: _Tiling
-    shared_bytes: int
-    shares: bool  # whether the keys' kernel also sums the gradient of the queries
-
-
-def _tilings(kernel: Kernel, variant: _Variant, is_ampere: bool) -> list[_Tiling]:
-    """Those that fit in registers, the largest first."""
-    if is_ampere and variant.dtype in HALF_TYPES:  # with 128 rows, each fragment read serves twice
-        is_narrow, is_plain = variant.size <= 64, variant.mask is None and not variant.has_dropout
-        if kernel is _forward and is_narrow and is_plain:
-            return [_Tiling(128, 64)]
-        if kernel is _forward:
-            is_tall = is_narrow or is_plain
-        else:
-            is_tall = is_narrow and (is_plain or kernel is _backward_queries)
-        return [_Tiling(128, 32), _Tiling(64, 32)] if is_tall else [_Tiling(64, 32)]
-    held = 1 if kernel is _forward else 2
-    row_bytes = held * variant.size * accumulator_type(variant.dtype).itemsize
-    return [_Tiling(rows, rows // 2) for rows in (64, 32, 16) if rows * row_bytes <= _HELD_BYTES]
-
-
-def _mask_bytes(kernel: Kernel, mask: ArrayType | None, tiling: _Tiling) -> int:
-    """The size of ``MaskTile`` in ``attention_scores.cuh``."""
-    if mask is None:
-        return VECTOR_BYTES
-    is_transposed = kernel is _backward_keys
-    queries, keys = reversed(tiling) if is_transposed else tiling
-    row = keys * mask.itemsize
-    padding = VECTOR_BYTES if is_transposed or mask.itemsize < 4 else 8 * mask.itemsize
-    return queries * (row if row < VECTOR_BYTES else row | padding)
-
-
-def _shared_bytes(kernel: Kernel, variant: _Variant, tiling: _Tiling, is_ampere: bool) -> int:
-    """The size of ``Tiles`` in ``attention.cu``."""
-    rows, step = tiling
-    row = variant.size * variant.dtype.itemsize + VECTOR_BYTES
-    real = accumulator_type(variant.dtype).itemsize
-    held = rows * row * (1 if kernel is _forward else 2)
-    stage = step * (2 * row + 3 * real) + _mask_bytes(kernel, variant.mask, tiling)
-    exchange = 0 if is_ampere and variant.dtype in HALF_TYPES else rows * (step | 8) * real
-    return held + stage * (2 if is_ampere else 1) + exchange
-
-
-@functools.cache
-def _instance(
-    kernel: Kernel, variant: _Variant, device: int, may_share: bool = False, splits: bool = False
-) -> _Instance:
-    is_ampere = has_tensor_cores(device)
-    room = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
-    for tiling in _tilings(kernel, variant, is_ampere):
-        shared = _shared_bytes(kernel, variant, tiling, is_ampere)
-        if shared <= room:
-            break
-    dtype, mask, has_dropout, size = variant
-    template = dtype, "NoMask" if mask is None else mask, has_dropout, size, *tiling
-    if kernel is not _backward_keys:
-        return _Instance(kernel[template], tiling, shared, False)
-    shares = may_share and tiling == _SHARING
-    slopes = 2 * tiling.rows * (tiling.step * dtype.itemsize + VECTOR_BYTES)
-    out = accumulator_type(dtype) if splits else dtype
-    return _Instance(
-        kernel[*template, out, splits, shares], tiling, shared + slopes * shares, shares
-    )
 
 
 @functools.lru_cache(maxsize=1024)
@@ -171,13 +78,17 @@ def _outer_strides(*arrays: Array) -> list[int]:
     return [stride for array in arrays for stride in _strides(array)[:3]]
 
 
+def _in_parts(array: Array, parts: int) -> Array:
+    """Room for the terms of ``array``, with a batch for each."""
+    return empty((len(array) * parts, *_padded_shape(array)[1:]), accumulator_type(array.dtype))
+
+
 class _Call:
     """The arguments with which each of the three kernels ends."""
 
     def __init__(
         self,
         operands: tuple[Array, Array, Array],
-        result: Array,
         mask: Array | None,
         seed: Array | None,
         scale: float,
@@ -187,25 +98,39 @@ class _Call:
         query, key, value = map(_readable, operands)
         batches, heads, queries, features = query.shape
         _, key_heads, keys, value_features = value.shape
-        words = [batches, heads, heads // key_heads, queries, keys, features, value_features]
-        words += [is_causal, dropout_threshold(dropout_p)]
-        words += _outer_strides(query, key, value, result)
+        self._words = [batches, heads, heads // key_heads, queries, keys, features, value_features]
+        self._words += [is_causal, dropout_threshold(dropout_p)]
+        self._words += _outer_strides(query, key, value)
         mask = None if mask is None else _readable_mask(mask, keys)
-        words += (0, 0, 0) if mask is None else _outer_strides(mask)
-        self.problem = problem = Struct.of("Problem", words)
-        self._arguments = query, key, value, mask, seed, problem, scale, kept_scale(dropout_p)
+        self._mask_strides = [0, 0, 0] if mask is None else _outer_strides(mask)
+        self._arrays, self._scales = (query, key, value, mask, seed), (scale, kept_scale(dropout_p))
         size = round_up(max(features, value_features), 32)
-        mask_type = None if mask is None else mask.dtype
-        self.variant = _Variant(query.dtype, mask_type, seed is not None, size)
+        mask_type, device = None if mask is None else mask.dtype, query.data.device_id
+        self.variant = plans.Variant(query.dtype, mask_type, seed is not None, size, device)
+        self.keys_in_sight = min(queries, keys) if is_causal else keys
         self._head_bytes = max(queries, keys) * (features + value_features) * query.itemsize
 
-    def launch(self, instance: _Instance, held: Array, *arguments: Any, parts: int = 1) -> None:
-        """Give so many blocks to each tile of the operand ``held``."""
-        kernel, (rows, _), shared, _ = instance
+    def problem(self, result: Array) -> Struct:
+        return Struct.of("Problem", self._words + _outer_strides(result) + self._mask_strides)
+
+    def launch(self, instance: plans.Instance, held: Array, result: Array, *arguments: Any) -> None:
+        """Give blocks to each tile of the operand ``held``."""
+        kernel, (rows, _), shared, _, parts = instance
         heads = held.shape[0] * held.shape[1]
         groups = min(ceil_div(heads * self._head_bytes, _CACHED_BYTES), heads)
         grid = ceil_div(heads * parts, groups), ceil_div(held.shape[2], rows), groups
-        kernel(grid, _BLOCK, *arguments, *self._arguments, shared_bytes=shared)
+        arguments += *self._arrays, self.problem(result), *self._scales
+        kernel(grid, _BLOCK, *arguments, shared_bytes=shared)
+
+
+def _heads_as_rows(array: Array, key_heads: int) -> Array:
+    """A view with a row for each head of a group, of an array that has one row."""
+    (batches, heads, _, columns), (batch, head, _, column) = array.shape, _strides(array)
+    if heads == 1:
+        return array
+    group = heads // key_heads
+    strides = batch, group * head, head, column
+    return view(array, array.dtype, ((batches, key_heads, group, columns), strides, 0))
 
 
 @planned_once
@@ -223,27 +148,30 @@ def forward(
     batches, heads, queries, _ = query.shape
     stored = empty(stored_shape((batches, heads, queries, value.shape[3]), order), query.dtype)
     logsumexp = empty((batches, heads, 2, queries), accumulator_type(query.dtype))
-    result = stored.transpose(restoring(order))
-    written = _writable(result)
-    call = _Call((query, key, value), written, mask, seed, scale, is_causal, dropout_p)
-    call.launch(_instance(_forward, call.variant, query.data.device_id), query, written, logsumexp)
+    result, terms = stored.transpose(restoring(order)), Struct.of("TermStrides", (1, queries))
+    if queries == 1 and not is_causal and seed is None:  # a group then reads its keys once
+        query, result = (_heads_as_rows(each, key.shape[1]) for each in (query, result))
+        mask = None if mask is None else _heads_as_rows(mask, key.shape[1])
+        (_, heads, queries, _), terms = query.shape, Struct.of("TermStrides", (2, 1))
+    call = _Call((query, key, value), mask, seed, scale, is_causal, dropout_p)
+    instance, written = (
+        plans.forward(call.variant, query.shape, call.keys_in_sight),
+        _writable(result),
+    )
+    if (parts := instance.parts) == 1:
+        call.launch(instance, query, written, written, logsumexp, terms, parts)
+    else:
+        sums = _in_parts(written, parts)
+        part_terms = empty((len(sums), heads, 2, queries), sums.dtype)
+        call.launch(
+            instance, query, sums, sums, part_terms, Struct.of("TermStrides", (1, queries)), parts
+        )
+        strides = Struct.of("Strides", _outer_strides(written))
+        arguments = written, logsumexp, terms, sums, part_terms, strides, parts, *sums.shape[1:]
+        left_to_scale = scale if mask is None or mask.dtype == BOOL else 1.0
+        _merge[query.dtype]((batches * heads * queries,), _BLOCK, *arguments, left_to_scale)
     _deliver(result, written)
     return stored, logsumexp
-
-
-def _parts_of_tile(tiling: _Tiling, query: Array, key: Array) -> int:
-    """How many blocks should share each tile of keys, if one each would leave half the GPU idle."""
-    blocks: int = math.prod(key.shape[:2]) * ceil_div(key.shape[2], tiling.rows)
-    steps: int = query.shape[1] // key.shape[1] * ceil_div(query.shape[2], tiling.step)
-    processors = chip(query.data.device_id).processors
-    if 2 * blocks > processors or steps < _WORTH_SPLITTING:
-        return 1
-    return min(2 * processors // blocks, steps // _FEWEST_STEPS)
-
-
-def _in_parts(array: Array, parts: int) -> Array:
-    """Room for the terms of ``array``, with a batch for each."""
-    return empty((len(array) * parts, *_padded_shape(array)[1:]), accumulator_type(array.dtype))
 
 
 @planned_once
@@ -264,32 +192,34 @@ def backward(
 ) -> tuple[Array, ...]:
     grad, result = (_readable(each.transpose(restoring(order))) for each in (grad, result))
     gradients = Gradients.allocate(empty, (query, key, value), order, packed)
-    call = _Call((query, key, value), result, mask, seed, scale, is_causal, dropout_p)
-    is_long, device = min(query.shape[2], key.shape[2]) >= _WORTH_SHARING, query.data.device_id
-    choice = _backward_keys, call.variant, device, is_long and not determinism.is_required()
-    parts = _parts_of_tile(_instance(*choice).tiling, query, key)
-    by_keys, (of_query, *of_keys) = _instance(*choice, parts > 1), gradients.parts
-    written = [_writable(of_query)]
-    written += [_in_parts(each, parts) if parts > 1 else _writable(each) for each in of_keys]
+    call = _Call((query, key, value), mask, seed, scale, is_causal, dropout_p)
+    by_keys = plans.backward_by_keys(
+        call.variant, query.shape, key.shape, not determinism.is_required()
+    )
+    by_queries = plans.backward_by_queries(call.variant, query.shape, call.keys_in_sight)
+    splits = 1 if by_keys.shares else by_queries.parts, by_keys.parts, by_keys.parts
+    written = [
+        _in_parts(each, parts) if parts > 1 else _writable(each)
+        for each, parts in zip(gradients.parts, splits, strict=True)
+    ]
     delta = empty(query.shape[:3], logsumexp.dtype)
     strides = Struct.of("GradientStrides", _outer_strides(grad, *written))
     shared = grad, contiguous(logsumexp), strides
     if by_keys.shares:
-        steps = math.prod(query.shape[:2]) * ceil_div(query.shape[2], _SHARING.step)
-        template = query.dtype, call.variant.size, _SHARING.step
-        sums, sizes = empty((steps, *template[1:]), FLOAT32), (strides, call.problem)
+        step = by_keys.tiling.step
+        steps = math.prod(query.shape[:2]) * ceil_div(query.shape[2], step)
+        template = query.dtype, call.variant.size, step
+        sums, sizes = empty((steps, *template[1:]), FLOAT32), (strides, call.problem(result))
         _start_sums[template]((steps,), _BLOCK, sums, delta, result, grad, *sizes)
-        call.launch(by_keys, key, *written[1:], parts, sums, delta, *shared, parts=parts)
+        call.launch(by_keys, key, result, *written[1:], by_keys.parts, sums, delta, *shared)
         _finish_sums[template]((steps,), _BLOCK, written[0], sums, *sizes, scale)
     else:
-        by_queries = _instance(_backward_queries, call.variant, device)
-        call.launch(by_queries, query, written[0], delta, result, *shared)
-        call.launch(by_keys, key, *written[1:], parts, None, delta, *shared, parts=parts)
-    if parts > 1:
-        terms = [each.reshape(-1, parts, *each.shape[1:]) for each in written[1:]]
-        written[1:] = [reduce("Sum", each, (1,), False, key.dtype) for each in terms]
-    for part, each in zip(gradients.parts, written, strict=True):
-        _deliver(part, each)
+        call.launch(by_queries, query, result, written[0], by_queries.parts, delta, result, *shared)
+        call.launch(by_keys, key, result, *written[1:], by_keys.parts, None, delta, *shared)
+    for gradient, each, parts in zip(gradients.parts, written, splits, strict=True):
+        if parts > 1:
+            each = reduce("Sum", each.reshape(-1, parts, *each.shape[1:]), (1,), False, key.dtype)
+        _deliver(gradient, each)
     return gradients.stored
 
 

@@ -100,3 +100,18 @@ def masked_backward(make: Maker, batch: int, length: int, heads: int) -> Work:
     attend, reads = make.F.scaled_dot_product_attention, [*operands, mask, operands[0]]
     flops = 2 * _flops(operands[0], 5)
     return make.backward(lambda: attend(*operands, mask), operands, reads, flops=flops)
+
+
+@case(
+    small={"batch": 1, "keys": 1024, "key_heads": 1},
+    full={"batch": 1, "keys": 32768, "key_heads": 8},
+    dtypes=_HALF,
+    conflict_free=True,
+    max_launches=2,
+)
+def decoding(make: Maker, batch: int, keys: int, key_heads: int) -> Work:
+    """One new token against a cache, which is all that there is to read."""
+    query = make.normal(batch, 4 * key_heads, 1, 128)
+    cache = [make.normal(batch, key_heads, keys, 128) for _ in range(2)]
+    attend = make.F.scaled_dot_product_attention
+    return Work(lambda: attend(query, *cache, enable_gqa=True), [query, *cache])
