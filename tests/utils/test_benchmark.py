@@ -56,6 +56,13 @@ def test_a_statement_may_use_an_underscore():
     assert seen == [1, 1]
 
 
+def test_a_statement_may_annotate_what_the_setup_made():
+    seen = []
+    stmt = "x: int = x + 1\nclass Point: x: int\nseen.append((x, *Point.__annotations__))"
+    Timer(stmt, "x = 0", globals={"seen": seen}, warmup=0).timeit(2)
+    assert seen == [(1, "x"), (2, "x")]
+
+
 def test_a_statement_may_span_lines_and_rebind_what_the_setup_made():
     seen = []
     stmt = """

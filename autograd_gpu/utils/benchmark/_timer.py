@@ -19,6 +19,16 @@ _BLOCK_SECONDS = 5e-3  # reading a clock and waiting for a GPU are negligible be
 _FEWEST_BLOCKS = 4  # to speak of quartiles
 
 
+class _AnnotatedGlobals(ast.NodeVisitor):
+    """Python refuses ``x: int = 1`` for a global ``x``, but accepts ``(x): int = 1``."""
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        node.simple = 0
+
+    def visit_ClassDef(self, _node: ast.ClassDef) -> None:
+        """Its annotations may declare fields, so they stay."""
+
+
 def _loop_over(stmt: str, names: dict[str, Any]) -> Runs:
     """The statement becomes the loop's body, so that a run costs no call."""
     module: Any = ast.parse("def runs(_timer_runs):\n for _timer_run in _timer_runs: pass")
@@ -27,6 +37,7 @@ def _loop_over(stmt: str, names: dict[str, Any]) -> Runs:
     # Otherwise `x += 1` would make a local of the x that the setup made.
     if shared := sorted(names.keys() & compile(stmt, "<stmt>", "exec").co_names):
         function.body.insert(0, ast.Global(shared))
+        _AnnotatedGlobals().visit(function)
     defined: dict[str, Any] = {}
     exec(compile(ast.fix_missing_locations(module), "<stmt>", "exec"), names, defined)
     return lambda number: defined["runs"](range(number))
