@@ -5,11 +5,6 @@
 #include "fault.cuh"
 #include "surprise.cuh"
 
-template <typename Real>
-__device__ Pack<Real, 2> block_sum(Pack<Real, 2> value) {
-  return team_combine(blockDim.x * blockDim.y, value, [](auto a, auto b) { return a + b; });
-}
-
 // Writes each row's loss and a divisor of 1; or, given `tallies`, each block's sum of losses and
 // count of rows that are not ignored.
 template <typename T, int WIDTH, int HELD, int FIT>
@@ -49,9 +44,7 @@ __global__ void __launch_bounds__(256, FIT == ODD_TILED ? 4 : ANY_BLOCKS)
     if (!tallies) losses[row.index] = tally[0];
     if (!tallies && row.index == 0) *divisor = 1;
   }
-  if (!tallies) return;
-  if (blockDim.y > 1) tally = block_sum(tally);
-  if (thread_in_block() == 0) store_pack(tallies + 2LL * blockIdx.x, tally);
+  if (tallies) leave_tally(tallies, tally);
 }
 
 // Adds up the tallies, in one block.

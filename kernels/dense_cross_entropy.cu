@@ -1,5 +1,6 @@
 // loss = -sum(share * log_softmax(logits)) for each line of classes, where a class's share is its
 // weight times its smoothed probability. Target holds probabilities, or is long long for labels.
+// Given `tallies`, forward leaves one for each block instead of the losses; that takes labels.
 // grad_logits = grad * (mass * softmax(logits) - share), where mass is the sum of the shares.
 #include "fault.cuh"
 #include "lines.cuh"
@@ -60,6 +61,7 @@ __global__ void __launch_bounds__(256, is_half<T> && (FIT == SHIFTED || FIT == O
                                            ? 3
                                            : ANY_BLOCKS)
     dense_cross_entropy_forward(accumulator_t<T>* __restrict__ losses,
+                                accumulator_t<T>* __restrict__ tallies,
                                 accumulator_t<T>* __restrict__ largest,
                                 accumulator_t<T>* __restrict__ log_sum,
                                 accumulator_t<T>* __restrict__ mass, const T* __restrict__ logits,
@@ -90,12 +92,16 @@ __global__ void __launch_bounds__(256, is_half<T> && (FIT == SHIFTED || FIT == O
             terms.template count<IS_LABEL<Target>>(x[lane], shares.smoothed(own), weights[lane]);
         }
       });
-  if (rows.pass == SUMMARIZE || !row.leads()) return;
-  const bool counts =
-      !IS_LABEL<Target> || (label != ignore_index && fault.admits(label, rows.columns));
-  losses[row.index] = counts ? terms.mass * log(terms.sum) + terms.below : 0,
-  mass[row.index] = terms.mass;
-  largest[row.index] = terms.largest, log_sum[row.index] = log(terms.sum);
+  if (rows.pass == SUMMARIZE) return;
+  Pack<Real, 2> tally = {};
+  if (row.leads()) {
+    if (!IS_LABEL<Target> || (label != ignore_index && fault.admits(label, rows.columns)))
+      tally = {terms.mass * log(terms.sum) + terms.below, shares.weight_of(label)};
+    if (!tallies) losses[row.index] = tally[0];
+    mass[row.index] = terms.mass;
+    largest[row.index] = terms.largest, log_sum[row.index] = log(terms.sum);
+  }
+  if (IS_LABEL<Target> && tallies) leave_tally(tallies, tally);
 }
 
 // It takes one MAP pass.
@@ -175,20 +181,37 @@ struct ClassLines : Lines<WIDTH, ODD> {
   }
 };
 
+// Adds up those of the threads with threadIdx.y == 0, which are a power of two. The whole block
+// must call it, and need not be whole warps.
+template <typename Real>
+__device__ void leave_tally_of_lines(Real* tallies, Pack<Real, 2> tally) {
+  __shared__ Pack<Real, 2> of_thread[MIDDLE_THREADS];
+  const int thread = thread_in_block();
+  for (int half = blockDim.x / 2; half; half /= 2) {
+    if (thread >= half && thread < 2 * half) of_thread[thread] = tally;
+    __syncthreads();
+    if (thread < half) tally = tally + of_thread[thread + half];
+  }
+  if (thread == 0) store_pack(tallies + 2LL * blockIdx.x, tally);
+}
+
 template <typename T, typename Target, int WIDTH, bool ODD>
 __global__ void __launch_bounds__(MIDDLE_THREADS, ODD ? 2 : (WIDTH == 1 ? 4 : ANY_BLOCKS))
     dense_cross_entropy_middle_forward(
-        accumulator_t<T>* __restrict__ losses, accumulator_t<T>* __restrict__ largest,
-        accumulator_t<T>* __restrict__ log_sum, accumulator_t<T>* __restrict__ mass,
-        const T* __restrict__ logits, const Target* __restrict__ target,
-        const accumulator_t<T>* __restrict__ weight, long long ignore_index,
-        accumulator_t<T> smoothing, Fault fault, long long count, long long classes,
-        long long inner) {
+        accumulator_t<T>* __restrict__ losses, accumulator_t<T>* __restrict__ tallies,
+        accumulator_t<T>* __restrict__ largest, accumulator_t<T>* __restrict__ log_sum,
+        accumulator_t<T>* __restrict__ mass, const T* __restrict__ logits,
+        const Target* __restrict__ target, const accumulator_t<T>* __restrict__ weight,
+        long long ignore_index, accumulator_t<T> smoothing, Fault fault, long long count,
+        long long classes, long long inner) {
   using Real = accumulator_t<T>;
   using Reals = Pack<Real, WIDTH>;
   const ClassLines<T, Target, WIDTH, ODD> lines(target, count, classes, inner);
+  const Shares<Real> shares(weight, smoothing, classes);
+  // Then only the label's weight counts, and it is read once, at the end.
+  const bool is_one_hot = IS_LABEL<Target> && smoothing == 0;
   Surprise<Real> terms[WIDTH];
-  lines.each(logits, target, {weight, smoothing, classes},
+  lines.each(logits, target, {is_one_hot ? nullptr : weight, smoothing, classes},
              [&](long long, const Reals& x, const Reals& smoothed, Real own_weight) {
 #pragma unroll
                for (int lane = 0; lane < WIDTH; ++lane) {
@@ -205,20 +228,27 @@ __global__ void __launch_bounds__(MIDDLE_THREADS, ODD ? 2 : (WIDTH == 1 ? 4 : AN
   for (int lane = 0; lane < WIDTH; ++lane) terms[lane].rise_to(top[lane]);
   const auto total = [&](auto value) { return column_sum<MIDDLE_THREADS>(pack(value)); };
   const Reals sums = total([&](int lane) { return terms[lane].sum; });
-  const Reals masses = total([&](int lane) { return terms[lane].mass; });
+  Reals masses = total([&](int lane) { return terms[lane].mass; });
   const Reals belows = total([&](int lane) { return terms[lane].below; });
-  if (threadIdx.y || !lines.steps) return;
-  const Reals logs = pack([&](int lane) { return log(sums[lane]); });
-  const Reals own = pack([&](int lane) {
-    const long long label = lines.labels[lane];
-    const bool counts =
-        !IS_LABEL<Target> || (label != ignore_index && fault.admits(label, classes));
-    return counts ? masses[lane] * logs[lane] + belows[lane] : 0;
-  });
-  lines.write_each(losses, own);
-  lines.write_each(largest, top);
-  lines.write_each(log_sum, logs);
-  lines.write_each(mass, masses);
+  Pack<Real, 2> tally = {};
+  if (threadIdx.y == 0 && lines.steps) {
+    const Reals logs = pack([&](int lane) { return log(sums[lane]); });
+    const Reals own = pack([&](int lane) -> Real {
+      const long long label = lines.labels[lane];
+      if (IS_LABEL<Target> && (label == ignore_index || !fault.admits(label, classes))) return 0;
+      const Real share = IS_LABEL<Target> ? shares.weight_of(label) : 1;
+      const Real factor = is_one_hot ? share : 1;
+      const Real loss = factor * (masses[lane] * logs[lane] + belows[lane]);
+      masses[lane] *= factor;
+      if (lines.owns(lane)) tally = tally + Pack<Real, 2>{loss, share};
+      return loss;
+    });
+    if (!tallies) lines.write_each(losses, own);
+    lines.write_each(largest, top);
+    lines.write_each(log_sum, logs);
+    lines.write_each(mass, masses);
+  }
+  if (IS_LABEL<Target> && tallies) leave_tally_of_lines(tallies, tally);
 }
 
 template <typename T, typename Target, int WIDTH, bool ODD>

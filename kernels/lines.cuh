@@ -27,6 +27,11 @@ class Lines {
 
   long long steps;  // none past the last line
 
+  // Each line has one thread that owns it, although warps may overlap.
+  __device__ bool owns(int lane) const {
+    return !ODD || (threadIdx.x % WARP < STORING && 0ULL + place + lane < inner);
+  }
+
   // This is a step of its own so that a thread can have several in flight. `own` must follow.
   template <typename T>
   __device__ Stored<T, WIDTH> load(const T* array, long long step) const {

@@ -35,3 +35,16 @@ struct Surprise : Exponentials<Real> {
     this->sum = row_sum(this->sum), mass = totals[0], below = totals[1];
   }
 };
+
+template <typename Real>
+__device__ Pack<Real, 2> block_sum(Pack<Real, 2> value) {
+  return team_combine(blockDim.x * blockDim.y, value, [](auto a, auto b) { return a + b; });
+}
+
+// A tally is a sum of losses, and how much those count in a mean. This stores that of a block's
+// rows, whose leaders have one each. The whole block must call it.
+template <typename Real>
+__device__ void leave_tally(Real* tallies, Pack<Real, 2> tally) {
+  if (blockDim.y > 1) tally = block_sum(tally);
+  if (thread_in_block() == 0) store_pack(tallies + 2LL * blockIdx.x, tally);
+}

@@ -6,7 +6,7 @@ from ..rounding import ceil_div
 from ..types import Array, accumulator_type
 from .arguments import VECTOR_BYTES, Struct
 from .chip import WARP
-from .cross_entropy import BAD_TARGET
+from .cross_entropy import BAD_TARGET, add_tallies
 from .launcher import ENOUGH_BLOCKS, THREADS, Extent, Kernel
 from .lines import Lines, lines_of
 from .memory import empty
@@ -53,30 +53,69 @@ def _middle(
     return lines, ((ceil_div(lines.threads, across),), (across, min(THREADS // across, most_down)))
 
 
+def _losses(
+    input: Array,
+    target: Array,
+    weight: Array | None,
+    dim: int,
+    ignore_index: int,
+    smoothing: float,
+    reduces: bool,
+) -> tuple[Array, ...]:
+    """The losses, or if it ``reduces`` each block's tally of them; and the three statistics."""
+    shape, wide = input.shape[:dim] + input.shape[dim + 1 :], accumulator_type(input.dtype)
+    statistics = [empty(shape, wide) for _ in range(3)]
+    options = None if weight is None else _aligned(weight), ignore_index, smoothing, BAD_TARGET
+
+    def room(blocks: int) -> tuple[Array, tuple[Array | None, Array | None]]:
+        out = empty((blocks, 2) if reduces else shape, wide)
+        return out, (None, out) if reduces else (out, None)
+
+    if math.prod(shape[dim:]) > 1:
+        input, target = _operands(input, target)
+        lines, (grid, block) = _middle(input, target, dim, *statistics)
+        out, first = room(grid[0])
+        _middle_forward[input.dtype, target.dtype, *lines.template](
+            grid, block, *first, *statistics, input, target, *options, *lines.sizes
+        )
+        return out, *statistics
+    work, arrays, starts = _rows(input, target, dim)
+    plan = summarize_and_map(work, input.data.device_id)
+    kernel, summaries = _forward[input.dtype, target.dtype, *plan.template], plan.summaries()
+    out, first = room(plan.passes[-1].grid[0])
+    arguments = *first, *statistics, *arrays, *options, *starts, summaries
+    for grid, block, rows, shared_bytes, _ in plan.passes:
+        kernel(grid, block, *arguments, rows, shared_bytes=shared_bytes)
+    return out, *statistics
+
+
 @planned_once
 def forward(
     input: Array, target: Array, weight: Array | None, dim: int, ignore_index: int, smoothing: float
 ) -> tuple[Array, ...]:
+    if input.size:
+        return _losses(input, target, weight, dim, ignore_index, smoothing, reduces=False)
     shape, wide = input.shape[:dim] + input.shape[dim + 1 :], accumulator_type(input.dtype)
-    if not input.size:
-        return tuple([full(shape, 0, wide) for _ in range(4)])
-    results = tuple([empty(shape, wide) for _ in range(4)])
-    options = None if weight is None else _aligned(weight), ignore_index, smoothing, BAD_TARGET
-    if math.prod(shape[dim:]) > 1:
-        input, target = _operands(input, target)
-        arguments = *results, input, target, *options
-        lines, launch = _middle(input, target, dim, *results)
-        _middle_forward[input.dtype, target.dtype, *lines.template](
-            *launch, *arguments, *lines.sizes
-        )
-        return results
-    work, arrays, starts = _rows(input, target, dim)
-    plan = summarize_and_map(work, input.data.device_id)
-    kernel, summaries = _forward[input.dtype, target.dtype, *plan.template], plan.summaries()
-    arguments = *results, *arrays, *options, *starts, summaries
-    for grid, block, rows, shared_bytes, _ in plan.passes:
-        kernel(grid, block, *arguments, rows, shared_bytes=shared_bytes)
-    return results
+    return tuple([full(shape, 0, wide) for _ in range(4)])
+
+
+@planned_once
+def reduced(
+    input: Array,
+    target: Array,
+    weight: Array | None,
+    dim: int,
+    ignore_index: int,
+    smoothing: float,
+    reduction: str,
+) -> tuple[Array, ...]:
+    """The sum or mean for labels, the statistics and the divisor. The input is not empty."""
+    tallies, *statistics = _losses(
+        input, target, weight, dim, ignore_index, smoothing, reduces=True
+    )
+    loss, divisor = empty((), tallies.dtype), empty((), tallies.dtype)
+    add_tallies(loss, divisor, tallies, reduction)
+    return loss, *statistics, divisor
 
 
 @planned_once

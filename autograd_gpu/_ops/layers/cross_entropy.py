@@ -18,7 +18,7 @@ from ..._core.views import as_own
 from ...autograd._abridging import abridged
 from ..checks import check_alike, check_floating, check_tensors
 from ..tensors.creation import arange
-from .dense_cross_entropy import check_labels, dense_cross_entropy
+from .dense_cross_entropy import check_labels, dense_cross_entropy, reduced_on_gpu
 from .elementwise_loss import read_reduction, reduce_losses
 from .nll_loss import nll_loss_on_gpu
 
@@ -158,10 +158,10 @@ def _reduce_shares(losses: Tensor, shares: Tensor, reduction: str) -> Tensor:
     return losses.sum() / shares.sum(dtype=losses.dtype)
 
 
-def _dense_losses(
-    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, smoothing: float
-) -> Tensor:
-    """Classes that lie side by side in memory are moved last, which spares a copy."""
+def _dense_operands(
+    input: Tensor, target: Tensor, weight: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None, int]:
+    """Also the classes' dimension. If they lie side by side it is moved last, to spare a copy."""
     dim = min(input.ndim - 1, 1)
     if input.ndim > 2 and input.stride(1) < input.stride(-1):
         target = target.movedim(1, -1) if target.ndim == input.ndim else target
@@ -169,7 +169,28 @@ def _dense_losses(
     if target.dtype is float64:
         input = input.to(float64)
     weight = None if weight is None else weight.to(accumulator(input.dtype))
-    return dense_cross_entropy(input, target, weight, dim, ignore_index, smoothing)[0]
+    return input, target, weight, dim
+
+
+def _dense_loss_of_labels(
+    input: Tensor,
+    labels: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+) -> Tensor:
+    arguments = *_dense_operands(input, labels, weight), ignore_index, smoothing
+    is_fixed = weight is None or is_constant(weight)
+    if reduction != "none" and input.is_cuda and input.numel() and is_fixed:
+        return reduced_on_gpu(*arguments, reduction)[0]
+    losses = dense_cross_entropy(*arguments)[0]
+    if reduction != "mean":
+        return reduce_losses(losses, reduction)
+    shares = counted = labels != ignore_index
+    if weight is not None:
+        shares = weight.index_select(0, labels.where(counted, 0).flatten()) * counted.flatten()
+    return _reduce_shares(losses, shares, reduction)
 
 
 def cross_entropy(
@@ -216,19 +237,16 @@ def _reduced_cross_entropy(
     if target.shape == input.shape and target.is_floating_point():
         if ignore_index >= 0:
             raise RuntimeError(f"{name}: ignore_index is not supported for floating point target")
-        losses = _dense_losses(input, target, weight, ignore_index, smoothing)
+        losses = dense_cross_entropy(
+            *_dense_operands(input, target, weight), ignore_index, smoothing
+        )[0]
         return reduce_losses(losses, reduction).to(promote_types(dtype, target.dtype))
     labels = _labels(name, input, target)
     logits = input if input.ndim <= 2 else input.movedim(1, -1)
     if weight is not None or (logits.ndim > 2 and not logits.is_contiguous()):
-        losses = _dense_losses(input, labels, weight, ignore_index, smoothing)
-        if reduction != "mean":
-            return reduce_losses(losses, reduction).to(dtype)
-        shares = counted = labels != ignore_index
-        if weight is not None:
-            places = labels.where(counted, 0).flatten()
-            shares = weight.index_select(0, places) * counted.flatten()
-        return _reduce_shares(losses, shares, reduction).to(dtype)
+        return _dense_loss_of_labels(input, labels, weight, ignore_index, reduction, smoothing).to(
+            dtype
+        )
     rows = logits if logits.ndim == 2 else logits.reshape(labels.numel(), input.shape[dim])
     flat = labels if labels.ndim == 1 else labels.flatten()
     loss = _cross_entropy(rows, flat, ignore_index, smoothing, reduction)[0].to(dtype)

@@ -11,7 +11,7 @@ import numpy as np
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cuda import dense_cross_entropy as kernels
 from ..._backends.types import Array
-from ..._core.structured import primitive
+from ..._core.structured import gpu_primitive, primitive
 from ..._core.tensor import Tensor
 from ..tensors.creation import arange
 
@@ -155,3 +155,44 @@ def _dense_cross_entropy_backward(
 
 
 dense_cross_entropy.fused_gradient("input", _dense_cross_entropy_backward)
+
+# For labels and a constant weight, it sums the losses where it computes them.
+reduced_on_gpu = gpu_primitive(
+    "reduced_cross_entropy", results=("loss", "largest", "log_sum", "mass", "divisor")
+)(kernels.reduced)
+
+
+@reduced_on_gpu.gradient("input")
+def _reduced_gradient(
+    grad: Tensor,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    divisor: Tensor,
+    dim: int,
+    ignore_index: int,
+    smoothing: float,
+) -> Tensor:
+    grad = (grad / divisor).expand(target.shape)
+    return _input_gradient(grad, input, target, weight, dim, ignore_index, smoothing)
+
+
+def _fused_reduced_gradient(
+    grad: Tensor,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    largest: Tensor,
+    log_sum: Tensor,
+    mass: Tensor,
+    divisor: Tensor,
+    dim: int,
+    ignore_index: int,
+    smoothing: float,
+) -> Tensor:
+    grad, statistics = (grad / divisor).expand(target.shape), (largest, log_sum, mass)
+    options = dim, ignore_index, smoothing
+    return _dense_cross_entropy_backward(grad, input, target, weight, *statistics, *options)
+
+
+reduced_on_gpu.fused_gradient("input", _fused_reduced_gradient)

@@ -325,6 +325,13 @@ def cross_entropy_of_pixels_backward(make: Maker, shape: tuple[int, ...]) -> Wor
     return cross_entropy_of_pixels(make, shape, backward=True)
 
 
+@case(**_PIXELS, max_launches=2)
+def weighted_mean_cross_entropy_of_pixels(make: Maker, shape: tuple[int, ...]) -> Work:
+    x, labels = make.normal(*shape), make.integers(shape[1], shape[0], *shape[2:])
+    weight = make.normal(shape[1]).abs()
+    return Work(lambda: make.F.cross_entropy(x, labels, weight), [x, labels])
+
+
 @case(**_ODD_PIXELS, dtypes=["float32"])
 def cross_entropy_of_odd_planes(make: Maker, shape: tuple[int, ...]) -> Work:
     return cross_entropy_of_pixels(make, shape)

@@ -33,6 +33,7 @@ def test_cross_entropy_of_rows(device, shape, dtype):
     ("shape", "dtype"),
     [
         *[(shape, torch.float32) for shape in [(5, 131), (2, 20_004), (2, 70, 12), (3, 5, 7)]],
+        ((3, 50, 7), torch.float32),  # blocks that are not whole warps
         ((3, 264), torch.bfloat16),
         ((1700, 10), torch.float32),
     ],
@@ -62,6 +63,13 @@ def check_shares(device, shape, dtype, has_labels):
     slopes = (np.exp(logs) * shares.sum(-1, keepdims=True) - shares) * g
     assert_close([loss], [-(shares * logs).sum(-1)])
     assert_close(torch.autograd.grad(loss, x, grad[..., 0]), [np.moveaxis(slopes, -1, 1)], dtype)
+    for reduction in ("mean", "sum") if has_labels else ():
+        with torch.autocast(device, torch.bfloat16):
+            loss = F.cross_entropy(x, target, weights, reduction=reduction, label_smoothing=0.25)
+        divisor = weight[given[given >= 0]].sum() if reduction == "mean" else 1
+        assert_close([loss], [-(shares * logs).sum() / divisor])
+        expected = np.moveaxis(slopes / g, -1, 1) * 50 / divisor
+        assert_close(torch.autograd.grad(loss * 50, x), [expected], dtype)
 
 
 @pytest.mark.cuda
@@ -180,3 +188,18 @@ def test_odd_layouts_of_half_probabilities(shape, view):
     x = view(torch.rand(shape, device="cuda").bfloat16())
     wide = x.cpu().double()
     same(F.cross_entropy(x, x), F.cross_entropy(wide, wide), rtol=2**-7)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_the_weighted_cross_entropy_of_pixels_has_two_derivatives(reduction):
+    def run(x, labels, weight):
+        loss = F.cross_entropy(x.requires_grad_(), labels, weight, None, 2, reduction=reduction)
+        (fused,) = torch.autograd.grad(loss, x, loss, retain_graph=True)
+        (slopes,) = torch.autograd.grad(loss.square().sum(), x, create_graph=True)
+        return loss, fused, slopes, *torch.autograd.grad(slopes.square().sum(), x)
+
+    given = torch.randn(2, 5, 3, 4), torch.randint(5, (2, 3, 4)), torch.rand(5)
+    results = run(*(each.cuda() for each in given))
+    for got, expected in zip(results, run(*given), strict=True):
+        same(got, expected, rtol=1e-4, atol=1e-5 * expected.abs().max().item())
