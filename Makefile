@@ -7,7 +7,8 @@ BIN := $(VENV)/bin
 CUDA := $(shell $(PYTHON) -c "import runpy; \
 	print(runpy.run_path('autograd_gpu/_backends/cuda/runtime.py')['matching_extra']() or '')")
 
-.PHONY: train test parity lint format wheel-check bench profile kernel-report gpu-check reference
+.PHONY: train test architectures parity lint format wheel-check bench profile kernel-report \
+	gpu-check reference
 
 LAUNCHER := $(if $(RANKS),$(BIN)/mpiexec -n $(RANKS) )
 
@@ -18,6 +19,9 @@ TESTING := $(VENV)/with-test $(VENV)/with-$(or $(CUDA),simulator)
 
 test: $(TESTING)
 	$(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS)
+
+architectures: $(TESTING)
+	$(BIN)/python -m pytest -q tests/cuda/test_architectures.py
 
 parity: $(TESTING) $(VENV)/with-pytorch
 	$(BIN)/python -m pytest -q -n auto --dist worksteal tests/parity/test_*.py $(ARGS)

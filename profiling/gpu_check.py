@@ -26,7 +26,6 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).parents[1]
 TESTS_SHARE = 0.55  # of the time limit; the sanitizers run beside the tests
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
-ONLY_COMPILES = "tests/cuda/test_architectures.py"  # for minutes, and a real GPU adds nothing to it
 FINDING = re.compile(r"^========= +(?!COMPUTE-SANITIZER|\w+ SUMMARY)(\S.*)", re.MULTILINE)
 GRACE = 10  # seconds for an interrupted process to write what it has
 DESCRIBE = """
@@ -75,7 +74,7 @@ def run(arguments: list[str], seconds: float, under: Sequence[str] = ()) -> dict
 
 def run_tests(selection: list[str], workers: int, scratch: Path, seconds: float) -> dict[str, Any]:
     results = scratch / "tests.xml"
-    pytest = ["-m", "pytest", "-q", "-m", "cuda", f"--deselect={ONLY_COMPILES}"]
+    pytest = ["-m", "pytest", "-q", "-m", "cuda"]
     parallel = ["-n", str(workers), "--dist", "worksteal"] if workers else []
     outcome = run(
         [*pytest, f"--junitxml={results}", *parallel, *selection],

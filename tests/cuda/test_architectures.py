@@ -2,7 +2,9 @@
 
 import collections
 import math
+import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cuda.bindings import nvrtc
@@ -139,6 +141,7 @@ def test_every_kernel_compiles_for_sm_75_80_and_90(monkeypatch):
         if kernel.name in written:
             programs[kernel.source].append(kernel.expression)
     present = "sm_{}{}".format(*torch.cuda.get_device_capability())  # the launches compiled for it
+    jobs = []
     for architecture in sorted({"sm_75", "sm_80", "sm_90"} - {present}):
         for source, expressions in programs.items():
             if architecture == "sm_75":  # without tensor cores, attention takes seven products
@@ -146,4 +149,6 @@ def test_every_kernel_compiles_for_sm_75_80_and_90(monkeypatch):
                 expressions = [re.sub(sharing, r"\1false>", each) for each in expressions]
                 if any(each.partition("<")[0] in ON_TENSOR_CORES for each in expressions):
                     continue
-            compile_for(architecture, source, expressions)
+            jobs.append((architecture, source, expressions))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda job: compile_for(*job), jobs))
