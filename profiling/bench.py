@@ -15,9 +15,10 @@ from pathlib import Path
 import autograd_gpu as torch
 
 from . import footprint, kernel_times, steps
+from .changes import describe_changes
 from .compile_ahead import compile_ahead
 from .kernel_budgets import all_cases
-from .report import BASELINE, OURS, SIMULATED, Report, Row, describe_problem, render
+from .report import BASELINE, OURS, SIMULATED, Report, Row, describe_problem, render, stored
 from .steps import CONTENDERS, Method
 from .workloads import ALL_WORKLOADS, WORKLOADS
 
@@ -137,7 +138,7 @@ def _run(options: argparse.Namespace, device: str, deadline: float) -> bool:
     is_trial = options.toy or options.pytorch != "torch" or described.get("gpu") == SIMULATED
     default = RESULTS / ("cpu.json" if device == "cpu" else "gpu_bench.json")
     path = options.json or (None if is_trial else default)
-    report = Report(described, path)
+    before, report = stored(path), Report(described, path)
     method = Method(device, options.rounds, options.seconds, options.toy, options.pytorch, deadline)
     if device == "cpu":
         run_on_cpu(options, method, report)
@@ -146,6 +147,8 @@ def _run(options: argparse.Namespace, device: str, deadline: float) -> bool:
             run_on_gpu(options, method, report)
     text = render(report.data)
     print(text)
+    if changes := describe_changes(before, report.data):
+        print(f"\n{changes}")
     if path and device != "cpu":
         path.with_suffix(".md").write_text(text + "\n")
         if importlib.util.find_spec("matplotlib"):

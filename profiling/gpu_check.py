@@ -23,6 +23,9 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from .changes import describe_changes
+from .report import stored
+
 ROOT = Path(__file__).parents[1]
 TESTS_SHARE = 0.55  # of the time limit; the sanitizers run beside the tests
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
@@ -113,13 +116,16 @@ def run_sanitizer(tool: str, words: list[str], seconds: float) -> dict[str, Any]
 def run_benchmarks(options: argparse.Namespace, seconds: float) -> dict[str, Any]:
     """Its JSON, table and plot go beside the report. It stops by itself, in time to write them."""
     results = options.report.resolve().with_name(f"{options.report.stem}_bench.json")
+    before = stored(results)
     for suffix in (".json", ".md", ".png"):
         results.with_suffix(suffix).unlink(missing_ok=True)
     arguments = ["--device", "cuda", "--rounds", "3", "--json", str(results)]
     arguments += ["--limit", str(seconds - 3 * GRACE), *options.bench.split()]
     arguments += ["--kernels", *options.kernels] if options.kernels else []
     outcome = run(["-m", "profiling.bench", *arguments], seconds)
-    return outcome | (json.loads(results.read_text()) if results.exists() else {})
+    if changes := describe_changes(before, after := stored(results)):
+        print(changes, flush=True)
+    return outcome | after
 
 
 def check(options: argparse.Namespace, scratch: Path) -> dict[str, Any]:

@@ -26,14 +26,19 @@ ATTENTION_OVER_PYTORCH = 1.2
 _NAMING = ("workload", "threads", "case", "contender")
 
 
+def stored(path: Path | None) -> Row:
+    found: Row = json.loads(path.read_text()) if path and path.exists() else {}
+    return found
+
+
 class Report:
     """Results for one machine. Those of an earlier run on it stay until measured again."""
 
     def __init__(self, machine: Row, path: Path | None) -> None:
         self._path = path
         self.is_simulated = machine.get("gpu") == SIMULATED
-        stored = json.loads(path.read_text()) if path and path.exists() else {}
-        self.data: Row = stored if stored.get("machine") == machine else {"machine": machine}
+        earlier = stored(path)
+        self.data: Row = earlier if earlier.get("machine") == machine else {"machine": machine}
         self.problems: list[Row] = []  # of this run
 
     def set(self, name: str, value: Any) -> None:
@@ -43,11 +48,11 @@ class Report:
 
     def add(self, section: str, rows: Iterable[Row]) -> None:
         """The simulator's times mean nothing, so its rows keep only their names and problems."""
-        merged = {_key(row): row for row in self.data.get(section, [])}
+        merged = {key_of(row): row for row in self.data.get(section, [])}
         for row in rows:
             if self.is_simulated:
                 row = {name: row[name] for name in (*_NAMING, "problem") if name in row}
-            merged[_key(row)] = row
+            merged[key_of(row)] = row
             self.problems += [row] * ("problem" in row)
         self.data[section] = list(merged.values())
         self._save()
@@ -58,7 +63,7 @@ class Report:
             self._path.write_text(json.dumps(self.data, indent=2) + "\n")
 
 
-def _key(row: Row) -> tuple[Any, ...]:
+def key_of(row: Row) -> tuple[Any, ...]:
     return tuple(row.get(name) for name in _NAMING)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import autograd_gpu as torch
-from profiling import bench, kernel_times, plot, report, steps, workloads
+from profiling import bench, changes, kernel_times, plot, report, steps, workloads
 from profiling.kernel_budgets import Case, Miss, Work, budgets, cases
 from profiling.kernel_budgets.__main__ import main as kernel_report
 from support.machine import run_python
@@ -249,3 +249,24 @@ def test_a_gpu_report_is_judged_and_drawn(tmp_path):
     assert plot.write(found.data, tmp_path / "gpu.png")
     assert (tmp_path / "gpu.png").read_bytes().startswith(b"\x89PNG")
     assert "steps" not in report.Report({"gpu": "Another"}, tmp_path / "gpu.json").data
+
+
+def test_changes_since_the_stored_run_are_listed_worst_first():
+    def run(card, ratios, step):
+        kernels = [{"case": name, "contender": "eager", "ratio": at} for name, at in ratios.items()]
+        kernels.append({"case": "theirs", "contender": "torch.compile", "ratio": ratios["slower"]})
+        steps = [{"workload": "mlp", "threads": 1, "contender": "compiled"} | step]
+        return {"machine": {"gpu": card}, "kernels": kernels, "steps": steps}
+
+    before = run("A", {"faster": 1, "same": 1, "slower": 0.5}, {"ratio": 1, "range": [0.9, 1.4]})
+    now = {"faster": 0.8, "same": 1.05, "slower": 1, "new": 3}
+    noisy, apart = ({"ratio": 1.5, "range": [low, 1.6]} for low in (1.3, 1.45))
+
+    def listed(after):
+        return re.findall(r"\| (\w+),.*\| ([+-]\d+)%", changes.describe_changes(before, after))
+
+    assert listed(run("A", now, noisy)) == [("slower", "+100"), ("faster", "-20")]
+    assert listed(run("A", now, apart))[1] == ("mlp", "+50")
+    assert changes.describe_changes(before, before).startswith("No ratio")
+    assert changes.describe_changes(before, run("B", now, apart)) == ""
+    assert changes.describe_changes({}, before) == ""
