@@ -8,15 +8,14 @@ __global__ void count_steps(const __grid_constant__ TensorTable<1> table) {
   if (threadIdx.x < table.count) ++*static_cast<float*>(table.rows[threadIdx.x].arrays[0]);
 }
 
-// A row is a parameter, its gradient, its states, and its step count or null.
+// A row is a parameter, its gradient, its states, its step count or null, and its settings.
 template <typename Rule, typename T, int ARRAYS>
-__global__ void optimizer_update(const __grid_constant__ TensorTable<ARRAYS> table,
-                                 const accumulator_t<T>* __restrict__ settings, bool maximize) {
+__global__ void optimizer_update(const __grid_constant__ TensorTable<ARRAYS> table, bool maximize) {
   using Real = accumulator_t<T>;
-  constexpr int PARAM = 0, GRAD = 1, STATE = 2, STEP = ARRAYS - 1;
+  constexpr int PARAM = 0, GRAD = 1, STATE = 2, STEP = ARRAYS - 2, SETTINGS = ARRAYS - 1;
   static_assert(STEP == STATE + Rule::STATES);
   const auto chunk = table.own_chunk();
-  const auto numbers = load_pack<8>(settings);
+  const auto numbers = load_pack<8>(static_cast<const Real*>(chunk.arrays[SETTINGS]));
   const float* step = static_cast<const float*>(chunk.arrays[STEP]);
   const Rule rule(numbers.values, step ? *step : 0);
   const Objective<Real> objective{Real(maximize ? -1 : 1),

@@ -40,7 +40,7 @@ struct TensorTable {
   struct {
     void* arrays[ARRAYS];
     long long end;
-  } rows[500 / (ARRAYS + 1)];  // a kernel's arguments may take 4 KB
+  } rows[504 / (ARRAYS + 1)];  // a kernel's arguments may take 4 KB
 
   __device__ Chunk<ARRAYS> own_chunk() const {
     const long long size = 1LL << log2_chunk, position = blockIdx.x * size;

@@ -15,7 +15,7 @@ import numbers
 import operator
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from .._backends.cpu.arrays import silent
 from .._backends.cuda import capture, streams
@@ -30,6 +30,7 @@ from .._core.tensor import Tensor
 from .._ops.optimizers.gradients import as_real, batches_to_write
 from .._ops.optimizers.updates import SETTINGS
 from .._ops.tensors.creation import empty, full, tensor, zeros_like
+from ._pending import Operands, PendingUpdates
 from .optimizer import Optimizer, ParamsT
 
 Group: TypeAlias = dict[str, Any]
@@ -114,6 +115,14 @@ def check_not_negative(**options: Setting) -> None:
             raise ValueError(f"Invalid {label}: {value}")
 
 
+class Variant(NamedTuple):
+    """How some parameters are updated."""
+
+    params: list[Tensor]
+    states: Sequence[str]  # which start as zeros
+    flags: Sequence[object] = ()  # of the rule
+
+
 class FirstOrder(Optimizer):
     """An optimizer that updates each parameter from its gradient and its own state.
 
@@ -139,8 +148,8 @@ class FirstOrder(Optimizer):
         """The settings of the rule: lr, weight_decay, and its own."""
         raise NotImplementedError
 
-    def _update(self, group: Group, params: list[Tensor], settings: Tensor) -> None:
-        """Update parameters that have gradients, and one device and dtype."""
+    def _variants(self, group: Group, params: list[Tensor]) -> list[Variant]:
+        """For parameters that have gradients, and one device and dtype."""
         raise NotImplementedError
 
     @functools.cached_property
@@ -203,40 +212,39 @@ class FirstOrder(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. Return the result of ``closure``, if any."""
         loss = None if closure is None else enable_grad()(closure)()
+        pending = PendingUpdates(self._rule)
         with no_grad():
             for index, group in enumerate(self.param_groups):
                 options = self._options(group)
-                for params in self._batches(group):
-                    real = float64 if params[0]._dtype in (float64, complex128) else float32
-                    key = index, real, params[0]._device
-                    if key not in self._settings:
-                        self._settings[key] = Settings(self._complemented, *key[1:])
-                    settings = self._settings[key]
-                    if not (
-                        capture.under_way
-                        and self._join_capture(index, params[0], settings, options)
-                    ):
-                        settings.write_numbers(options)
-                    settings.write_tensors(options)
-                    self._update(group, params, settings.vector)
+                is_singly = group.get("foreach") is False and not group.get("fused")
+                for params in self._batches(group, is_singly):
+                    if is_singly or pending.write_any_of((*params, *options)):
+                        pending.apply()
+                    settings = self._current_settings(index, params[0], options)
+                    for alike, names, flags in self._variants(group, params):
+                        operands = self._operands(alike, names, settings)
+                        pending.add(operands, tuple(map(bool, flags)), bool(group["maximize"]))
+            pending.apply()
         return loss
 
-    def _batches(self, group: Group) -> list[list[Tensor]]:
+    def _batches(self, group: Group, is_singly: bool) -> list[list[Tensor]]:
         params = [param for param in group["params"] if param._grad is not None]
         batches = batches_to_write(type(self).__name__, params)
-        if group.get("foreach") is False and not group.get("fused"):
-            return [[param] for batch in batches for param in batch]
-        return batches
+        return [[param] for batch in batches for param in batch] if is_singly else batches
 
-    def _apply_rule(
-        self,
-        group: Group,
-        params: list[Tensor],
-        settings: Tensor,
-        names: Sequence[str],
-        *variant: object,
-    ) -> None:
-        """Call the primitive with the states ``names``, which start as zeros, and its flags."""
+    def _current_settings(self, index: int, param: Tensor, options: Sequence[Setting]) -> Tensor:
+        real = float64 if param._dtype in (float64, complex128) else float32
+        key = index, real, param._device
+        if key not in self._settings:
+            self._settings[key] = Settings(self._complemented, *key[1:])
+        settings = self._settings[key]
+        if not (capture.under_way and self._join_capture(index, param, settings, options)):
+            settings.write_numbers(options)
+        settings.write_tensors(options)
+        return settings.vector
+
+    def _operands(self, params: list[Tensor], names: Sequence[str], settings: Tensor) -> Operands:
+        """With the states ``names``, which are made if they are missing."""
         grads, states, steps = [], [], []
         for param in params:
             dtype, shape, grad = param._dtype, param._array.shape, param._grad
@@ -264,8 +272,7 @@ class FirstOrder(Optimizer):
                 states.append(value)
         if params[0]._dtype.is_complex:
             params, grads, states = (list(map(as_real, each)) for each in (params, grads, states))
-        flags = tuple(map(bool, variant))
-        self._rule(params, grads, states, steps, settings, flags, bool(group["maximize"]))
+        return Operands(params, grads, states, steps, [settings] * len(params))
 
     def _fitted(self, other: Tensor, param: Tensor) -> Tensor:
         """A kernel sees only addresses, and a checkpoint or ``.data =`` can mislead it."""

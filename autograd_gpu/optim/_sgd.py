@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .._core.tensor import Tensor
 from .._ops.optimizers.updates import sgd_
-from ._first_order import FirstOrder, Group, Setting, check_not_negative
+from ._first_order import FirstOrder, Group, Setting, Variant, check_not_negative
 from .optimizer import ParamsT
 
 
@@ -58,14 +58,14 @@ class SGD(FirstOrder):
     def _options(self, group: Group) -> Sequence[Setting]:
         return group["lr"], group["weight_decay"], group["momentum"], group["dampening"]
 
-    def _update(self, group: Group, params: list[Tensor], settings: Tensor) -> None:
+    def _variants(self, group: Group, params: list[Tensor]) -> list[Variant]:
         if not group["momentum"]:
-            self._apply_rule(group, params, settings, (), False, False, False)
-            return
+            return [Variant(params, (), (False, False, False))]
         by_age: dict[bool, list[Tensor]] = {}  # the first gradient is not damped
         for param in params:
             is_first = self.state.get(param, {}).get("momentum_buffer") is None
             by_age.setdefault(is_first, []).append(param)
-        for first, alike in by_age.items():
-            variant = True, group["nesterov"], first
-            self._apply_rule(group, alike, settings, ("momentum_buffer",), *variant)
+        return [
+            Variant(alike, ("momentum_buffer",), (True, group["nesterov"], first))
+            for first, alike in by_age.items()
+        ]

@@ -48,6 +48,44 @@ def test_a_step_never_waits_and_uploads_only_changed_settings(name):
 
 
 @each_first_order
+@pytest.mark.parametrize("compiles", [False, True])
+def test_groups_that_share_a_launch_keep_their_own_options(name, device, compiles):
+    def groups():
+        own = {"lr": 0.5}, {"weight_decay": 0.25}, {"maximize": True}, {"lr": 0.01}
+        return [{"params": [with_grad(3, device=device) for _ in "ab"]} | each for each in own]
+
+    together, apart = make(name, groups()), [make(name, [each]) for each in groups()]
+    step = torch.compile(lambda: together.step(), fullgraph=True) if compiles else together.step
+    for turn in range(5):
+        together.param_groups[3]["lr"] = apart[3].param_groups[0]["lr"] = 0.01 * turn
+        for each in (step, *[each.step for each in apart]):
+            each()
+    for group, alone in zip(together.param_groups, apart, strict=True):
+        same(torch.cat(group["params"]), torch.cat(alone.param_groups[0]["params"]), rtol=1e-5)
+
+
+@pytest.mark.simulator
+def test_a_learning_rate_for_each_layer_costs_no_launch():
+    groups = [{"params": [with_grad(4, device="cuda")], "lr": 0.9**layer} for layer in range(30)]
+    optimizer = optim.AdamW(groups)
+    optimizer.step()
+    with cudasim.profile() as counts:
+        optimizer.step()
+    assert counts.launches == 2
+
+
+def test_a_group_sees_what_earlier_ones_wrote(device):
+    rate, weight, whole = (with_grad(*shape, device=device) for shape in ((), (2,), (3,)))
+    part = whole.detach()[1:].requires_grad_()
+    part.grad = torch.ones_like(part)
+    groups = [{"params": [each]} for each in (rate, weight, whole, part)]
+    groups[1]["lr"] = rate
+    optim.SGD(groups, lr=1).step()
+    same(weight, [0.75, 0.75])
+    same(whole, [0.5, -0.5, -0.5])
+
+
+@each_first_order
 def test_a_recorded_step_replays_with_new_settings(name):
     def record(primitive, args, compute):
         tape.append((compute, args, compute(*args)))

@@ -179,20 +179,22 @@ def update_(
     grads: Sequence[Array],
     states: Sequence[Array],
     steps: Sequence[Array],
-    settings: Array,
+    settings: Sequence[Array],
     variant: tuple[bool, ...],
     maximize: bool,
 ) -> None:
-    length = _CHUNK_BYTES // settings.itemsize
-    scratch, objective = _scratch(settings, length)
-    penalty = 0 if rule == "Adam" and variant[1] else settings.item(1)
-    rules: dict[float, _Apply] = {}
+    length = _CHUNK_BYTES // settings[0].itemsize
+    scratch, objective = _scratch(settings[0], length)
+    numbers = None
     for index, row in enumerate(rows_of(params, grads, states)):
+        if settings[index] is not numbers:  # the next group
+            numbers, rules = settings[index], dict[float, _Apply]()
+            penalty = 0 if rule == "Adam" and variant[1] else numbers.item(1)
         step = 0
         if steps:
             steps[index][()] = step = steps[index].item() + 1
         if step not in rules:
-            rules[step] = _RULES[rule](settings, step, *variant)
+            rules[step] = _RULES[rule](numbers, step, *variant)
         for param, grad, *own in _chunks(row, length):
             if penalty:
                 pull = multiply(param, penalty, objective[: len(param)])

@@ -29,7 +29,7 @@ def update_(
     grads: Sequence[Array],
     states: Sequence[Array],
     steps: Sequence[Array],
-    settings: Array,
+    settings: Sequence[Array],
     variant: tuple[bool, ...],
     maximize: bool,
 ) -> None:
@@ -37,10 +37,11 @@ def update_(
         _count_steps((1,), (THREADS,), table_of(batch))
     given = rows_of(params, grads, states)
     packed = list(map(laid_out_alike, given))
-    rows = [(*row, step) for row, step in zip(packed, steps or [None] * len(params), strict=True)]
-    instance = rule_instance(rule, C_TYPES[settings.dtype], variant)
+    columns = zip(packed, steps or [None] * len(params), settings, strict=True)
+    rows = [(*row, step, numbers) for row, step, numbers in columns]
+    instance = rule_instance(rule, C_TYPES[settings[0].dtype], variant)
     for launch in launches(rows):
-        _update[instance, params[0].dtype, len(rows[0])](*launch, settings, maximize)
+        _update[instance, params[0].dtype, len(rows[0])](*launch, maximize)
     for originals, copies in zip(given, packed, strict=True):
         if copies is not originals:
             for position in (0, *range(2, len(copies))):

@@ -11,12 +11,12 @@ from .arguments import VECTOR_BYTES, Struct
 from .launcher import THREADS, Extent, Kernel
 from .pointwise import assign, contiguous
 
-_WORDS = 500  # for the rows of one table
+_WORDS = 504  # for the rows of one table
 _BUSY_BLOCKS = 256  # with fewer, part of a large GPU idles
 _LARGEST_CHUNK = 32768  # bytes of one array
 _is_contiguous = operator.attrgetter("flags.c_contiguous")
 
-Row = Sequence[Array]  # arrays of one size; the last may be anything, or None
+Row = Sequence[Array]  # arrays of one size; the last ones may be anything, or None
 
 
 class Launch(NamedTuple):

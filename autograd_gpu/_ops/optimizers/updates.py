@@ -22,15 +22,16 @@ def _declare(rule: str) -> Primitive[Tensor]:
         grads: list[Array],
         states: list[Array],
         steps: list[Array],
-        settings: Array,
+        settings: list[Array],
         variant: tuple[bool, ...],
         maximize: bool,
     ) -> None:
         """Count one step and apply it. ``states`` has those of the first parameter, and so on.
 
-        ``steps`` are float32 scalars, or none for SGD. ``settings`` holds lr, weight_decay and the
-        rule's own numbers, in the type in which the parameters are computed. Both are tensors so
-        that a recorded step can be replayed with other values. ``variant`` is the rule's flags.
+        ``steps`` are float32 scalars, or none for SGD. Each parameter's ``settings`` hold lr,
+        weight_decay and the rule's own numbers, in the type in which it is computed. Both are
+        tensors so that a recorded step can be replayed with other values. ``variant`` is the
+        rule's flags.
         """
         on_cpu.update_(rule, params, grads, states, steps, settings, variant, maximize)
 

@@ -44,7 +44,7 @@ def update(builder: Builder, call: Call) -> bool:
             grad,
             *map(InOut, own),
             *[None] * (_MOST_STATES - len(own)),
-            *(steps[index] if steps else None, settings, maximize, param.size),
+            *(steps[index] if steps else None, settings[index], maximize, param.size),
             tasks=_tasks(param),
             work=5 * len(row) * param.size,
         )
