@@ -52,7 +52,8 @@ struct Part {
   }
 };
 
-// What multiplies a row's weighted sums, and its two terms of `logsumexp`.
+// What multiplies a row's weighted sums, and its two terms of `logsumexp`. `total` is a
+// logarithm, but for a part of a row, where it is the plain sum.
 template <typename Real>
 struct Finished {
   Real factor, largest, total;

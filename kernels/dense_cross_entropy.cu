@@ -1,6 +1,6 @@
 // loss = -sum(share * log_softmax(logits)) for each line of classes, where a class's share is its
 // weight times its smoothed probability. Target holds probabilities, or is long long for labels.
-// Given `tallies`, forward leaves one for each block instead of the losses; that takes labels.
+// If forward `reduces`, which takes labels, `losses` gets a tally for each block instead.
 // grad_logits = grad * (mass * softmax(logits) - share), where mass is the sum of the shares.
 #include "fault.cuh"
 #include "lines.cuh"
@@ -57,11 +57,9 @@ struct Operands<T, long long, WIDTH> {
 
 // Along each row. row_passes.cuh gives the launch shape.
 template <typename T, typename Target, int WIDTH, int HELD, int FIT>
-__global__ void __launch_bounds__(256, is_half<T> && (FIT == SHIFTED || FIT == ODD_TILED)
-                                           ? 3
-                                           : ANY_BLOCKS)
-    dense_cross_entropy_forward(accumulator_t<T>* __restrict__ losses,
-                                accumulator_t<T>* __restrict__ tallies,
+__global__ void __launch_bounds__(
+    256, is_half<T> && (FIT == RAGGED || FIT == SHIFTED || FIT == ODD_TILED) ? 3 : ANY_BLOCKS)
+    dense_cross_entropy_forward(accumulator_t<T>* __restrict__ losses, bool reduces,
                                 accumulator_t<T>* __restrict__ largest,
                                 accumulator_t<T>* __restrict__ log_sum,
                                 accumulator_t<T>* __restrict__ mass, const T* __restrict__ logits,
@@ -97,11 +95,11 @@ __global__ void __launch_bounds__(256, is_half<T> && (FIT == SHIFTED || FIT == O
   if (row.leads()) {
     if (!IS_LABEL<Target> || (label != ignore_index && fault.admits(label, rows.columns)))
       tally = {terms.mass * log(terms.sum) + terms.below, shares.weight_of(label)};
-    if (!tallies) losses[row.index] = tally[0];
+    if (!reduces) losses[row.index] = tally[0];
     mass[row.index] = terms.mass;
     largest[row.index] = terms.largest, log_sum[row.index] = log(terms.sum);
   }
-  if (IS_LABEL<Target> && tallies) leave_tally(tallies, tally);
+  if (IS_LABEL<Target> && reduces) leave_tally(losses, tally);
 }
 
 // It takes one MAP pass.
@@ -181,8 +179,8 @@ struct ClassLines : Lines<WIDTH, ODD> {
   }
 };
 
-// Adds up those of the threads with threadIdx.y == 0, which are a power of two. The whole block
-// must call it, and need not be whole warps.
+// Stores the sum of the tallies of the threads with threadIdx.y == 0, which are a power of two. The
+// whole block must call it, and need not be whole warps.
 template <typename Real>
 __device__ void leave_tally_of_lines(Real* tallies, Pack<Real, 2> tally) {
   __shared__ Pack<Real, 2> of_thread[MIDDLE_THREADS];
@@ -198,17 +196,17 @@ __device__ void leave_tally_of_lines(Real* tallies, Pack<Real, 2> tally) {
 template <typename T, typename Target, int WIDTH, bool ODD>
 __global__ void __launch_bounds__(MIDDLE_THREADS, ODD ? 2 : (WIDTH == 1 ? 4 : ANY_BLOCKS))
     dense_cross_entropy_middle_forward(
-        accumulator_t<T>* __restrict__ losses, accumulator_t<T>* __restrict__ tallies,
-        accumulator_t<T>* __restrict__ largest, accumulator_t<T>* __restrict__ log_sum,
-        accumulator_t<T>* __restrict__ mass, const T* __restrict__ logits,
-        const Target* __restrict__ target, const accumulator_t<T>* __restrict__ weight,
-        long long ignore_index, accumulator_t<T> smoothing, Fault fault, long long count,
-        long long classes, long long inner) {
+        accumulator_t<T>* __restrict__ losses, bool reduces, accumulator_t<T>* __restrict__ largest,
+        accumulator_t<T>* __restrict__ log_sum, accumulator_t<T>* __restrict__ mass,
+        const T* __restrict__ logits, const Target* __restrict__ target,
+        const accumulator_t<T>* __restrict__ weight, long long ignore_index,
+        accumulator_t<T> smoothing, Fault fault, long long count, long long classes,
+        long long inner) {
   using Real = accumulator_t<T>;
   using Reals = Pack<Real, WIDTH>;
   const ClassLines<T, Target, WIDTH, ODD> lines(target, count, classes, inner);
   const Shares<Real> shares(weight, smoothing, classes);
-  // Then only the label's weight counts, and it is read once, at the end.
+  // Without smoothing only the label's weight counts, so it is read once, at the end.
   const bool is_one_hot = IS_LABEL<Target> && smoothing == 0;
   Surprise<Real> terms[WIDTH];
   lines.each(logits, target, {is_one_hot ? nullptr : weight, smoothing, classes},
@@ -243,12 +241,12 @@ __global__ void __launch_bounds__(MIDDLE_THREADS, ODD ? 2 : (WIDTH == 1 ? 4 : AN
       if (lines.owns(lane)) tally = tally + Pack<Real, 2>{loss, share};
       return loss;
     });
-    if (!tallies) lines.write_each(losses, own);
+    if (!reduces) lines.write_each(losses, own);
     lines.write_each(largest, top);
     lines.write_each(log_sum, logs);
     lines.write_each(mass, masses);
   }
-  if (IS_LABEL<Target> && tallies) leave_tally_of_lines(tallies, tally);
+  if (IS_LABEL<Target> && reduces) leave_tally_of_lines(losses, tally);
 }
 
 template <typename T, typename Target, int WIDTH, bool ODD>

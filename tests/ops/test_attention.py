@@ -41,6 +41,7 @@ def test_on_the_cpu(case):
         (torch.bfloat16, Case(170, 150, 64, causal=True)),
         (torch.bfloat16, Case(20, 140, 50, 40, heads=(2, 1), batch=2, causal=True)),
         (torch.bfloat16, Case(1, 70, 64, heads=(2, 2))),
+        (torch.bfloat16, Case(1, 270, 64, heads=(2, 1))),  # in the tile for few queries
         (torch.float16, Case(5, 130, 32, causal=True)),  # a block of keys that no query sees
         (torch.bfloat16, Case(140, 80, 64, batch=2, mask="padding")),
         (torch.float16, Case(70, 75, 128, 88, heads=(2, 1), mask="float32", dropout=0.25)),
@@ -97,6 +98,7 @@ def test_several_blocks_may_share_a_tile_of_keys(dtype, case, sharing, monkeypat
 def split_keys(monkeypatch):
     for name in ("WORTH_MERGING", "KEYS_TO_A_QUERY", "WORTH_SPLITTING", "FEWEST_STEPS"):
         monkeypatch.setattr(f"autograd_gpu._backends.cuda.attention_plans._{name}", 1)
+    monkeypatch.setattr("autograd_gpu._backends.cuda.attention_plans._KEYS_TO_A_MERGED_ROW", 0)
 
 
 @pytest.mark.cuda
@@ -167,6 +169,14 @@ def test_each_kernel_fills_the_gpu(queries, keys):
 
 
 @pytest.mark.simulator
+def test_forward_is_not_split_where_merging_would_cost_more():
+    with cudasim.profile(execute=False) as counts:
+        x = torch.empty(1, 8, 1024, 64, dtype=torch.bfloat16, device="cuda")
+        attend(x, x, x, is_causal=True)
+    assert list(counts.kernels) == ["attention_forward"]
+
+
+@pytest.mark.simulator
 def test_autocast_does_not_write_out_an_expanded_mask():
     x, mask = torch.randn(2, 4, 256, 8, device="cuda"), torch.randn(2, 1, 1, 256, device="cuda")
     with torch.autocast("cuda", torch.bfloat16):
@@ -213,7 +223,7 @@ def test_on_an_older_gpu(capability, case, splits):
     script = (
         "import cudasim; cudasim.install(); import autograd_gpu as torch\n"
         "from autograd_gpu._backends.cuda import attention_plans as plans\n"
-        "plans._WORTH_SHARING = plans._KEYS_TO_A_QUERY = 1\n"
+        "plans._WORTH_SHARING = plans._KEYS_TO_A_QUERY = 1; plans._KEYS_TO_A_MERGED_ROW = 0\n"
         f"if {splits}: plans._WORTH_SPLITTING = plans._FEWEST_STEPS = plans._WORTH_MERGING = 1\n"
         "from support.attention import Case\n"
         f"assert torch.cuda.get_device_capability() == {divmod(capability, 10)}\n"

@@ -108,6 +108,7 @@ class _Call:
         mask_type, device = None if mask is None else mask.dtype, query.data.device_id
         self.variant = plans.Variant(query.dtype, mask_type, seed is not None, size, device)
         self.keys_in_sight = min(queries, keys) if is_causal else keys
+        self.left_to_scale = scale if mask is None or mask.dtype == BOOL else 1.0  # of the scores
         self._head_bytes = max(queries, keys) * (features + value_features) * query.itemsize
 
     def problem(self, result: Array) -> Struct:
@@ -133,6 +134,23 @@ def _heads_as_rows(array: Array, key_heads: int) -> Array:
     return view(array, array.dtype, ((batches, key_heads, group, columns), strides, 0))
 
 
+def _term_strides(row: int, term: int) -> Struct:
+    return Struct.of("TermStrides", (row, term))
+
+
+def _attend(call: _Call, query: Array, result: Array, logsumexp: Array, terms: Struct) -> None:
+    instance = plans.forward(call.variant, query.shape, call.keys_in_sight)
+    if (parts := instance.parts) == 1:
+        call.launch(instance, query, result, result, logsumexp, terms, parts)
+        return
+    sums, (batches, heads, queries, _) = _in_parts(result, parts), query.shape
+    part_terms = empty((len(sums), heads, 2, queries), sums.dtype)
+    call.launch(instance, query, sums, sums, part_terms, _term_strides(1, queries), parts)
+    strides = Struct.of("Strides", _outer_strides(result))
+    arguments = result, logsumexp, terms, sums, part_terms, strides, parts, *sums.shape[1:]
+    _merge[query.dtype]((batches * heads * queries,), _BLOCK, *arguments, call.left_to_scale)
+
+
 @planned_once
 def forward(
     query: Array,
@@ -145,31 +163,18 @@ def forward(
     dropout_p: float,
     order: Shape,
 ) -> tuple[Array, Array]:
-    batches, heads, queries, _ = query.shape
+    (batches, heads, queries, _), key_heads = query.shape, key.shape[1]
     stored = empty(stored_shape((batches, heads, queries, value.shape[3]), order), query.dtype)
     logsumexp = empty((batches, heads, 2, queries), accumulator_type(query.dtype))
-    result, terms = stored.transpose(restoring(order)), Struct.of("TermStrides", (1, queries))
-    if queries == 1 and not is_causal and seed is None:  # a group then reads its keys once
-        query, result = (_heads_as_rows(each, key.shape[1]) for each in (query, result))
-        mask = None if mask is None else _heads_as_rows(mask, key.shape[1])
-        (_, heads, queries, _), terms = query.shape, Struct.of("TermStrides", (2, 1))
+    result = stored.transpose(restoring(order))
+    folds = queries == 1 and heads > key_heads and not is_causal and seed is None
+    if folds:  # so that a group reads its keys once
+        query, result = _heads_as_rows(query, key_heads), _heads_as_rows(result, key_heads)
+        mask = None if mask is None else _heads_as_rows(mask, key_heads)
     call = _Call((query, key, value), mask, seed, scale, is_causal, dropout_p)
-    instance, written = (
-        plans.forward(call.variant, query.shape, call.keys_in_sight),
-        _writable(result),
-    )
-    if (parts := instance.parts) == 1:
-        call.launch(instance, query, written, written, logsumexp, terms, parts)
-    else:
-        sums = _in_parts(written, parts)
-        part_terms = empty((len(sums), heads, 2, queries), sums.dtype)
-        call.launch(
-            instance, query, sums, sums, part_terms, Struct.of("TermStrides", (1, queries)), parts
-        )
-        strides = Struct.of("Strides", _outer_strides(written))
-        arguments = written, logsumexp, terms, sums, part_terms, strides, parts, *sums.shape[1:]
-        left_to_scale = scale if mask is None or mask.dtype == BOOL else 1.0
-        _merge[query.dtype]((batches * heads * queries,), _BLOCK, *arguments, left_to_scale)
+    written = _writable(result)
+    terms = _term_strides(2, 1) if folds else _term_strides(1, queries)
+    _attend(call, query, written, logsumexp, terms)
     _deliver(result, written)
     return stored, logsumexp
 

@@ -20,6 +20,8 @@ _WORTH_SHARING = 512  # queries and keys; for fewer, two products cost less than
 _WORTH_SPLITTING = 64  # steps of a tile in backward; fewer do not repay the launches that sum
 _FEWEST_STEPS = 8  # of a part, in backward
 _WORTH_MERGING = 1024  # keys, in forward
+_KEYS_TO_A_MERGED_ROW = 1  # each query of each head takes a block to merge
+_FEW_QUERIES = 64  # they fit in the lowest tile on tensor cores
 _KEYS_TO_A_QUERY = 4  # of a part; with fewer, its sums would outweigh the keys that it reads
 
 
@@ -51,12 +53,12 @@ class Instance(NamedTuple):
     parts: int = 1  # the blocks that share each tile
 
 
-def _tilings(kernel: Kernel, variant: Variant, is_ampere: bool, splits: bool) -> list[Tiling]:
+def _tilings(kernel: Kernel, variant: Variant, is_ampere: bool, is_short: bool) -> list[Tiling]:
     """Those that fit in registers, the largest first."""
     if is_ampere and variant.dtype in HALF_TYPES:  # with 128 rows, each fragment read serves twice
         is_narrow, is_plain = variant.size <= 64, variant.mask is None and not variant.has_dropout
-        if kernel is _forward and splits:  # for few queries
-            return [Tiling(64, 64 if is_plain else 32)]
+        if is_short:
+            return [Tiling(64, 64), Tiling(64, 32)] if is_plain else [Tiling(64, 32)]
         if kernel is _forward and is_narrow and is_plain:
             return [Tiling(128, 64)]
         if kernel is _forward:
@@ -92,11 +94,14 @@ def _shared_bytes(kernel: Kernel, variant: Variant, tiling: Tiling, is_ampere: b
 
 
 @functools.cache
-def _instance(kernel: Kernel, variant: Variant, splits: bool, may_share: bool = False) -> Instance:
+def _instance(
+    kernel: Kernel, variant: Variant, splits: bool, may_share: bool = False, is_short: bool = False
+) -> Instance:
+    """``is_short`` is for few queries. Few warps then compute, so an SM should hold two blocks."""
     dtype, mask, has_dropout, size, device = variant
     is_ampere = has_tensor_cores(device)
-    room = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
-    for tiling in _tilings(kernel, variant, is_ampere, splits):
+    room = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"] // (1 + is_short)
+    for tiling in _tilings(kernel, variant, is_ampere, is_short):
         shared = _shared_bytes(kernel, variant, tiling, is_ampere)
         if shared <= room:
             break
@@ -115,14 +120,15 @@ def _blocks(held: Shape, tiling: Tiling) -> int:
 
 def forward(variant: Variant, query: Shape, keys: int) -> Instance:
     """``keys`` is how many the last query sees. They are split if SMs would otherwise be idle."""
-    if keys >= _WORTH_MERGING:
-        split = _instance(_forward, variant, True)
+    if keys >= max(_WORTH_MERGING, _KEYS_TO_A_MERGED_ROW * math.prod(query[:3])):
+        split = _instance(_forward, variant, True, is_short=True)
         blocks, processors = _blocks(query, split.tiling), chip(variant.device).processors
         fewest_keys = max(split.tiling.step, _KEYS_TO_A_QUERY * min(query[2], split.tiling.rows))
         parts = min(2 * processors // blocks, keys // fewest_keys)
         if blocks < processors and parts > 1:
             return split._replace(parts=parts)
-    return _instance(_forward, variant, False)
+    is_short = query[2] <= _FEW_QUERIES and keys > 4 * _FEW_QUERIES
+    return _instance(_forward, variant, False, is_short=is_short)
 
 
 def _backward(

@@ -67,23 +67,19 @@ def _losses(
     statistics = [empty(shape, wide) for _ in range(3)]
     options = None if weight is None else _aligned(weight), ignore_index, smoothing, BAD_TARGET
 
-    def room(blocks: int) -> tuple[Array, tuple[Array | None, Array | None]]:
-        out = empty((blocks, 2) if reduces else shape, wide)
-        return out, (None, out) if reduces else (out, None)
-
     if math.prod(shape[dim:]) > 1:
         input, target = _operands(input, target)
         lines, (grid, block) = _middle(input, target, dim, *statistics)
-        out, first = room(grid[0])
+        out = empty((grid[0], 2) if reduces else shape, wide)
         _middle_forward[input.dtype, target.dtype, *lines.template](
-            grid, block, *first, *statistics, input, target, *options, *lines.sizes
+            grid, block, out, reduces, *statistics, input, target, *options, *lines.sizes
         )
         return out, *statistics
     work, arrays, starts = _rows(input, target, dim)
     plan = summarize_and_map(work, input.data.device_id)
     kernel, summaries = _forward[input.dtype, target.dtype, *plan.template], plan.summaries()
-    out, first = room(plan.passes[-1].grid[0])
-    arguments = *first, *statistics, *arrays, *options, *starts, summaries
+    out = empty((plan.passes[-1].grid[0], 2) if reduces else shape, wide)
+    arguments = out, reduces, *statistics, *arrays, *options, *starts, summaries
     for grid, block, rows, shared_bytes, _ in plan.passes:
         kernel(grid, block, *arguments, rows, shared_bytes=shared_bytes)
     return out, *statistics

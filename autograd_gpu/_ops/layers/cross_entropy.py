@@ -244,9 +244,8 @@ def _reduced_cross_entropy(
     labels = _labels(name, input, target)
     logits = input if input.ndim <= 2 else input.movedim(1, -1)
     if weight is not None or (logits.ndim > 2 and not logits.is_contiguous()):
-        return _dense_loss_of_labels(input, labels, weight, ignore_index, reduction, smoothing).to(
-            dtype
-        )
+        loss = _dense_loss_of_labels(input, labels, weight, ignore_index, reduction, smoothing)
+        return loss.to(dtype)
     rows = logits if logits.ndim == 2 else logits.reshape(labels.numel(), input.shape[dim])
     flat = labels if labels.ndim == 1 else labels.flatten()
     loss = _cross_entropy(rows, flat, ignore_index, smoothing, reduction)[0].to(dtype)

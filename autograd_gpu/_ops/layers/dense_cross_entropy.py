@@ -189,9 +189,10 @@ def _fused_reduced_gradient(
     dim: int,
     ignore_index: int,
     smoothing: float,
+    reduction: str,
 ) -> Tensor:
-    grad, statistics = (grad / divisor).expand(target.shape), (largest, log_sum, mass)
-    options = dim, ignore_index, smoothing
+    grad = (grad / divisor if reduction == "mean" else grad).expand(target.shape)
+    statistics, options = (largest, log_sum, mass), (dim, ignore_index, smoothing)
     return _dense_cross_entropy_backward(grad, input, target, weight, *statistics, *options)
 
 

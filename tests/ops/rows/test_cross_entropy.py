@@ -35,6 +35,7 @@ def test_cross_entropy_of_rows(device, shape, dtype):
         *[(shape, torch.float32) for shape in [(5, 131), (2, 20_004), (2, 70, 12), (3, 5, 7)]],
         ((3, 50, 7), torch.float32),  # blocks that are not whole warps
         ((3, 264), torch.bfloat16),
+        ((3, 1001), torch.bfloat16),  # short of registers
         ((1700, 10), torch.float32),
     ],
     ids=str,
