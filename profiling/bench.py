@@ -147,12 +147,12 @@ def _run(options: argparse.Namespace, device: str, deadline: float) -> bool:
             run_on_gpu(options, method, report)
     text = render(report.data)
     print(text)
-    if changes := describe_changes(before, report.data):
-        print(f"\n{changes}")
     if path and device != "cpu":
         path.with_suffix(".md").write_text(text + "\n")
         if importlib.util.find_spec("matplotlib"):
             importlib.import_module("profiling.plot").write(report.data, path.with_suffix(".png"))
+    if changes := describe_changes(before, report.data):
+        print(f"\n{changes}")
     failures = [row for row in report.problems if row["contender"] in (*OURS, BASELINE)]
     for row in failures:
         print("FAILED:", describe_problem(row), file=sys.stderr)

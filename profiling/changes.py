@@ -1,9 +1,14 @@
-"""Which of our results have moved since a stored run. It imports only the standard library."""
+"""Which of our results have moved between two runs. It imports only the standard library.
 
+python -m profiling.changes before.json after.json
+"""
+
+import argparse
 import math
+from pathlib import Path
 from typing import Any
 
-from .report import OURS, Row, key_of
+from .report import OURS, Row, key_of, stored
 from .tables import table
 
 NOTABLE = 1.1  # either way
@@ -26,13 +31,17 @@ def _has_moved(old: Row, new: Row) -> bool:
 
 
 def describe_changes(before: Row, after: Row) -> str:
-    """The worst first. Ratios to PyTorch are compared, since times also follow the host."""
+    """With the worst last. Ratios to PyTorch are compared, since times also follow the host."""
     old, new = _ratios(before), _ratios(after)
-    if _hardware(before) != _hardware(after) or not old.keys() & new.keys():
+    common = [key for key in new if key in old]
+    if _hardware(before) != _hardware(after) or not common:
         return ""
-    moved = [key for key in new if key in old and _has_moved(old[key], new[key])]
-    if not moved:
-        return f"No ratio to PyTorch has moved by {NOTABLE - 1:.0%} since the stored run."
+    moved = [key for key in common if _has_moved(old[key], new[key])]
+    versions = dict.fromkeys(str(each["machine"].get("torch")) for each in (before, after))
+    summary = (
+        f"{len(moved)} of {len(common)} ratios to eager PyTorch ({', then '.join(versions)}) have "
+        f"moved by a factor of over {NOTABLE} since the stored run."
+    )
     lines = [
         {
             "case": ", ".join(str(part) for part in key if part is not None),
@@ -40,6 +49,20 @@ def describe_changes(before: Row, after: Row) -> str:
             "now": new[key]["ratio"],
             "change": f"{new[key]['ratio'] / old[key]['ratio'] - 1:+.0%}",
         }
-        for key in sorted(moved, key=lambda key: old[key]["ratio"] / new[key]["ratio"])
+        for key in sorted(moved, key=lambda key: new[key]["ratio"] / old[key]["ratio"])
     ]
-    return f"Time over eager PyTorch's, where it has moved since the stored run:\n\n{table(lines)}"
+    return f"{table(lines)}\n\n{summary}" if lines else summary
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("reports", type=Path, nargs=2, help="the earlier and the later one")
+    paths = parser.parse_args().reports
+    if missing := [str(path) for path in paths if not path.is_file()]:
+        parser.error(f"there is no file {missing[0]}")
+    changes = describe_changes(*map(stored, paths))
+    print(changes or "The two runs have no ratio in common on the same hardware.")
+
+
+if __name__ == "__main__":
+    main()

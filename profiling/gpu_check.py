@@ -27,6 +27,7 @@ from .changes import describe_changes
 from .report import stored
 
 ROOT = Path(__file__).parents[1]
+REPORT = ROOT / "profiling/results/gpu.json"
 TESTS_SHARE = 0.55  # of the time limit; the sanitizers run beside the tests
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
 FINDING = re.compile(r"^========= +(?!COMPUTE-SANITIZER|\w+ SUMMARY)(\S.*)", re.MULTILINE)
@@ -113,19 +114,28 @@ def run_sanitizer(tool: str, words: list[str], seconds: float) -> dict[str, Any]
     return judged(run(["-m", "profiling.sanitize", *words], seconds, under))
 
 
+def _benchmarks_beside(report: Path) -> Path:
+    return report.resolve().with_name(f"{report.stem}_bench.json")
+
+
+def _read_if_whole(path: Path) -> dict[str, Any]:
+    """A run that was killed may have left part of a file."""
+    try:
+        return stored(path)
+    except ValueError:
+        return {}
+
+
 def run_benchmarks(options: argparse.Namespace, seconds: float) -> dict[str, Any]:
     """Its JSON, table and plot go beside the report. It stops by itself, in time to write them."""
-    results = options.report.resolve().with_name(f"{options.report.stem}_bench.json")
-    before = stored(results)
+    results = _benchmarks_beside(options.report)
     for suffix in (".json", ".md", ".png"):
         results.with_suffix(suffix).unlink(missing_ok=True)
     arguments = ["--device", "cuda", "--rounds", "3", "--json", str(results)]
     arguments += ["--limit", str(seconds - 3 * GRACE), *options.bench.split()]
     arguments += ["--kernels", *options.kernels] if options.kernels else []
     outcome = run(["-m", "profiling.bench", *arguments], seconds)
-    if changes := describe_changes(before, after := stored(results)):
-        print(changes, flush=True)
-    return outcome | after
+    return outcome | _read_if_whole(results)
 
 
 def check(options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
@@ -171,7 +181,7 @@ def check(options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--report", type=Path, default=ROOT / "profiling/results/gpu.json")
+    parser.add_argument("--report", type=Path, default=REPORT)
     parser.add_argument(
         "--wheels", type=Path, help="a folder of wheels to install for this run only"
     )
@@ -182,10 +192,15 @@ def main() -> int:
     parser.add_argument("--kernels", nargs="+", default=[], help="only the cases with these words")
     parser.add_argument("--bench", default="", help="more options for profiling.bench")
     options = parser.parse_args()
+    before = _read_if_whole(_benchmarks_beside(options.report)) or _read_if_whole(
+        _benchmarks_beside(REPORT)
+    )
     with tempfile.TemporaryDirectory() as scratch:
         report = check(options, Path(scratch))
     options.report.parent.mkdir(parents=True, exist_ok=True)
     options.report.write_text(json.dumps(report, indent=2).replace(f"{ROOT}/", "") + "\n")
+    if changes := describe_changes(before, report.get("benchmarks", {})):
+        print(changes)
     print(
         report["self_check"]["output"],
         f"{'ok' if report['ok'] else 'FAILED'}: see {options.report}",

@@ -251,7 +251,7 @@ def test_a_gpu_report_is_judged_and_drawn(tmp_path):
     assert "steps" not in report.Report({"gpu": "Another"}, tmp_path / "gpu.json").data
 
 
-def test_changes_since_the_stored_run_are_listed_worst_first():
+def test_changes_since_the_stored_run_are_listed_worst_last():
     def run(card, ratios, step):
         kernels = [{"case": name, "contender": "eager", "ratio": at} for name, at in ratios.items()]
         kernels.append({"case": "theirs", "contender": "torch.compile", "ratio": ratios["slower"]})
@@ -265,8 +265,14 @@ def test_changes_since_the_stored_run_are_listed_worst_first():
     def listed(after):
         return re.findall(r"\| (\w+),.*\| ([+-]\d+)%", changes.describe_changes(before, after))
 
-    assert listed(run("A", now, noisy)) == [("slower", "+100"), ("faster", "-20")]
+    assert listed(run("A", now, noisy)) == [("faster", "-20"), ("slower", "+100")]
     assert listed(run("A", now, apart))[1] == ("mlp", "+50")
-    assert changes.describe_changes(before, before).startswith("No ratio")
+    assert changes.describe_changes(before, before).startswith("0 of 4 ratios")
     assert changes.describe_changes(before, run("B", now, apart)) == ""
     assert changes.describe_changes({}, before) == ""
+
+
+def test_two_stored_runs_can_be_compared():
+    path = bench.RESULTS / "gpu_bench.json"
+    assert re.match(r"0 of \d{3} ", run_python("-m", "profiling.changes", path, path).stdout)
+    assert "no file" in run_python("-m", "profiling.changes", path, "missing.json").stderr

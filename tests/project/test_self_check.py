@@ -77,6 +77,7 @@ def test_gpu_check_writes_its_report(tmp_path):
     sanitizer.write_text('#!/bin/sh\necho "$1 $2"; shift 4; exec "$@"\n')
     sanitizer.chmod(0o755)
     report = tmp_path / "report.json"
+    (tmp_path / "report_bench.json").write_text('{"machine"')  # as a killed run leaves it
     options = [
         *("--report", report, "--tests", "tests/autograd/test_unused_inputs.py", "--workers=0"),
         *("--kernels", "pointwise.add.float32"),
