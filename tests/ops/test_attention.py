@@ -98,7 +98,7 @@ def test_several_blocks_may_share_a_tile_of_keys(dtype, case, sharing, monkeypat
 def split_keys(monkeypatch):
     for name in ("WORTH_MERGING", "KEYS_TO_A_QUERY", "WORTH_SPLITTING", "FEWEST_STEPS"):
         monkeypatch.setattr(f"autograd_gpu._backends.cuda.attention_plans._{name}", 1)
-    monkeypatch.setattr("autograd_gpu._backends.cuda.attention_plans._KEYS_TO_A_MERGED_ROW", 0)
+    monkeypatch.setattr("autograd_gpu._backends.cuda.attention_plans._MERGING_COST", 0)
 
 
 @pytest.mark.cuda
@@ -158,8 +158,9 @@ def test_the_terms_of_those_blocks_may_cancel(dtype):
         ((2, 8, 4096, 40), (2, 8, 77, 40)),
         ((1, 32, 2048, 128), (1, 1, 2048, 128)),
         ((2, 8, 77, 40), (2, 8, 4096, 40)),
+        ((1, 32, 128, 128), (1, 32, 4000, 128)),
     ],
-    ids=["few keys", "one key head", "few queries"],
+    ids=["few keys", "one key head", "few queries", "a chunk of a prompt"],
 )
 def test_each_kernel_fills_the_gpu(queries, keys):
     with cudasim.profile(execute=False) as counts:
@@ -223,7 +224,7 @@ def test_on_an_older_gpu(capability, case, splits):
     script = (
         "import cudasim; cudasim.install(); import autograd_gpu as torch\n"
         "from autograd_gpu._backends.cuda import attention_plans as plans\n"
-        "plans._WORTH_SHARING = plans._KEYS_TO_A_QUERY = 1; plans._KEYS_TO_A_MERGED_ROW = 0\n"
+        "plans._WORTH_SHARING = plans._KEYS_TO_A_QUERY = 1; plans._MERGING_COST = 0\n"
         f"if {splits}: plans._WORTH_SPLITTING = plans._FEWEST_STEPS = plans._WORTH_MERGING = 1\n"
         "from support.attention import Case\n"
         f"assert torch.cuda.get_device_capability() == {divmod(capability, 10)}\n"

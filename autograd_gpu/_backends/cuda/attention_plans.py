@@ -20,8 +20,9 @@ _WORTH_SHARING = 512  # queries and keys; for fewer, two products cost less than
 _WORTH_SPLITTING = 64  # steps of a tile in backward; fewer do not repay the launches that sum
 _FEWEST_STEPS = 8  # of a part, in backward
 _WORTH_MERGING = 1024  # keys, in forward
-_KEYS_TO_A_MERGED_ROW = 1  # each query of each head takes a block to merge
+_MERGING_COST = 32  # of each query of each head, in elements of the keys that a tile passes over
 _FEW_QUERIES = 64  # they fit in the lowest tile on tensor cores
+_WORTH_LOWERING = 256  # keys; fewer do not repay compiling that tile
 _KEYS_TO_A_QUERY = 4  # of a part; with fewer, its sums would outweigh the keys that it reads
 
 
@@ -53,11 +54,11 @@ class Instance(NamedTuple):
     parts: int = 1  # the blocks that share each tile
 
 
-def _tilings(kernel: Kernel, variant: Variant, is_ampere: bool, is_short: bool) -> list[Tiling]:
+def _tilings(kernel: Kernel, variant: Variant, is_ampere: bool, is_low: bool) -> list[Tiling]:
     """Those that fit in registers, the largest first."""
     if is_ampere and variant.dtype in HALF_TYPES:  # with 128 rows, each fragment read serves twice
         is_narrow, is_plain = variant.size <= 64, variant.mask is None and not variant.has_dropout
-        if is_short:
+        if is_low:
             return [Tiling(64, 64), Tiling(64, 32)] if is_plain else [Tiling(64, 32)]
         if kernel is _forward and is_narrow and is_plain:
             return [Tiling(128, 64)]
@@ -95,13 +96,15 @@ def _shared_bytes(kernel: Kernel, variant: Variant, tiling: Tiling, is_ampere: b
 
 @functools.cache
 def _instance(
-    kernel: Kernel, variant: Variant, splits: bool, may_share: bool = False, is_short: bool = False
+    kernel: Kernel, variant: Variant, splits: bool, may_share: bool = False, is_low: bool = False
 ) -> Instance:
-    """``is_short`` is for few queries. Few warps then compute, so an SM should hold two blocks."""
+    """``is_low`` is for few queries. Few warps then compute, so it tries to fit two blocks."""
     dtype, mask, has_dropout, size, device = variant
     is_ampere = has_tensor_cores(device)
-    room = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"] // (1 + is_short)
-    for tiling in _tilings(kernel, variant, is_ampere, is_short):
+    room = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
+    if is_low and is_ampere and dtype in HALF_TYPES:
+        room //= 2
+    for tiling in _tilings(kernel, variant, is_ampere, is_low):
         shared = _shared_bytes(kernel, variant, tiling, is_ampere)
         if shared <= room:
             break
@@ -120,15 +123,15 @@ def _blocks(held: Shape, tiling: Tiling) -> int:
 
 def forward(variant: Variant, query: Shape, keys: int) -> Instance:
     """``keys`` is how many the last query sees. They are split if SMs would otherwise be idle."""
-    if keys >= max(_WORTH_MERGING, _KEYS_TO_A_MERGED_ROW * math.prod(query[:3])):
-        split = _instance(_forward, variant, True, is_short=True)
+    if keys >= _WORTH_MERGING and keys * variant.size >= _MERGING_COST * math.prod(query[:3]):
+        split = _instance(_forward, variant, True, is_low=True)
         blocks, processors = _blocks(query, split.tiling), chip(variant.device).processors
         fewest_keys = max(split.tiling.step, _KEYS_TO_A_QUERY * min(query[2], split.tiling.rows))
         parts = min(2 * processors // blocks, keys // fewest_keys)
         if blocks < processors and parts > 1:
             return split._replace(parts=parts)
-    is_short = query[2] <= _FEW_QUERIES and keys > 4 * _FEW_QUERIES
-    return _instance(_forward, variant, False, is_short=is_short)
+    is_low = query[2] <= _FEW_QUERIES and keys > _WORTH_LOWERING
+    return _instance(_forward, variant, False, is_low=is_low)
 
 
 def _backward(
