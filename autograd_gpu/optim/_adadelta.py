@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .._core.tensor import Tensor
 from .._ops.optimizers.updates import adadelta_
-from ._first_order import FirstOrder, Group, Setting, Variant, check_not_negative
+from ._first_order import FirstOrder, Group, Setting, Update, check_not_negative
 from .optimizer import ParamsT
 
 
@@ -44,5 +44,5 @@ class Adadelta(FirstOrder):
     def _options(self, group: Group) -> Sequence[Setting]:
         return group["lr"], group["weight_decay"], group["rho"], group["eps"]
 
-    def _variants(self, group: Group, params: list[Tensor]) -> list[Variant]:
-        return [Variant(params, ("square_avg", "acc_delta"))]
+    def _updates(self, group: Group, params: list[Tensor]) -> list[Update]:
+        return [Update(params, ("square_avg", "acc_delta"))]

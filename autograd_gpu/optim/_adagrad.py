@@ -8,7 +8,7 @@ from .._core.tensor import Tensor
 from .._ops.optimizers.gradients import as_real
 from .._ops.optimizers.updates import adagrad_
 from .._ops.tensors.creation import empty_like
-from ._first_order import FirstOrder, Group, Setting, Variant, check_not_negative, step_count
+from ._first_order import FirstOrder, Group, Setting, Update, check_not_negative, step_count
 from .optimizer import ParamsT
 
 
@@ -56,5 +56,5 @@ class Adagrad(FirstOrder):
     def _options(self, group: Group) -> Sequence[Setting]:
         return group["lr"], group["weight_decay"], group["lr_decay"], group["eps"]
 
-    def _variants(self, group: Group, params: list[Tensor]) -> list[Variant]:
-        return [Variant(params, ("sum",))]
+    def _updates(self, group: Group, params: list[Tensor]) -> list[Update]:
+        return [Update(params, ("sum",))]

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._core.tensor import Tensor
 from .._ops.optimizers.updates import adam_
-from ._first_order import FirstOrder, Group, Setting, Variant, check_not_negative
+from ._first_order import FirstOrder, Group, Setting, Update, check_not_negative
 from .optimizer import ParamsT
 
 
@@ -15,8 +15,8 @@ class Adam(FirstOrder):
     """Steps along the running mean of the gradient, divided by its running root mean square.
 
     The update is fused and capturable whether or not that is asked for: on a GPU, one launch
-    counts the steps and each further one updates up to 72 tensors, of any groups.
-    ``foreach=False`` updates one tensor at a time.
+    counts the steps and each further one updates up to 72 tensors. Three or more groups share
+    those launches. ``foreach=False`` updates one tensor at a time.
 
     >>> x = torch.ones(2, requires_grad=True)
     >>> optimizer = torch.optim.Adam([x], lr=0.25)
@@ -69,10 +69,10 @@ class Adam(FirstOrder):
     def _options(self, group: Group) -> Sequence[Setting]:
         return group["lr"], group["weight_decay"], *group["betas"], group["eps"]
 
-    def _variants(self, group: Group, params: list[Tensor]) -> list[Variant]:
+    def _updates(self, group: Group, params: list[Tensor]) -> list[Update]:
         amsgrad, decoupled = group["amsgrad"], group["decoupled_weight_decay"]
         names = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 3 if amsgrad else 2]
-        return [Variant(params, names, (amsgrad, decoupled))]
+        return [Update(params, names, (amsgrad, decoupled))]
 
 
 class AdamW(Adam):

@@ -36,6 +36,8 @@ from .optimizer import Optimizer, ParamsT
 Group: TypeAlias = dict[str, Any]
 Setting: TypeAlias = float | Tensor
 
+_WORTH_JOINING = 3  # groups; for two, looking for shared memory costs more than their launches
+
 _unrecorded = functools.partial(switched, interceptors=(), inference=False, grad_enabled=False)
 
 
@@ -44,7 +46,7 @@ class Settings:
 
     def __init__(self, complemented: Sequence[int], dtype: DType, device: Device) -> None:
         self._complemented = complemented
-        self._given: Sequence[object] = (None,)
+        self._given: Sequence[object] = (object(),)  # unlike any option
         self._written: list[float] = []
         self.revisions = 0  # the times that the numbers have changed
         self.captured_with = weakref.WeakKeyDictionary[capture.Capture, list[float | None]]()
@@ -115,8 +117,8 @@ def check_not_negative(**options: Setting) -> None:
             raise ValueError(f"Invalid {label}: {value}")
 
 
-class Variant(NamedTuple):
-    """How some parameters are updated."""
+class Update(NamedTuple):
+    """Parameters that one call of the rule can take."""
 
     params: list[Tensor]
     states: Sequence[str]  # which start as zeros
@@ -148,8 +150,8 @@ class FirstOrder(Optimizer):
         """The settings of the rule: lr, weight_decay, and its own."""
         raise NotImplementedError
 
-    def _variants(self, group: Group, params: list[Tensor]) -> list[Variant]:
-        """For parameters that have gradients, and one device and dtype."""
+    def _updates(self, group: Group, params: list[Tensor]) -> list[Update]:
+        """How to update ``params``, which have gradients, and one device and dtype."""
         raise NotImplementedError
 
     @functools.cached_property
@@ -214,23 +216,26 @@ class FirstOrder(Optimizer):
         loss = None if closure is None else enable_grad()(closure)()
         pending = PendingUpdates(self._rule)
         with no_grad():
-            for index, group in enumerate(self.param_groups):
-                options = self._options(group)
-                is_singly = group.get("foreach") is False and not group.get("fused")
-                for params in self._batches(group, is_singly):
-                    if is_singly or pending.write_any_of((*params, *options)):
-                        pending.apply()
-                    settings = self._current_settings(index, params[0], options)
-                    for alike, names, flags in self._variants(group, params):
-                        operands = self._operands(alike, names, settings)
-                        pending.add(operands, tuple(map(bool, flags)), bool(group["maximize"]))
-            pending.apply()
+            try:
+                for index, group in enumerate(self.param_groups):
+                    self._step_group(index, group, pending)
+            finally:  # or new state would stay as if a step had left it so
+                pending.apply()
         return loss
 
-    def _batches(self, group: Group, is_singly: bool) -> list[list[Tensor]]:
-        params = [param for param in group["params"] if param._grad is not None]
-        batches = batches_to_write(type(self).__name__, params)
-        return [[param] for batch in batches for param in batch] if is_singly else batches
+    def _step_group(self, index: int, group: Group, pending: PendingUpdates) -> None:
+        options = self._options(group)
+        with_grads = [param for param in group["params"] if param._grad is not None]
+        batches = batches_to_write(type(self).__name__, with_grads)
+        may_wait = len(self.param_groups) >= _WORTH_JOINING
+        if group.get("foreach") is False and not group.get("fused"):
+            batches, may_wait = [[param] for batch in batches for param in batch], False
+        for batch in batches:
+            pending.apply_before_reading(options)
+            settings = self._current_settings(index, batch[0], options)
+            for params, names, flags in self._updates(group, batch):
+                operands = self._operands(params, names, settings)
+                pending.add(operands, tuple(map(bool, flags)), bool(group["maximize"]), may_wait)
 
     def _current_settings(self, index: int, param: Tensor, options: Sequence[Setting]) -> Tensor:
         real = float64 if param._dtype in (float64, complex128) else float32
@@ -244,7 +249,7 @@ class FirstOrder(Optimizer):
         return settings.vector
 
     def _operands(self, params: list[Tensor], names: Sequence[str], settings: Tensor) -> Operands:
-        """With the states ``names``, which are made if they are missing."""
+        """What the rule takes. The states ``names`` are made if they are missing."""
         grads, states, steps = [], [], []
         for param in params:
             dtype, shape, grad = param._dtype, param._array.shape, param._grad

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .._core.tensor import Tensor
 from .._ops.optimizers.updates import rmsprop_
-from ._first_order import FirstOrder, Group, Setting, Variant, check_not_negative
+from ._first_order import FirstOrder, Group, Setting, Update, check_not_negative
 from .optimizer import ParamsT
 
 
@@ -50,7 +50,7 @@ class RMSprop(FirstOrder):
     def _options(self, group: Group) -> Sequence[Setting]:
         return group["lr"], group["weight_decay"], group["alpha"], group["eps"], group["momentum"]
 
-    def _variants(self, group: Group, params: list[Tensor]) -> list[Variant]:
+    def _updates(self, group: Group, params: list[Tensor]) -> list[Update]:
         centered, has_momentum = bool(group["centered"]), bool(group["momentum"])
         names = ["square_avg"] + ["grad_avg"] * centered + ["momentum_buffer"] * has_momentum
-        return [Variant(params, names, (centered, has_momentum))]
+        return [Update(params, names, (centered, has_momentum))]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .._core.tensor import Tensor
 from .._ops.optimizers.updates import sgd_
-from ._first_order import FirstOrder, Group, Setting, Variant, check_not_negative
+from ._first_order import FirstOrder, Group, Setting, Update, check_not_negative
 from .optimizer import ParamsT
 
 
@@ -58,14 +58,14 @@ class SGD(FirstOrder):
     def _options(self, group: Group) -> Sequence[Setting]:
         return group["lr"], group["weight_decay"], group["momentum"], group["dampening"]
 
-    def _variants(self, group: Group, params: list[Tensor]) -> list[Variant]:
+    def _updates(self, group: Group, params: list[Tensor]) -> list[Update]:
         if not group["momentum"]:
-            return [Variant(params, (), (False, False, False))]
+            return [Update(params, (), (False, False, False))]
         by_age: dict[bool, list[Tensor]] = {}  # the first gradient is not damped
         for param in params:
             is_first = self.state.get(param, {}).get("momentum_buffer") is None
             by_age.setdefault(is_first, []).append(param)
         return [
-            Variant(alike, ("momentum_buffer",), (True, group["nesterov"], first))
+            Update(alike, ("momentum_buffer",), (True, group["nesterov"], first))
             for first, alike in by_age.items()
         ]

@@ -85,6 +85,37 @@ def test_a_group_sees_what_earlier_ones_wrote(device):
     same(whole, [0.5, -0.5, -0.5])
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("shared", ["parameter", "gradient", "later gradient", "state"])
+def test_groups_that_share_memory_take_turns(shared):
+    def run(**options):
+        idle, a, b = (with_grad(64, device="cuda") for _ in range(3))
+        if shared == "parameter":
+            b = torch.from_dlpack(a.detach()).requires_grad_()
+            b.grad = idle.grad
+        optimizer = optim.Adam([{"params": [each]} for each in (idle, a, b)], eps=1, **options)
+        optimizer.step()
+        if shared == "state":
+            optimizer.state[b] = optimizer.state[a]
+        elif shared != "parameter":
+            reader, source = (b, a) if shared == "gradient" else (a, b)
+            reader.grad = source.detach()
+        optimizer.step()
+        return torch.cat([a, b])
+
+    assert torch.equal(run(), run(foreach=False))
+
+
+@pytest.mark.parametrize("bad", [None, "fast"])
+def test_a_bad_rate_raises_and_earlier_groups_have_taken_their_step(device, bad):
+    groups = [{"params": [with_grad(device=device)], "lr": lr} for lr in (1, 1, bad)]
+    optimizer = optim.SGD(groups, momentum=0.5, dampening=0.5)
+    with pytest.raises((TypeError, ValueError), match="float"):
+        optimizer.step()
+    assert [group["params"][0].item() for group in groups] == [0.5, 0.5, 1]
+    assert [state["momentum_buffer"].item() for state in optimizer.state.values()] == [0.5, 0.5]
+
+
 @each_first_order
 def test_a_recorded_step_replays_with_new_settings(name):
     def record(primitive, args, compute):

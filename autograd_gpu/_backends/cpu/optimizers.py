@@ -185,10 +185,11 @@ def update_(
 ) -> None:
     length = _CHUNK_BYTES // settings[0].itemsize
     scratch, objective = _scratch(settings[0], length)
-    numbers = None
+    numbers, penalty = None, 0.0
+    rules: dict[float, _Apply] = {}  # by step, for those numbers
     for index, row in enumerate(rows_of(params, grads, states)):
         if settings[index] is not numbers:  # the next group
-            numbers, rules = settings[index], dict[float, _Apply]()
+            numbers, rules = settings[index], {}
             penalty = 0 if rule == "Adam" and variant[1] else numbers.item(1)
         step = 0
         if steps:
