@@ -6,14 +6,14 @@
 // already.
 #include "attention_scores.cuh"
 
-template <typename T>
+template <typename T, int MAX_HEAD_SIZE>
 __global__ void __launch_bounds__(THREADS)
     attention_merge(T* __restrict__ result, accumulator_t<T>* __restrict__ logsumexp,
                     TermStrides terms, const accumulator_t<T>* __restrict__ part_sums,
                     const accumulator_t<T>* __restrict__ part_terms, Strides strides, int parts,
                     int heads, int queries, int features, accumulator_t<T> scale) {
   using Real = accumulator_t<T>;
-  constexpr int MAX_HEAD_SIZE = 128, WIDTH = CHUNK<Real>;
+  constexpr int WIDTH = CHUNK<Real>;
   constexpr int TEAM = MAX_HEAD_SIZE / WIDTH, TEAMS = THREADS / TEAM;
   __shared__ Pack<Real, WIDTH> team_sums[TEAMS][TEAM];
   const int row = blockIdx.x % queries, flat_head = blockIdx.x / queries;

@@ -5,7 +5,14 @@ import math
 from typing import Any
 
 from .. import determinism
-from ..attention import Gradients, dropout_threshold, kept_scale, restoring, stored_shape
+from ..attention import (
+    MAX_HEAD_SIZE,
+    Gradients,
+    dropout_threshold,
+    kept_scale,
+    restoring,
+    stored_shape,
+)
 from ..layout import broadcast_strides
 from ..rounding import ceil_div, round_up
 from ..types import BOOL, FLOAT32, Array, Shape, accumulator_type
@@ -114,13 +121,15 @@ class _Call:
     def problem(self, result: Array) -> Struct:
         return Struct.of("Problem", self._words + _outer_strides(result) + self._mask_strides)
 
-    def launch(self, instance: plans.Instance, held: Array, result: Array, *arguments: Any) -> None:
+    def launch(
+        self, instance: plans.Instance, held: Array, problem: Struct, *arguments: Any
+    ) -> None:
         """Give blocks to each tile of the operand ``held``."""
         kernel, (rows, _), shared, _, parts = instance
         heads = held.shape[0] * held.shape[1]
         groups = min(ceil_div(heads * self._head_bytes, _CACHED_BYTES), heads)
         grid = ceil_div(heads * parts, groups), ceil_div(held.shape[2], rows), groups
-        arguments += *self._arrays, self.problem(result), *self._scales
+        arguments += *self._arrays, problem, *self._scales
         kernel(grid, _BLOCK, *arguments, shared_bytes=shared)
 
 
@@ -141,14 +150,16 @@ def _term_strides(row: int, term: int) -> Struct:
 def _attend(call: _Call, query: Array, result: Array, logsumexp: Array, terms: Struct) -> None:
     instance = plans.forward(call.variant, query.shape, call.keys_in_sight)
     if (parts := instance.parts) == 1:
-        call.launch(instance, query, result, result, logsumexp, terms, parts)
+        call.launch(instance, query, call.problem(result), result, logsumexp, terms, parts)
         return
     sums, (batches, heads, queries, _) = _in_parts(result, parts), query.shape
     part_terms = empty((len(sums), heads, 2, queries), sums.dtype)
-    call.launch(instance, query, sums, sums, part_terms, _term_strides(1, queries), parts)
+    problem = call.problem(sums)
+    call.launch(instance, query, problem, sums, part_terms, _term_strides(1, queries), parts)
     strides = Struct.of("Strides", _outer_strides(result))
     arguments = result, logsumexp, terms, sums, part_terms, strides, parts, *sums.shape[1:]
-    _merge[query.dtype]((batches * heads * queries,), _BLOCK, *arguments, call.left_to_scale)
+    merge = _merge[query.dtype, MAX_HEAD_SIZE]
+    merge((batches * heads * queries,), _BLOCK, *arguments, call.left_to_scale)
 
 
 @planned_once
@@ -209,18 +220,20 @@ def backward(
     ]
     delta = empty(query.shape[:3], logsumexp.dtype)
     strides = Struct.of("GradientStrides", _outer_strides(grad, *written))
-    shared = grad, contiguous(logsumexp), strides
+    shared, problem = (grad, contiguous(logsumexp), strides), call.problem(result)
     if by_keys.shares:
         step = by_keys.tiling.step
         steps = math.prod(query.shape[:2]) * ceil_div(query.shape[2], step)
         template = query.dtype, call.variant.size, step
-        sums, sizes = empty((steps, *template[1:]), FLOAT32), (strides, call.problem(result))
+        sums, sizes = empty((steps, *template[1:]), FLOAT32), (strides, problem)
         _start_sums[template]((steps,), _BLOCK, sums, delta, result, grad, *sizes)
-        call.launch(by_keys, key, result, *written[1:], by_keys.parts, sums, delta, *shared)
+        call.launch(by_keys, key, problem, *written[1:], by_keys.parts, sums, delta, *shared)
         _finish_sums[template]((steps,), _BLOCK, written[0], sums, *sizes, scale)
     else:
-        call.launch(by_queries, query, result, written[0], by_queries.parts, delta, result, *shared)
-        call.launch(by_keys, key, result, *written[1:], by_keys.parts, None, delta, *shared)
+        call.launch(
+            by_queries, query, problem, written[0], by_queries.parts, delta, result, *shared
+        )
+        call.launch(by_keys, key, problem, *written[1:], by_keys.parts, None, delta, *shared)
     for gradient, each, parts in zip(gradients.parts, written, splits, strict=True):
         if parts > 1:
             each = reduce("Sum", each.reshape(-1, parts, *each.shape[1:]), (1,), False, key.dtype)

@@ -35,6 +35,10 @@ class Variant(NamedTuple):
     size: int  # of a head, rounded up
     device: int
 
+    @property
+    def is_on_tensor_cores(self) -> bool:
+        return self.dtype in HALF_TYPES and has_tensor_cores(self.device)
+
 
 class Tiling(NamedTuple):
     """A block holds ``rows`` rows, and passes over the other sequence ``step`` rows at a time."""
@@ -54,9 +58,9 @@ class Instance(NamedTuple):
     parts: int = 1  # the blocks that share each tile
 
 
-def _tilings(kernel: Kernel, variant: Variant, is_ampere: bool, is_low: bool) -> list[Tiling]:
+def _tilings(kernel: Kernel, variant: Variant, is_low: bool) -> list[Tiling]:
     """Those that fit in registers, the largest first."""
-    if is_ampere and variant.dtype in HALF_TYPES:  # with 128 rows, each fragment read serves twice
+    if variant.is_on_tensor_cores:  # with 128 rows, each fragment read serves twice
         is_narrow, is_plain = variant.size <= 64, variant.mask is None and not variant.has_dropout
         if is_low:
             return [Tiling(64, 64), Tiling(64, 32)] if is_plain else [Tiling(64, 32)]
@@ -83,15 +87,15 @@ def _mask_bytes(kernel: Kernel, mask: ArrayType | None, tiling: Tiling) -> int:
     return queries * (row if row < VECTOR_BYTES else row | padding)
 
 
-def _shared_bytes(kernel: Kernel, variant: Variant, tiling: Tiling, is_ampere: bool) -> int:
+def _shared_bytes(kernel: Kernel, variant: Variant, tiling: Tiling) -> int:
     """The size of ``Tiles`` in ``attention.cu``."""
     rows, step = tiling
     row = variant.size * variant.dtype.itemsize + VECTOR_BYTES
     real = accumulator_type(variant.dtype).itemsize
     held = rows * row * (1 if kernel is _forward else 2)
     stage = step * (2 * row + 3 * real) + _mask_bytes(kernel, variant.mask, tiling)
-    exchange = 0 if is_ampere and variant.dtype in HALF_TYPES else rows * (step | 8) * real
-    return held + stage * (2 if is_ampere else 1) + exchange
+    exchange = 0 if variant.is_on_tensor_cores else rows * (step | 8) * real
+    return held + stage * (2 if has_tensor_cores(variant.device) else 1) + exchange
 
 
 @functools.cache
@@ -100,12 +104,11 @@ def _instance(
 ) -> Instance:
     """``is_low`` is for few queries. Few warps then compute, so it tries to fit two blocks."""
     dtype, mask, has_dropout, size, device = variant
-    is_ampere = has_tensor_cores(device)
     room = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
-    if is_low and is_ampere and dtype in HALF_TYPES:
+    if is_low and variant.is_on_tensor_cores:
         room //= 2
-    for tiling in _tilings(kernel, variant, is_ampere, is_low):
-        shared = _shared_bytes(kernel, variant, tiling, is_ampere)
+    for tiling in _tilings(kernel, variant, is_low):
+        shared = _shared_bytes(kernel, variant, tiling)
         if shared <= room:
             break
     out = accumulator_type(dtype) if splits else dtype

@@ -6,8 +6,7 @@ The statistics that forward leaves for backward count as written and read.
 from dataclasses import replace
 from typing import Any
 
-from .. import Maker, Work, case
-from ..cases import Miss
+from .. import Maker, Miss, Work, case
 
 WIDTH, VOCABULARY, TOKENS = 768, 50_257, 8192
 
