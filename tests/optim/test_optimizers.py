@@ -10,6 +10,7 @@ import autograd_gpu as torch
 import cudasim
 from autograd_gpu import optim
 from autograd_gpu._core.modes import switched
+from autograd_gpu._ops.optimizers.updates import SETTINGS, sgd_
 from support.checks import only_our_kernels, raises, same
 
 FIRST_ORDER = {
@@ -62,6 +63,14 @@ def test_groups_that_share_a_launch_keep_their_own_options(name, device, compile
             each()
     for group, alone in zip(together.param_groups, apart, strict=True):
         same(torch.cat(group["params"]), torch.cat(alone.param_groups[0]["params"]), rtol=1e-5)
+
+
+def test_one_update_gives_each_parameter_its_own_settings(device):
+    params, grads = ([torch.ones(2, device=device) for _ in range(3)] for _ in range(2))
+    slow, decaying = torch.zeros(2, SETTINGS, device=device)
+    slow[0], decaying[0], decaying[1] = 0.25, 0.5, 2
+    sgd_(params, grads, [], [], [slow, decaying, slow], (False, False, False), False)
+    assert [each.tolist() for each in params] == [[0.75] * 2, [-0.5] * 2, [0.75] * 2]
 
 
 @pytest.mark.simulator
