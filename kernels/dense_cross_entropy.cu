@@ -28,6 +28,12 @@ struct Shares {
   }
 };
 
+// The weight of a class that a label leaves out may be infinite, as one over a count of zero is.
+template <typename Target, typename Real>
+__device__ Real share_of(Real probability, Real weight) {
+  return IS_LABEL<Target> && probability == 0 ? 0 : probability * weight;
+}
+
 // A pack of logits with its probabilities. Labels have none.
 template <typename T, typename Target, int WIDTH>
 struct Operands {
@@ -134,7 +140,8 @@ __global__ void __launch_bounds__(256, 3)
             row.store(grad_logits, at, [&](int lane) {
               const Real chance = exp_for<T>(widen(item.first[lane]) - shift - normalizer);
               const Real own = Given::probability(item, lane, at + lane == label_at);
-              return counts ? scale * (total * chance - shares.smoothed(own) * weights[lane]) : 0;
+              const Real share = share_of<Target>(shares.smoothed(own), weights[lane]);
+              return counts ? scale * (total * chance - share) : 0;
             });
           });
   row.flush(grad_logits);
@@ -271,7 +278,8 @@ __global__ void __launch_bounds__(MIDDLE_THREADS, ODD ? 2 : ANY_BLOCKS)
     const auto slopes = make_pack<T, WIDTH>([&](int lane) {
       const Real chance = exp_for<T>(x[lane] - shift[lane] - normalizer[lane]);
       const bool counts = !IS_LABEL<Target> || lines.labels[lane] != ignore_index;
-      return counts ? scale[lane] * (total[lane] * chance - smoothed[lane] * own_weight) : 0;
+      const Real share = share_of<Target>(smoothed[lane], own_weight);
+      return counts ? scale[lane] * (total[lane] * chance - share) : 0;
     });
     lines.store(grad_logits, index, slopes);
   };

@@ -73,8 +73,9 @@ def _cross_entropy_gradient(
     wanted = (labels == arange(classes, device=input.device)).to(grad.dtype)
     if smoothing:
         wanted = wanted * (1 - smoothing) + smoothing / max(classes, 1)
-    slopes = (grad / divisor).unsqueeze(-1) * (input.softmax(1, grad.dtype) - wanted)
-    return slopes.masked_fill(labels == ignore_index, 0)
+    ignored = labels == ignore_index
+    scales = (grad / divisor).unsqueeze(-1).where(~ignored, 0)  # a mean of no rows divides by zero
+    return (scales * (input.softmax(1, grad.dtype) - wanted)).masked_fill(ignored, 0)
 
 
 def _cross_entropy_backward(
@@ -189,7 +190,8 @@ def _dense_loss_of_labels(
         return reduce_losses(losses, reduction)
     shares = counted = labels != ignore_index
     if weight is not None:
-        shares = weight.index_select(0, labels.where(counted, 0).flatten()) * counted.flatten()
+        shares = weight.index_select(0, labels.where(counted, 0).flatten())
+        shares = shares.where(counted.flatten(), 0)
     return _reduce_shares(losses, shares, reduction)
 
 
@@ -284,7 +286,7 @@ def _reduced_nll_loss(
     chosen = input.gather(dim, labels.unsqueeze(dim)).squeeze(dim)
     losses = (-chosen.to(accumulator(input.dtype))).where(counted, 0)
     if weight is not None:
-        shares = weight[labels] * counted
+        shares = weight[labels].where(counted, 0)
         losses = losses * shares
     return _reduce_shares(losses, shares, reduction).to(input.dtype)
 

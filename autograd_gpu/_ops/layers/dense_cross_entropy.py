@@ -99,8 +99,13 @@ def _input_gradient(
 ) -> Tensor:
     shares = _smoothed(grad, input, target, dim, smoothing)
     if weight is not None:
-        shares = shares * weight.view(_along(dim, input.ndim))
+        weight = weight.view(_along(dim, input.ndim))
+        if target.ndim < input.ndim:  # a class without a share may have an infinite weight
+            weight = _counted(weight.where(shares != 0, 0), target, dim, ignore_index)
+        shares = shares * weight
     slopes = input.softmax(dim, grad.dtype) * shares.sum(dim, keepdim=True) - shares
+    if target.ndim < input.ndim:  # in a mean of no labels, it is infinite
+        grad = grad.masked_fill(target == ignore_index, 0)
     return _counted(grad.unsqueeze(dim) * slopes, target, dim, ignore_index)
 
 

@@ -121,6 +121,45 @@ def test_the_likelihood_of_many_labels_in_any_layout(reduction):
     assert_close(*results)
 
 
+def with_derivatives(loss_of, x):
+    """Also the first derivative by each route, and a second one."""
+    loss = loss_of(x)
+    weights = torch.linspace(1, 2, loss.numel(), device=x.device).view(loss.shape)
+    (fused,) = torch.autograd.grad(loss, x, weights, retain_graph=True)
+    (first,) = torch.autograd.grad(loss, x, weights, create_graph=True)
+    second = torch.autograd.grad(first, x, x.detach()) if first.requires_grad else ()
+    return [loss, fused, first, *second]
+
+
+@pytest.mark.parametrize("function", [F.cross_entropy, F.nll_loss])
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+@pytest.mark.parametrize("shape", [(4, 3), (1, 3, 4)], ids=str)
+def test_a_class_without_a_counted_label_may_have_any_weight(device, function, reduction, shape):
+    """One over the count of each class is infinite for those."""
+    x, _ = drawn(device, *shape, dtype=torch.float32)
+    labels = torch.tensor([2, 0, 2, 0], device=device).view(shape[0], *shape[2:])
+
+    def given(unused):
+        weight = torch.tensor([unused, unused, 3], device=device)
+        options = {"ignore_index": 0, "reduction": reduction}
+        return with_derivatives(lambda x: function(x, labels, weight, **options), x)
+
+    for found, expected in zip(given(np.inf), given(1.0), strict=True):
+        assert np.isfinite(to_numpy(expected)).all()
+        same(found, expected)
+
+
+@pytest.mark.parametrize("shape", [(4, 3), (1, 3, 4)], ids=str)
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_the_mean_of_no_labels_has_derivatives_of_zero(device, shape, is_weighted):
+    x, _ = drawn(device, *shape, dtype=torch.float32)
+    labels = torch.full((shape[0], *shape[2:]), -100, device=device)
+    weight = torch.ones(3, device=device) if is_weighted else None
+    loss, *derivatives = with_derivatives(lambda x: F.cross_entropy(x, labels, weight), x)
+    assert loss.isnan()
+    same(torch.stack(derivatives), np.zeros((3, *shape), np.float32))
+
+
 def test_the_likelihood_with_every_label_ignored(device):
     x = torch.full((2, 3), -np.inf, device=device, requires_grad=True)
     loss = F.nll_loss(x, torch.tensor([-100, -100], device=device))
