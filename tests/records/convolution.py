@@ -147,6 +147,7 @@ RECORDS = [
             Sample(T(2, 2, 3, 2), T(2, 3, 3, 2), T(3), (2, 3), (1, 0), (1, 2)),
             Sample(T(2, 4, 4), T(2, 2, 2, 2), stride=2, padding=2, groups=2),
             Sample(T(0, 2, 2, 2), T(2, 1, 2, 2)),
+            Sample(T(0, 2, 1, 3), T(2, 3, 2, 2), padding=1),
         ],
         errors=[
             Bad(Sample(IMAGE, T(3, 2, 3, 3)), RuntimeError, "to have 3 channels, but got 2"),

@@ -217,7 +217,7 @@ def convolve_transposed(
         )
     geometry = weight._array.shape[2:], steps, pads, gaps
     target = tuple(map(sum, zip(transposed_size(size, *geometry), extra, strict=True)))
-    if min(size + target) < 1:
+    if min(size + target) < (1 if len(input) else 0):
         raise RuntimeError(
             f"{name}: Output size is too small: an input of size {list(size)} gives {list(target)}"
         )
