@@ -240,13 +240,14 @@ class GraphTask:
     def deliver(self, source: Node | None, edges: Edges, grads: Grads) -> list[Ready]:
         """Add each gradient to the buffer of its edge. Return the nodes that now have all."""
         ready: list[Ready] = []
+        if not edges:
+            return ready
         if len(edges) == 1:  # as for views and casts, which are most of a model's nodes
             if (edge := edges[0]) is not None:
                 self.receive(edge.node, edge.index, _fitted(source, 0, grads[0], edge), 1, ready)
             return ready
         fitted = _fit_all(source, edges, grads)
-        if fitted:
-            _mark_duplicates(fitted)
+        _mark_duplicates(fitted)
         for position, edge in enumerate(edges):
             if edge is not None:
                 self.receive(edge.node, edge.index, fitted[position], 1, ready)

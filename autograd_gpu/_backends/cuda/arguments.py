@@ -156,6 +156,8 @@ def for_many_launches(given: Any, converted: Any) -> Any:
     """An array as it was given, or else the converted value in the form that CuPy passes on."""
     if isinstance(given, cupy.ndarray):
         return given
+    if type(converted) is int:  # a null pointer
+        converted = np.uintp(converted)
     return Struct("", converted).argument if isinstance(converted, np.generic) else converted
 
 
