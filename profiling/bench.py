@@ -17,6 +17,7 @@ import autograd_gpu as torch
 from . import footprint, kernel_times, steps
 from .changes import describe_changes
 from .compile_ahead import compile_ahead
+from .faults import has_lost_context
 from .kernel_budgets import all_cases
 from .report import BASELINE, OURS, SIMULATED, Report, Row, describe_problem, render, stored
 from .steps import CONTENDERS, Method
@@ -25,6 +26,7 @@ from .workloads import ALL_WORKLOADS, WORKLOADS
 RESULTS = Path(__file__).with_name("results")
 LIBRARIES = ("autograd_gpu", "torch", "jax")
 GPU_WORKLOADS = ("gpt2", "mlp", "gpt", "cnn", "pinn")
+FATAL = "not timed, since running it once crashed or hung a process"
 
 
 def machine(device: str) -> Row:
@@ -90,8 +92,10 @@ def run_on_gpu(options: argparse.Namespace, method: Method, report: Report) -> N
     if not torch.cuda.is_bf16_supported():
         workloads = [name for name in workloads if name != "gpt2"]
         cases = [case for case in cases if case.dtype != "bfloat16"]
-    if "eager" in names:
-        compile_ahead(cases, method)
+    fatal = compile_ahead(cases, method) if "eager" in names else []
+    for name in fatal:
+        _add(report, "kernels", [{"case": name, "contender": "eager", "problem": FATAL}])
+    cases = [case for case in cases if case.name not in fatal]
     if not options.steps_only:
         report.set("ceilings", kernel_times.ceilings(method))
     early = [name for name in names if name != "torch.compile"]
@@ -101,7 +105,8 @@ def run_on_gpu(options: argparse.Namespace, method: Method, report: Report) -> N
         for_kernels = [name for name in group if name != "compiled"]
         # The baseline runs again for the ratios. Its own row stays as it was.
         first = int(group is late)
-        torch.cuda.empty_cache()
+        if not has_lost_context():  # the steps have processes of their own, and can go on
+            torch.cuda.empty_cache()
         # The kernels have a share of the time that is left, whatever the steps take.
         for_steps = replace(method, deadline=time.monotonic() + 0.65 * method.time_left)
         for workload in workloads:
@@ -132,6 +137,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _show(report: Report, beside: Path | None) -> None:
+    """Print its tables. Write them and a plot ``beside`` a file, if one is given."""
+    text = render(report.data)
+    print(text)
+    if beside:
+        beside.with_suffix(".md").write_text(text + "\n")
+        if importlib.util.find_spec("matplotlib"):
+            plot = importlib.import_module("profiling.plot")
+            plot.write(report.data, beside.with_suffix(".png"))
+
+
 def _run(options: argparse.Namespace, device: str, deadline: float) -> bool:
     """Whether all our contenders ran, and agreed with PyTorch."""
     described = machine(device) | ({"sizes": "toy"} if options.toy else {})
@@ -140,17 +156,14 @@ def _run(options: argparse.Namespace, device: str, deadline: float) -> bool:
     path = options.json or (None if is_trial else default)
     before, report = stored(path), Report(described, path)
     method = Method(device, options.rounds, options.seconds, options.toy, options.pytorch, deadline)
-    if device == "cpu":
-        run_on_cpu(options, method, report)
-    else:
-        with torch.cuda.device(device):
-            run_on_gpu(options, method, report)
-    text = render(report.data)
-    print(text)
-    if path and device != "cpu":
-        path.with_suffix(".md").write_text(text + "\n")
-        if importlib.util.find_spec("matplotlib"):
-            importlib.import_module("profiling.plot").write(report.data, path.with_suffix(".png"))
+    try:
+        if device == "cpu":
+            run_on_cpu(options, method, report)
+        else:
+            with torch.cuda.device(device):
+                run_on_gpu(options, method, report)
+    finally:  # after an interrupt or a fault too
+        _show(report, None if device == "cpu" else path)
     if changes := describe_changes(before, report.data):
         print(f"\n{changes}")
     failures = [row for row in report.problems if row["contender"] in (*OURS, BASELINE)]

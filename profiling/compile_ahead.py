@@ -1,5 +1,6 @@
 """Compiles our kernels into CuPy's disk cache on all cores, before a GPU's benchmarks take turns.
 
+That also shows which cases would cost the benchmarks' own process its GPU.
 torch.compile gets no such start: it picks its kernels by timing them, which needs an idle GPU.
 """
 
@@ -8,9 +9,11 @@ import multiprocessing
 import os
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import autograd_gpu as torch
 
+from .faults import exiting_on_failure, has_lost_context
 from .kernel_budgets import Case, all_cases
 from .kernel_times import work_of
 from .steps import Method
@@ -18,27 +21,48 @@ from .steps import Method
 SHARE = 0.2  # of the time that is left
 MOST_SECONDS = 600
 MOST_PROCESSES = 12  # each takes some of the GPU's memory
+_NO_CASE = -1
 
 
-def _run_each(names: Sequence[str], method: Method) -> None:
+def _run_each(names: Sequence[str], method: Method, running: Any) -> None:
+    """``running`` gets the position of each case. The process ends at one that costs it the GPU."""
+    cases = {case.name: case for case in all_cases(names)}
     with torch.cuda.device(method.device):
-        for case in all_cases(names):
-            with contextlib.suppress(Exception):  # the timed run meets it again, and reports it
-                work_of(case, "eager", method).run()
-            torch.cuda.empty_cache()
+        torch.cuda.synchronize()  # if the GPU does not start, that is no case's fault
+        for running.value, name in enumerate(names):
+            with exiting_on_failure():
+                try:
+                    work_of(cases[name], "eager", method).run()
+                    torch.cuda.synchronize()
+                except Exception:  # the timed run meets any other again, and reports it
+                    if has_lost_context():
+                        raise
+                torch.cuda.empty_cache()
+        running.value = _NO_CASE
 
 
-def compile_ahead(cases: Sequence[Case], method: Method) -> None:
-    """What is not done in time is compiled when it is first used."""
+def compile_ahead(cases: Sequence[Case], method: Method) -> list[str]:
+    """Return the names of the cases that crashed their process or hung, and must not be timed.
+
+    What is not done in time is compiled when it is first used.
+    """
     deadline = time.monotonic() + min(SHARE * method.time_left, MOST_SECONDS)
-    names = [case.name for case in cases]
-    count = min(os.cpu_count() or 1, MOST_PROCESSES, len(names))
-    spawned = multiprocessing.get_context("spawn").Process
-    processes = [spawned(target=_run_each, args=(names[n::count], method)) for n in range(count)]
-    with contextlib.ExitStack() as stack:
-        for process in processes:
-            process.start()
-            stack.callback(process.join)
-            stack.callback(process.kill)
-        for process in processes:
-            process.join(max(deadline - time.monotonic(), 0))
+    spawn, waiting, fatal = multiprocessing.get_context("spawn"), [case.name for case in cases], []
+    while waiting and time.monotonic() < deadline:
+        count = min(os.cpu_count() or 1, MOST_PROCESSES, len(waiting))
+        shares = [(waiting[n::count], spawn.RawValue("i", _NO_CASE)) for n in range(count)]
+        processes = [
+            spawn.Process(target=_run_each, args=(names, method, at)) for names, at in shares
+        ]
+        waiting = []
+        with contextlib.ExitStack() as stack:
+            for process in processes:
+                process.start()
+                stack.callback(process.join)
+                stack.callback(process.kill)
+            for process, (names, at) in zip(processes, shares, strict=True):
+                process.join(max(deadline - time.monotonic(), 0))
+                if process.exitcode and at.value != _NO_CASE:
+                    fatal.append(names[at.value])
+                    waiting += names[at.value + 1 :]
+    return fatal

@@ -6,32 +6,25 @@ install missing packages from a folder of wheels.
 """
 
 import argparse
-import contextlib
 import importlib.util
 import json
 import os
-import re
-import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from .changes import describe_changes
+from .faults import PATIENCE
+from .processes import GRACE, ROOT, run
 from .report import stored
+from .sanitizers import TOOLS, run_sanitizer
 
-ROOT = Path(__file__).parents[1]
 REPORT = ROOT / "profiling/results/gpu.json"
 TESTS_SHARE = 0.55  # of the time limit; the sanitizers run beside the tests
-SANITIZERS = ("memcheck", "racecheck", "synccheck")
-FINDING = re.compile(r"^========= +(?!COMPUTE-SANITIZER|\w+ SUMMARY)(\S.*)", re.MULTILINE)
-GRACE = 10  # seconds for an interrupted process to write what it has
 DESCRIBE = """
 import json, cupy, numpy, autograd_gpu as torch
 names = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
@@ -41,77 +34,23 @@ print(json.dumps({"gpus": names, "capability": torch.cuda.get_device_capability(
 """
 
 
-def run(arguments: list[str], seconds: float, under: Sequence[str] = ()) -> dict[str, Any]:
-    """Run Python, perhaps ``under`` a tool; interrupt all of it when its time is up."""
-    start = time.monotonic()
-    with tempfile.TemporaryFile("w+") as output:
-        process = subprocess.Popen(
-            [*under, sys.executable, *arguments],
-            cwd=ROOT,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-        timed_out = False
-        for wait, stop in ((max(seconds - GRACE, 1), signal.SIGINT), (GRACE, signal.SIGKILL)):
-            try:
-                process.wait(wait)
-            except subprocess.TimeoutExpired:
-                timed_out = True
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, stop)
-        ok = process.wait() == 0 and not timed_out
-        output.seek(0)
-        text = output.read()
-    outcome: dict[str, Any] = {
-        "ok": ok,
-        "timed_out": timed_out,
-        "seconds": round(time.monotonic() - start, 1),
-    }
-    if under:
-        outcome["findings"] = FINDING.findall(text)[:100]
-    # The first error is the cause. After a GPU's fault, hundreds more follow as Python exits.
-    if (at := text[:-3000].find("Traceback")) >= 0:
-        outcome["first_error"] = text[max(at - 200, 0) : at + 3000]
-    return outcome | {"output": text[-3000:]}
-
-
 def run_tests(selection: list[str], workers: int, scratch: Path, seconds: float) -> dict[str, Any]:
     results = scratch / "tests.xml"
-    pytest = ["-m", "pytest", "-q", "-m", "cuda"]
+    pytest = ["-m", "pytest", "-q", "-m", "cuda", f"--junitxml={results}"]
+    hangs = ["-o", f"faulthandler_timeout={2 * PATIENCE}", "-o", "faulthandler_exit_on_timeout=1"]
     parallel = ["-n", str(workers), "--dist", "worksteal"] if workers else []
-    outcome = run(
-        [*pytest, f"--junitxml={results}", *parallel, *selection],
-        seconds,
-    )
-    cases = list(ElementTree.parse(results).iter("testcase")) if results.exists() else []
-    problems = {
-        f"{case.get('classname')}::{case.get('name')}": (problem.get("message") or "")[:500]
-        for case in cases
-        for problem in (*case.iter("failure"), *case.iter("error"))
-    }
-    skipped = sum(case.find("skipped") is not None for case in cases)
-    return outcome | {
-        "passed": len(cases) - skipped - len(problems),
-        "skipped": skipped,
-        "failed": problems,
-    }
-
-
-def judged(outcome: dict[str, Any]) -> dict[str, Any]:
-    """racecheck reports a hazard in one of cuBLAS's Hopper kernels. That alone is no failure."""
-    found = outcome.get("findings", [])
-    is_foreign = bool(found) and all("access at nvjet_" in line for line in found)
-    return outcome | {"ok": outcome["ok"] or (is_foreign and not outcome["timed_out"])}
-
-
-def run_sanitizer(tool: str, words: list[str], seconds: float) -> dict[str, Any]:
-    toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda", "bin")
-    program = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
-    if program is None:
-        return {"ok": True, "skipped": "compute-sanitizer was not found"}
-    under = [program, "--tool", tool, "--error-exitcode", "1"]
-    return judged(run(["-m", "profiling.sanitize", *words], seconds, under))
+    outcome = run([*pytest, *hangs, *parallel, *selection], seconds)
+    ran, skipped, failed = set(), set(), dict[str, str]()
+    for case in ElementTree.parse(results).iter("testcase") if results.exists() else ():
+        if case.get("name") is None:  # it was interrupted
+            continue
+        ran.add(name := f"{case.get('classname')}::{case.get('name')}")
+        if case.find("skipped") is not None:
+            skipped.add(name)
+        for problem in (*case.iter("failure"), *case.iter("error")):
+            failed.setdefault(name, (problem.get("message") or "")[:500])  # the first is the cause
+    counts = {"passed": len(ran - skipped - failed.keys()), "skipped": len(skipped)}
+    return outcome.summary() | counts | {"failed": failed}
 
 
 def _benchmarks_beside(report: Path) -> Path:
@@ -135,7 +74,7 @@ def run_benchmarks(options: argparse.Namespace, seconds: float) -> dict[str, Any
     arguments += ["--limit", str(seconds - 3 * GRACE), *options.bench.split()]
     arguments += ["--kernels", *options.kernels] if options.kernels else []
     outcome = run(["-m", "profiling.bench", *arguments], seconds)
-    return outcome | _read_if_whole(results)
+    return outcome.summary() | _read_if_whole(results)
 
 
 def check(options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
@@ -143,31 +82,19 @@ def check(options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     report: dict[str, Any] = {}
     if options.wheels:
         wheels = [str(each.resolve()) for each in options.wheels.glob("*.whl")]
-        report["wheels"] = run(
-            [
-                "-m",
-                "pip",
-                "install",
-                "--no-index",
-                "--no-deps",
-                "--target",
-                str(scratch / "site"),
-                *wheels,
-            ],
-            60,
-        )
+        install = ["-m", "pip", "install", "--no-index", "--no-deps", f"--target={scratch}/site"]
+        report["wheels"] = run([*install, *wheels], 60).summary()
         os.environ["PYTHONPATH"] = os.pathsep.join(
             filter(None, [str(scratch / "site"), os.environ.get("PYTHONPATH")])
         )
-    report["self_check"] = run(["-m", "autograd_gpu"], 90)
-    found = report["machine"] = run(["-c", DESCRIBE], 60)
+    report["self_check"] = run(["-m", "autograd_gpu"], 90).summary()
+    found = report["machine"] = run(["-c", DESCRIBE], 60).summary()
     if found["ok"]:
         found |= json.loads(found.pop("output").splitlines()[-1])
         seconds = (deadline - time.monotonic()) * TESTS_SHARE
         with ThreadPoolExecutor() as pool:
             watching = {
-                tool: pool.submit(run_sanitizer, tool, options.kernels, seconds)
-                for tool in SANITIZERS
+                tool: pool.submit(run_sanitizer, tool, options.kernels, seconds) for tool in TOOLS
             }
             report["tests"] = run_tests(options.tests, options.workers, scratch, seconds)
         report |= {tool: outcome.result() for tool, outcome in watching.items()}

@@ -10,6 +10,7 @@ import autograd_gpu
 from autograd_gpu._backends.rounding import ceil_div
 from autograd_gpu.utils.benchmark import Measurement, Timer
 
+from .faults import has_lost_context
 from .kernel_budgets import Case, Maker, Work
 from .kernel_budgets.cases import bytes_of
 from .report import BASELINE, Row
@@ -17,6 +18,7 @@ from .steps import CONTENDERS, OUT_OF_TIME, Method
 
 # For the relative distance between two results, as vectors. TF32 convolutions need the 2e-3.
 TOLERANCES = {"float64": 1e-6, "float32": 2e-3, "float16": 5e-3, "bfloat16": 3e-2}
+AFTER_A_FAULT = "not run, since an earlier fault has cost this process its GPU"
 SAMPLED = 1 << 18  # elements of each result that are compared
 SERIES_BYTES = 400 << 20  # that a series should move: eight times an H100's L2 cache
 LONGEST_SERIES = 16  # runs, all of which the host must queue before the first starts
@@ -139,15 +141,16 @@ def compare(case: Case, names: Sequence[str], method: Method) -> list[Row]:
     rows: dict[str, Row] = {}
     expected: list[Any] = []
     for name in sorted(names, key=list(CONTENDERS).index):
-        if not method.time_left:
-            rows[name] = {"problem": OUT_OF_TIME}
+        if not method.time_left or has_lost_context():
+            rows[name] = {"problem": AFTER_A_FAULT if method.time_left else OUT_OF_TIME}
             continue
         try:
             rows[name] = _figures(case, name, method, expected)
         except Exception as error:  # one case must not cost the others their turn on the GPU
             reason = str(error).strip().partition("\n")[0]
             rows[name] = {"problem": f"{type(error).__name__}: {reason}"[:200]}
-        _library(name, method).cuda.empty_cache()
+        if not has_lost_context():
+            _library(name, method).cuda.empty_cache()
         if name != BASELINE and "us" in rows[name] and rows.get(BASELINE, {}).get("us"):
             rows[name]["ratio"] = round(rows[name]["us"] / rows[BASELINE]["us"], 3)
     return [{"case": case.name, "contender": name} | row for name, row in rows.items()]

@@ -22,6 +22,7 @@ if not cudasim.is_installed() and not has_real_gpu():
 import autograd_gpu as torch  # noqa: E402
 from autograd_gpu._backends.cuda import recipes, transfer  # noqa: E402
 from autograd_gpu._core.state import ThreadState, local, process  # noqa: E402
+from profiling.faults import has_lost_context  # noqa: E402
 from support.graphs import choosing  # noqa: E402
 from support.pools import stranded_bytes  # noqa: E402
 
@@ -50,6 +51,18 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     gc.collect()
     gc.freeze()  # or each later collection walks through all the tests
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """On hardware a fault would fail every later test. xdist replaces a worker that ends."""
+    failures = item.session.testsfailed
+    result = yield
+    if item.session.testsfailed > failures and has_lost_context():
+        if hasattr(item.config, "workerinput"):
+            os._exit(1)
+        item.session.shouldstop = f"{item.nodeid} has cost this process its GPU"
+    return result
 
 
 @pytest.fixture(autouse=True, scope="session")
