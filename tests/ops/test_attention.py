@@ -369,3 +369,16 @@ def test_pieces_of_one_gradient_are_joined_in_their_places(cut, order, device):
     assert whole.sum() == 66
     (grad,) = torch.autograd.grad(cut(x), x, cut(whole.requires_grad_()), create_graph=True)
     same(torch.autograd.grad(grad.sum(), whole)[0], np.ones((3, 4)))
+
+
+@pytest.mark.parametrize("size", [64, 136])
+def test_a_scaled_float16_gradient_does_not_overflow_on_its_way(device, size):
+    """That of the weights is far over 65,504, but softmax cancels what they have in common."""
+    given = [(torch.randn(4, size, device=device) + shift).half() for shift in (0, 0, 4)]
+    grads = []
+    for dtype in (torch.float16, torch.float32):
+        leaves = [each.to(dtype).detach().requires_grad_() for each in given]
+        result = attend(*leaves)
+        assert result.dtype is dtype
+        grads.append(torch.stack(torch.autograd.grad(result, leaves, torch.full_like(result, 512))))
+    assert (grads[0] - grads[1]).abs().max() < 0.02 * grads[1].abs().max()

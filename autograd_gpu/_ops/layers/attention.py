@@ -9,7 +9,7 @@ from ..._backends.attention import HEADS_FIRST, MAX_HEAD_SIZE, restoring
 from ..._backends.layout import broadcast_shapes, broadcasts_to
 from ..._backends.types import Shape
 from ..._core import autocast
-from ..._core.dtypes import accumulator, bool_, float32
+from ..._core.dtypes import accumulator, bool_, float16, float32
 from ..._core.history import is_constant
 from ..._core.modes import switched
 from ..._core.tensor import Tensor
@@ -168,7 +168,10 @@ def _attend(
         wide = accumulator(query.dtype)  # scores overflow float16, and bfloat16 blurs them
         with switched(autocast_cpu=None, autocast_cuda=None):
             weights = weights_of(query.to(wide) @ key.to(wide).mT, mask, is_causal, scale)
-            return dropped(weights, seed, p).to(value.dtype) @ value
+            # Under a loss scale, the gradient of the weights would overflow float16 too.
+            mixed = wide if value.dtype is float16 else value.dtype
+            result = dropped(weights, seed, p).to(mixed) @ value.to(mixed)
+            return result.to(value.dtype)
 
     order = _memory_order(query) if len(batch) == 2 else HEADS_FIRST
     if scale <= 0:  # the kernels look for the largest score before they scale it

@@ -82,7 +82,7 @@ def _log_softmax(input: Array, dim: int, dtype: ArrayType) -> Array:
 
 @_log_softmax.gradient("input")
 def _log_softmax_gradient(grad: Tensor, result: Tensor, dim: int) -> Tensor:
-    return grad - result.exp() * grad.sum(dim, keepdim=True)
+    return grad - result.exp() * grad.sum(dim, keepdim=True, dtype=accumulator(grad.dtype))
 
 
 @primitive(cuda=functools.partial(kernels.backward, True))

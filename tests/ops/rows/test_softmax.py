@@ -105,3 +105,12 @@ def test_log_softmax_of_the_channels_of_odd_planes(shape, dtype, offset):
     x = torch.empty(values.numel() + offset, dtype=dtype, device="cuda")[offset:].view(shape)
     got, want = (to_numpy(each.mT.log_softmax(-1)) for each in (x.copy_(values), values))
     np.testing.assert_allclose(got, want, TOLERANCES[dtype], TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_the_gradients_of_a_row_may_add_up_to_more_than_float16_holds(device, create_graph):
+    x = torch.zeros(8, dtype=torch.float16, device=device, requires_grad=True)
+    grad = torch.tensor([1e4] * 7 + [2e4], dtype=torch.float16, device=device)
+    (found,) = torch.autograd.grad(x.log_softmax(0), x, grad, create_graph=create_graph)
+    assert found.dtype is torch.float16
+    np.testing.assert_allclose(found.tolist(), [-1250] * 7 + [8750], atol=16)
