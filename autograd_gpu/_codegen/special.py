@@ -1,6 +1,6 @@
 """Functions for scalar formulas that NumPy lacks, or computes otherwise than PyTorch.
 
-Each has a twin in ``kernels/scalar.cuh``.
+Each that is ``traceable`` has a twin in ``kernels/scalar.cuh``.
 """
 
 import functools
@@ -144,3 +144,8 @@ def positive_part(x: Value) -> Value:
     if not isinstance(x, np.ndarray) or x.size < 4096 or x.dtype.kind != "f":
         return np.maximum(x, 0)
     return x.clip(0, np.inf)
+
+
+def sign(x: Value) -> Value:
+    """Zero for NaN too. As the slope of ``abs``, it lets a loss mask out missing values."""
+    return zero_where(np.isnan(x), np.sign(x))

@@ -100,8 +100,8 @@ def mse_loss(
 _ABSOLUTE_ERROR = Term.new(
     "l1_loss",
     lambda input, target: np.absolute(input - target),
-    input=lambda grad, error: grad * np.sign(error),
-    target=lambda grad, error: -(grad * np.sign(error)),
+    input=lambda grad, error: grad * special.sign(error),
+    target=lambda grad, error: -(grad * special.sign(error)),
 )
 _ERROR = Term.new(
     "error",

@@ -9,6 +9,7 @@ import numpy as np
 from ..._backends.cpu.arrays import narrow, widen
 from ..._backends.cuda import norms as kernels
 from ..._backends.types import FLOAT32, Array, Shape
+from ..._codegen import special
 from ..._core.dtypes import DType, accumulator, float32
 from ..._core.history import is_differentiated
 from ..._core.structured import gpu_primitive, primitive
@@ -58,7 +59,7 @@ def _sum_of_magnitudes(input: Array, dims: Shape, keepdim: bool) -> Array:
 
 @_sum_of_magnitudes.gradient("input")
 def _sum_of_magnitudes_gradient(grad: Tensor, input: Tensor, dims: Shape) -> Tensor:
-    return with_kept_dims(grad, input.shape, dims) * _slope(input)
+    return with_kept_dims(grad, input.shape, dims) * input.sign()
 
 
 @gpu_primitive("linalg_vector_norm", results=("result", "ties"))
@@ -68,17 +69,12 @@ def _extreme_with_ties(input: Array, ord: float, dims: Shape, keepdim: bool) -> 
 
 @_extreme_with_ties.gradient("input")
 def _extreme_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Shape) -> Tensor:
-    return shared_gradient(grad, input.abs(), result, dims) * _slope(input)
-
-
-def _slope(input: Tensor) -> Tensor:
-    """Of the magnitude."""
-    return input.sign().masked_fill(input != input, math.nan)
+    return shared_gradient(grad, input.abs(), result, dims) * input.sign()
 
 
 @pointwise(Returns.FIRST)
 def _one_norm_backward(input: Value, grad: Value) -> Value:
-    return grad * np.sign(input)
+    return grad * special.sign(input)
 
 
 @pointwise(Returns.FIRST)
@@ -94,7 +90,7 @@ def _power_norm_backward(input: Value, result: Value, grad: Value, exponent: Val
 
 @pointwise(Returns.FIRST)
 def _extreme_norm_backward(input: Value, result: Value, grad: Value, ties: Value) -> Value:
-    return share_of(np.absolute(input), result, grad, ties) * np.sign(input)
+    return share_of(np.absolute(input), result, grad, ties) * special.sign(input)
 
 
 def _fused_gradient(grad: Tensor, input: Tensor, result: Tensor, ord: float, dims: Shape) -> Tensor:

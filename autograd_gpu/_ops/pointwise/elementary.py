@@ -116,7 +116,7 @@ def tanh(input: Value) -> Value:
     return np.tanh(input)
 
 
-@pointwise(kinds=REAL - {Kind.BOOL}, input=lambda grad, input: grad * np.sign(input))
+@pointwise(kinds=REAL - {Kind.BOOL}, input=lambda grad, input: grad * special.sign(input))
 def _abs(input: Value) -> Value:
     return np.absolute(input)
 
@@ -141,7 +141,7 @@ def _signum(input: Value) -> Value:
 
 @pointwise(input=lambda grad: 0)
 def _sign(input: Value) -> Value:
-    return np.where(np.isnan(input), 0, np.sign(input))
+    return special.sign(input)
 
 
 def sign(input: Tensor) -> Tensor:
