@@ -89,9 +89,9 @@ def test_traffic_is_counted_for_each_argument_with_its_width():
     (launch,) = counts.trace
     assert (launch.name, launch.blocks, launch.block_threads) == ("k", 4, 32)
     assert sorted(launch.arrays, key=lambda array: array.argument) == [
-        cudasim.ArrayTraffic(1, wide.data.ptr, 2048, 0, 2048, 2048, 16),
-        cudasim.ArrayTraffic(2, narrow.data.ptr, 512, 1024, 0, 0, 4),
-        cudasim.ArrayTraffic(3, unused.data.ptr, 32, 0, 0, 0, 0),
+        cudasim.ArrayTraffic(1, wide.data.ptr, 2048, 0, 2048, 2048, 16, 2048),
+        cudasim.ArrayTraffic(2, narrow.data.ptr, 512, 1024, 0, 0, 4, 512),
+        cudasim.ArrayTraffic(3, unused.data.ptr, 32, 0, 0, 0, 0, 0),
     ]
     totals = counts.kernels["k"]
     assert (totals.blocks, totals.global_bytes, totals.wide_bytes) == (4, 3072, 2048)
@@ -103,11 +103,23 @@ def test_arrays_are_found_through_tables_and_without_executing():
     function = kernel("float** table", "atomicAdd(table[0] + threadIdx.x, 1.0f);")
     with cudasim.profile() as counts:
         run(function, 1, 32, table)
-    assert cudasim.ArrayTraffic(-1, x.data.ptr, 256, 0, 128, 0, 4) in counts.trace[0].arrays
+    assert cudasim.ArrayTraffic(-1, x.data.ptr, 256, 0, 128, 0, 4, 256) in counts.trace[0].arrays
     assert counts.kernels["k"].float_atomics == 32
     with cudasim.profile(execute=False) as counts:
         run(function, 1, 32, table)
-    assert counts.trace[0].arrays == [cudasim.ArrayTraffic(0, table.data.ptr, 8, 0, 0, 0, 0)]
+    assert counts.trace[0].arrays == [cudasim.ArrayTraffic(0, table.data.ptr, 8, 0, 0, 0, 0, 0)]
+
+
+def test_some_blocks_run_on_an_array_of_any_size():
+    mark = kernel("char* to, long long step", "to[blockIdx.x * step + step - 1] = 1;")
+    with cudasim.profile(execute="some") as counts:
+        huge = cp.zeros(1 << 36, "b")
+        run(mark, 1 << 16, 1, huge, np.int64(1 << 20))
+        with pytest.raises(cp.cuda.runtime.CUDARuntimeError, match="IllegalAddress"):
+            run(mark, 1 << 16, 1, huge, np.int64((1 << 20) + 1))
+    del huge
+    cp.get_default_memory_pool().free_all_blocks()
+    assert [(each.written, each.reach) for each in counts.trace[0].arrays] == [(5, 1 << 36)]
 
 
 def test_copies_and_fills_that_are_no_kernels_are_counted():
