@@ -9,16 +9,18 @@ import multiprocessing
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import replace
+from multiprocessing.connection import wait
 from typing import Any
 
 import autograd_gpu as torch
 
-from .faults import exiting_on_failure, has_lost_context
+from .faults import PATIENCE, exiting_on_failure, has_lost_context
 from .kernel_budgets import Case, all_cases
 from .kernel_times import work_of
 from .steps import Method
 
-SHARE = 0.2  # of the time that is left
+SHARE = 0.4  # of the time that is left
 MOST_SECONDS = 600
 MOST_PROCESSES = 12  # each takes some of the GPU's memory
 _NO_CASE = -1
@@ -30,6 +32,8 @@ def _run_each(names: Sequence[str], method: Method, running: Any) -> None:
     with torch.cuda.device(method.device):
         torch.cuda.synchronize()  # if the GPU does not start, that is no case's fault
         for running.value, name in enumerate(names):
+            if not method.time_left:
+                break
             with exiting_on_failure():
                 try:
                     work_of(cases[name], "eager", method).run()
@@ -44,25 +48,31 @@ def _run_each(names: Sequence[str], method: Method, running: Any) -> None:
 def compile_ahead(cases: Sequence[Case], method: Method) -> list[str]:
     """Return the names of the cases that crashed their process or hung, and must not be timed.
 
-    What is not done in time is compiled when it is first used.
+    What is not started in time is compiled when it is first used.
     """
     deadline = time.monotonic() + min(SHARE * method.time_left, MOST_SECONDS)
-    spawn, waiting, fatal = multiprocessing.get_context("spawn"), [case.name for case in cases], []
-    while waiting and time.monotonic() < deadline:
-        count = min(os.cpu_count() or 1, MOST_PROCESSES, len(waiting))
-        shares = [(waiting[n::count], spawn.RawValue("i", _NO_CASE)) for n in range(count)]
-        processes = [
-            spawn.Process(target=_run_each, args=(names, method, at)) for names, at in shares
-        ]
-        waiting = []
-        with contextlib.ExitStack() as stack:
-            for process in processes:
-                process.start()
-                stack.callback(process.join)
-                stack.callback(process.kill)
-            for process, (names, at) in zip(processes, shares, strict=True):
-                process.join(max(deadline - time.monotonic(), 0))
-                if process.exitcode and at.value != _NO_CASE:
-                    fatal.append(names[at.value])
-                    waiting += names[at.value + 1 :]
+    # A case that has started gets time to show whether it hangs.
+    last_call = min(deadline + 2 * PATIENCE, method.deadline)
+    spawn, method = multiprocessing.get_context("spawn"), replace(method, deadline=deadline)
+    busy: dict[Any, tuple[Sequence[str], Any]] = {}  # by each process's sentinel
+    fatal = []
+    with contextlib.ExitStack() as stack:
+
+        def start(names: Sequence[str]) -> None:
+            running = spawn.RawValue("i", _NO_CASE)
+            process = spawn.Process(target=_run_each, args=(names, method, running))
+            process.start()
+            stack.callback(process.join)
+            stack.callback(process.kill)
+            busy[process.sentinel] = names, running
+
+        count = min(os.cpu_count() or 1, MOST_PROCESSES, len(cases))
+        for first in range(count):
+            start([case.name for case in cases[first::count]])
+        while busy and (ended := wait(list(busy), max(last_call - time.monotonic(), 0))):
+            names, running = busy.pop(ended[0])
+            if (at := running.value) != _NO_CASE:
+                fatal.append(names[at])
+                if names[at + 1 :]:
+                    start(names[at + 1 :])
     return fatal

@@ -38,8 +38,10 @@ def run_tests(selection: list[str], workers: int, scratch: Path, seconds: float)
     results = scratch / "tests.xml"
     pytest = ["-m", "pytest", "-q", "-m", "cuda", f"--junitxml={results}"]
     hangs = ["-o", f"faulthandler_timeout={2 * PATIENCE}", "-o", "faulthandler_exit_on_timeout=1"]
-    parallel = ["-n", str(workers), "--dist", "worksteal"] if workers else []
-    outcome = run([*pytest, *hangs, *parallel, *selection], seconds)
+    parallel = ["-n", str(workers), "--dist", "worksteal", "--max-worker-restart=10000"]
+    # xdist waits ten seconds for a worker that is stuck, and only then are the results written.
+    arguments = [*pytest, *hangs, *(parallel if workers else []), *selection]
+    outcome = run(arguments, seconds, grace=3 * GRACE)
     ran, skipped, failed = set(), set(), dict[str, str]()
     for case in ElementTree.parse(results).iter("testcase") if results.exists() else ():
         if case.get("name") is None:  # it was interrupted

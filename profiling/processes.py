@@ -30,7 +30,9 @@ class Outcome(NamedTuple):
         return found
 
 
-def run(arguments: list[str], seconds: float, under: Sequence[str] = ()) -> Outcome:
+def run(
+    arguments: list[str], seconds: float, under: Sequence[str] = (), grace: float = GRACE
+) -> Outcome:
     """Run Python, perhaps ``under`` a tool; interrupt all of it when its time is up."""
     start = time.monotonic()
     with tempfile.TemporaryFile("w+", errors="replace") as output:
@@ -42,7 +44,7 @@ def run(arguments: list[str], seconds: float, under: Sequence[str] = ()) -> Outc
             start_new_session=True,
         )
         timed_out = False
-        for wait, stop in ((max(seconds - GRACE, 1), signal.SIGINT), (GRACE, signal.SIGKILL)):
+        for wait, stop in ((max(seconds - grace, 1), signal.SIGINT), (grace, signal.SIGKILL)):
             try:
                 process.wait(wait)
             except subprocess.TimeoutExpired:

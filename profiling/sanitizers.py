@@ -18,9 +18,8 @@ _MOST_FINDINGS = 100  # lines from each process
 def is_clean(outcome: Outcome) -> bool:
     """racecheck reports a hazard in one of cuBLAS's Hopper kernels. That alone is no failure."""
     found = _FINDING.findall(outcome.output)
-    is_foreign = bool(found) and all("access at nvjet_" in line for line in found)
-    has_ended = ALL_RAN in outcome.output and not outcome.timed_out
-    return has_ended and (outcome.ok or is_foreign)
+    is_excused = all("access at nvjet_" in line for line in found) if found else outcome.ok
+    return is_excused and ALL_RAN in outcome.output and not outcome.timed_out
 
 
 def run_sanitizer(tool: str, words: list[str], seconds: float) -> dict[str, Any]:

@@ -17,6 +17,7 @@ def overrun():
     cupy.RawKernel(source, "overrun")((1,), (1,), (cupy.empty(1, "i"),))
     cupy.cuda.Device().synchronize()
 """
+HANG = "faulthandler.dump_traceback_later(0.1, exit=True) or time.sleep(600)"  # with less patience
 # Three more cases, in each process that starts. The second evaluates FAILURE.
 CASES = f"""
 import cudasim, faulthandler, multiprocessing, os, time
@@ -102,7 +103,7 @@ def test_a_fault_fails_only_its_own_test(hardware, workers, passed):
     ("failure", "printed"),
     [
         ("overrun()", "cudaErrorIllegalAddress"),
-        ("faulthandler.dump_traceback_later(0.1, exit=True) or time.sleep(600)", "Timeout"),
+        (HANG, "Timeout"),
     ],
     ids=["fault", "hang"],
 )
@@ -128,8 +129,9 @@ def problems_of_a_benchmark(folder, failure):
 
 
 @pytest.mark.simulator
-def test_the_benchmarks_leave_out_a_case_that_faults(hardware):
-    assert problems_of_a_benchmark(hardware, "overrun()") == [None, bench.FATAL, None]
+@pytest.mark.parametrize("failure", ["overrun()", HANG], ids=["fault", "hang"])
+def test_the_benchmarks_leave_out_a_case_that_ends_a_process(hardware, failure):
+    assert problems_of_a_benchmark(hardware, failure) == [None, bench.FATAL, None]
 
 
 @pytest.mark.simulator
@@ -160,6 +162,7 @@ IN_CUBLAS = """\
 def test_only_a_race_within_cublas_is_excused(printed, ok):
     outcome = processes.Outcome(False, False, 1, f"{sanitizers.ALL_RAN}\n{printed}")
     assert sanitizers.is_clean(outcome) == ok
+    assert sanitizers.is_clean(outcome._replace(ok=True)) == (ok or not printed)
     assert not sanitizers.is_clean(outcome._replace(output=printed))
 
 
@@ -168,7 +171,6 @@ def test_a_long_output_keeps_its_first_error():
     assert "the cause" in outcome.summary()["first_error"]
 
 
-def test_what_outlasts_its_time_is_stopped(monkeypatch):
-    monkeypatch.setattr(processes, "GRACE", 0.5)
-    outcome = processes.run(["-c", "import time; time.sleep(600)"], seconds=1)
+def test_what_outlasts_its_time_is_stopped():
+    outcome = processes.run(["-c", "import time; time.sleep(600)"], seconds=1, grace=0.5)
     assert (outcome.ok, outcome.timed_out) == (False, True)
