@@ -1,7 +1,8 @@
 """Kernels index in 64 bits where they must, as for the logits of a large batch.
 
 A few blocks of each grid run. An index that overflows either leaves its array, which is a fault, or
-wraps at 2**32 and so never gets to the array's last third.
+wraps at 2**32 and so never gets to the array's last third. No array is passed twice, since one
+use would hide the other.
 """
 
 import collections
@@ -65,7 +66,7 @@ CALLS = {
     "broadcast": lambda: rows() * new(1024).detach(),
     "step": lambda: new(COUNT).detach()[1::2] * 2,
     "transpose": lambda: rows().T.contiguous(),
-    "cat": lambda: torch.cat([new(ROWS, 512)] * 2, 1),
+    "cat": lambda: torch.cat([new(COUNT // 512, 512) for _ in range(2)], 1),
     "pad": lambda: F.pad(rows(), (1, 1)),
     "triu": lambda: new(80_000, 80_000).triu(),
     "dropout": lambda: F.dropout(new(COUNT)),
@@ -82,7 +83,7 @@ CALLS = {
     "max_pool2d": lambda: F.max_pool2d(images(), 3, 2, 1),
     "interpolate": lambda: F.interpolate(images(), scale_factor=0.5, mode="bilinear"),
     "depthwise conv2d": lambda: F.conv2d(images().detach(), new(64, 1, 3, 3).detach(), groups=64),
-    "attention": lambda: F.scaled_dot_product_attention(*[images(8)] * 3),
+    "attention": lambda: F.scaled_dot_product_attention(*[images(8) for _ in range(3)]),
     "embedding": lambda: F.embedding(last_row(), rows()),
     "index_add": lambda: rows().detach().index_add_(0, last_row(), new(1, 1024).detach()),
     "nonzero": lambda: new(COUNT, dtype=torch.bool).nonzero(),
@@ -91,7 +92,7 @@ CALLS = {
     "a product of far rows": lambda: far_apart(64)[:, ::2] @ new(32, 8),
     "softmax of far rows": lambda: far_apart(640).softmax(1),
     "attention of far batches": lambda: F.scaled_dot_product_attention(
-        *[far_apart(1, 128, 64)] * 3
+        *[far_apart(1, 128, 64) for _ in range(3)]
     ),
     "instance_norm of far images": lambda: F.instance_norm(far_apart(8, 32, 32)),
     "conv2d of far images": lambda: F.conv2d(far_apart(8, 32, 32), new(8, 8, 3, 3)),

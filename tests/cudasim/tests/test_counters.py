@@ -117,6 +117,8 @@ def test_some_blocks_run_on_an_array_of_any_size():
         run(mark, 1 << 16, 1, huge, np.int64(1 << 20))
         with pytest.raises(cp.cuda.runtime.CUDARuntimeError, match="IllegalAddress"):
             run(mark, 1 << 16, 1, huge, np.int64((1 << 20) + 1))
+    with pytest.raises(cp.cuda.memory.OutOfMemoryError):  # the limit is back
+        cp.empty(1 << 32, "b")
     del huge
     cp.get_default_memory_pool().free_all_blocks()
     assert [(each.written, each.reach) for each in counts.trace[0].arrays] == [(5, 1 << 36)]
