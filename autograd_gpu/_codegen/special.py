@@ -148,4 +148,6 @@ def positive_part(x: Value) -> Value:
 
 def sign(x: Value) -> Value:
     """Zero for NaN too. As the slope of ``abs``, it lets a loss mask out missing values."""
-    return zero_where(np.isnan(x), np.sign(x))
+    if not isinstance(x, np.ndarray) or x.size < 1024:
+        return np.where(np.isnan(x), 0, np.sign(x))
+    return ((x > 0).view(np.int8) - (x < 0).view(np.int8)).astype(x.dtype)

@@ -42,3 +42,11 @@ def test_the_sum_of_absolute_errors_has_no_slope_at_nan(device):
     loss = F.l1_loss(x, y, reduction="sum")
     assert loss.isnan()
     same(torch.autograd.grad(loss, x)[0], [[1, 0], [0, 0], [-1, 0]])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+def test_the_slope_of_abs_on_many_elements(dtype):
+    x = torch.tensor([-np.inf, -2, -0.0, 0, np.nan, 3] * 200, dtype=dtype, requires_grad=True)
+    expected = torch.tensor([-1, -1, 0, 0, 0, 1] * 200, dtype=dtype)
+    assert torch.equal(x.sign(), expected)
+    assert torch.equal(torch.autograd.grad(x.abs(), x, torch.full_like(x, 2))[0], 2 * expected)

@@ -169,7 +169,7 @@ def _attend(
         with switched(autocast_cpu=None, autocast_cuda=None):
             weights = weights_of(query.to(wide) @ key.to(wide).mT, mask, is_causal, scale)
             # Under a loss scale, the gradient of the weights would overflow float16 too.
-            mixed = wide if value.dtype is float16 else value.dtype
+            mixed = wide if value.dtype is float16 and weights.requires_grad else value.dtype
             result = dropped(weights, seed, p).to(mixed) @ value.to(mixed)
             return result.to(value.dtype)
 

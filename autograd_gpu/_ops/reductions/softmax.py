@@ -58,7 +58,7 @@ def _softmax(input: Array, dim: int, dtype: ArrayType) -> Array:
 
 @_softmax.gradient("input")
 def _softmax_gradient(grad: Tensor, result: Tensor, dim: int) -> Tensor:
-    return result * (grad - (grad * result).sum(dim, keepdim=True))
+    return result * (grad - (grad * result).sum(dim, keepdim=True, dtype=accumulator(grad.dtype)))
 
 
 @primitive(cuda=functools.partial(kernels.backward, False))

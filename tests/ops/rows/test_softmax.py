@@ -114,3 +114,11 @@ def test_the_gradients_of_a_row_may_add_up_to_more_than_float16_holds(device, cr
     (found,) = torch.autograd.grad(x.log_softmax(0), x, grad, create_graph=create_graph)
     assert found.dtype is torch.float16
     np.testing.assert_allclose(found.tolist(), [-1250] * 7 + [8750], atol=16)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_they_may_also_differ_by_more_than_that(device, create_graph):
+    x = torch.tensor([3.0, 0], dtype=torch.float16, device=device, requires_grad=True)
+    grad = torch.tensor([-5e4, 5e4], dtype=torch.float16, device=device)
+    (found,) = torch.autograd.grad(x.softmax(0), x, grad, create_graph=create_graph)
+    np.testing.assert_allclose(found.tolist(), [-4517, 4517], rtol=0.01)
