@@ -125,6 +125,11 @@ def test_kernels_get_to_the_end(name):
     assert least_reach(CALLS[name]) > 0.7
 
 
+def test_too_many_channels_are_an_error_and_no_fault():
+    with pytest.raises(RuntimeError, match="batch_norm.*exceeds"):
+        least_reach(lambda: F.batch_norm(new(2, COUNT // 2), None, None, training=True))
+
+
 def test_an_index_that_wraps_would_show(monkeypatch):
     monkeypatch.setattr(traversal, "index_type", lambda *_: "unsigned")
     assert least_reach(lambda: new(2, COUNT // 2).detach()[:, 1::3] * 2) < 0.7
