@@ -87,6 +87,7 @@ def test_it_writes_its_report(hardware, tmp_path):
 @pytest.mark.parametrize(("workers", "passed"), [(0, 1), (1, 2)])
 def test_a_fault_fails_only_its_own_test(hardware, workers, passed):
     (hardware / "conftest.py").write_text((ROOT / "tests/conftest.py").read_text())
+    (hardware / "pytest.ini").touch()  # the names of the tests then start here
     tests = hardware / "test_trial.py"
     tests.write_text(
         f"{OVERRUN}\nimport pytest\npytestmark = pytest.mark.cuda\n"
