@@ -183,6 +183,7 @@ __launch_bounds__(512, sizeof(T) < 8 && !RAGGED && !IS_SPLIT<Result, WIDTH> ? 2 
                           const accumulator_t<T>* __restrict__ rstds, Sets sets, bool frozen,
                           int pass) {
   using Real = accumulator_t<T>;
+  if (IN_CLUSTER) pass = WHOLE;  // as it is anyway; the other passes would cost registers
   const int thread = thread_in_block();
   const Real mean = means[blockIdx.x], rstd = rstds[blockIdx.x];
   Result* const staged_grad = dynamic_shared<Result>();
