@@ -126,7 +126,7 @@ def test_kernels_get_to_the_end(name):
 
 
 def test_too_many_channels_are_an_error_and_no_fault():
-    with pytest.raises(RuntimeError, match="batch_norm.*exceeds"):
+    with pytest.raises(RuntimeError, match=r"batch_norm.*exceeds"):
         least_reach(lambda: F.batch_norm(new(2, COUNT // 2), None, None, training=True))
 
 
