@@ -102,7 +102,7 @@ def _is_short_or_odd(images: Array) -> bool:
 
 def _strips(out: Array, *inputs: Array) -> Plan | None:
     """None unless neighbouring planes are best read together, are aligned and stay on chip."""
-    if not (out.size and _is_short_or_odd(out)) or out.shape[1] >= 2**31:
+    if not (out.size and _is_short_or_odd(out)):
         return None
     if vector_width(out.size // len(out), out, *inputs) == 1:
         return None

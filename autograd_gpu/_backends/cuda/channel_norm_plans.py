@@ -163,6 +163,8 @@ def tiles(
 def strips(shape: Shape, itemsize: int, kept: int, gpu: Chip) -> Plan | None:
     """None unless ``kept`` arrays stay on chip."""
     (rows, channels), pixels = shape[:2], math.prod(shape[2:])
+    if channels >= 2**31:  # a strip counts them in an int
+        return None
     plane = pixels * itemsize
     gpu = gpu._replace(shared_bytes=gpu.shared_bytes // 2 - _STRIP_STATIC_BYTES)
     # A short run must be whole sectors, and is widened to a cache line if strips are plentiful.

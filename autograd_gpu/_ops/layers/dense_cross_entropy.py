@@ -104,9 +104,8 @@ def _input_gradient(
             weight = _counted(weight.where(shares != 0, 0), target, dim, ignore_index)
         shares = shares * weight
     slopes = input.softmax(dim, grad.dtype) * shares.sum(dim, keepdim=True) - shares
-    if target.ndim < input.ndim:  # in a mean of no labels, it is infinite
-        grad = grad.masked_fill(target == ignore_index, 0)
-    return _counted(grad.unsqueeze(dim) * slopes, target, dim, ignore_index)
+    scales = _counted(grad.unsqueeze(dim), target, dim, ignore_index)  # infinite if none counts
+    return _counted(scales * slopes, target, dim, ignore_index)
 
 
 @dense_cross_entropy.gradient("target")
