@@ -19,7 +19,7 @@ from .changes import describe_changes
 from .compile_ahead import compile_ahead
 from .faults import has_lost_context
 from .kernel_budgets import all_cases
-from .report import BASELINE, OURS, SIMULATED, Report, Row, describe_problem, render, stored
+from .report import BASELINE, OURS, SIMULATED, Report, Row, describe_problem, render
 from .steps import CONTENDERS, Method
 from .workloads import ALL_WORKLOADS, WORKLOADS
 
@@ -154,7 +154,7 @@ def _run(options: argparse.Namespace, device: str, deadline: float) -> bool:
     is_trial = options.toy or options.pytorch != "torch" or described.get("gpu") == SIMULATED
     default = RESULTS / ("cpu.json" if device == "cpu" else "gpu_bench.json")
     path = options.json or (None if is_trial else default)
-    before, report = stored(path), Report(described, path)
+    report = Report(described, path)
     method = Method(device, options.rounds, options.seconds, options.toy, options.pytorch, deadline)
     try:
         if device == "cpu":
@@ -164,7 +164,7 @@ def _run(options: argparse.Namespace, device: str, deadline: float) -> bool:
                 run_on_gpu(options, method, report)
     finally:  # after an interrupt or a fault too
         _show(report, None if device == "cpu" else path)
-    if changes := describe_changes(before, report.data):
+    if changes := describe_changes(report.earlier, report.data):
         print(f"\n{changes}")
     failures = [row for row in report.problems if row["contender"] in (*OURS, BASELINE)]
     for row in failures:

@@ -37,8 +37,9 @@ class Report:
     def __init__(self, machine: Row, path: Path | None) -> None:
         self._path = path
         self.is_simulated = machine.get("gpu") == SIMULATED
-        earlier = stored(path)
-        self.data: Row = earlier if earlier.get("machine") == machine else {"machine": machine}
+        self.earlier = stored(path)  # it stays as it is, since ``data`` only ever gets new values
+        is_same = self.earlier.get("machine") == machine
+        self.data: Row = dict(self.earlier) if is_same else {"machine": machine}
         self.problems: list[Row] = []  # of this run
 
     def set(self, name: str, value: Any) -> None:

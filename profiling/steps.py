@@ -16,9 +16,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .processes import ROOT
 from .report import BASELINE, Row
 
-ROOT = Path(__file__).parents[1]
 OUT_OF_TIME = "out of time"
 # On a GPU, PyTorch's convolutions use TF32 by default, and gpt2 is in bfloat16.
 LOSS_TOLERANCES = {"cpu": 1e-4, "cuda": 5e-3}

@@ -251,6 +251,14 @@ def test_a_gpu_report_is_judged_and_drawn(tmp_path):
     assert "steps" not in report.Report({"gpu": "Another"}, tmp_path / "gpu.json").data
 
 
+def test_a_report_keeps_the_run_that_it_updates(tmp_path):
+    path, machine = tmp_path / "gpu.json", {"gpu": "A made-up card"}
+    for ratio in (1, 2):
+        found = report.Report(machine, path)
+        found.add("kernels", [{"case": "a", "contender": "eager", "ratio": ratio}])
+    assert [each["kernels"][0]["ratio"] for each in (found.earlier, found.data)] == [1, 2]
+
+
 def test_changes_since_the_stored_run_are_listed_worst_last():
     def run(card, ratios, step):
         kernels = [{"case": name, "contender": "eager", "ratio": at} for name, at in ratios.items()]
