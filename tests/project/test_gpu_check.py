@@ -66,7 +66,11 @@ def test_it_writes_its_report(hardware, tmp_path):
     assert found["machine"]["gpus"][0] == "Simulated GPU"
     assert (found["tests"]["passed"], found["tests"]["failed"]) == (3, {})
     assert (found["racecheck"]["cases"], found["racecheck"]["failed"]) == (1, {})
-    assert re.match(r"--tool racecheck\n.* pointwise.add.float32\n", found["racecheck"]["output"])
+    assert found["racecheck"]["output"].splitlines() == [
+        "--tool racecheck",
+        "Starting the case pointwise.add.float32",
+        "All cases ran",
+    ]
     # Each contender ran and agreed, and none of the simulator's times is kept or shown.
     timed = found["benchmarks"]
     assert timed["steps"] == [
@@ -165,6 +169,17 @@ def test_only_a_race_within_cublas_is_excused(printed, ok):
     assert sanitizers.is_clean(outcome) == ok
     assert sanitizers.is_clean(outcome._replace(ok=True)) == (ok or not printed)
     assert not sanitizers.is_clean(outcome._replace(output=printed))
+
+
+def test_findings_are_read_from_all_of_the_output(hardware):
+    printed = f"{IN_CUBLAS}{'.' * 5000}\n{sanitizers.ALL_RAN}"
+    (hardware / "compute-sanitizer").write_text(f'#!/bin/sh\necho "{printed}"; exit 1\n')
+    found = sanitizers.run_sanitizer("racecheck", [], 60)
+    assert found["ok"]
+    assert [line.partition(" access")[0] for line in found["findings"]] == [
+        "Error: Race reported between Read",
+        "and Write",
+    ]
 
 
 def test_a_long_output_keeps_its_first_error():
